@@ -1,0 +1,294 @@
+//! The bucket: the bounded channel, and what happens to a line that finds it full.
+//!
+//! Lines stay in the channel until the writer has a reason to look at them. It then lets each run
+//! in, releases what may leave, and applies the overflow policy to whatever is still over capacity.
+//! So a line that may leave at once takes no place. Like the pacer, the bucket is told the time.
+
+mod channel;
+mod pass;
+mod queue;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+
+pub use channel::{Inlet, InputEnd, Message, Outlet, channel};
+pub use pass::Demand;
+
+use self::channel::MOST_BYTES;
+use self::pass::Pass;
+use self::queue::{Lane, Queue};
+use self::turns::Turns;
+use crate::event::{Event, Observer};
+use crate::fate::Fate;
+use crate::line::{self, Run};
+use crate::pace::{CATCH_UP, Cost, Moment, Time};
+use crate::pacer::Pacer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Overflow {
+    Block,
+    Drop,
+    DropOldest,
+    Fail,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub overflow: Overflow,
+    pub keyed: bool,
+    /// Every run is one line, which may have a key, a cost or a fate of its own.
+    pub by_line: bool,
+    /// Emit `Event::Accepted`. Needs `by_line`.
+    pub receipts: bool,
+}
+
+impl Policy {
+    /// Every line leaves, in order, and none needs looking at before its turn.
+    fn is_plain(self) -> bool {
+        self.overflow == Overflow::Block && !self.by_line
+    }
+}
+
+pub struct Bucket {
+    outlet: Outlet,
+    policy: Policy,
+    /// Taken from the channel, but not let in yet.
+    door: VecDeque<Run>,
+    queue: Queue,
+    queued: Cost,
+    /// What has got past the door since the reader was last told.
+    dealt_with: Cost,
+    /// Since when lines have been waiting for the limits without a break.
+    waiting_since: Option<Time>,
+    /// Bytes taken from the channel since the queue was last compacted.
+    strewn: u64,
+    overflowed: bool,
+    input_end: Option<InputEnd>,
+}
+
+impl Bucket {
+    pub fn new(outlet: Outlet, policy: Policy) -> Self {
+        let drops = matches!(policy.overflow, Overflow::Drop | Overflow::DropOldest);
+        Self {
+            outlet,
+            policy,
+            door: VecDeque::new(),
+            queue: if policy.keyed {
+                Queue::Keyed(Turns::new(drops))
+            } else {
+                Queue::Single(Lane::default())
+            },
+            queued: Cost::default(),
+            dealt_with: Cost::default(),
+            waiting_since: None,
+            strewn: 0,
+            overflowed: false,
+            input_end: None,
+        }
+    }
+
+    /// Fills the empty `batch` with the lines that leave now, and says when to call again.
+    /// They are charged; the caller sends them and then stamps the pacer.
+    pub fn leak(
+        &mut self,
+        pacer: &mut Pacer,
+        demand: Demand,
+        now: Time,
+        batch: &mut Vec<Run>,
+        observer: &mut impl Observer,
+    ) -> Result<Time> {
+        // Lateness is made up only as far back as a line was there to leave.
+        let since = self.waiting_since.unwrap_or(now);
+        let mut pass =
+            Pass::new(pacer, demand, Moment { now, floor: since.max(now - CATCH_UP) }, batch);
+        if self.wants_message()
+            && let Some(message) = self.outlet.receive()
+        {
+            self.unpack(message, observer);
+        }
+        while let Some(run) = self.door.pop_front()
+            && self.admit(run, &mut pass, observer)
+        {}
+        self.release(&mut pass);
+        self.outlet.update(std::mem::take(&mut self.dealt_with), self.queued);
+
+        if self.is_empty()
+            && let Some(last) = pass.batch.last_mut().filter(|run| run.padded)
+        {
+            last.bytes.truncate(last.bytes.len() - 1);
+        }
+        let more = !self.outlet.is_empty();
+        self.waiting_since =
+            ((more || !self.is_empty()) && demand != Demand::Stalled).then_some(since);
+        match pass.error {
+            Some(error) => Err(error),
+            None if more && self.wants_message() => Ok(now),
+            None if self.is_empty() => Ok(Time::NEVER),
+            None => Ok(pass.wake),
+        }
+    }
+
+    fn wants_message(&self) -> bool {
+        self.door.is_empty()
+            && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
+    }
+
+    fn unpack(&mut self, message: Message, observer: &mut impl Observer) {
+        let runs = match message {
+            Message::Lines(runs) => runs,
+            Message::End(end) => return self.input_end = Some(end),
+        };
+        let cost: Cost = runs.iter().map(Run::cost).sum();
+        observer.emit(Event::Read(cost));
+        self.door = runs.into();
+        self.strewn += cost.bytes;
+        if !self.policy.is_plain() && self.strewn > self.queued.bytes + (4 << 20) {
+            line::compact(self.queue.runs_mut());
+            self.strewn = 0;
+        }
+    }
+
+    /// Deals with one run. Returns false if some of it had to go back to the door.
+    fn admit(&mut self, run: Run, pass: &mut Pass, observer: &mut impl Observer) -> bool {
+        let (key, first, cost) = (run.key, run.first, run.cost());
+        self.dealt_with += cost;
+        if let Some(fate) = run.fate.or(self.overflowed.then_some(Fate::Overflow)) {
+            observer.emit(Event::Lost(&run, fate));
+            return true;
+        }
+        let now = pass.moment.now;
+        let mut receipt =
+            self.policy.receipts.then(|| (run.clone(), self.forecast(&run, pass.pacer, now) - now));
+        self.queued += cost;
+        self.queue.edit(key, |lane| lane.push_back(run));
+        if self.excess() > 0 {
+            self.release(pass);
+        }
+
+        // Retries may have overfilled the bucket already; a newcomer answers only for itself.
+        let mut owed = self.queued.lines.saturating_sub(self.outlet.capacity()).min(cost.lines);
+        let overflow = if pass.is_interrupted() { Overflow::Block } else { self.policy.overflow };
+        let mut admitted = true;
+        while owed > 0 || self.queued.bytes > MOST_BYTES {
+            let lines = if owed > 0 { owed } else { u64::MAX };
+            let Some(loser) = self.take_loser(overflow, key, first, lines) else { break };
+            owed = owed.saturating_sub(loser.count.into());
+            self.queued -= loser.cost();
+            receipt = receipt.filter(|_| loser.first != first);
+            let fate = match overflow {
+                Overflow::Block => {
+                    self.dealt_with -= loser.cost();
+                    self.door.push_front(loser);
+                    admitted = false;
+                    continue;
+                }
+                _ if loser.attempts > 0 => Fate::Failed,
+                Overflow::Drop => Fate::Dropped,
+                Overflow::DropOldest => Fate::Evicted,
+                Overflow::Fail => Fate::Overflow,
+            };
+            if overflow == Overflow::Fail {
+                self.overflowed = true;
+                self.outlet.close();
+            }
+            observer.emit(Event::Lost(&loser, fate));
+            pass.reconsider();
+        }
+        if let Some((run, wait)) = receipt {
+            observer.emit(Event::Accepted(&run, wait));
+        }
+        admitted
+    }
+
+    /// Takes up to `lines` lines of those that pay for a newcomer.
+    fn take_loser(
+        &mut self,
+        overflow: Overflow,
+        key: line::Key,
+        first: line::LineNumber,
+        lines: u64,
+    ) -> Option<Run> {
+        match overflow {
+            Overflow::Block | Overflow::Fail => self.queue.edit(key, |lane| {
+                lane.back().filter(|run| run.first >= first)?;
+                lane.pop_back(lines)
+            }),
+            Overflow::Drop => {
+                self.queue.edit(self.queue.fullest(key, true), |lane| lane.pop_back(lines))
+            }
+            Overflow::DropOldest => self.queue.edit(self.queue.fullest(key, false), |lane| {
+                lane.pop_front(lane.front()?.cost_of(lines))
+            }),
+        }
+    }
+
+    fn excess(&self) -> u64 {
+        self.queued.lines.saturating_sub(self.outlet.capacity())
+            + self.queued.bytes.saturating_sub(MOST_BYTES)
+    }
+
+    fn release(&mut self, pass: &mut Pass) {
+        if pass.is_open() {
+            let before = pass.batch.len();
+            let next_rested = self.queue.serve(pass.moment.now, |lane| pass.offer(lane));
+            // While the common limits hold everything back, a key's waking changes nothing.
+            if pass.is_open() {
+                pass.wake = pass.wake.min(next_rested);
+            }
+            self.queued -= pass.batch[before..].iter().map(Run::cost).sum();
+        }
+    }
+
+    /// About when a newcomer would leave. Each other key gets a turn for each of its key's turns.
+    fn forecast(&self, run: &Run, pacer: &Pacer, now: Time) -> Time {
+        let (own, lanes) = self.queue.ahead_of(run.key);
+        let rounds = (own + run.cost())
+            .zip(own, |round, own| round.saturating_mul(lanes - 1).saturating_add(own));
+        pacer.forecast(run.key, run.cost(), rounds.least(self.queued), own, now)
+    }
+
+    /// When the limits would let the next line go, if one is waiting.
+    pub fn next_due(&self, pacer: &Pacer, now: Time) -> Option<Time> {
+        let run = self.queue.next().or(self.door.front())?;
+        Some(pacer.forecast(run.key, run.cost_of(1), Cost::default(), Cost::default(), now))
+    }
+
+    /// Puts a line back for another attempt, ahead of its key's other lines.
+    pub fn retry(&mut self, run: Run) {
+        self.queued += run.cost();
+        self.queue.edit(run.key, |lane| lane.push_front(run));
+    }
+
+    pub fn waiting(&self) -> u64 {
+        self.outlet.waiting()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queued.lines == 0 && self.door.is_empty()
+    }
+
+    /// Whether the input has ended and every line has gone.
+    pub fn is_finished(&self) -> bool {
+        self.input_end.is_some() && self.is_empty()
+    }
+
+    /// Stops the reader. Returns every line that it read and that is still here.
+    pub fn close(&mut self, observer: &mut impl Observer) -> (Vec<Run>, InputEnd) {
+        self.outlet.close();
+        let mut left: Vec<_> = self.queue.runs_mut().map(|run| run.clone()).collect();
+        self.queue = Queue::Single(Lane::default());
+        left.extend(self.door.drain(..));
+        while self.input_end.is_none() {
+            self.unpack(
+                self.outlet.receive_last().unwrap_or(Message::End(InputEnd::Cut)),
+                observer,
+            );
+            left.extend(self.door.drain(..));
+        }
+        (left, self.input_end.unwrap_or(InputEnd::Cut))
+    }
+}

@@ -1,0 +1,98 @@
+//! One pass of the writer over the queue: the lines that may leave at one moment.
+
+use anyhow::Error;
+
+use super::queue::{Lane, Turn};
+use crate::line::Run;
+use crate::pace::{Cost, Moment, Time};
+use crate::pacer::{Pacer, Verdict};
+
+/// What the sink can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    Ready(Cost),
+    /// Nothing just now, but it is keeping up: no line should be dropped on its account.
+    Soon,
+    /// Nothing: the reader lags, or every job slot is taken.
+    Stalled,
+}
+
+#[derive(PartialEq, Eq)]
+enum State {
+    Open,
+    /// The common limits allow no more.
+    Limited,
+    /// The sink has all it can take in one go. There will be another pass as soon as it is ready.
+    Interrupted,
+    Stalled,
+}
+
+pub struct Pass<'a> {
+    pub pacer: &'a mut Pacer,
+    pub moment: Moment,
+    pub batch: &'a mut Vec<Run>,
+    /// When the next pass is due, at the latest.
+    pub wake: Time,
+    pub error: Option<Error>,
+    room: Cost,
+    state: State,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        pacer: &'a mut Pacer,
+        demand: Demand,
+        moment: Moment,
+        batch: &'a mut Vec<Run>,
+    ) -> Self {
+        let (room, state) = match demand {
+            Demand::Ready(room) => (room, State::Open),
+            Demand::Soon => (Cost::default(), State::Interrupted),
+            Demand::Stalled => (Cost::default(), State::Stalled),
+        };
+        Self { pacer, moment, batch, wake: Time::NEVER, error: None, room, state }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state == State::Open
+    }
+
+    /// Whether lines may be waiting that the limits would let go.
+    pub fn is_interrupted(&self) -> bool {
+        self.state == State::Interrupted
+    }
+
+    /// To be called when the line that the limits held back may have been dropped.
+    pub fn reconsider(&mut self) {
+        if self.state == State::Limited && self.pacer.tells_lines_apart() {
+            self.state = State::Open;
+        }
+    }
+
+    /// Moves what the limits allow from the head of `lane` into the batch.
+    pub fn offer(&mut self, lane: &mut Lane) -> Turn {
+        let Some(run) = lane.front().filter(|_| self.is_open()) else { return Turn::Stop };
+        if self.room.lines == 0 || self.room.bytes == 0 || self.pacer.is_slow_since(self.moment.now)
+        {
+            return self.stop(State::Interrupted, self.moment.now);
+        }
+        match self.pacer.grant(run, self.room, self.moment) {
+            Ok(Verdict::Go { cost, then }) => {
+                self.batch.extend(lane.pop_front(cost));
+                self.room -= cost;
+                then.map_or(Turn::Taken, |wake| self.stop(State::Limited, wake))
+            }
+            Ok(Verdict::KeyWaits(until)) => Turn::Rest(until),
+            Ok(Verdict::AllWait(wake)) => self.stop(State::Limited, wake),
+            Err(error) => {
+                self.error = Some(error);
+                self.stop(State::Interrupted, self.moment.now)
+            }
+        }
+    }
+
+    fn stop(&mut self, state: State, wake: Time) -> Turn {
+        (self.state, self.wake) = (state, self.wake.min(wake));
+        Turn::Stop
+    }
+}

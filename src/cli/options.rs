@@ -1,0 +1,235 @@
+//! Arguments, checked against each other and with the defaults filled in.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Args;
+use super::quantity::{Burst, Capacity, LARGEST_CAPACITY};
+use crate::bucket::{Overflow, Policy};
+use crate::input::Source;
+use crate::input::field::Field;
+use crate::line::Terminator;
+use crate::pace::{Limit, Rule, Rules, Scope, Unit};
+use crate::sink::command::{Plan, Template};
+use crate::store::{Location, Name};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
+
+pub struct Options {
+    pub sources: Vec<Source>,
+    pub terminator: Terminator,
+    pub rules: Rules,
+    pub capacity: u64,
+    pub policy: Policy,
+    pub key: Option<Field>,
+    pub cost: Option<Field>,
+    pub delimiter: Option<u8>,
+    pub spill: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    pub progress: bool,
+    pub quiet: bool,
+    pub ignore_reader: bool,
+    pub command: Option<Plan>,
+    pub resume: bool,
+    pub shared: Option<(Name, Location)>,
+}
+
+impl TryFrom<Args> for Options {
+    type Error = String;
+
+    fn try_from(args: Args) -> Result<Self, String> {
+        check(&args)?;
+        let rules = rules(&args)?;
+        let capacity = capacity(&args)?;
+        let command = match args.command.is_empty() {
+            true => None,
+            false => Some(Plan {
+                template: Template::new(args.command, args.stdin)?,
+                jobs: args.jobs.unwrap_or(1).into(),
+                retries: args.retries.unwrap_or(0),
+            }),
+        };
+        let store = args.store.or_else(|| std::env::var_os("LEAKY_STORE"));
+        let shared = match args.shared {
+            Some(name) => Some((Name::new(name.as_bytes()), Location::parse(store.as_deref())?)),
+            None => None,
+        };
+        // A line's size can decide its fate: a quota refuses it, or a meter passes a shorter one.
+        let has_bytes = |limits: &[Limit]| limits.iter().any(|limit| limit.unit == Unit::Bytes);
+        let by_size = has_bytes(&args.quota) || capacity == 0 && has_bytes(&args.rate);
+        let (keyed, receipts) = (args.key.is_some(), args.log.is_some());
+        let by_line = keyed || receipts || by_size || args.cost.is_some() || command.is_some();
+        Ok(Self {
+            sources: if args.files.is_empty() {
+                vec![Source::Stdin]
+            } else {
+                args.files.into_iter().map(Source::from).collect()
+            },
+            terminator: if args.null { Terminator::Nul } else { Terminator::Newline },
+            rules,
+            capacity,
+            policy: Policy {
+                overflow: args.overflow.unwrap_or(Overflow::Block),
+                keyed,
+                by_line,
+                receipts,
+            },
+            key: args.key,
+            cost: args.cost,
+            delimiter: args.delimiter,
+            spill: args.spill,
+            log: args.log,
+            progress: args.progress,
+            quiet: args.quiet,
+            ignore_reader: args.ignore_reader,
+            command,
+            resume: args.resume,
+            shared,
+        })
+    }
+}
+
+/// Refuses an option that lacks what it needs, or would have no effect.
+fn check(args: &Args) -> Result<(), String> {
+    let limits = || args.rate.iter().chain(&args.quota);
+    let counts_points = limits().any(|limit| limit.unit == Unit::Points);
+    let has_column =
+        [&args.key, &args.cost].iter().any(|field| matches!(field, Some(Field::Column(_))));
+    let piped = args.command.is_empty();
+    let name = args.shared.as_ref().map(|name| name.to_string_lossy());
+    let faults = [
+        (limits().next().is_none(), "a limit is required, such as --rate 10/s or --quota 100/m"),
+        (
+            args.key.is_none() && limits().any(|limit| limit.scope == Scope::Key),
+            "a /key limit needs --key, as in --key host --rate 1/s/key",
+        ),
+        (
+            counts_points && args.cost.is_none(),
+            "a limit in tokens needs --cost, as in --rate 30000tokens/m --cost .tokens",
+        ),
+        (
+            !counts_points && args.cost.is_some(),
+            "--cost needs a limit that counts it, such as --rate 30000tokens/m",
+        ),
+        (
+            args.cost == Some(Field::Host),
+            "a host is not a number: use a field such as --cost 2 or --cost .tokens",
+        ),
+        (
+            args.delimiter.is_some() && !has_column,
+            "--delimiter needs a column to find, as in -d , --key 2",
+        ),
+        (piped && args.jobs.is_some(), "--jobs needs a command, as in --jobs 8 -- curl --url {}"),
+        (
+            piped && args.retries.is_some(),
+            "--retries needs a command, as in --retries 3 -- curl -f --url {}",
+        ),
+        (piped && args.stdin, "--stdin needs a command, as in --stdin -- wc -c"),
+        (
+            args.resume && (piped || args.log.is_none()),
+            "--resume needs a log and a command, as in --log run.log --resume -- curl -f --url {}",
+        ),
+        (
+            !piped && args.ignore_reader,
+            "--ignore-reader has no effect with a command: leave it out",
+        ),
+        (
+            args.store.is_some() && name.is_none(),
+            "--store needs a name, as in --shared api --store ./limits",
+        ),
+        (
+            name.is_some_and(|name| {
+                name.is_empty() || name.starts_with("redis://") || name.starts_with("rediss://")
+            }),
+            "--shared takes a name, as in --shared api --store redis://host",
+        ),
+    ];
+    faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(fault.to_string()))
+}
+
+fn rules(args: &Args) -> Result<Rules, String> {
+    let applies =
+        |burst: &Burst, rate: &Limit| (burst.unit, burst.scope) == (rate.unit, rate.scope);
+    if args.burst.iter().any(|burst| !args.rate.iter().any(|rate| applies(burst, rate))) {
+        return Err("a --burst needs a --rate of its unit and scope, as in -r 2/s -b 40, \
+                    -r 1/s/key -b 5/key or -r 1MB/s -b 64KiB"
+            .into());
+    }
+    let mut rules: Vec<_> = args.quota.iter().copied().map(Rule::quota).collect();
+    for rate in &args.rate {
+        let mut bursts = args.burst.iter().filter(|burst| applies(burst, rate));
+        rules.push(Rule::rate(*rate, bursts.next().map_or(0, |burst| burst.amount)));
+        if bursts.next().is_some() {
+            return Err("give one --burst for each unit and scope, as in -b 40 -b 5/key".into());
+        }
+    }
+    Ok(Rules::new(rules))
+}
+
+fn capacity(args: &Args) -> Result<u64, String> {
+    let lines_in = |wait: Duration| {
+        let rates = args.rate.iter().filter(|rate| rate.unit == Unit::Lines);
+        let lines = rates.map(|rate| {
+            wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos()
+        });
+        lines.min().map(|lines| u64::try_from(lines).unwrap_or(u64::MAX))
+    };
+    match args.capacity {
+        Some(Capacity::Lines(lines)) => Ok(lines),
+        Some(Capacity::Wait(wait)) => match lines_in(wait) {
+            None => Err("a --capacity in time needs a --rate in lines; give a count, such as --capacity 300".into()),
+            Some(lines) if lines > LARGEST_CAPACITY => {
+                Err(format!("that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"))
+            }
+            Some(lines) => Ok(lines),
+        },
+        None => {
+            let lines = lines_in(DEFAULT_WAIT).filter(|_| args.key.is_none());
+            Ok(lines.unwrap_or(u64::MAX).clamp(1, LARGEST_DEFAULT_CAPACITY))
+        }
+    }
+}
+
+#[cfg(test)]
+impl Options {
+    pub fn of(arguments: &str) -> Self {
+        let words = std::iter::once("leaky").chain(arguments.split_whitespace());
+        Self::try_from(<Args as clap::Parser>::parse_from(words)).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capacity_follows_the_slowest_rate_in_lines() {
+        for (arguments, capacity) in [
+            ("-r 10/s", 300),
+            ("-r 10/s -c 1m", 600),
+            ("-r 10/s -r 60/m -r 1B/h", 30),
+            ("-r 1/h", 1),
+            ("-r 1M/s", 100_000),
+            ("-r 1M/s -c 2s", 2_000_000),
+            ("-r 10/s -k 1", 100_000),
+            ("-r 10/s -k 1 -c 30s", 300),
+            ("--quota 10/s", 100_000),
+            ("-r 10/s -c 0", 0),
+        ] {
+            assert_eq!(Options::of(arguments).capacity, capacity, "{arguments}");
+        }
+    }
+
+    #[test]
+    fn the_same_limits_read_the_same_in_any_order_and_spelling() {
+        let text = "--rate 10/1s --burst 5 --quota 100/120s --rate 1/1s/key";
+        for arguments in [
+            "-k 1 -r 10/s -b 5 --quota 100/2m -r 1/s/key",
+            "-r 1/key --quota 100/120s -b 5 -r 10 -k 2",
+        ] {
+            assert_eq!(Options::of(arguments).rules.to_string(), text);
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! How limits, bursts and capacities are spelled.
+
+use std::time::Duration;
+
+use crate::pace::{Limit, POINT, Scope, Unit};
+
+/// Both leave the arithmetic far from overflow.
+const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
+const LARGEST_AMOUNT: u128 = 1_000_000_000_000_000_000;
+
+pub const LARGEST_CAPACITY: u64 = 10_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Burst {
+    pub scope: Scope,
+    pub unit: Unit,
+    pub amount: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capacity {
+    Lines(u64),
+    Wait(Duration),
+}
+
+pub fn limit(text: &str) -> Result<Limit, String> {
+    let parse = || {
+        let text = text.replace(" per ", "/");
+        let (text, scope) = scope(&text);
+        let (amount, period) = text.split_once('/').unwrap_or((text, "s"));
+        let amount = Amount::parse(amount)?;
+        // A fraction becomes its whole ratio: 2.5/s is 5/2s.
+        let period = duration(period)?.checked_mul(amount.denominator);
+        match period.filter(|&period| period <= LONGEST_PERIOD) {
+            None => Err("the period is longer than ten years".into()),
+            Some(Duration::ZERO) => Err("the period is zero".into()),
+            Some(period) => {
+                Ok(Limit { scope, unit: amount.unit, period, amount: amount.positive()? })
+            }
+        }
+    };
+    parse().map_err(|why: String| {
+        format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key")
+    })
+}
+
+pub fn burst(text: &str) -> Result<Burst, String> {
+    let parse = || {
+        let (text, scope) = scope(text);
+        if text.contains('/') {
+            return Err("a burst has no period".into());
+        }
+        let amount = Amount::parse(text)?.whole()?;
+        Ok(Burst { scope, unit: amount.unit, amount: amount.positive()? })
+    };
+    parse().map_err(|why: String| format!("{why}; a burst looks like 40, 1000points or 5/key"))
+}
+
+pub fn capacity(text: &str) -> Result<Capacity, String> {
+    let parse = || match Amount::parse(text) {
+        Ok(amount) if amount.unit != Unit::Lines => Err("capacity counts lines".into()),
+        Ok(amount) if amount.numerator > LARGEST_CAPACITY => {
+            Err("the most is 10,000,000 lines".into())
+        }
+        Ok(amount) => Ok(Capacity::Lines(amount.whole()?.numerator)),
+        Err(why) if !text.trim_end().ends_with(char::is_alphabetic) => Err(why),
+        Err(why) if text.trim_start().starts_with(char::is_alphabetic) => Err(why),
+        Err(_) => duration(text).map(Capacity::Wait),
+    };
+    parse().map_err(|why: String| format!("{why}; a capacity looks like 300, 10k or 30s"))
+}
+
+fn scope(text: &str) -> (&str, Scope) {
+    match text.rsplit_once('/') {
+        Some((rest, last)) if last.trim().eq_ignore_ascii_case("key") => (rest, Scope::Key),
+        _ => (text, Scope::Common),
+    }
+}
+
+/// A fraction in its lowest terms.
+struct Amount {
+    numerator: u64,
+    denominator: u32,
+    unit: Unit,
+}
+
+impl Amount {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        check_number(text)?;
+        let end = text.find(|c| !matches!(c, '0'..='9' | '.' | '_')).unwrap_or(text.len());
+        let (number, suffix) = (text[..end].replace('_', ""), &text[end..]);
+        let (whole, decimals) = number.split_once('.').unwrap_or((&number, ""));
+        if whole.len() > 19 {
+            return Err("the amount is too large".into());
+        }
+        let digits: u128 =
+            format!("{whole}{decimals}").parse().or(Err("the amount is not a number"))?;
+        if decimals.len() > 9 {
+            return Err("the amount has more than nine decimals".into());
+        }
+        let (multiple, unit) = unit(&suffix.replace(' ', ""))?;
+        let (numerator, denominator) = (digits * multiple, 10u128.pow(decimals.len() as u32));
+        let common = gcd(numerator, denominator);
+        let scale = if unit == Unit::Points { POINT.into() } else { 1 };
+        match (numerator / common).saturating_mul(scale) {
+            numerator @ ..=LARGEST_AMOUNT => Ok(Self {
+                numerator: numerator as u64,
+                denominator: (denominator / common) as u32,
+                unit,
+            }),
+            _ => Err("the amount is too large".into()),
+        }
+    }
+
+    fn whole(self) -> Result<Self, String> {
+        (self.denominator == 1).then_some(self).ok_or("it must be a whole number".into())
+    }
+
+    fn positive(&self) -> Result<u64, String> {
+        Some(self.numerator).filter(|&n| n > 0).ok_or("the amount is zero".into())
+    }
+}
+
+fn gcd(a: u128, b: u128) -> u128 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+fn check_number(text: &str) -> Result<(), String> {
+    if text.starts_with('-') {
+        return Err("it cannot be negative".into());
+    }
+    if text.contains(',') {
+        return Err("a comma could mark decimals or thousands: write 1.5 or 1500".into());
+    }
+    Ok(())
+}
+
+/// Reads what follows the number: a multiple, a unit, or both.
+fn unit(suffix: &str) -> Result<(u128, Unit), String> {
+    const MULTIPLES: [(&str, u128); 7] = [
+        ("", 1),
+        ("k", 1_000),
+        ("m", 1_000_000),
+        ("g", 1_000_000_000),
+        ("ki", 1 << 10),
+        ("mi", 1 << 20),
+        ("gi", 1 << 30),
+    ];
+    let lower = suffix.to_ascii_lowercase();
+    for (prefix, multiple) in MULTIPLES {
+        let unit = match lower.strip_prefix(prefix) {
+            Some("" | "r" | "req" | "reqs" | "request" | "requests" | "line" | "lines") => {
+                Unit::Lines
+            }
+            Some("b") if suffix.ends_with('b') && !prefix.ends_with('i') => {
+                let bytes = suffix.to_ascii_uppercase();
+                return Err(format!(
+                    "'{suffix}' could mean bits or bytes: write {bytes} for bytes"
+                ));
+            }
+            Some("b" | "byte" | "bytes") => Unit::Bytes,
+            Some("token" | "tokens" | "point" | "points" | "unit" | "units") => Unit::Points,
+            _ => continue,
+        };
+        if prefix == "m" && suffix.starts_with('m') && unit != Unit::Bytes {
+            return Err("'m' could mean milli or million: write M for million".into());
+        }
+        return Ok((multiple, unit));
+    }
+    Err(format!("'{suffix}' is not a unit"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    check_number(text)?;
+    if text.split(|c: char| !c.is_alphabetic()).any(|word| word == "M") {
+        return Err("'M' could mean month or minute: write month or m".into());
+    }
+    // humantime panics on sums near the end of its range, which so few digits cannot reach.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 11 {
+        return Err("the time has too many digits".into());
+    }
+    let lead = match text.chars().next() {
+        Some('.') => "0",
+        Some('0'..='9') => "",
+        _ => "1",
+    };
+    humantime::parse_duration(&format!("{lead}{}", text.to_lowercase()))
+        .map_err(|_| format!("'{text}' is not a time such as s, 30s, 1.5m, h or d"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::Rule;
+
+    #[test]
+    fn every_spelling_means_its_limit() {
+        let table: &[(&[&str], &str)] = &[
+            (
+                &["10/s", "10", "10/sec", "10/S", " 10 / s ", "10r/s", "10 lines per second"],
+                "10/1s",
+            ),
+            (&["0.5/s", ".5", "1/2s", "0.50/s"], "1/2s"),
+            (&["30/m", "30/minute", "30/MIN"], "30/60s"),
+            (&["2.5/s"], "5/2s"),
+            (&["100/2m"], "100/120s"),
+            (&["5000/h", "5k/1H", "5K/hour", "5_000/h"], "5000/3600s"),
+            (&["1.5k/d"], "1500/86400s"),
+            (&["1M/s"], "1000000/1s"),
+            (&["1G/s", "1g/s"], "1000000000/1s"),
+            (&["1/1.5s", "1/1s 500ms"], "1/1.5s"),
+            (&["1/.5s"], "1/0.5s"),
+            (&["960B/s", "960 bytes/s"], "960B/1s"),
+            (&["64KiB/s", "64kib/s"], "65536B/1s"),
+            (&["2MB/s"], "2000000B/1s"),
+            (&["30000tokens/m", "30k tokens/m", "30k Points/m", "30000units/m"], "30000points/60s"),
+            (&["1/s/key", "1/S/KEY", "1 / s / key", "1/key"], "1/1s/key"),
+        ];
+        for (spellings, meaning) in table {
+            for text in *spellings {
+                let rule = Rule::quota(limit(text).unwrap());
+                assert_eq!(rule.to_string(), format!("--quota {meaning}"), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_limit_names_its_cause_and_a_right_spelling() {
+        for (text, cause) in [
+            ("", "not a number"),
+            ("fast", "not a number"),
+            ("1.2.3/s", "not a number"),
+            ("0/s", "zero"),
+            ("1/0s", "zero"),
+            ("-5/s", "negative"),
+            ("5/-1s", "negative"),
+            ("1,5/s", "comma"),
+            ("10/M", "month or minute"),
+            ("10/5M", "month or minute"),
+            ("10m/s", "milli or million"),
+            ("2Mb/s", "bits or bytes"),
+            ("10/", "not a time"),
+            ("10/60", "not a time"),
+            ("10/s/host", "not a time"),
+            ("10 apples/s", "not a unit"),
+            ("99999999999999999999999999999999999999999/s", "too large"),
+            ("9999999999999999999.999999999Gi/s", "too large"),
+            ("0.0000000001/s", "decimals"),
+            ("1/11years", "ten years"),
+            ("1/18446744073709551615s 1000ms", "too many digits"),
+        ] {
+            let error = limit(text).unwrap_err();
+            assert!(error.contains(cause) && error.contains("10/s"), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_capacity_is_a_count_or_a_wait() {
+        assert_eq!(capacity("0"), Ok(Capacity::Lines(0)));
+        assert_eq!(capacity("10M"), Ok(Capacity::Lines(10_000_000)));
+        assert_eq!(capacity("5m"), Ok(Capacity::Wait(Duration::from_secs(300))));
+        assert_eq!(capacity("30S"), Ok(Capacity::Wait(Duration::from_secs(30))));
+        for text in ["10000001", "1.5", "-1", "1,000", "5MB", "s", "lots", ""] {
+            assert!(capacity(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_burst_has_a_unit_and_a_scope() {
+        let amount = 1000 * POINT;
+        assert_eq!(
+            burst("1k points/key"),
+            Ok(Burst { scope: Scope::Key, unit: Unit::Points, amount })
+        );
+        for text in ["0", "1.5", "5/s", "-1"] {
+            assert!(burst(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Why a run stops early, and how the process ends.
+
+use std::ffi::c_int;
+use std::fmt::{self, Display};
+use std::process::ExitCode;
+
+use signal_hook::low_level::{emulate_default_handler, signal_name};
+
+/// A reason to stop before every line is dealt with.
+#[derive(Debug)]
+pub enum Stop {
+    Signal(c_int),
+    ReaderGone,
+    Error(anyhow::Error),
+}
+
+/// An error in what was asked for, rather than in doing it.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Success,
+    Error,
+    Usage,
+    /// Overflow under `fail`, or a refused line.
+    Rejected,
+    CommandFailed,
+    Signal(c_int),
+}
+
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Signal(signal) => {
+                write!(f, "stopped by {}", signal_name(*signal).unwrap_or("a signal"))
+            }
+            Self::ReaderGone => f.write_str("the reader has gone"),
+            Self::Error(error) => write!(f, "{error:#}"),
+        }
+    }
+}
+
+impl Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+impl Status {
+    pub fn of(stop: &Stop) -> Self {
+        match stop {
+            Stop::Signal(signal) => Self::Signal(*signal),
+            Stop::ReaderGone => Self::Signal(libc::SIGPIPE),
+            Stop::Error(error) if error.is::<UsageError>() => Self::Usage,
+            Stop::Error(_) => Self::Error,
+        }
+    }
+
+    /// The status as a shell shows it.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Error => 1,
+            Self::Usage => 2,
+            Self::Rejected => 3,
+            Self::CommandFailed => 4,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+
+    /// A signal is died of, not turned into a code: only then does a calling shell stop its loop.
+    pub fn exit(self) -> ExitCode {
+        if let Self::Signal(signal) = self {
+            let _ = emulate_default_handler(signal);
+        }
+        self.code().into()
+    }
+}

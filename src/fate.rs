@@ -1,0 +1,74 @@
+//! Every reason for which a line that was read is not delivered.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Dropped,
+    Evicted,
+    Overflow,
+    Stopped,
+    Unread,
+    CostMissing,
+    CostNotJson,
+    CostNegative,
+    CostNotANumber,
+    CostAmbiguous,
+    CostTooLarge,
+    OverQuota,
+    Failed,
+    FailedEarlier,
+    OutcomeUnknown,
+    Blank,
+    DoneEarlier,
+}
+
+/// The count that a fate adds to, which also decides the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Dropped,
+    /// The run ended, or stopped accepting, before the line's turn.
+    Undelivered,
+    Refused,
+    Failed,
+    /// There was nothing to do. These alone are not spilled.
+    Skipped,
+}
+
+impl Fate {
+    pub fn class(self) -> Class {
+        self.describe().0
+    }
+
+    pub fn reason(self) -> &'static str {
+        self.describe().1
+    }
+
+    fn describe(self) -> (Class, &'static str) {
+        use Class::*;
+        match self {
+            Self::Dropped => (Dropped, "bucket full"),
+            Self::Evicted => (Dropped, "bucket full, made way for a newer line"),
+            Self::Overflow => (Undelivered, "rate limit exceeded"),
+            Self::Stopped => (Undelivered, "run stopped"),
+            Self::Unread => (Undelivered, "reader closed the pipe without taking it"),
+            Self::CostMissing => (Refused, "cost is missing"),
+            Self::CostNotJson => (Refused, "cost is missing: the line is not valid JSON"),
+            Self::CostNegative => (Refused, "cost is negative"),
+            Self::CostNotANumber => (Refused, "cost is not a number"),
+            Self::CostAmbiguous => {
+                (Refused, "cost is not a number: write 1234 or 1.5, with no comma")
+            }
+            Self::CostTooLarge => (Refused, "cost is too large"),
+            Self::OverQuota => (Refused, "costs more than the whole quota"),
+            Self::Failed => (Failed, "command failed"),
+            Self::FailedEarlier => {
+                (Failed, "failed in an earlier run; --retries would run it again")
+            }
+            Self::OutcomeUnknown => (
+                Failed,
+                "outcome unknown: it was running when a run was cut off; --retries would run it again",
+            ),
+            Self::Blank => (Skipped, "blank"),
+            Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),
+        }
+    }
+}

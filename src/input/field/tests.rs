@@ -1,0 +1,113 @@
+use super::*;
+
+fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {
+    let mut extractor = Extractor::new(field.parse().unwrap(), delimiter);
+    for (line, value) in table {
+        assert_eq!(
+            extractor.find(line.as_bytes()).ok(),
+            value.map(str::as_bytes),
+            "{field} in {line}"
+        );
+    }
+}
+
+#[test]
+fn runs_of_blanks_separate_columns() {
+    check("2", None, &[("a b c", Some("b")), ("  a \t b", Some("b")), ("a", None), ("", None)]);
+}
+
+#[test]
+fn a_delimiter_brings_csv_quoting() {
+    let table = [
+        ("a,b,c", Some("b")),
+        ("a,b", Some("b")),
+        ("\"a,x\",\"b,\"\"y\"\"\",c", Some("b,\"y\"")),
+        ("a, \"b, c\" ,d", Some("b, c")),
+        (",b", Some("b")),
+        ("a,,c", None),
+        ("a,", None),
+        ("\"a,b", None),
+        ("a", None),
+        ("", None),
+    ];
+    check("2", Some(b','), &table);
+    check("2", Some(b'\t'), &[("\tb c\td", Some("b c"))]);
+    check("3", Some(b' '), &[("a  c", Some("c"))]);
+}
+
+#[test]
+fn a_json_path_finds_scalars_however_they_are_spelled() {
+    let table = [
+        (r#"{"a":{"b":12}}"#, Some("12")),
+        (r#" { "b" : [1, {"b": 0}], "a" : { "b" : "x" } } "#, Some("x")),
+        (r#"{"\u0061":{"b":"caf\u00e9"}}"#, Some("café")),
+        (r#"{"a":{"b":null}}"#, None),
+        (r#"{"a":7}"#, None),
+        (r#"{"a":{"b":1}"#, None),
+        ("a b", None),
+    ];
+    check(".a.b", None, &table);
+    check(
+        ".a[1].\"x.y\"",
+        None,
+        &[(r#"{"a":[0,{"x.y":true},2]}"#, Some("true")), (r#"{"a":[]}"#, None)],
+    );
+    check(".[\"a b\"][0]", None, &[(r#"{"a b":[5]}"#, Some("5"))]);
+}
+
+#[test]
+fn a_host_is_the_same_however_its_url_is_written() {
+    let same = [
+        "https://example.com/a?b=http://other.org",
+        "HTTP://EXAMPLE.Com:8080",
+        "https://user:p%40ss@example.com./",
+        "example.com",
+        "Example.com:443/path",
+        "//example.com/x",
+        "example.com/go?to=http://other.org",
+        "12.5 2027-01-02T10:00:00 01/02/2027 GET example.com",
+        "report.pdf,\"https://example.com/a,b\"",
+        "me@other.org example.com",
+        "url=https://example.com#top",
+        r#"{"id":1,"url":"https://example.com"}"#,
+        r#"{"url":"https:\/\/example.com\/a"}"#,
+    ];
+    check("HOST", None, &same.map(|line| (line, Some("example.com"))));
+    let others = [
+        ("http://BÜCHER.example/", Some("xn--bcher-kva.example")),
+        ("http://[::1]:80/", Some("[::1]")),
+        ("127.0.0.1:8080/x", Some("127.0.0.1")),
+        ("localhost/x", Some("localhost")),
+        ("intranet:8080/x", Some("intranet")),
+        ("http://intranet", Some("intranet")),
+        ("no url here 1.5", None),
+        ("file:///etc/hosts", None),
+    ];
+    check("host", None, &others);
+}
+
+#[test]
+fn a_bad_field_is_refused() {
+    for text in ["0", "-1", "", ".", "..a", ".a[", ".a[x]", "tenant"] {
+        assert!(text.parse::<Field>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_cost_is_a_number_or_has_a_cause() {
+    for (text, cost) in [
+        ("12", Ok(12 * POINT)),
+        (" +1e3 ", Ok(1000 * POINT)),
+        ("0.07", Ok(70_000)),
+        ("0.0000001", Ok(1)),
+        ("999999999999", Ok(999_999_999_999 * POINT)),
+        ("0", Ok(0)),
+        ("-1", Err(Fate::CostNegative)),
+        ("1,234", Err(Fate::CostAmbiguous)),
+        ("NaN", Err(Fate::CostNotANumber)),
+        ("tokens", Err(Fate::CostNotANumber)),
+        ("1e99", Err(Fate::CostTooLarge)),
+    ] {
+        assert_eq!(points(Ok(text.as_bytes())), cost, "{text}");
+    }
+}

@@ -1,0 +1,56 @@
+//! A FILE operand.
+
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rustix::fs::{Access, FileType, Stat, access, fstat, stat};
+
+pub enum Source {
+    Stdin,
+    File(PathBuf),
+}
+
+impl From<PathBuf> for Source {
+    fn from(path: PathBuf) -> Self {
+        if path.as_os_str() == "-" { Self::Stdin } else { Self::File(path) }
+    }
+}
+
+impl Source {
+    /// Finds a missing or unreadable file before the first line of any file has left.
+    pub fn check(&self) -> Result<Stat> {
+        let found = match self {
+            Self::Stdin => fstat(io::stdin()),
+            Self::File(path) => access(path, Access::READ_OK).and_then(|()| stat(path)),
+        };
+        let found = found.and_then(|found| match FileType::from_raw_mode(found.st_mode) {
+            FileType::Directory => Err(rustix::io::Errno::ISDIR),
+            _ => Ok(found),
+        });
+        found.with_context(|| format!("cannot read {self}"))
+    }
+
+    pub fn open(&self) -> Result<File> {
+        // Waiting for a FIFO's writer is then left to poll, which the writer can interrupt.
+        let flags = if cfg!(target_os = "linux") { libc::O_NONBLOCK } else { 0 };
+        match self {
+            Self::Stdin => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            Self::File(path) => File::options().read(true).custom_flags(flags).open(path),
+        }
+        .with_context(|| format!("cannot read {self}"))
+    }
+}
+
+impl Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Stdin => f.write_str("standard input"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! leaky: a leaky bucket for shell pipelines.
+//!
+//! ```text
+//! input ──> bucket ──> writer ──> sink
+//!                       │   └──> report
+//!                     pacer ──> store
+//! ```
+//!
+//! The reader thread ([`input`]) sends runs of lines into a bounded channel ([`bucket`]). The
+//! [`writer`] takes them out as fast as the limits ([`pace`]) allow.
+
+#![deny(unsafe_code)]
+
+mod bucket;
+mod cli;
+mod digest;
+mod event;
+mod exit;
+mod fate;
+mod fd;
+mod files;
+mod input;
+mod line;
+mod pace;
+mod pacer;
+mod report;
+mod resume;
+mod signals;
+mod sink;
+mod stderr;
+mod store;
+mod wake;
+mod writer;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+
+use crate::bucket::Bucket;
+use crate::cli::{Args, Options};
+use crate::exit::{Status, Stop, UsageError};
+use crate::files::Files;
+use crate::input::{Labeler, Reader};
+use crate::pacer::Pacer;
+use crate::report::{Holdup, Progress, Report};
+use crate::signals::Signals;
+use crate::sink::command::Commands;
+use crate::sink::{Output, Sink};
+use crate::stderr::Stderr;
+use crate::store::Store;
+use crate::wake::Bell;
+use crate::writer::Writer;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let outcome = match args.completions {
+        Some(shell) => print_completions(shell),
+        None => Options::try_from(args).map_err(|fault| UsageError(fault).into()).and_then(run),
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        let stop = Stop::Error(error);
+        Stderr::default().say(&stop);
+        Status::of(&stop)
+    });
+    status.exit()
+}
+
+fn run(mut options: Options) -> Result<Status> {
+    let signals = Signals::new()?;
+    let stderr =
+        Stderr { quiet: options.quiet, bar: options.progress.then(Progress::bar).flatten() };
+    let store = Store::open(options.shared.take(), &options.rules, &stderr)?;
+    let files = Files::open(&options)?;
+
+    let reader_bell = Bell::new()?;
+    let closing = reader_bell.clone();
+    let (inlet, outlet) = bucket::channel(options.capacity, move || closing.ring());
+
+    let reader = Reader {
+        labeler: options
+            .policy
+            .by_line
+            .then(|| Labeler::new(&options, files.history, stderr.clone())),
+        sources: options.sources,
+        terminator: options.terminator,
+        inlet,
+        bell: reader_bell,
+        writer: signals.bell.clone(),
+        stderr: stderr.clone(),
+    };
+    signals.catch_stops()?;
+    std::thread::Builder::new().spawn(|| reader.run()).context("cannot start the reader")?;
+
+    let (sink, sink_holdup): (Box<dyn Sink>, _) = match options.command {
+        Some(plan) => {
+            (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())), Holdup::Jobs)
+        }
+        None => (
+            Box::new(Output::new(options.terminator, options.ignore_reader, stderr.clone())),
+            Holdup::Reader,
+        ),
+    };
+    let progress = Progress::new(options.progress, files.input_size, stderr.clone(), wake::now());
+    let writer = Writer {
+        bucket: Bucket::new(outlet, options.policy),
+        pacer: Pacer::new(options.rules, store),
+        sink,
+        sink_holdup,
+        report: Report::new(files.log, files.spill, progress, stderr),
+        signals,
+    };
+    // This thread is the writer: signals go to it first, and so cut short a write to a terminal.
+    Ok(writer.run())
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<Status> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
+    match std::io::stdout().write_all(&script) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+            Ok(Status::of(&Stop::ReaderGone))
+        }
+        written => written.map(|()| Status::Success).context("cannot write to standard output"),
+    }
+}

@@ -1,0 +1,103 @@
+//! Even spacing: an absolute schedule that each line pushes ahead by its cost.
+
+use std::time::Duration;
+
+use super::{Due, Moment, Time};
+
+/// Lines closer together than this leave as one batch: a wake-up costs some 30 µs of CPU.
+const BATCH: Duration = Duration::from_millis(1);
+
+/// The most lateness that is made up. With one batch on top, 20 ms hold at most 1.2 times their share.
+pub const CATCH_UP: Duration = Duration::from_millis(3);
+
+/// A schedule further behind than this was resting, not late, and makes up nothing.
+const REST: Duration = Duration::from_millis(50);
+
+/// The schedule runs a thousandth slow. That absorbs ordinary lateness, which would otherwise make
+/// the window hold a line back once per period.
+const MARGIN: u128 = 1000;
+
+/// Binary places below a nanosecond: at 1G/s and beyond, an interval is a fraction of one.
+const FRACTION: u32 = 32;
+
+fn fine(duration: Duration) -> u128 {
+    duration.as_nanos() << FRACTION
+}
+
+fn fine_time(time: Time) -> u128 {
+    u128::from(time.0) << FRACTION
+}
+
+fn coarse(fine: u128) -> Time {
+    Time(u64::try_from(fine.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
+}
+
+/// The constants of one rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stride {
+    /// The time that one unit takes.
+    interval: u128,
+    /// How far ahead of the schedule lines may leave: the burst, or else one batch.
+    lead: u128,
+}
+
+impl Stride {
+    pub fn new(amount: u64, period: Duration, burst: u64) -> Self {
+        let interval = (fine(period) + fine(period) / MARGIN).div_ceil(amount.into());
+        let lead = interval.saturating_mul(burst.into()).max(fine(BATCH));
+        Self { interval, lead }
+    }
+
+    fn span(&self, amount: u64) -> u128 {
+        self.interval.saturating_mul(amount.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spacing {
+    /// When everything charged so far is paid off.
+    paid: u128,
+}
+
+impl Spacing {
+    pub fn paid_at(time: Time) -> Self {
+        let paid = fine_time(time);
+        Self { paid }
+    }
+
+    pub fn paid(&self) -> Time {
+        coarse(self.paid)
+    }
+
+    /// A line pays after it has left, so a rested schedule lets any line go at once.
+    pub fn due(&self, stride: &Stride, amount: u64) -> Due {
+        let span = stride.span(amount);
+        let at = self.paid.saturating_sub(stride.lead.saturating_sub(span));
+        Due { at: coarse(at), wake: coarse(at.saturating_add(fine(BATCH).saturating_sub(span))) }
+    }
+
+    /// How much may leave together.
+    pub fn room(&self, stride: &Stride, moment: Moment) -> u64 {
+        let horizon = fine_time(moment.now).saturating_add(stride.lead);
+        let room = horizon.saturating_sub(self.start(moment)) / stride.interval;
+        u64::try_from(room).unwrap_or(u64::MAX)
+    }
+
+    pub fn charge(&mut self, stride: &Stride, amount: u64, moment: Moment) {
+        self.paid = self.start(moment).saturating_add(stride.span(amount));
+    }
+
+    /// Makes `amount`, already charged, count from no earlier than `time`.
+    pub fn postpone(&mut self, stride: &Stride, amount: u64, time: Time) {
+        let paid = fine_time(time).saturating_add(stride.span(amount));
+        self.paid = self.paid.max(paid);
+    }
+
+    fn start(&self, Moment { now, floor }: Moment) -> u128 {
+        if self.paid < fine_time(now - REST) {
+            fine_time(now)
+        } else {
+            self.paid.max(fine_time(floor))
+        }
+    }
+}

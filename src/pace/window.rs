@@ -1,0 +1,153 @@
+//! The sliding window: what left when, over the last period.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Time;
+
+/// A history up to this long is exact.
+const EXACT: usize = 256;
+
+/// Beyond that, entries within one of this many slices of the period merge onto the later time.
+/// That bounds the history, and can only delay a line, by a thousandth of the period at most.
+const SLICES: u64 = 1024;
+
+/// The constants of one window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Frame {
+    pub most: u64,
+    period: Duration,
+}
+
+impl Frame {
+    pub fn new(most: u64, period: Duration) -> Self {
+        Self { most, period }
+    }
+
+    fn slice(&self, time: Time) -> u64 {
+        time.0 / (Time::ZERO + self.period).0.div_ceil(SLICES)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    /// Oldest first.
+    history: VecDeque<(Time, u64)>,
+    total: u64,
+}
+
+impl Window {
+    pub fn history(&self) -> impl Iterator<Item = (Time, u64)> {
+        self.history.iter().copied()
+    }
+
+    /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
+    /// An amount too large for the window fits once the window is empty.
+    pub fn due(&self, frame: &Frame, ahead: u64, amount: u64, now: Time) -> Time {
+        let wanted = ahead.saturating_add(amount.min(frame.most));
+        let periods = wanted.saturating_sub(1) / frame.most;
+        let wanted = wanted - periods * frame.most;
+        let mut excess = self.total.saturating_sub(frame.most - wanted);
+        let mut due = Time::ZERO;
+        for (time, spent) in self.history() {
+            if excess == 0 {
+                break;
+            }
+            excess = excess.saturating_sub(spent);
+            due = time + frame.period;
+        }
+        match u32::try_from(periods) {
+            Ok(0) => due,
+            Ok(periods) => due.max(now) + frame.period.saturating_mul(periods),
+            Err(_) => Time::NEVER,
+        }
+    }
+
+    /// How much may leave together.
+    pub fn room(&self, frame: &Frame, now: Time) -> u64 {
+        let expired = self.history().take_while(|&(time, _)| time + frame.period <= now);
+        let spent = expired.fold(self.total, |total, (_, spent)| total.saturating_sub(spent));
+        frame.most.saturating_sub(spent)
+    }
+
+    pub fn record(&mut self, frame: &Frame, amount: u64, now: Time) {
+        while let Some(&(time, spent)) = self.history.front()
+            && time + frame.period <= now
+        {
+            self.total = self.total.saturating_sub(spent);
+            self.history.pop_front();
+        }
+        self.total = self.total.saturating_add(amount);
+        let crowded = self.history.len() >= EXACT;
+        match self.history.back_mut() {
+            Some((time, spent))
+                if *time >= now || crowded && frame.slice(*time) == frame.slice(now) =>
+            {
+                (*time, *spent) = (now.max(*time), spent.saturating_add(amount));
+            }
+            _ => self.history.push_back((now, amount)),
+        }
+    }
+
+    /// Moves `amount`, recorded at `since` or later, to `now`.
+    pub fn postpone(&mut self, frame: &Frame, amount: u64, since: Time, now: Time) {
+        // Once the original may have expired, what is left belongs to other lines.
+        if since + frame.period > now {
+            let mut left = amount;
+            self.history.retain_mut(|(time, spent)| {
+                let moved = if *time >= since { left.min(*spent) } else { 0 };
+                left -= moved;
+                *spent -= moved;
+                *spent > 0
+            });
+            self.total = self.total.saturating_sub(amount - left);
+        }
+        self.record(frame, amount, now);
+    }
+
+    /// When the window is empty again.
+    pub fn expires(&self, frame: &Frame) -> Time {
+        self.history.back().map_or(Time::ZERO, |&(time, _)| time + frame.period)
+    }
+}
+
+impl FromIterator<(Time, u64)> for Window {
+    fn from_iter<I: IntoIterator<Item = (Time, u64)>>(entries: I) -> Self {
+        let history: VecDeque<_> = entries.into_iter().collect();
+        let total = history.iter().fold(0, |total, &(_, spent)| spent.saturating_add(total));
+        Self { history, total }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    #[test]
+    fn a_million_a_day_keeps_a_small_history() {
+        let frame = Frame::new(1_000_000, DAY);
+        let mut window = Window::default();
+        for line in 0..3_000_000 {
+            window.record(&frame, 1, Time::ZERO + Duration::from_millis(87) * line);
+            assert!(window.history.len() <= EXACT + SLICES as usize + 1);
+        }
+    }
+
+    #[test]
+    fn lines_ahead_are_counted_in_whole_periods() {
+        let frame = Frame::new(2, Duration::from_nanos(100));
+        let window = Window::from_iter([(Time(10), 1), (Time(20), 1)]);
+        let dues = [0, 1, 2, 3, 4].map(|ahead| window.due(&frame, ahead, 1, Time(30)).0);
+        assert_eq!(dues, [110, 120, 210, 220, 310]);
+    }
+
+    #[test]
+    fn a_postponed_amount_counts_once() {
+        let frame = Frame::new(3, Duration::from_nanos(100));
+        let mut window = Window::from_iter([(Time(10), 1), (Time(20), 2)]);
+        window.postpone(&frame, 2, Time(15), Time(50));
+        assert_eq!(window, Window::from_iter([(Time(10), 1), (Time(50), 2)]));
+    }
+}

@@ -1,0 +1,247 @@
+//! Accounts that several processes use: what is common to every place they can be kept.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::memory::Forgetful;
+use super::record::Record;
+use super::{Accounts, Trouble};
+use crate::exit::UsageError;
+use crate::line::Key;
+use crate::pace::{Account, Rule, Rules, Time};
+use crate::stderr::Stderr;
+use crate::wake::now;
+
+const RETRY_EVERY: Duration = Duration::from_millis(250);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
+const MENTION_BUSY_AFTER: Duration = Duration::from_secs(1);
+
+/// Nothing is granted for this long after a lost record is put back, so that every other process
+/// has retried and the most recent copy has won.
+const SETTLE: Duration = Duration::from_secs(1);
+
+/// Names one record: a key's, or the common one.
+pub type Slot = Option<Key>;
+
+/// Takes the backend's time and each slot's bytes. Returns, for each slot, new bytes and their
+/// expiry, or nothing to leave all as they are.
+pub type Change<'a> = dyn FnMut(Time, &[Option<Vec<u8>>]) -> Result<Vec<(Vec<u8>, Time)>> + 'a;
+
+pub trait Backend {
+    /// Runs `change` so that no other process writes between the read and the write.
+    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), Failure>;
+
+    /// Where a slot is kept, for messages.
+    fn describe(&self, slot: Slot) -> String;
+}
+
+pub enum Failure {
+    /// Other processes are in the way.
+    Busy(String),
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    Unreachable(anyhow::Error),
+    Fatal(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+struct Outage {
+    since: Time,
+    retry_at: Time,
+    mentioned: bool,
+}
+
+pub struct Shared {
+    backend: Box<dyn Backend>,
+    limits: String,
+    stderr: Stderr,
+    /// The records as last seen: they stand in if the backend comes back without them.
+    common: Record,
+    keys: Forgetful<Record>,
+    /// The backend's time and ours at its last answer.
+    clocks: (Time, Time),
+    /// Processes that wait for the same slot wake in a random order within this, and so share fairly.
+    jitter: Duration,
+    outage: Option<Outage>,
+}
+
+impl Shared {
+    /// Fails at once if the backend is out of reach, damaged, or holds other limits.
+    pub fn open(backend: Box<dyn Backend>, rules: &Rules, stderr: Stderr) -> Result<Self> {
+        let shortest = rules.iter().map(|rule| rule.limit.period).min().unwrap_or_default();
+        let mut shared = Self {
+            backend,
+            limits: rules.to_string(),
+            stderr,
+            common: Record::new(rules.to_string(), Account::new(&rules.common)),
+            keys: Forgetful::default(),
+            clocks: (Time::ZERO, Time::ZERO),
+            jitter: shortest.min(Duration::from_secs(1)) / 1000,
+            outage: None,
+        };
+        match shared.attempt(rules, None, &mut |_| ()) {
+            Ok(()) | Err(Failure::Busy(_)) => Ok(shared),
+            Err(Failure::Unreachable(error) | Failure::Fatal(error)) => Err(error),
+        }
+    }
+
+    pub(super) fn update<R>(
+        &mut self,
+        rules: &Rules,
+        key: Slot,
+        mut change: impl FnMut(Accounts) -> R,
+    ) -> Result<R, Trouble> {
+        if let Some(outage) = self.outage.as_ref().filter(|outage| now() < outage.retry_at) {
+            return Err(Trouble::RetryAt(outage.retry_at));
+        }
+        let (mut result, started) = (None, now());
+        match self.attempt(rules, key, &mut |accounts| result = Some(change(accounts))) {
+            Ok(()) => {
+                if self.outage.take().is_some_and(|outage| outage.mentioned) {
+                    self.stderr.notice("the store answers again");
+                }
+                result.ok_or(Trouble::RetryAt(started))
+            }
+            Err(failure) => Err(self.endure(failure, started)),
+        }
+    }
+
+    fn endure(&mut self, failure: Failure, started: Time) -> Trouble {
+        let outage = self.outage.get_or_insert(Outage {
+            since: started,
+            retry_at: started,
+            mentioned: false,
+        });
+        let lasted = now() - outage.since;
+        let (pause, notice) = match failure {
+            Failure::Fatal(error) => return Trouble::Fatal(error),
+            Failure::Busy(why) => (Duration::ZERO, (lasted >= MENTION_BUSY_AFTER).then_some(why)),
+            Failure::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
+                return Trouble::Fatal(error.context("gave up after 30 s"));
+            }
+            Failure::Unreachable(error) => (
+                RETRY_EVERY,
+                Some(format!("{error:#}; nothing leaves while leaky retries for 30 s")),
+            ),
+        };
+        if let Some(notice) = notice.filter(|_| !outage.mentioned) {
+            self.stderr.notice(notice);
+            outage.mentioned = true;
+        }
+        outage.retry_at = now() + pause;
+        Trouble::RetryAt(outage.retry_at)
+    }
+
+    fn attempt(
+        &mut self,
+        rules: &Rules,
+        key: Slot,
+        change: &mut dyn FnMut(Accounts),
+    ) -> Result<(), Failure> {
+        let slots = &[None, key][..1 + usize::from(key.is_some())];
+        let places: Vec<_> = slots.iter().map(|&slot| self.backend.describe(slot)).collect();
+        let Self { backend, limits, common, keys, clocks, .. } = self;
+        let mut outcome = None;
+        backend.transact(slots, &mut |time, stored| {
+            *clocks = (time, now());
+            let load = |at: usize, seen, rules| {
+                load(stored[at].as_deref(), seen, limits, rules, time, &places[at])
+            };
+            let mut common = load(0, Some(&*common), &rules.common)?;
+            let mut own = key.map(|key| load(1, keys.get(key), &rules.per_key)).transpose()?;
+            if common.restored {
+                common.record.account.pause(time + SETTLE);
+            }
+            let before = common.record.account.clone();
+            let own_before = own.as_ref().map(|own| own.record.account.clone());
+            let own_account = own.as_mut().map(|own| &mut own.record.account);
+            change(Accounts { common: &mut common.record.account, own: own_account, now: time });
+
+            let mut dirty = common.close(Some(before), &rules.common, time);
+            if let Some(own) = &mut own {
+                dirty |= own.close(own_before, &rules.per_key, time);
+                common.record.expires = common.record.expires.max(own.record.expires);
+            }
+            let (common, own) = outcome.insert((common.record, own.map(|own| own.record)));
+            let records = std::iter::once(&*common).chain(&*own).filter(|_| dirty);
+            records.map(|record| Ok((record.encode()?, record.expires))).collect()
+        })?;
+        if let Some((record, own)) = outcome {
+            *common = record;
+            keys.tidied(|record| record.expires > clocks.0).extend(key.zip(own));
+        }
+        Ok(())
+    }
+
+    pub(super) fn peek(&self, key: Key, now: Time) -> (&Account, Option<&Account>, Time) {
+        let own = self.keys.get(key).map(|record| &record.account);
+        (&self.common.account, own, self.clocks.0 + (now - self.clocks.1))
+    }
+
+    pub(super) fn local(&self, time: Time) -> Time {
+        self.clocks.1 + (time - self.clocks.0) + self.jitter.mul_f32(fastrand::f32())
+    }
+
+    pub(super) fn answered_at(&self) -> Time {
+        self.clocks.1
+    }
+}
+
+struct Loaded {
+    record: Record,
+    /// The backend had lost it, and it comes from this process's copy.
+    restored: bool,
+    rewound: bool,
+}
+
+fn load(
+    stored: Option<&[u8]>,
+    seen: Option<&Record>,
+    limits: &str,
+    rules: &[Rule],
+    now: Time,
+    place: &str,
+) -> Result<Loaded> {
+    let unusable =
+        || format!("cannot use the shared state in {place} (removing it forgets what was spent)");
+    let stored =
+        stored.map(|bytes| Record::decode(bytes, now)).transpose().with_context(unusable)?;
+    let stored = stored.filter(|(record, _)| record.expires > now);
+    if let Some((record, _)) = stored.as_ref().filter(|(record, _)| record.limits != limits) {
+        let (theirs, left) =
+            (&record.limits, Duration::from_secs((record.expires - now).as_secs() + 1));
+        return Err(anyhow!(UsageError(format!(
+            "other limits are in force under this --shared name, for {} more: {theirs}; this run has {limits}",
+            humantime::format_duration(left)
+        ))));
+    }
+    let serial = stored.as_ref().map_or(0, |(record, _)| record.serial);
+    let newer = seen.filter(|seen| seen.serial > serial && seen.expires > now);
+    let (record, rewound) = match (newer, stored) {
+        (Some(seen), _) => Record::decode(&seen.encode()?, now)?,
+        (None, Some(stored)) => stored,
+        (None, None) => (Record::new(limits.into(), Account::new(rules)), false),
+    };
+    if record.account.gauges.len() != rules.len() {
+        return Err(anyhow!("it is damaged").context(unusable()));
+    }
+    Ok(Loaded { record, restored: newer.is_some(), rewound })
+}
+
+impl Loaded {
+    /// Stamps what was charged, and says whether the record needs writing.
+    fn close(&mut self, before: Option<Account>, rules: &[Rule], now: Time) -> bool {
+        let record = &mut self.record;
+        record.account.stamp(rules, now);
+        let changed = before.as_ref() != Some(&record.account);
+        record.serial += u64::from(changed);
+        record.saved = now;
+        record.expires = record.expires.max(record.account.expires(rules));
+        changed || self.restored || self.rewound
+    }
+}

@@ -1,0 +1,123 @@
+//! The writer: the one loop that waits for the limits and hands lines to the sink.
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
+use rustix::stdio::stdout;
+
+use crate::bucket::{Bucket, Demand};
+use crate::event::{Event, Observer};
+use crate::exit::{Status, Stop};
+use crate::fate::Fate;
+use crate::pace::Time;
+use crate::pacer::Pacer;
+use crate::report::{Holdup, Report};
+use crate::signals::Signals;
+use crate::sink::{Feedback, Sink};
+use crate::{fd, wake};
+
+pub struct Writer {
+    pub bucket: Bucket,
+    pub pacer: Pacer,
+    pub sink: Box<dyn Sink>,
+    /// What to call it when the sink holds things up.
+    pub sink_holdup: Holdup,
+    pub report: Report,
+    pub signals: Signals,
+}
+
+impl Writer {
+    pub fn run(mut self) -> Status {
+        let stop = self.leak_until_done().err();
+        self.account_for_the_rest(stop)
+    }
+
+    fn leak_until_done(&mut self) -> Result<(), Stop> {
+        let has_reader = matches!(fd::file_type(stdout()), FileType::Fifo | FileType::Socket);
+        loop {
+            if let Some(signal) = self.signals.stop_requested() {
+                return Err(Stop::Signal(signal));
+            }
+            let (wake, holdup) = self.step()?;
+            self.report.flush()?;
+            if self.bucket.is_finished() && self.sink.is_idle() {
+                return Ok(());
+            }
+            let now = wake::now();
+            let redraw = self.report.show(now, self.bucket.waiting(), holdup);
+            if self.signals.status_requested() {
+                self.report.status();
+            }
+
+            let interest = self.sink.interest(now);
+            // RDBAND never comes, but macOS reports a hang-up only if some event is asked for.
+            let events = if interest.stdout_writable { PollFlags::OUT } else { PollFlags::RDBAND };
+            let watch = (has_reader || interest.stdout_writable)
+                .then(|| PollFd::from_borrowed_fd(stdout(), events));
+            let happened = self.signals.bell.wait(watch, wake.min(redraw).min(interest.deadline));
+            if has_reader && happened.intersects(PollFlags::ERR | PollFlags::HUP) {
+                return Err(Stop::ReaderGone);
+            }
+        }
+    }
+
+    /// Sends what may leave now. Returns when more may, and what is in the way.
+    fn step(&mut self) -> Result<(Time, Holdup), Stop> {
+        let mut feedback = Vec::new();
+        let demand = self.sink.tend(wake::now(), &mut self.report, &mut feedback);
+        let now = self.stamp();
+        for feedback in feedback {
+            match feedback {
+                Feedback::TakenLate(runs, since) => self.pacer.postpone(&runs, since, now),
+                Feedback::Retry(run) => self.bucket.retry(run),
+                Feedback::Pause(pause) => {
+                    self.report.pausing(pause);
+                    self.pacer.pause(pause, now);
+                }
+            }
+        }
+        let demand = demand?;
+
+        let mut batch = Vec::new();
+        let wake = self.bucket.leak(&mut self.pacer, demand, now, &mut batch, &mut self.report);
+        if !batch.is_empty() {
+            self.sink.send(batch, now, &mut self.report)?;
+            self.stamp();
+        }
+        let due =
+            (demand == Demand::Stalled).then(|| self.bucket.next_due(&self.pacer, now)).flatten();
+        due.into_iter().for_each(|due| self.sink.holds_back(due));
+        let holdup = match demand {
+            Demand::Stalled if due.is_none_or(|due| due <= now) => self.sink_holdup,
+            _ if !self.bucket.is_empty() => Holdup::Limit,
+            _ if self.bucket.is_finished() => self.sink_holdup,
+            _ => Holdup::Input,
+        };
+        Ok((wake?, holdup))
+    }
+
+    /// Lines count from when they are out, so the clock is read after the write. Returns the time.
+    fn stamp(&mut self) -> Time {
+        let now = wake::now();
+        if !self.sink.is_sending() {
+            self.pacer.stamp(now);
+        }
+        now
+    }
+
+    fn account_for_the_rest(mut self, stop: Option<Stop>) -> Status {
+        let (mut left, input_end) = self.bucket.close(&mut self.report);
+        left.extend(self.sink.stop(&mut self.report));
+        left.sort_unstable_by_key(|run| run.first);
+        for run in left {
+            self.report.emit(Event::Lost(&run, run.fate.unwrap_or(Fate::Stopped)));
+        }
+        self.sink.finish(&mut self.signals, &mut self.report);
+        // Ctrl-C reaches the reader too, which may be quicker to die than leaky is to notice.
+        let signal = self.signals.first_stop().map(Stop::Signal);
+        let stop = match stop {
+            Some(Stop::ReaderGone) => signal.or(stop),
+            stop => stop,
+        };
+        self.report.finish(stop, input_end)
+    }
+}
