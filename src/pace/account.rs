@@ -43,7 +43,7 @@ impl Account {
                 }
                 due = due.latest(spacing.due(stride, amount));
             }
-            let ahead = ahead.saturating_add(self.leaving[unit]);
+            let ahead = ahead.saturating_add(self.leaving[unit].min(rule.frame.most));
             due = due.latest(Due::at(gauge.window.due(&rule.frame, ahead, amount, now)));
         }
         due

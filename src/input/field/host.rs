@@ -7,7 +7,11 @@ use url::{Host, Url};
 /// A word with a scheme or a path is a URL for sure. A bare `example.com` could be a file name, so
 /// it counts only in a line with nothing better.
 pub fn find<'a>(line: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let line = String::from_utf8_lossy(line);
+    let mut line = String::from_utf8_lossy(line);
+    // Some JSON writers escape every slash.
+    if line.contains('\\') {
+        line = line.replace("\\/", "/").into();
+    }
     let mut bare = None;
     let mut words = line.split(|c: char| c.is_whitespace() || "\"'<>,;|\\()".contains(c));
     let sure = words.find_map(|word| {

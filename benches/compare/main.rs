@@ -1,0 +1,52 @@
+//! Runs the release binary beside its peers and prints one table. The method is in ../README.md.
+//!
+//! `cargo bench -- pace speed` runs only the sections named.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+mod bench;
+mod jobs;
+#[cfg(target_os = "linux")]
+mod pace;
+#[path = "../../tests/support/redis.rs"]
+#[allow(dead_code)]
+mod redis;
+mod speed;
+#[cfg(target_os = "linux")]
+mod stamps;
+
+use self::bench::Bench;
+
+type Section = fn(&Bench);
+
+const SECTIONS: &[(&str, Section)] = &[
+    #[cfg(target_os = "linux")]
+    ("pace", pace::rates),
+    #[cfg(target_os = "linux")]
+    ("cpu", pace::cpu),
+    #[cfg(target_os = "linux")]
+    ("memory", pace::memory),
+    ("speed", speed::plain),
+    ("fields", speed::fields),
+    ("nginx", jobs::nginx),
+    ("commands", jobs::starts),
+    #[cfg(target_os = "linux")]
+    ("shared", pace::shared),
+    ("features", speed::features),
+];
+
+fn main() {
+    let (flags, wanted): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    // `cargo test --all-targets` runs this too, on a debug build.
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return;
+    }
+    let bench = Bench::new();
+    println!("| Case | leaky | Peers (peer ÷ leaky) |\n|---|---|---|");
+    for (name, section) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            section(&bench);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! How exactly the rate is kept, and what keeping it costs.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::bench::{Bench, Peer, row};
+use crate::stamps::{SECOND, Writes, socket};
+
+/// Each tool's name, and its script for pacing stdin if it is installed.
+fn pacers(bench: &Bench, rate: u64) -> Vec<(&'static str, Option<String>)> {
+    let tool = |name, script| (name, bench.find(name).map(|_| script));
+    let each = format!("while read -r line; do echo \"$line\"; sleep {}; done", 1.0 / rate as f64);
+    vec![
+        tool("leaky", format!("exec leaky -r {rate}/s")),
+        tool("pv", format!("exec pv -qlL {rate}")),
+        tool("sleep", each),
+        tool("valve", format!("exec valve -l -p 0 {}ns", SECOND as u64 / rate)),
+    ]
+}
+
+fn print<T>(case: &str, unit: &str, runs: &[(&str, Option<T>)], figure: impl Fn(&T) -> f64) {
+    let figures: Vec<Peer> =
+        runs.iter().map(|(name, run)| (*name, run.as_ref().map(&figure))).collect();
+    row(case, figures[0].1.unwrap(), unit, &figures[1..]);
+}
+
+struct Group(Child);
+
+impl Group {
+    fn start(mut command: Command, stdout: impl Into<Stdio>) -> Self {
+        Self(command.stdout(stdout).stderr(Stdio::null()).process_group(0).spawn().unwrap())
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(Pid::from_child(&self.0), signal);
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        self.0.wait().unwrap();
+    }
+}
+
+fn record(
+    bench: &Bench,
+    script: &str,
+    seconds: i64,
+    meanwhile: impl FnOnce(&Group) + Send,
+) -> Writes {
+    let (ours, theirs) = socket();
+    let group = Group::start(bench.shell(script), theirs);
+    scope(|scope| {
+        scope.spawn(|| meanwhile(&group));
+        Writes::listen(ours, seconds * SECOND)
+    })
+}
+
+pub fn rates(bench: &Bench) {
+    bench.input("numbers", 6_000_000, |n| format!("{n:07}\n"));
+    let measure = |case: &str, rate: u64, feed: &str, suspend: bool| {
+        let meanwhile = |group: &Group| {
+            for signal in [Signal::STOP, Signal::CONT].into_iter().filter(|_| suspend) {
+                sleep(Duration::from_millis(1300));
+                group.signal(signal);
+            }
+        };
+        let run = |script| record(bench, &format!("{feed} | {script}"), 4, meanwhile);
+        let mut pacers = pacers(bench, rate);
+        pacers.retain(|(name, _)| *name != "sleep" || rate <= 1000);
+        let runs: Vec<_> =
+            pacers.into_iter().map(|(name, script)| (name, script.map(run))).collect();
+        print(&format!("{case}: worst second, in lines"), "", &runs, |writes| writes.worst(SECOND));
+        if rate >= 1000 {
+            let worst = |writes: &Writes| writes.worst(SECOND / 50) * 50.0 / rate as f64;
+            print(&format!("{case}: worst 20 ms, over its share"), "x", &runs, worst);
+        }
+        runs
+    };
+    for (name, rate) in
+        [("10/s", 10), ("100/s", 100), ("1000/s", 1000), ("100k/s", 100_000), ("1M/s", 1_000_000)]
+    {
+        let runs = measure(name, rate, "cat numbers", false);
+        print(&format!("{name}: share of the rate"), "%", &runs, |writes| {
+            writes.rate() * 100.0 / rate as f64
+        });
+    }
+    measure("1000/s after 2 s idle", 1000, "{ head -100 numbers; sleep 2; cat numbers; }", false);
+    measure("1000/s across a Ctrl-Z", 1000, "cat numbers", true);
+}
+
+/// Runs a script into a pipe, until it ends or for four seconds. Calls `look` with its process's
+/// folder under /proc after each read. Returns the lines a second that arrived.
+fn drain(bench: &Bench, script: &str, mut look: impl FnMut(&str)) -> f64 {
+    let (mut pipe, theirs) = io::pipe().unwrap();
+    let group = Group::start(bench.shell(script), theirs);
+    let (mut buffer, process) = (vec![0; 1 << 20], format!("/proc/{}", group.0.id()));
+    let (mut start, mut lines, mut rate) = (None, 0, 0.0);
+    while let read @ 1.. = pipe.read(&mut buffer).unwrap() {
+        let elapsed = start.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
+        rate = lines as f64 / elapsed;
+        lines += memchr::memchr_iter(b'\n', &buffer[..read]).count();
+        look(&process);
+        if elapsed > 4.0 {
+            break;
+        }
+    }
+    rate
+}
+
+/// Runs `look` at most ten times a second.
+fn now_and_then(mut look: impl FnMut(&str)) -> impl FnMut(&str) {
+    let mut next = Instant::now();
+    move |process| {
+        if Instant::now() >= next {
+            look(process);
+            next = Instant::now() + Duration::from_millis(100);
+        }
+    }
+}
+
+pub fn cpu(bench: &Bench) {
+    bench.urls("urls", 10_000_000);
+    for (name, rate) in
+        [("1000/s", 1000), ("10k/s", 10_000), ("100k/s", 100_000), ("1M/s", 1_000_000)]
+    {
+        let run = |script| {
+            let (start, mut cpu) = (Instant::now(), 0.0);
+            let look = |process: &str| {
+                let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
+                let stats =
+                    tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
+                let nanos: f64 =
+                    stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum();
+                cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
+            };
+            let reached = drain(bench, &format!("{script} < <(cat urls)"), now_and_then(look));
+            (cpu, reached * 100.0 / rate as f64)
+        };
+        let pacers = pacers(bench, rate).into_iter().filter(|(name, _)| *name != "sleep");
+        let runs: Vec<_> = pacers.map(|(name, script)| (name, script.map(run))).collect();
+        print(&format!("{name} into a pipe: share of the rate"), "%", &runs, |run| run.1);
+        print(&format!("{name} into a pipe: CPU of one core"), "%", &runs, |run| run.0);
+    }
+}
+
+pub fn memory(bench: &Bench) {
+    bench.urls("urls", 10_000_000);
+    let peak = |script: &str| {
+        let mut most = 0.0;
+        let look = |process: &str| {
+            let status = fs::read_to_string(format!("{process}/status")).unwrap_or_default();
+            let kilobytes =
+                status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+            most = kilobytes
+                .map_or(most, |kilobytes| kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6);
+        };
+        drain(bench, &format!("exec {script}"), now_and_then(look));
+        most
+    };
+    for (options, rate) in [("-r 10/s -c 300", 10), ("-r 10M/s", 10_000_000)] {
+        let pv = bench.find("pv").map(|_| peak(&format!("pv -qlL {rate} < <(cat urls)")));
+        let leaky = peak(&format!("leaky {options} < <(cat urls)"));
+        row(&format!("Peak memory, `{options}`"), leaky, " MB", &[("pv", pv)]);
+    }
+    row(
+        "Peak memory, 5M keys at `1/10ms/key`",
+        peak("leaky -k 1 -r 1/10ms/key < <(seq 5000000)"),
+        " MB",
+        &[],
+    );
+    row(
+        "Peak memory, flood dropped at `-r 1000/s`",
+        peak("leaky -r 1000/s -o drop < <(yes)"),
+        " MB",
+        &[],
+    );
+}
+
+pub fn shared(bench: &Bench) {
+    let (stores, _server) = bench.stores();
+    for (name, store) in stores {
+        let four = |rate: u64| {
+            let script =
+                format!("seq {rate} | leaky -r {rate}/s --shared at-{rate} --store {store}");
+            let one = || record(bench, &script, 10, |_| ());
+            scope(|scope| [(); 4].map(|()| scope.spawn(one)).map(|process| process.join().unwrap()))
+        };
+        let each = four(100);
+        let (all, case) = (Writes::merge(&each), format!("Four sharing 100/s, {name}"));
+        row(&format!("{case}: 400 lines"), all.seconds() * 1e3, " ms", &[]);
+        row(&format!("{case}: worst second, in lines"), all.worst(SECOND), "", &[]);
+        let busy = each.iter().map(Writes::end).min().unwrap();
+        let least = each.iter().map(|writes| writes.lines_until(busy)).min().unwrap();
+        row(
+            &format!("{case}: least of an equal share"),
+            least as f64 * 400.0 / all.lines_until(busy) as f64,
+            "%",
+            &[],
+        );
+        let reached = Writes::merge(&four(10_000)).rate() / 100.0;
+        row(&format!("Four sharing 10k/s, {name}: share of the rate"), reached, "%", &[]);
+    }
+}
