@@ -77,6 +77,16 @@ impl Status {
         }
     }
 
+    /// Makes sure that a signal ends the process soon, even if the last report is stuck on stderr.
+    pub fn insist(self) {
+        if matches!(self, Self::Signal(_)) {
+            let _ = std::thread::Builder::new().spawn(move || {
+                std::thread::sleep(std::time::Duration::from_secs(3));
+                self.exit()
+            });
+        }
+    }
+
     /// A signal is died of, not turned into a code: only then does a calling shell stop its loop.
     pub fn exit(self) -> ExitCode {
         if let Self::Signal(signal) = self {

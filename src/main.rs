@@ -76,7 +76,7 @@ fn run(mut options: Options) -> Result<Status> {
 
     let reader_bell = Bell::new()?;
     let closing = reader_bell.clone();
-    let (inlet, outlet) = bucket::channel(options.capacity, move || closing.ring());
+    let (inlet, outlet) = bucket::channel(options.capacity, options.policy, move || closing.ring());
 
     let reader = Reader {
         labeler: options
@@ -90,12 +90,9 @@ fn run(mut options: Options) -> Result<Status> {
         writer: signals.bell.clone(),
         stderr: stderr.clone(),
     };
-    signals.catch_stops()?;
-    std::thread::Builder::new().spawn(|| reader.run()).context("cannot start the reader")?;
-
     let (sink, sink_holdup): (Box<dyn Sink>, _) = match options.command {
         Some(plan) => {
-            (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())), Holdup::Jobs)
+            (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())?), Holdup::Jobs)
         }
         None => (
             Box::new(Output::new(options.terminator, options.ignore_reader, stderr.clone())),
@@ -111,6 +108,9 @@ fn run(mut options: Options) -> Result<Status> {
         report: Report::new(files.log, files.spill, progress, stderr),
         signals,
     };
+
+    writer.signals.catch_stops()?;
+    std::thread::Builder::new().spawn(|| reader.run()).context("cannot start the reader")?;
     // This thread is the writer: signals go to it first, and so cut short a write to a terminal.
     Ok(writer.run())
 }

@@ -102,6 +102,12 @@ impl Pacer {
         now + (common.latest(own).at - then)
     }
 
+    /// How much the common limits seem to allow together.
+    pub fn room(&self, now: Time) -> Cost {
+        let (common, _, then) = self.store.peek(Key::default(), now);
+        common.room(&self.rules.common, Moment::at(then))
+    }
+
     /// Whether the common limits might let one line go although they hold another back.
     pub fn tells_lines_apart(&self) -> bool {
         self.rules.common.iter().any(|rule| rule.limit.unit != Unit::Lines)

@@ -78,7 +78,7 @@ impl History {
                 _ if at_end => None,
                 Ok(record) => Some(record),
                 // Only a run's last record can have been cut off.
-                Err(_) if text.starts_with(b"{") || begun && text.starts_with(&[0]) => {
+                Err(_) if begun || is_start_of_run(text) => {
                     ensure!(
                         cut_off.is_none() || is_start_of_run(text),
                         "line {} is damaged",

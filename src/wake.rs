@@ -1,7 +1,6 @@
 //! The clock, and the one way to sleep: until a deadline, a bell or a descriptor.
 
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -24,23 +23,22 @@ pub fn readiness(fd: PollFd) -> PollFlags {
 
 /// Lets other threads and signal handlers wake a sleeper. A ring is kept until it is heard.
 #[derive(Clone)]
-pub struct Bell(Arc<(UnixStream, UnixStream)>);
+pub struct Bell(Arc<(PipeReader, PipeWriter)>);
 
 impl Bell {
     pub fn new() -> io::Result<Self> {
-        let (ear, rope) = UnixStream::pair()?;
-        ear.set_nonblocking(true)?;
-        rope.set_nonblocking(true)?;
+        let (ear, rope) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&rope, true)?;
         Ok(Self(Arc::new((ear, rope))))
     }
 
     pub fn ring(&self) {
-        // A full socket means that it is ringing already.
+        // A full pipe means that it is ringing already.
         let _ = (&self.0.1).write(&[0]);
     }
 
     /// A descriptor that rings the bell when written to.
-    pub fn rope(&self) -> io::Result<UnixStream> {
+    pub fn rope(&self) -> io::Result<PipeWriter> {
         self.0.1.try_clone()
     }
 

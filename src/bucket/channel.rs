@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::Policy;
 use crate::line::Run;
 use crate::pace::Cost;
 
@@ -16,6 +17,9 @@ pub const MOST_BYTES: u64 = 256 << 20;
 
 /// Slots are all allocated up front. When they run out, the writer moves runs on into its queue.
 const MOST_SLOTS: u64 = 1024;
+
+/// If it does so at once anyway, a reader that is kept close behind finds its memory still in cache.
+const FEW_SLOTS: u64 = 4;
 
 /// How the input ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +76,14 @@ pub struct Outlet {
     gate: Arc<Gate>,
 }
 
-pub fn channel(capacity: u64, wake_reader: impl Fn() + Send + Sync + 'static) -> (Inlet, Outlet) {
+pub fn channel(
+    capacity: u64,
+    policy: Policy,
+    wake_reader: impl Fn() + Send + Sync + 'static,
+) -> (Inlet, Outlet) {
     // A slot for each line, one for the line that finds the bucket full, and one for the end.
-    let (sender, receiver) = bounded((capacity + 2).min(MOST_SLOTS) as usize);
+    let slots = (capacity + 2).min(if policy.is_plain() { MOST_SLOTS } else { FEW_SLOTS });
+    let (sender, receiver) = bounded(slots as usize);
     let wake_reader = Box::new(wake_reader);
     let gate =
         Arc::new(Gate { capacity, level: Mutex::default(), fallen: Condvar::new(), wake_reader });

@@ -105,13 +105,16 @@ impl Bucket {
         let since = self.waiting_since.unwrap_or(now);
         let mut pass =
             Pass::new(pacer, demand, Moment { now, floor: since.max(now - CATCH_UP) }, batch);
+        let mut express = false;
         if self.wants_message()
             && let Some(message) = self.outlet.receive()
         {
-            self.unpack(message, observer);
+            let cost = self.unpack(message, observer);
+            // Where no line could take another's place, queueing and turns would only cost time.
+            express = self.policy.by_line && self.queued.lines == 0 && pass.has_room_for(cost);
         }
         while let Some(run) = self.door.pop_front()
-            && self.admit(run, &mut pass, observer)
+            && self.admit(run, express, &mut pass, observer)
         {}
         self.release(&mut pass);
         self.outlet.update(std::mem::take(&mut self.dealt_with), self.queued);
@@ -137,10 +140,14 @@ impl Bucket {
             && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
     }
 
-    fn unpack(&mut self, message: Message, observer: &mut impl Observer) {
+    /// Puts a message's lines at the door, and returns their cost.
+    fn unpack(&mut self, message: Message, observer: &mut impl Observer) -> Cost {
         let runs = match message {
             Message::Lines(runs) => runs,
-            Message::End(end) => return self.input_end = Some(end),
+            Message::End(end) => {
+                self.input_end = Some(end);
+                return Cost::default();
+            }
         };
         let cost: Cost = runs.iter().map(Run::cost).sum();
         observer.emit(Event::Read(cost));
@@ -150,10 +157,17 @@ impl Bucket {
             line::compact(self.queue.runs_mut());
             self.strewn = 0;
         }
+        cost
     }
 
     /// Deals with one run. Returns false if some of it had to go back to the door.
-    fn admit(&mut self, run: Run, pass: &mut Pass, observer: &mut impl Observer) -> bool {
+    fn admit(
+        &mut self,
+        run: Run,
+        express: bool,
+        pass: &mut Pass,
+        observer: &mut impl Observer,
+    ) -> bool {
         let (key, first, cost) = (run.key, run.first, run.cost());
         self.dealt_with += cost;
         if let Some(fate) = run.fate.or(self.overflowed.then_some(Fate::Overflow)) {
@@ -163,8 +177,15 @@ impl Bucket {
         let now = pass.moment.now;
         let mut receipt =
             self.policy.receipts.then(|| (run.clone(), self.forecast(&run, pass.pacer, now) - now));
-        self.queued += cost;
-        self.queue.edit(key, |lane| lane.push_back(run));
+        if express
+            && (self.queued.lines == 0 || self.queue.ahead_of(key).0.lines == 0)
+            && pass.ask(&run).is_ok()
+        {
+            pass.batch.push(run);
+        } else {
+            self.queued += cost;
+            self.queue.edit(key, |lane| lane.push_back(run));
+        }
         if self.excess() > 0 {
             self.release(pass);
         }

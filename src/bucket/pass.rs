@@ -69,24 +69,41 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Whether so much could leave at once, if its keys allow.
+    pub fn has_room_for(&self, cost: Cost) -> bool {
+        cost.fits(self.room) && cost.fits(self.pacer.room(self.moment.now))
+    }
+
     /// Moves what the limits allow from the head of `lane` into the batch.
     pub fn offer(&mut self, lane: &mut Lane) -> Turn {
-        let Some(run) = lane.front().filter(|_| self.is_open()) else { return Turn::Stop };
+        match lane.front().map_or(Err(Turn::Stop), |run| self.ask(run)) {
+            Ok(granted) => self.batch.extend(lane.pop_front(granted)),
+            Err(turn) => return turn,
+        }
+        Turn::Taken
+    }
+
+    /// Gets the first lines of `run` charged, which the caller must then put in the batch.
+    #[inline]
+    pub fn ask(&mut self, run: &Run) -> Result<Cost, Turn> {
+        if !self.is_open() {
+            return Err(Turn::Stop);
+        }
         if self.room.lines == 0 || self.room.bytes == 0 || self.pacer.is_slow_since(self.moment.now)
         {
-            return self.stop(State::Interrupted, self.moment.now);
+            return Err(self.stop(State::Interrupted, self.moment.now));
         }
         match self.pacer.grant(run, self.room, self.moment) {
             Ok(Verdict::Go { cost, then }) => {
-                self.batch.extend(lane.pop_front(cost));
                 self.room -= cost;
-                then.map_or(Turn::Taken, |wake| self.stop(State::Limited, wake))
+                then.map(|wake| self.stop(State::Limited, wake));
+                Ok(cost)
             }
-            Ok(Verdict::KeyWaits(until)) => Turn::Rest(until),
-            Ok(Verdict::AllWait(wake)) => self.stop(State::Limited, wake),
+            Ok(Verdict::KeyWaits(until)) => Err(Turn::Rest(until)),
+            Ok(Verdict::AllWait(wake)) => Err(self.stop(State::Limited, wake)),
             Err(error) => {
                 self.error = Some(error);
-                self.stop(State::Interrupted, self.moment.now)
+                Err(self.stop(State::Interrupted, self.moment.now))
             }
         }
     }

@@ -60,7 +60,7 @@ impl Framer {
         if self.buffer.len() - self.filled < self.size / 4 {
             self.buffer.resize(self.filled + self.size, 0);
         }
-        let end = self.buffer.len().min(self.filled + most);
+        let end = self.buffer.len().min(self.filled + most.min(self.size));
         let read = input.read(&mut self.buffer[self.filled..end])?;
         self.filled += read;
         Ok(read)

@@ -46,19 +46,21 @@ pub struct Reader {
 
 impl Reader {
     pub fn run(mut self) {
-        let end = self.read_all().unwrap_or_else(|error| {
+        let size = if self.labeler.is_some() { READ_SIZE / 4 } else { READ_SIZE };
+        let mut framer = Framer::new(self.terminator, size);
+        let end = self.read_all(&mut framer).unwrap_or_else(|error| {
             self.stderr.say(format_args!("{error:#}"));
             InputEnd::Failed
         });
         // Let go of stdin, so that a producer with more to say finds that nobody is listening.
-        let _ = File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+        if end != InputEnd::Complete {
+            let _ = File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+        }
         self.labeler.iter_mut().for_each(Labeler::finish);
         self.send(Message::End(end));
     }
 
-    fn read_all(&mut self) -> Result<InputEnd> {
-        let size = if self.labeler.is_some() { READ_SIZE / 4 } else { READ_SIZE };
-        let mut framer = Framer::new(self.terminator, size);
+    fn read_all(&mut self, framer: &mut Framer) -> Result<InputEnd> {
         let mut next = LineNumber(1);
         let mut sources = std::mem::take(&mut self.sources).into_iter().peekable();
         while let Some(source) = sources.next() {
@@ -76,7 +78,7 @@ impl Reader {
                 } else if self.bell.wait(Some(readable), Time::NEVER).is_empty() {
                     continue;
                 } else {
-                    size
+                    usize::MAX
                 };
                 let read = match framer.fill(&file, most) {
                     Err(error)

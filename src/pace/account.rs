@@ -3,6 +3,8 @@
 //! Spending takes two steps. [`Account::charge`] comes before lines leave and [`Account::stamp`]
 //! after, so the time on record is never earlier than the write, however late that ran.
 
+use smallvec::SmallVec;
+
 use super::{CATCH_UP, Cost, Due, Moment, Rule, Spacing, Time, Window};
 
 /// The state of one rule.
@@ -15,7 +17,7 @@ pub struct Gauge {
 /// Every method takes the rules that the account was made for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    pub gauges: Vec<Gauge>,
+    pub gauges: SmallVec<[Gauge; 1]>,
     pub paused_until: Time,
     /// Charged, but not yet stamped.
     pub leaving: Cost,
@@ -23,7 +25,7 @@ pub struct Account {
 
 impl Account {
     pub fn new(rules: &[Rule]) -> Self {
-        let gauges = vec![Gauge::default(); rules.len()];
+        let gauges = rules.iter().map(|_| Gauge::default()).collect();
         Self { gauges, ..Self::default() }
     }
 
@@ -100,11 +102,8 @@ impl Account {
         self.paused_until = self.paused_until.max(until);
     }
 
-    /// When this account becomes as good as a new one.
+    /// When this account, once stamped, becomes as good as a new one.
     pub fn expires(&self, rules: &[Rule]) -> Time {
-        if self.leaving.lines > 0 {
-            return Time::NEVER;
-        }
         let gauges = rules.iter().zip(&self.gauges);
         gauges
             .map(|(rule, gauge)| gauge.spacing.paid().max(gauge.window.expires(&rule.frame)))

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::{Due, Moment, Time};
 
-/// Lines closer together than this leave as one batch: a wake-up costs some 30 µs of CPU.
-const BATCH: Duration = Duration::from_millis(1);
+/// Lines closer together than this leave as one batch: a wake-up costs up to 50 µs of CPU,
+/// which this keeps to 4% of a core.
+const BATCH: Duration = Duration::from_micros(1250);
 
-/// The most lateness that is made up. With one batch on top, 20 ms hold at most 1.2 times their share.
+/// The most lateness that is made up. With one batch on top, 20 ms hold under 1.25 times
+/// their share.
 pub const CATCH_UP: Duration = Duration::from_millis(3);
 
 /// A schedule further behind than this was resting, not late, and makes up nothing.

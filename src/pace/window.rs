@@ -32,19 +32,24 @@ impl Frame {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Window {
     /// Oldest first.
-    history: VecDeque<(Time, u64)>,
+    earlier: VecDeque<(Time, u64)>,
+    /// Kept apart, so that a key that is used once allocates nothing. An amount of zero is none.
+    latest: (Time, u64),
     total: u64,
 }
 
 impl Window {
     pub fn history(&self) -> impl Iterator<Item = (Time, u64)> {
-        self.history.iter().copied()
+        self.earlier.iter().copied().chain((self.latest.1 > 0).then_some(self.latest))
     }
 
     /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
     /// An amount too large for the window fits once the window is empty.
     pub fn due(&self, frame: &Frame, ahead: u64, amount: u64, now: Time) -> Time {
         let wanted = ahead.saturating_add(amount.min(frame.most));
+        if self.total.saturating_add(wanted) <= frame.most {
+            return Time::ZERO;
+        }
         let periods = wanted.saturating_sub(1) / frame.most;
         let wanted = wanted - periods * frame.most;
         let mut excess = self.total.saturating_sub(frame.most - wanted);
@@ -71,21 +76,19 @@ impl Window {
     }
 
     pub fn record(&mut self, frame: &Frame, amount: u64, now: Time) {
-        while let Some(&(time, spent)) = self.history.front()
+        let (time, spent) = self.latest;
+        if time >= now || self.earlier.len() >= EXACT && frame.slice(time) == frame.slice(now) {
+            self.latest = (now.max(time), spent.saturating_add(amount));
+        } else {
+            self.earlier.extend((spent > 0).then_some(self.latest));
+            self.latest = (now, amount);
+        }
+        self.total = self.total.saturating_add(amount);
+        while let Some(&(time, spent)) = self.earlier.front()
             && time + frame.period <= now
         {
             self.total = self.total.saturating_sub(spent);
-            self.history.pop_front();
-        }
-        self.total = self.total.saturating_add(amount);
-        let crowded = self.history.len() >= EXACT;
-        match self.history.back_mut() {
-            Some((time, spent))
-                if *time >= now || crowded && frame.slice(*time) == frame.slice(now) =>
-            {
-                (*time, *spent) = (now.max(*time), spent.saturating_add(amount));
-            }
-            _ => self.history.push_back((now, amount)),
+            self.earlier.pop_front();
         }
     }
 
@@ -94,28 +97,28 @@ impl Window {
         // Once the original may have expired, what is left belongs to other lines.
         if since + frame.period > now {
             let mut left = amount;
-            self.history.retain_mut(|(time, spent)| {
-                let moved = if *time >= since { left.min(*spent) } else { 0 };
+            let reduced = self.history().map(|(time, spent)| {
+                let moved = if time >= since { left.min(spent) } else { 0 };
                 left -= moved;
-                *spent -= moved;
-                *spent > 0
+                (time, spent - moved)
             });
-            self.total = self.total.saturating_sub(amount - left);
+            *self = reduced.collect();
         }
         self.record(frame, amount, now);
     }
 
     /// When the window is empty again.
     pub fn expires(&self, frame: &Frame) -> Time {
-        self.history.back().map_or(Time::ZERO, |&(time, _)| time + frame.period)
+        if self.total == 0 { Time::ZERO } else { self.latest.0 + frame.period }
     }
 }
 
 impl FromIterator<(Time, u64)> for Window {
     fn from_iter<I: IntoIterator<Item = (Time, u64)>>(entries: I) -> Self {
-        let history: VecDeque<_> = entries.into_iter().collect();
-        let total = history.iter().fold(0, |total, &(_, spent)| spent.saturating_add(total));
-        Self { history, total }
+        let mut earlier: VecDeque<_> =
+            entries.into_iter().filter(|&(_, spent)| spent > 0).collect();
+        let total = earlier.iter().fold(0, |total, &(_, spent)| spent.saturating_add(total));
+        Self { latest: earlier.pop_back().unwrap_or_default(), earlier, total }
     }
 }
 
@@ -131,7 +134,7 @@ mod tests {
         let mut window = Window::default();
         for line in 0..3_000_000 {
             window.record(&frame, 1, Time::ZERO + Duration::from_millis(87) * line);
-            assert!(window.history.len() <= EXACT + SLICES as usize + 1);
+            assert!(window.earlier.len() <= EXACT + SLICES as usize + 1);
         }
     }
 

@@ -122,41 +122,45 @@ impl Report {
 
     /// Accounts for the whole run.
     pub fn finish(mut self, stop: Option<Stop>, input: InputEnd) -> Status {
-        // A reader that leaves once it has everything has cut nothing short.
-        let all_done = input == InputEnd::Complete && self.tally.undelivered == 0;
-        let stop = stop.filter(|stop| !(all_done && matches!(stop, Stop::ReaderGone)));
-        self.files().for_each(AppendFile::flush);
-        self.tally.spilled = self.spill.as_ref().map(AppendFile::written);
-        let failure = |report: &mut Self| report.flush().err().map(Stop::Error);
-        let file_failure = failure(&mut self);
-        let status = match file_failure.as_ref().or(stop.as_ref()) {
+        let complete = input == InputEnd::Complete;
+        let cut_short = !complete || self.tally.undelivered > 0;
+        let stop = match stop {
+            // A reader that leaves once it has everything has stopped nothing.
+            Some(Stop::ReaderGone) if !cut_short => None,
+            None if self.tally.left_unread => Some(Stop::ReaderGone),
+            stop => stop,
+        };
+        let mut status = match &stop {
+            _ if self.flush().is_err() => Status::Error,
             Some(stop) => Status::of(stop),
             None if input == InputEnd::Failed => Status::Error,
             None => self.tally.status(),
         };
-        let complete = input == InputEnd::Complete;
-        if let Some(log) = &mut self.log {
-            log.summary(&self.tally, complete, status);
+        self.tally.spilled = self.spill.as_ref().map(AppendFile::written);
+        self.log.iter_mut().for_each(|log| log.summary(&self.tally, complete, status));
+        let mut causes = Vec::from_iter(stop.map(|stop| stop.to_string()));
+        if let Err(error) = self.flush() {
+            status = Status::Error;
+            causes.push(error.to_string());
+            causes.dedup();
         }
-        let file_failure = failure(&mut self);
-        self.progress.clear();
 
-        let silent = file_failure.is_none() && matches!(stop, Some(Stop::ReaderGone));
-        let mut causes: Vec<_> = stop.iter().chain(&file_failure).map(Stop::to_string).collect();
-        causes.dedup();
-        causes.iter().filter(|_| !silent).for_each(|cause| self.stderr.say(cause));
-        let early = !causes.is_empty() || !all_done;
-        if self.progress.is_on() || !silent && (early || status != Status::Success) {
+        status.insist();
+        self.progress.clear();
+        if status == Status::of(&Stop::ReaderGone) {
+            self.progress.is_on().then(|| self.stderr.say(&self.tally));
+            return status;
+        }
+        causes.iter().for_each(|cause| self.stderr.say(cause));
+        if self.progress.is_on() || status != Status::Success {
             self.stderr.say(&self.tally);
-        } else if !silent && self.tally.dropped + self.tally.done_earlier > 0 {
+        } else if self.tally.dropped + self.tally.done_earlier > 0 {
             self.stderr.notice(&self.tally);
         }
-        if early && !silent {
-            self.stderr.say(
-                self.tally
-                    .how_to_continue(complete, self.log.as_ref().is_some_and(Log::is_resumable)),
-            );
+        if cut_short || !causes.is_empty() {
+            let resumable = self.log.as_ref().is_some_and(Log::is_resumable);
+            self.stderr.say(self.tally.how_to_continue(complete, resumable));
         }
-        file_failure.map_or(status, |failure| Status::of(&failure))
+        status
     }
 }

@@ -20,6 +20,7 @@ pub struct Tally {
     /// Known at the end, if there is a spill file.
     pub spilled: Option<u64>,
     pub overflowed: bool,
+    pub left_unread: bool,
     pub dropped_at_last_look: u64,
     /// The size of the lines that are dealt with, and of those among them that took no time.
     pub bytes_done: u64,
@@ -65,6 +66,7 @@ impl Tally {
         }
         // It was counted as delivered when it was written.
         if fate == Fate::Unread {
+            self.left_unread = true;
             self.delivered -= lines;
             self.last_delivered = self.last_delivered.min(run.first.0 - 1);
         }
@@ -75,7 +77,6 @@ impl Tally {
         match () {
             () if self.failed > 0 => Status::CommandFailed,
             () if self.overflowed || self.refused > 0 => Status::Rejected,
-            () if self.undelivered > 0 => Status::Signal(libc::SIGPIPE),
             () => Status::Success,
         }
     }

@@ -230,7 +230,7 @@ impl Sink for Output {
     }
 
     fn stop(&mut self, report: &mut Report) -> Vec<Run> {
-        if self.partial > 0 {
+        if self.partial > 0 && !fd::reader_is_gone() {
             self.finish_line(report);
         }
         let unread = match &mut self.kind {

@@ -1,15 +1,16 @@
 //! The store of a run that shares nothing.
 
+use indexmap::IndexMap;
+
 use super::Accounts;
-use crate::digest::DigestMap;
 use crate::line::Key;
 use crate::pace::{Account, Rules, Time};
 
 pub struct Memory {
     pub(super) common: Account,
     pub(super) keys: Forgetful<Account>,
-    /// Keys that may have been charged since the last stamp.
-    unstamped: Vec<Key>,
+    /// The indexes of the keys that may have been charged since the last stamp.
+    unstamped: Vec<usize>,
 }
 
 impl Memory {
@@ -21,10 +22,11 @@ impl Memory {
     #[inline]
     pub(super) fn accounts(&mut self, rules: &Rules, key: Option<Key>, now: Time) -> Accounts<'_> {
         let own = key.map(|key| {
-            let keys = self.keys.tidied(|account| account.expires(&rules.per_key) > now);
-            let account = keys.entry(key).or_insert_with(|| Account::new(&rules.per_key));
+            let entry = self.keys.map.entry(key);
+            let index = entry.index();
+            let account = entry.or_insert_with(|| Account::new(&rules.per_key));
             if account.leaving.lines == 0 {
-                self.unstamped.push(key);
+                self.unstamped.push(index);
             }
             account
         });
@@ -33,17 +35,16 @@ impl Memory {
 
     pub(super) fn stamp(&mut self, rules: &Rules, now: Time) {
         self.common.stamp(&rules.common, now);
-        for key in self.unstamped.drain(..) {
-            if let Some(account) = self.keys.map.get_mut(&key) {
-                account.stamp(&rules.per_key, now);
-            }
+        for index in self.unstamped.drain(..) {
+            self.keys.map[index].stamp(&rules.per_key, now);
         }
+        self.keys.tidy(|account| account.expires(&rules.per_key) > now);
     }
 }
 
-/// A map that is swept each time it has doubled, which takes constant time per key on average.
+/// A map that is swept each time it has grown by half, which takes constant time per key on average.
 pub struct Forgetful<V> {
-    map: DigestMap<V>,
+    pub map: IndexMap<Key, V, foldhash::fast::RandomState>,
     sweep_above: usize,
 }
 
@@ -51,7 +52,7 @@ const SMALL: usize = 1024;
 
 impl<V> Default for Forgetful<V> {
     fn default() -> Self {
-        Self { map: DigestMap::default(), sweep_above: SMALL }
+        Self { map: IndexMap::default(), sweep_above: SMALL }
     }
 }
 
@@ -60,13 +61,14 @@ impl<V> Forgetful<V> {
         self.map.get(&key)
     }
 
-    pub fn tidied(&mut self, matters: impl Fn(&V) -> bool) -> &mut DigestMap<V> {
+    /// This changes the indexes.
+    pub fn tidy(&mut self, matters: impl Fn(&V) -> bool) {
         if self.map.len() > self.sweep_above {
+            let before = self.map.len();
             self.map.retain(|_, value| matters(value));
-            self.sweep_above = SMALL.max(2 * self.map.len());
-            self.map.shrink_to(2 * self.sweep_above);
+            self.sweep_above = SMALL.max(self.map.len() * 3 / 2);
+            self.map.shrink_to(4 * before);
         }
-        &mut self.map
     }
 }
 
@@ -79,7 +81,8 @@ mod tests {
     fn only_what_no_longer_matters_is_forgotten() {
         let mut keys = Forgetful::default();
         for n in 0..100_000 {
-            keys.tidied(|&age| age + 100 >= n).insert(Digest(n, 0), n);
+            keys.tidy(|&age| age + 100 >= n);
+            keys.map.insert(Digest(n, 0), n);
             assert!(keys.get(Digest(n.saturating_sub(100), 0)).is_some());
             assert!(keys.map.len() <= SMALL + 1);
         }

@@ -109,8 +109,11 @@ mod tests {
             spacing: Spacing::paid_at(Time(1100 - shift)),
             window: [(Time(900 - shift), 2), (Time(1000 - shift), 1)].into_iter().collect(),
         };
-        let account =
-            Account { gauges: vec![gauge], paused_until: Time(1200 - shift), ..Account::default() };
+        let account = Account {
+            gauges: [gauge].into(),
+            paused_until: Time(1200 - shift),
+            ..Account::default()
+        };
         let (saved, expires) = (Time(1000 - shift), Time(2000 - shift));
         Record { limits: "--rate 3/1s".into(), serial: 7, saved, expires, account }
     }

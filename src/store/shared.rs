@@ -173,7 +173,8 @@ impl Shared {
         })?;
         if let Some((record, own)) = outcome {
             *common = record;
-            keys.tidied(|record| record.expires > clocks.0).extend(key.zip(own));
+            keys.map.extend(key.zip(own));
+            keys.tidy(|record| record.expires > clocks.0);
         }
         Ok(())
     }

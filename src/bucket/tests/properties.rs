@@ -147,7 +147,7 @@ fn check_limits(case: &Case, outcome: &Outcome, name: &str) {
                 );
                 // Even: ahead of the schedule by no more than the burst, a batch and the lateness made up.
                 let even =
-                    |burst| before as f64 <= (span + 0.004_001) / spec.interval() + burst as f64;
+                    |burst| before as f64 <= (span + 0.004_251) / spec.interval() + burst as f64;
                 assert!(spec.burst.is_none_or(even), "{name}: a clump under {spec:?}");
                 before += cost;
             }
@@ -199,8 +199,8 @@ fn nothing_waits_that_could_have_left() {
         let outcome = simulate(&format!("{} -c 1000", case.arguments), &case.lines, Noise::none());
         check_limits(&case, &outcome, &format!("seed {seed}"));
         for &(until, gone) in &outcome.sleeps {
-            // A line may wait a millisecond for its batch.
-            let time = until.as_secs_f64() - 0.001_01;
+            // A line may wait for the rest of its batch.
+            let time = until.as_secs_f64() - 0.001_26;
             let (before, after) = outcome.departures.split_at(gone);
             let mut heads = BTreeMap::new();
             for line in after.iter().map(|&(line, _)| &case.lines[line]) {

@@ -88,7 +88,7 @@ fn messages(lines: &[Line], by_line: bool) -> VecDeque<(Time, Message)> {
 
 pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
     let Options { rules, capacity, policy, .. } = Options::of(arguments);
-    let (inlet, outlet) = channel(capacity, || {});
+    let (inlet, outlet) = channel(capacity, policy, || {});
     let mut bucket = Bucket::new(outlet, policy);
     let store = Store::open(None, &rules, &Stderr::default()).unwrap();
     let mut pacer = Pacer::new(rules, store);

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 pub use template::Template;
 
@@ -61,8 +61,10 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(plan: Plan, bell: Bell, stderr: Stderr) -> Self {
-        Self {
+    pub fn new(plan: Plan, bell: Bell, stderr: Stderr) -> io::Result<Self> {
+        // Tells of stopped commands, and undoes an inherited SIG_IGN, which would lose every status.
+        signal_hook::low_level::pipe::register(libc::SIGCHLD, bell.rope()?)?;
+        Ok(Self {
             slots: plan.jobs,
             plan,
             staged: VecDeque::new(),
@@ -74,7 +76,7 @@ impl Commands {
             bell,
             stderr,
             slot_wait: (None, Duration::ZERO),
-        }
+        })
     }
 
     fn hire_worker(&mut self) -> io::Result<()> {
@@ -199,6 +201,27 @@ impl Commands {
         }
     }
 
+    /// A command that prompts on the terminal is stopped by it, and would hold its slot for ever.
+    fn end_prompts(&self) {
+        let stopped = |id, more| {
+            waitid(id, WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | more).ok().flatten()
+        };
+        if stopped(WaitId::All, WaitIdOptions::NOWAIT).is_none() {
+            return;
+        }
+        for (&pid, (_, run)) in &self.running {
+            let signal = stopped(WaitId::Pid(pid), WaitIdOptions::empty())
+                .and_then(|status| status.stopping_signal());
+            if matches!(signal, Some(libc::SIGTTIN | libc::SIGTTOU)) {
+                self.stderr.say(format_args!(
+                    "line {}: a command cannot prompt on the terminal",
+                    run.first
+                ));
+                let _ = kill_process_group(pid, Signal::KILL);
+            }
+        }
+    }
+
     fn signal_all(&self, signal: Signal) {
         self.running.keys().for_each(|&pid| _ = kill_process_group(pid, signal));
     }
@@ -212,6 +235,7 @@ impl Sink for Commands {
         feedback: &mut Vec<Feedback>,
     ) -> Result<Demand, Stop> {
         self.note_slot_wait(now);
+        self.end_prompts();
         while let Ok(done) = self.done.1.try_recv() {
             feedback.extend(self.reap(&done, true, report).map(Feedback::Pause));
             if done.reader_is_gone() {
@@ -267,11 +291,7 @@ impl Sink for Commands {
     }
 
     fn finish(&mut self, signals: &mut Signals, report: &mut Report) {
-        if signals.first_stop().is_some() && !self.running.is_empty() {
-            let running = self.running.len();
-            self.stderr
-                .notice(format_args!("letting {running} running finish; signal again to end them"));
-        }
+        let mut asked = false;
         let mut steps = [Signal::TERM, Signal::KILL].into_iter();
         let mut deadline = Time::NEVER;
         loop {
@@ -286,7 +306,15 @@ impl Sink for Commands {
             if self.running.is_empty() {
                 return;
             }
-            if signals.stop_requested().is_some() || wake::now() >= deadline {
+            self.end_prompts();
+            if !asked && signals.first_stop().is_some() {
+                let running = self.running.len();
+                self.stderr.notice(format_args!(
+                    "waiting for {running} running; signal again to end them"
+                ));
+                asked = true;
+            }
+            if asked && signals.stop_requested().is_some() || wake::now() >= deadline {
                 let Some(signal) = steps.next() else { break };
                 self.signal_all(signal);
                 self.signal_all(Signal::CONT);
