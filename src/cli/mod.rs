@@ -29,7 +29,7 @@ use crate::pace::Limit;
                        The manual, leaky(1), has the rest."
 )]
 pub struct Args {
-    /// Space lines evenly: 10/s, 100/2m, 64KiB/s, 1/s/key
+    /// Space lines evenly: 10/s, 100/2m, 1MB/s, 1/s/key
     ///
     /// Repeatable; all limits hold at once. One --rate or --quota is required.
     #[arg(short, long, value_name = "LIMIT", value_parser = quantity::limit, allow_hyphen_values = true)]
@@ -47,25 +47,25 @@ pub struct Args {
     #[arg(short, long, value_name = "AMOUNT", value_parser = quantity::burst, allow_hyphen_values = true)]
     burst: Vec<Burst>,
 
-    /// Lines that may wait, or for how long [default: 30s]
+    /// Lines that may wait, or how long [default: 30s]
     ///
     /// A duration is that long a wait at the slowest --rate in lines. The default is kept between 1
     /// and 100,000 lines, and is 100,000 with --key or with no --rate in lines.
     #[arg(short, long, value_name = "N|DURATION", value_parser = quantity::capacity, allow_hyphen_values = true)]
     capacity: Option<Capacity>,
 
-    /// When full: block (default), drop, drop-oldest, fail
+    /// If full: block (default), drop, drop-oldest, fail
     ///
     /// block stops reading. drop discards the newcomer, and drop-oldest the line that has waited
     /// longest. fail closes the input, delivers what was accepted and exits 3.
     #[arg(short, long, value_name = "POLICY", ignore_case = true, hide_possible_values = true)]
     overflow: Option<Overflow>,
 
-    /// Show progress on stderr, and a summary at the end
+    /// Show progress on stderr, and a closing summary
     #[arg(short, long)]
     progress: bool,
 
-    /// Append the lines that were read but not delivered
+    /// Append lines that were read but not delivered
     #[arg(long, value_name = "FILE")]
     spill: Option<PathBuf>,
 
@@ -73,7 +73,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
-    /// Serve keys in turn; FIELD is 2, .json.path or host
+    /// Serve keys in turn: column 2, .json.path or host
     ///
     /// Enables /key limits.
     #[arg(short, long, value_name = "FIELD")]
@@ -93,7 +93,7 @@ pub struct Args {
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=10_000), allow_negative_numbers = true)]
     jobs: Option<u16>,
 
-    /// Further attempts for a failed command [default: 0]
+    /// More attempts for a failed command [default: 0]
     ///
     /// Also says that repeating a command is safe, so --resume runs failed and unknown lines again.
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(..=10_000), allow_negative_numbers = true)]

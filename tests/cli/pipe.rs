@@ -1,0 +1,155 @@
+//! Lines in, the same lines out, at the rate.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use rustix::process::Signal;
+
+use crate::sandbox::{Sandbox, pause, seq};
+
+#[test]
+fn lines_leave_no_sooner_than_the_limits_allow() {
+    for (count, limits, seconds) in [
+        (11, "-r 20/s", 0.5),
+        (30_001, "-r 100k/s", 0.29),
+        (9, "-r 10/s -b 5", 0.4),
+        (7, "--quota 3/200ms", 0.4),
+        (7, "-r 1000/s --quota 3/200ms -c 0", 0.4),
+        (5, "-r 20B/s", 0.4),
+    ] {
+        let ran = Sandbox::new().run(&format!("seq {count} | leaky {limits}"));
+        assert_eq!(ran.ends(0, "").out, seq(1..=count));
+        assert!(ran.seconds >= seconds, "{limits}: {}", ran.seconds);
+    }
+}
+
+#[test]
+fn the_first_line_and_the_exit_wait_for_no_interval() {
+    assert_eq!(Sandbox::new().output("echo a | leaky -r 1/h"), "a\n");
+    assert_eq!(Sandbox::new().output("leaky -r 1/h < /dev/null"), "");
+}
+
+#[test]
+fn neither_idling_nor_a_suspend_earns_credit() {
+    let sandbox = Sandbox::new();
+    for suspend in [false, true] {
+        let mut leaky = sandbox.start("exec leaky -r 50/s");
+        let (mut stdin, mut lines) =
+            (leaky.0.stdin.take().unwrap(), BufReader::new(leaky.0.stdout.take().unwrap()).lines());
+        stdin.write_all(b"first\n").unwrap();
+        lines.next();
+        suspend.then(|| leaky.signal(Signal::STOP));
+        pause(400);
+        let start = Instant::now();
+        stdin.write_all(seq(1..=11).as_bytes()).unwrap();
+        leaky.signal(Signal::CONT);
+        assert_eq!(lines.nth(10).unwrap().unwrap(), "11");
+        assert!(start.elapsed().as_millis() >= 195);
+    }
+}
+
+#[test]
+fn any_bytes_pass_untouched() {
+    let sandbox = Sandbox::new();
+    let input =
+        [b"\xEF\xBB\xBFa\r\n\n\r\n\xFF\xFE\0\n", &b"x".repeat(10_000_000)[..], b"\nb\nno newline"]
+            .concat();
+    sandbox.write("in", &input);
+    for script in [
+        "leaky -r 1k in > out",
+        "cat in | leaky -r 1k | cat > out",
+        "leaky -r 1k --log log in | cat > out",
+        "leaky -0 -r 1k < in | cat > out",
+    ] {
+        sandbox.output(&format!("{script} && cmp in out"));
+    }
+}
+
+#[test]
+fn a_non_blocking_socket_gets_every_byte() {
+    let sandbox = Sandbox::new();
+    let input = seq(1..100_000) + &"x".repeat(1_000_000);
+    sandbox.write("in", &input);
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    theirs.set_nonblocking(true).unwrap();
+    let leaky = std::process::Command::new(env!("CARGO_BIN_EXE_leaky"))
+        .args(["-r", "1G/s"])
+        .arg(sandbox.path("in"))
+        .stdout(OwnedFd::from(theirs))
+        .spawn();
+    pause(100);
+    let mut output = String::new();
+    ours.read_to_string(&mut output).unwrap();
+    assert!(leaky.unwrap().wait().unwrap().success() && output == input);
+}
+
+#[test]
+fn files_are_read_in_order_and_each_ends_its_last_line() {
+    let script = "printf a > a; : > empty; printf 'c\\nd' > c; echo b | leaky -r 1k a empty - c";
+    assert_eq!(Sandbox::new().output(script), "a\nb\nc\nd");
+}
+
+#[test]
+fn nul_ends_lines_and_newlines_are_data() {
+    let ran = Sandbox::new()
+        .run(r"printf 'a\nb\0c\0d' | leaky -0 -r 1/h -c 0 -o drop --spill spill; cat spill");
+    assert_eq!(ran.ends(0, "1 delivered, 2 dropped").out, "a\nb\0c\0d\0");
+}
+
+#[test]
+fn a_sudden_thousand_lines_yield_the_capacity_and_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", seq(1..=1000));
+    let run = |options| sandbox.run(&format!("cat in | leaky -r 100/s -c 30 {options}"));
+    assert_eq!(
+        run("-o drop").ends(0, "1000 lines read: 31 delivered, 969 dropped").out,
+        seq(1..=31)
+    );
+    assert_eq!(run("-o FAIL -q").ends(3, "rate limit exceeded").out, seq(1..=31));
+    assert_eq!(
+        run("-o drop-oldest").ends(0, "969 dropped").out,
+        seq([1].into_iter().chain(971..=1000))
+    );
+    assert_eq!(run("-o drop").err.lines().count(), 2);
+    assert_eq!(run("-o drop -q").err, "");
+}
+
+#[test]
+fn fail_closes_the_input_while_it_still_delivers() {
+    let sandbox = Sandbox::new();
+    let mut leaky = sandbox.start("exec leaky -r 1/h -c 1 -o fail");
+    let mut stdin = leaky.0.stdin.take().unwrap();
+    while stdin.write_all(b"line\n").is_ok() {}
+    assert!(leaky.0.try_wait().unwrap().is_none());
+}
+
+#[test]
+fn block_stops_reading_and_drop_does_not_even_for_a_stuck_reader() {
+    let sandbox = Sandbox::new();
+    let _blocked = sandbox.start("exec leaky -r 1/h -c 10 < <(seq 1000000; touch blocked)");
+    for policy in ["drop", "drop-oldest"] {
+        let mut leaky = sandbox.start(&format!("exec leaky -r 1G/s -c 10 -o {policy}"));
+        leaky.0.stdin.take().unwrap().write_all(&b"line\n".repeat(4_000_000)).unwrap();
+    }
+    assert!(!sandbox.path("blocked").exists());
+}
+
+#[test]
+fn a_line_past_64_mib_is_an_error_after_the_lines_before() {
+    let ran = Sandbox::new().run("seq 3 | leaky -r 100/s - /dev/zero");
+    assert_eq!(ran.ends(1, "line 4 is longer than 64 MiB").out, seq(1..=3));
+    let longest = "{ head -c 67108864 /dev/zero; echo; } | leaky -r 1 | wc -c";
+    assert_eq!(Sandbox::new().output(longest).trim(), "67108865");
+}
+
+#[test]
+fn a_bad_file_is_found_before_any_line_leaves() {
+    for (file, cause) in [("missing", "missing: No such file"), (".", "Is a directory")] {
+        assert_eq!(
+            Sandbox::new().run(&format!("echo a | leaky -r 1 - {file}")).ends(1, cause).out,
+            ""
+        );
+    }
+}

@@ -1,0 +1,52 @@
+//! Help, completions and usage errors.
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn a_usage_error_names_its_cause_and_a_right_spelling() {
+    for (options, saying) in [
+        ("", "--rate 10/s"),
+        ("-r -5", "negative"),
+        ("-r 10/M", "month or minute"),
+        ("-r 1 -c 11M", "10,000,000"),
+        ("-r 1M -c 1m", "10,000,000"),
+        ("--quota 1 -c 30s", "--capacity 300"),
+        ("-r 1 -o spill", "drop-oldest"),
+        ("--quota 1 -b 5", "-r 2/s -b 40"),
+        ("-r 1/s/key -k 1 -b 5", "-b 5/key"),
+        ("-r 1 -b 5 -b 6", "one --burst"),
+        ("-r 1/s/key", "--key host"),
+        ("-r 1tokens/s", "--cost .tokens"),
+        ("-r 1 --cost 2", "30000tokens/m"),
+        ("-r 1tokens/s --cost host", "--cost 2"),
+        ("-r 1 -k 0", "column number from 1"),
+        ("-r 1 -k .a -d ,", "--key 2"),
+        ("-r 1 -k 1 -d ab", "one ASCII character"),
+        ("-r 1 -j 2", "needs a command"),
+        ("-r 1 -j 0 -- true", "1..=10000"),
+        ("-r 1 --retries 1", "needs a command"),
+        ("-r 1 --stdin", "needs a command"),
+        ("-r 1 --resume -- true", "--log run.log"),
+        ("-r 1 --ignore-reader -- true", "no effect"),
+        ("-r 1 --store here", "--shared api"),
+        ("-r 1 --shared ''", "--shared api"),
+    ] {
+        Sandbox::new().run(&format!("leaky {options}")).ends(2, saying);
+    }
+}
+
+#[test]
+fn short_help_fits_one_screen() {
+    let help = Sandbox::new().output("leaky -h");
+    assert!(help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80), "{help}");
+}
+
+#[test]
+fn completions_serve_three_shells() {
+    let sandbox = Sandbox::new();
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(sandbox.output(&format!("leaky --completions {shell}")).contains("drop-oldest"));
+    }
+    let script = "leaky --completions bash > c; . ./c; COMP_WORDS=(leaky --ret); COMP_CWORD=1; _leaky leaky --ret leaky; echo $COMPREPLY";
+    assert_eq!(sandbox.run(script).out, "--retries\n");
+}
