@@ -92,7 +92,7 @@ fn run(mut options: Options) -> Result<Status> {
     };
     let (sink, sink_holdup): (Box<dyn Sink>, _) = match options.command {
         Some(plan) => {
-            (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())?), Holdup::Jobs)
+            (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())), Holdup::Jobs)
         }
         None => (
             Box::new(Output::new(options.terminator, options.ignore_reader, stderr.clone())),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::{flag, low_level::pipe};
 
 use crate::pace::Time;
@@ -30,12 +30,17 @@ impl Signals {
         pipe::register(SIGUSR1, bell.rope()?)?;
         // With a handler, a write past `ulimit -f` fails like one to a full disk.
         flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
+        // Left ignored, it would have the kernel discard every command's status.
+        if is_ignored(SIGCHLD) {
+            flag::register(SIGCHLD, Arc::<AtomicBool>::default())?;
+        }
         Ok(Self { bell, stop: Arc::default(), status, first_stop: None, last_stop: Time::ZERO })
     }
 
     /// To be called just before input is read. Until then there is nothing to account for.
     pub fn catch_stops(&self) -> io::Result<()> {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
+            // One that the parent ignored, as nohup does, stays ignored.
             if !is_ignored(signal) {
                 flag::register_usize(signal, Arc::clone(&self.stop), signal as usize)?;
                 pipe::register(signal, self.bell.rope()?)?;
@@ -65,7 +70,6 @@ impl Signals {
     }
 }
 
-/// A signal that the parent ignored, as nohup does, must stay ignored.
 #[expect(unsafe_code, reason = "neither std nor rustix can read a signal's disposition")]
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills in the old.

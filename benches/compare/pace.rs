@@ -128,9 +128,8 @@ fn now_and_then(mut look: impl FnMut(&str)) -> impl FnMut(&str) {
 
 pub fn cpu(bench: &Bench) {
     bench.urls("urls", 10_000_000);
-    for (name, rate) in
-        [("1000/s", 1000), ("10k/s", 10_000), ("100k/s", 100_000), ("1M/s", 1_000_000)]
-    {
+    // Each tool's share of a core, and the lines a second that arrived.
+    let measure = |rate, feed: &str| {
         let run = |script| {
             let (start, mut cpu) = (Instant::now(), 0.0);
             let look = |process: &str| {
@@ -141,14 +140,23 @@ pub fn cpu(bench: &Bench) {
                     stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum();
                 cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
             };
-            let reached = drain(bench, &format!("{script} < <(cat urls)"), now_and_then(look));
-            (cpu, reached * 100.0 / rate as f64)
+            let reached = drain(bench, &format!("{script} < <({feed})"), now_and_then(look));
+            (cpu, reached)
         };
         let pacers = pacers(bench, rate).into_iter().filter(|(name, _)| *name != "sleep");
-        let runs: Vec<_> = pacers.map(|(name, script)| (name, script.map(run))).collect();
-        print(&format!("{name} into a pipe: share of the rate"), "%", &runs, |run| run.1);
+        pacers.map(|(name, script)| (name, script.map(run))).collect::<Vec<_>>()
+    };
+    for (name, rate) in
+        [("1000/s", 1000), ("10k/s", 10_000), ("100k/s", 100_000), ("1M/s", 1_000_000)]
+    {
+        let runs = measure(rate, "cat urls");
+        print(&format!("{name} into a pipe: share of the rate"), "%", &runs, |run| {
+            run.1 * 100.0 / rate as f64
+        });
         print(&format!("{name} into a pipe: CPU of one core"), "%", &runs, |run| run.0);
     }
+    let runs = measure(1_000_000, "leaky -r 100/s urls");
+    print("A trickle of 100/s under 1M/s: CPU of one core", "%", &runs, |run| run.0);
 }
 
 pub fn memory(bench: &Bench) {

@@ -81,7 +81,6 @@ pub fn features(bench: &Bench) {
     };
     for (case, script) in [
         ("FILE to a file", "leaky -r 1G/s urls$N > out"),
-        ("`-0`", "tr '\\n' '\\0' < urls$N | leaky -0 -r 1G/s | cat"),
         ("`-r 100GB/s`", "leaky -r 100GB/s urls$N | cat"),
         ("`-o drop` under a flood", "leaky -q -r 1000/s -c 0 -o drop urls$N | cat"),
         (
@@ -98,6 +97,8 @@ pub fn features(bench: &Bench) {
     ] {
         scale(case, 2_000_000, "", script);
     }
+
+    scale("`-0`", 2_000_000, "tr '\\n' '\\0' < urls$N > nul$N", "leaky -0 -r 1G/s nul$N | cat");
 
     // One real run is multiplied, as a million commands would take a quarter of an hour.
     let log = "echo x | leaky -r 1G/s --log out -- true; \

@@ -32,6 +32,7 @@ pub struct Report {
     progress: Progress,
     stderr: Stderr,
     next_drop_notice: Time,
+    dropped_at_last_look: u64,
 }
 
 impl Observer for Report {
@@ -54,7 +55,15 @@ impl Report {
         progress: Progress,
         stderr: Stderr,
     ) -> Self {
-        Self { tally: Tally::default(), log, spill, progress, stderr, next_drop_notice: Time::ZERO }
+        Self {
+            tally: Tally::default(),
+            log,
+            spill,
+            progress,
+            stderr,
+            next_drop_notice: Time::ZERO,
+            dropped_at_last_look: 0,
+        }
     }
 
     fn lost(&mut self, run: &Run, fate: Fate) {
@@ -103,11 +112,11 @@ impl Report {
 
     /// Brings progress up to date. Returns when to call again.
     pub fn show(&mut self, now: Time, waiting: u64, holdup: Holdup) -> Time {
-        if self.tally.dropped > self.tally.dropped_at_last_look && now >= self.next_drop_notice {
+        if self.tally.dropped > self.dropped_at_last_look && now >= self.next_drop_notice {
             self.stderr.notice(format_args!("{} lines dropped so far", self.tally.dropped));
             self.next_drop_notice = now + DROP_NOTICE_EVERY;
         }
-        self.tally.dropped_at_last_look = self.tally.dropped;
+        self.dropped_at_last_look = self.tally.dropped;
         self.progress.update(&self.tally, now, waiting, holdup)
     }
 

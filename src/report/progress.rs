@@ -29,7 +29,6 @@ pub struct Progress {
     /// Never, without `--progress`.
     next: Time,
     input_size: Option<u64>,
-    start: Time,
     /// Two earlier counts of lines delivered, and when each was reached.
     marks: [(Time, u64); 2],
     latest: (Time, u64),
@@ -50,7 +49,7 @@ impl Progress {
     pub fn new(on: bool, input_size: Option<u64>, stderr: Stderr, now: Time) -> Self {
         let input_size = input_size.filter(|&size| size > 0);
         if let Some(bar) = stderr.bar.as_ref().filter(|_| input_size.is_some())
-            && let Ok(style) = ProgressStyle::with_template("[{bar:10}] {wide_msg}")
+            && let Ok(style) = ProgressStyle::with_template("[{bar:40}] {prefix}\n{wide_msg}")
         {
             bar.set_style(style.progress_chars("=> "));
         }
@@ -60,16 +59,7 @@ impl Progress {
             None => now + Duration::from_secs(1),
         };
         let (marks, latest) = ([(now, 0); 2], (now, 0));
-        Self {
-            stderr,
-            next,
-            input_size,
-            start: now,
-            marks,
-            latest,
-            waiting: 0,
-            holdup: Holdup::Input,
-        }
+        Self { stderr, next, input_size, marks, latest, waiting: 0, holdup: Holdup::Input }
     }
 
     pub fn is_on(&self) -> bool {
@@ -89,21 +79,36 @@ impl Progress {
             }
         }
         if now >= self.next {
-            let line = self.line(tally, now);
             if let Some(bar) = &self.stderr.bar {
-                bar.set_position((self.share(tally).unwrap_or(0.0) * 1000.0) as u64);
-                bar.set_message(line);
+                if let Some((share, text)) = self.outlook(tally, now) {
+                    bar.set_position((share * 1000.0) as u64);
+                    bar.set_prefix(text);
+                }
+                bar.set_message(self.counts(tally, now));
                 self.next = now + REDRAW_EVERY;
             } else {
-                self.stderr.say(line);
+                self.stderr.say(self.line(tally, now));
                 self.next = now + PRINT_EVERY;
             }
         }
         self.next
     }
 
-    fn share(&self, tally: &Tally) -> Option<f64> {
-        self.input_size.map(|size| (tally.bytes_done as f64 / size as f64).min(1.0))
+    /// The share that is done, and it and the ETA in words.
+    fn outlook(&self, tally: &Tally, now: Time) -> Option<(f64, String)> {
+        // The lines still to be read are taken to be as long as those so far.
+        let size = self.input_size.filter(|_| tally.read > 0)?.max(tally.bytes_read);
+        let lines = tally.read as f64 * size as f64 / tally.bytes_read as f64;
+        let share = tally.settled() as f64 / lines;
+        let mut text = format!("{}%", (share * 100.0) as u8);
+        if let rate = self.rate(now)
+            && rate > 0.0
+        {
+            let seconds = ((lines - tally.settled() as f64) / rate).round() as u64;
+            text +=
+                &format!(", ETA {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+        }
+        Some((share, text))
     }
 
     /// From one delivery to another, unless the next is overdue: then the silence counts too.
@@ -115,22 +120,12 @@ impl Progress {
     }
 
     pub fn line(&self, tally: &Tally, now: Time) -> String {
+        let outlook = self.outlook(tally, now).map(|(_, text)| text + ", ");
+        outlook.unwrap_or_default() + &self.counts(tally, now)
+    }
+
+    fn counts(&self, tally: &Tally, now: Time) -> String {
         let mut parts = Vec::new();
-        if let Some(share) = self.share(tally) {
-            parts.push(format!("{:.0}%", (share * 100.0).floor()));
-            let worked = tally.bytes_done - tally.bytes_skipped;
-            if worked > 0 {
-                let left = self.input_size.unwrap_or(0).saturating_sub(tally.bytes_done);
-                let seconds =
-                    ((now - self.start).as_secs_f64() * left as f64 / worked as f64).ceil() as u64;
-                parts.push(format!(
-                    "ETA {}:{:02}:{:02}",
-                    seconds / 3600,
-                    seconds / 60 % 60,
-                    seconds % 60
-                ));
-            }
-        }
         parts.push(format!(
             "{} delivered, {} waiting, {} dropped",
             tally.delivered, self.waiting, tally.dropped

@@ -21,10 +21,7 @@ pub struct Tally {
     pub spilled: Option<u64>,
     pub overflowed: bool,
     pub left_unread: bool,
-    pub dropped_at_last_look: u64,
-    /// The size of the lines that are dealt with, and of those among them that took no time.
-    pub bytes_done: u64,
-    pub bytes_skipped: u64,
+    pub bytes_read: u64,
     first_undelivered: Option<LineNumber>,
     /// The number of the last line that was delivered.
     last_delivered: u64,
@@ -34,10 +31,12 @@ impl Tally {
     #[inline]
     pub fn count(&mut self, event: Event) {
         match event {
-            Event::Read(cost) => self.read += cost.lines,
+            Event::Read(cost) => {
+                self.read += cost.lines;
+                self.bytes_read += cost.bytes;
+            }
             Event::Released(run) | Event::Finished(run, &Outcome::SUCCESS) => {
                 self.delivered += u64::from(run.count);
-                self.bytes_done += run.bytes.len() as u64;
                 self.last_delivered = self.last_delivered.max(run.end().0 - 1);
             }
             Event::Lost(run, fate) => self.lose(run, fate),
@@ -46,7 +45,7 @@ impl Tally {
     }
 
     fn lose(&mut self, run: &Run, fate: Fate) {
-        let (lines, bytes) = (u64::from(run.count), run.bytes.len() as u64);
+        let lines = u64::from(run.count);
         *match fate.class() {
             Class::Dropped => &mut self.dropped,
             Class::Refused => &mut self.refused,
@@ -55,14 +54,9 @@ impl Tally {
             Class::Skipped if fate == Fate::Blank => &mut self.blank,
             Class::Skipped => &mut self.done_earlier,
         } += lines;
-        self.bytes_done += bytes;
         self.overflowed |= fate == Fate::Overflow;
-        match fate.class() {
-            Class::Skipped => self.bytes_skipped += bytes,
-            Class::Undelivered => {
-                self.first_undelivered = self.first_undelivered.into_iter().chain([run.first]).min()
-            }
-            _ => {}
+        if fate.class() == Class::Undelivered {
+            self.first_undelivered = self.first_undelivered.into_iter().chain([run.first]).min();
         }
         // It was counted as delivered when it was written.
         if fate == Fate::Unread {
@@ -70,6 +64,12 @@ impl Tally {
             self.delivered -= lines;
             self.last_delivered = self.last_delivered.min(run.first.0 - 1);
         }
+    }
+
+    /// The lines whose end is known.
+    pub fn settled(&self) -> u64 {
+        let lost = self.dropped + self.refused + self.failed + self.undelivered;
+        self.delivered + lost + self.blank + self.done_earlier
     }
 
     /// The status of a run that nothing stopped.

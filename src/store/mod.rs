@@ -19,7 +19,7 @@ use crate::pace::{Account, Rules, Time};
 use crate::stderr::Stderr;
 
 pub enum Store {
-    Memory(Memory),
+    Memory(Box<Memory>),
     Shared(Box<Shared>),
 }
 
@@ -45,7 +45,7 @@ impl Store {
         stderr: &Stderr,
     ) -> anyhow::Result<Self> {
         Ok(match shared {
-            None => Self::Memory(Memory::new(rules)),
+            None => Self::Memory(Box::new(Memory::new(rules))),
             Some((name, location)) => {
                 Self::Shared(Box::new(Shared::open(location.open(name)?, rules, stderr.clone())?))
             }

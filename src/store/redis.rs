@@ -1,10 +1,13 @@
 //! Shared records in Redis or Valkey: read under WATCH, written in a MULTI, timed by the server.
 
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use redis::io::tcp::TcpSettings;
-use redis::{Client, Connection, RedisError, RedisResult};
+use redis::{Client, Cmd, Connection, FromRedisValue, RedisError, RedisResult, Value, cmd};
 
 use super::Name;
 use super::shared::{Backend, Change, Failure, Slot};
@@ -33,6 +36,25 @@ impl From<RedisError> for Lapse {
     }
 }
 
+/// One round trip. The crate's own pipeline would sit out the timeout once for every reply.
+fn exchange(connection: &mut Connection, commands: &[Cmd]) -> RedisResult<Vec<Value>> {
+    let packed: Vec<_> = commands.iter().map(Cmd::get_packed_command).collect();
+    connection.send_packed_command(&packed.concat())?;
+    commands.iter().map(|_| connection.recv_response()?.extract_error()).collect()
+}
+
+fn parse<T: FromRedisValue>(reply: Value) -> RedisResult<T> {
+    Ok(T::from_redis_value(reply)?)
+}
+
+/// A read with a timeout is not restarted after a signal.
+fn is_interrupted(error: &RedisError) -> bool {
+    let cause =
+        error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let cause = cause.and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::Interrupted)
+}
+
 impl Redis {
     pub fn new(client: Client, name: Name) -> Self {
         Self { client, name, connection: None }
@@ -46,7 +68,11 @@ impl Redis {
 
     fn connect(&self) -> RedisResult<Connection> {
         let info = self.client.get_connection_info().clone();
-        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        // Each command of the greeting would add a timeout to the wait for a hung server.
+        let terse = info.redis_settings().clone().set_skip_set_lib_name();
+        let info = info
+            .set_redis_settings(terse)
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let connection = Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
@@ -56,25 +82,22 @@ impl Redis {
     /// Says whether the change went through before another process's did.
     fn attempt(&mut self, keys: &[String], change: &mut Change) -> Result<bool, Lapse> {
         let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
-        let mut read = redis::pipe();
-        read.cmd("UNWATCH").ignore().cmd("WATCH").arg(keys).ignore();
+        let mut read = vec![cmd("UNWATCH"), cmd("WATCH").arg(keys).take(), cmd("TIME")];
         // MGET would pass off a key of another type as missing.
-        keys.iter().for_each(|key| _ = read.get(key));
-        let mut replies: Vec<redis::Value> = read.cmd("TIME").query(&mut connection)?;
-        let time = replies.pop().unwrap_or(redis::Value::Nil);
-        let (seconds, micros): (u64, u64) =
-            redis::from_redis_value(time).map_err(RedisError::from)?;
+        read.extend(keys.iter().map(Cmd::get));
+        let mut replies = exchange(&mut connection, &read)?.into_iter().skip(2);
+        let (seconds, micros) = parse(replies.next().unwrap_or(Value::Nil))?;
         let now = Time::ZERO + Duration::from_secs(seconds) + Duration::from_micros(micros);
-        let stored =
-            replies.into_iter().map(redis::from_redis_value).collect::<Result<Vec<_>, _>>();
+        let stored = replies.map(parse).collect::<RedisResult<Vec<_>>>()?;
 
-        let records = change(now, &stored.map_err(RedisError::from)?).map_err(Lapse::Change)?;
-        let mut write = redis::pipe();
+        let records = change(now, &stored).map_err(Lapse::Change)?;
+        let mut write = vec![cmd("MULTI")];
         for (key, (bytes, expires)) in keys.iter().zip(&records) {
-            write.pset_ex(key, bytes, (*expires - now).as_millis() as u64 + 1).ignore();
+            write.push(Cmd::pset_ex(key, bytes, (*expires - now).as_millis() as u64 + 1));
         }
+        write.push(cmd("EXEC"));
         let done =
-            records.is_empty() || write.atomic().query::<Option<()>>(&mut connection)?.is_some();
+            records.is_empty() || exchange(&mut connection, &write)?.pop() != Some(Value::Nil);
         self.connection = Some(connection);
         Ok(done)
     }
@@ -91,8 +114,14 @@ impl Backend for Redis {
                 Ok(false) => {}
                 // Servers close idle connections; that is no outage.
                 Err(Lapse::Server(error)) if reused && error.is_connection_dropped() => {}
+                Err(Lapse::Server(error)) if is_interrupted(&error) => {}
                 Err(Lapse::Server(error)) => {
                     let place = self.describe(None);
+                    let error = if error.is_timeout() {
+                        "no answer in time".into()
+                    } else {
+                        error.to_string()
+                    };
                     return Err(Failure::Unreachable(anyhow!("cannot reach {place}: {error}")));
                 }
                 Err(Lapse::Change(error)) => return Err(Failure::Fatal(error)),

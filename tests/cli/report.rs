@@ -86,12 +86,13 @@ fn progress_off_a_terminal_is_a_plain_line_now_and_then() {
     until(|| sandbox.read("err").contains("1 delivered, 3 waiting, 0 dropped"));
     let err = sandbox.read("err");
     assert!(
-        err.contains("leaky: 25%, ETA ")
-            && err.ends_with("held by limit\n")
-            && !err.contains('\x1b'),
+        err.contains("leaky: 25%, ") && err.ends_with("held by limit\n") && !err.contains('\x1b'),
         "{err}"
     );
-    sandbox.run("leaky -p -r 1k in").ends(0, "4 lines read: 4 delivered\n");
+    sandbox
+        .run("seq 30 > in; leaky -p -r 10/s in")
+        .ends(0, "%, ETA 0:00:")
+        .ends(0, "30 lines read: 30 delivered\n");
 }
 
 #[test]

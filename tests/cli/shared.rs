@@ -149,6 +149,23 @@ mod with_redis {
     }
 
     #[test]
+    fn neither_signals_nor_ending_commands_look_like_an_outage() {
+        let (redis, sandbox) = (Redis::start(&[]), Sandbox::new());
+        let options = format!("-r 1M -j 4 --shared x --store {}", redis.url());
+        let mut leaky = sandbox.start(&format!("exec leaky {options} < <(seq 300) > out -- echo"));
+        until(|| !sandbox.read("out").is_empty());
+        until(|| {
+            leaky.signal(Signal::USR1);
+            leaky.0.try_wait().unwrap().is_some()
+        });
+        assert!(
+            leaky.wait() == 0 && !sandbox.read("err").contains("cannot reach"),
+            "{}",
+            sandbox.read("err")
+        );
+    }
+
+    #[test]
     fn a_password_is_used_and_never_shown() {
         let mut redis = Redis::start(&["--requirepass", "hunter2"]);
         let (sandbox, port) = (Sandbox::new(), redis.port);

@@ -7,7 +7,7 @@ mod retry;
 mod template;
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -38,6 +38,10 @@ const SLOT_WAIT_WORTH_SAYING: Duration = Duration::from_secs(3);
 /// Between TERM and KILL, and between KILL and giving up on a command's output.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How often running commands are checked for a prompt. A SIGCHLD handler would know sooner, but
+/// would also break off reads from Redis.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
 pub struct Plan {
     pub template: Template,
     pub jobs: usize,
@@ -61,10 +65,8 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(plan: Plan, bell: Bell, stderr: Stderr) -> io::Result<Self> {
-        // Tells of stopped commands, and undoes an inherited SIG_IGN, which would lose every status.
-        signal_hook::low_level::pipe::register(libc::SIGCHLD, bell.rope()?)?;
-        Ok(Self {
+    pub fn new(plan: Plan, bell: Bell, stderr: Stderr) -> Self {
+        Self {
             slots: plan.jobs,
             plan,
             staged: VecDeque::new(),
@@ -76,7 +78,7 @@ impl Commands {
             bell,
             stderr,
             slot_wait: (None, Duration::ZERO),
-        })
+        }
     }
 
     fn hire_worker(&mut self) -> io::Result<()> {
@@ -97,13 +99,15 @@ impl Commands {
             self.hire_worker()?;
         }
         let Plan { template, jobs, retries } = &self.plan;
+        // Output that shares a terminal with the progress bar has to come between its redraws.
+        let hold = *jobs > 1 || self.stderr.bar.is_some() && io::stdout().is_terminal();
         let piped_if = |piped| if piped { Stdio::piped() } else { Stdio::inherit() };
         let mut words = template.fill(run.text());
         let mut child = Command::new(words.next().unwrap_or_default())
             .args(words)
             .stdin(if template.on_stdin { Stdio::piped() } else { Stdio::null() })
-            .stdout(piped_if(*jobs > 1))
-            .stderr(piped_if(*jobs > 1 || *retries > 0))
+            .stdout(piped_if(hold))
+            .stderr(piped_if(hold || *retries > 0))
             // Out of the reach of Ctrl-C, which is to let running commands finish.
             .process_group(0)
             .spawn()?;
@@ -112,7 +116,7 @@ impl Commands {
         } else {
             Vec::new()
         };
-        let _ = self.jobs.0.send(Job::new(&mut child, input.into(), *jobs > 1));
+        let _ = self.jobs.0.send(Job::new(&mut child, input.into(), hold));
         Ok(child)
     }
 
@@ -275,10 +279,11 @@ impl Sink for Commands {
         self.running.is_empty() && self.backoff.next_due().is_none()
     }
 
-    fn interest(&self, _: Time) -> Interest {
+    fn interest(&self, now: Time) -> Interest {
+        let check = if self.running.is_empty() { Time::NEVER } else { now + CHECK_EVERY };
         Interest {
             stdout_writable: false,
-            deadline: self.backoff.next_due().unwrap_or(Time::NEVER),
+            deadline: self.backoff.next_due().map_or(check, |due| due.min(check)),
         }
     }
 
@@ -320,7 +325,7 @@ impl Sink for Commands {
                 self.signal_all(Signal::CONT);
                 deadline = wake::now() + GRACE;
             }
-            self.bell.wait(None, deadline);
+            self.bell.wait(None, deadline.min(wake::now() + CHECK_EVERY));
         }
         // They are dead, but their output is stuck.
         for pid in self.running.keys().copied().collect::<Vec<_>>() {
