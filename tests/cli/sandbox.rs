@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -29,6 +30,14 @@ fn code(status: ExitStatus) -> i32 {
 
 impl Sandbox {
     pub fn new() -> Self {
+        // Under nohup or `&` these are ignored, which children inherit. A handler is not inherited.
+        static RESET: Once = Once::new();
+        RESET.call_once(|| {
+            for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGTTIN] {
+                signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))
+                    .unwrap();
+            }
+        });
         Self(TempDir::new().unwrap())
     }
 
