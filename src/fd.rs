@@ -38,9 +38,7 @@ pub fn reader_is_gone() -> bool {
 pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
     let attempt = || {
         let end = seek(&fd, SeekFrom::Current(0)).ok()?;
-        let start = end
-            .checked_sub(bytes as u64)
-            .filter(|_| fstat(&fd).is_ok_and(|s| s.st_size as u64 == end))?;
+        let start = end.checked_sub(bytes as u64).filter(|_| fstat(&fd).is_ok_and(|s| s.st_size as u64 == end))?;
         ftruncate(&fd, start).and_then(|()| seek(&fd, SeekFrom::Start(start))).ok()
     };
     bytes == 0 || attempt().is_some()

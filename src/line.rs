@@ -141,12 +141,8 @@ impl Run {
 
     /// Removes the first lines, as measured by one of the `cost` methods. Some must remain.
     pub fn split_to(&mut self, part: Cost) -> Self {
-        let head = Self {
-            bytes: self.bytes.split_to(part.bytes as usize),
-            count: part.lines as u32,
-            padded: false,
-            ..*self
-        };
+        let head =
+            Self { bytes: self.bytes.split_to(part.bytes as usize), count: part.lines as u32, padded: false, ..*self };
         self.first = head.end();
         self.count -= head.count;
         head

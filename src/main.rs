@@ -69,8 +69,7 @@ fn main() -> ExitCode {
 
 fn run(mut options: Options) -> Result<Status> {
     let signals = Signals::new()?;
-    let stderr =
-        Stderr { quiet: options.quiet, bar: options.progress.then(Progress::bar).flatten() };
+    let stderr = Stderr { quiet: options.quiet, bar: options.progress.then(Progress::bar).flatten() };
     let store = Store::open(options.shared.take(), &options.rules, &stderr)?;
     let files = Files::open(&options)?;
 
@@ -79,10 +78,7 @@ fn run(mut options: Options) -> Result<Status> {
     let (inlet, outlet) = bucket::channel(options.capacity, options.policy, move || closing.ring());
 
     let reader = Reader {
-        labeler: options
-            .policy
-            .by_line
-            .then(|| Labeler::new(&options, files.history, stderr.clone())),
+        labeler: options.policy.by_line.then(|| Labeler::new(&options, files.history, stderr.clone())),
         sources: options.sources,
         terminator: options.terminator,
         inlet,
@@ -91,13 +87,8 @@ fn run(mut options: Options) -> Result<Status> {
         stderr: stderr.clone(),
     };
     let (sink, sink_holdup): (Box<dyn Sink>, _) = match options.command {
-        Some(plan) => {
-            (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())), Holdup::Jobs)
-        }
-        None => (
-            Box::new(Output::new(options.terminator, options.ignore_reader, stderr.clone())),
-            Holdup::Reader,
-        ),
+        Some(plan) => (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())), Holdup::Jobs),
+        None => (Box::new(Output::new(options.terminator, options.ignore_reader, stderr.clone())), Holdup::Reader),
     };
     let progress = Progress::new(options.progress, files.input_size, stderr.clone(), wake::now());
     let writer = Writer {
@@ -119,9 +110,7 @@ fn print_completions(shell: clap_complete::Shell) -> Result<Status> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
     match std::io::stdout().write_all(&script) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
-            Ok(Status::of(&Stop::ReaderGone))
-        }
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(Status::of(&Stop::ReaderGone)),
         written => written.map(|()| Status::Success).context("cannot write to standard output"),
     }
 }

@@ -65,12 +65,10 @@ impl History {
         for number in 1_u64.. {
             line.clear();
             let at_end = log.read_until(b'\n', &mut line)? == 0;
-            let text =
-                line.strip_prefix(crate::line::BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
+            let text = line.strip_prefix(crate::line::BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
             // These are half the log, and say nothing about what ran.
             if !at_end
-                && (text.is_empty()
-                    || begun && cut_off.is_none() && text.starts_with(b"{\"event\":\"accepted\""))
+                && (text.is_empty() || begun && cut_off.is_none() && text.starts_with(b"{\"event\":\"accepted\""))
             {
                 continue;
             }
@@ -79,11 +77,7 @@ impl History {
                 Ok(record) => Some(record),
                 // Only a run's last record can have been cut off.
                 Err(_) if begun || is_start_of_run(text) => {
-                    ensure!(
-                        cut_off.is_none() || is_start_of_run(text),
-                        "line {} is damaged",
-                        number - 1
-                    );
+                    ensure!(cut_off.is_none() || is_start_of_run(text), "line {} is damaged", number - 1);
                     cut_off = Some(number);
                     continue;
                 }
@@ -103,8 +97,7 @@ impl History {
             } else if let Some(record) = record {
                 ensure!(begun, "line {number} is not a record of a leaky log");
                 ensure!(cut_off.is_none(), "line {} is damaged", cut_off.unwrap_or(number));
-                starts +=
-                    history.apply(&record).with_context(|| format!("line {number} is damaged"))?;
+                starts += history.apply(&record).with_context(|| format!("line {number} is damaged"))?;
             }
         }
         Ok(history)
@@ -135,8 +128,7 @@ impl History {
 
     /// For the next occurrence of `text`: the attempts to count as made, or why it is not to run.
     pub fn earlier_attempts(&mut self, text: &[u8]) -> Result<u16, Fate> {
-        let known =
-            if self.lines.is_empty() { None } else { self.lines.get_mut(&Digest::of(text)) };
+        let known = if self.lines.is_empty() { None } else { self.lines.get_mut(&Digest::of(text)) };
         let Some(line) = known else { return Ok(0) };
         let fate = match () {
             () if take(&mut line.succeeded) => return Err(Fate::DoneEarlier),

@@ -51,8 +51,7 @@ impl Writer {
             let interest = self.sink.interest(now);
             // RDBAND never comes, but macOS reports a hang-up only if some event is asked for.
             let events = if interest.stdout_writable { PollFlags::OUT } else { PollFlags::RDBAND };
-            let watch = (has_reader || interest.stdout_writable)
-                .then(|| PollFd::from_borrowed_fd(stdout(), events));
+            let watch = (has_reader || interest.stdout_writable).then(|| PollFd::from_borrowed_fd(stdout(), events));
             let happened = self.signals.bell.wait(watch, wake.min(redraw).min(interest.deadline));
             if has_reader && happened.intersects(PollFlags::ERR | PollFlags::HUP) {
                 return Err(Stop::ReaderGone);
@@ -83,8 +82,7 @@ impl Writer {
             self.sink.send(batch, now, &mut self.report)?;
             self.stamp();
         }
-        let due =
-            (demand == Demand::Stalled).then(|| self.bucket.next_due(&self.pacer, now)).flatten();
+        let due = (demand == Demand::Stalled).then(|| self.bucket.next_due(&self.pacer, now)).flatten();
         due.into_iter().for_each(|due| self.sink.holds_back(due));
         let holdup = match demand {
             Demand::Stalled if due.is_none_or(|due| due <= now) => self.sink_holdup,

@@ -25,8 +25,7 @@ fn pacers(bench: &Bench, rate: u64) -> Vec<(&'static str, Option<String>)> {
 }
 
 fn print<T>(case: &str, unit: &str, runs: &[(&str, Option<T>)], figure: impl Fn(&T) -> f64) {
-    let figures: Vec<Peer> =
-        runs.iter().map(|(name, run)| (*name, run.as_ref().map(&figure))).collect();
+    let figures: Vec<Peer> = runs.iter().map(|(name, run)| (*name, run.as_ref().map(&figure))).collect();
     row(case, figures[0].1.unwrap(), unit, &figures[1..]);
 }
 
@@ -49,12 +48,7 @@ impl Drop for Group {
     }
 }
 
-fn record(
-    bench: &Bench,
-    script: &str,
-    seconds: i64,
-    meanwhile: impl FnOnce(&Group) + Send,
-) -> Writes {
+fn record(bench: &Bench, script: &str, seconds: i64, meanwhile: impl FnOnce(&Group) + Send) -> Writes {
     let (ours, theirs) = socket();
     let group = Group::start(bench.shell(script), theirs);
     scope(|scope| {
@@ -75,8 +69,7 @@ pub fn rates(bench: &Bench) {
         let run = |script| record(bench, &format!("{feed} | {script}"), 4, meanwhile);
         let mut pacers = pacers(bench, rate);
         pacers.retain(|(name, _)| *name != "sleep" || rate <= 1000);
-        let runs: Vec<_> =
-            pacers.into_iter().map(|(name, script)| (name, script.map(run))).collect();
+        let runs: Vec<_> = pacers.into_iter().map(|(name, script)| (name, script.map(run))).collect();
         print(&format!("{case}: worst second, in lines"), "", &runs, |writes| writes.worst(SECOND));
         if rate >= 1000 {
             let worst = |writes: &Writes| writes.worst(SECOND / 50) * 50.0 / rate as f64;
@@ -84,13 +77,9 @@ pub fn rates(bench: &Bench) {
         }
         runs
     };
-    for (name, rate) in
-        [("10/s", 10), ("100/s", 100), ("1000/s", 1000), ("100k/s", 100_000), ("1M/s", 1_000_000)]
-    {
+    for (name, rate) in [("10/s", 10), ("100/s", 100), ("1000/s", 1000), ("100k/s", 100_000), ("1M/s", 1_000_000)] {
         let runs = measure(name, rate, "cat numbers", false);
-        print(&format!("{name}: share of the rate"), "%", &runs, |writes| {
-            writes.rate() * 100.0 / rate as f64
-        });
+        print(&format!("{name}: share of the rate"), "%", &runs, |writes| writes.rate() * 100.0 / rate as f64);
     }
     measure("1000/s after 2 s idle", 1000, "{ head -100 numbers; sleep 2; cat numbers; }", false);
     measure("1000/s across a Ctrl-Z", 1000, "cat numbers", true);
@@ -134,10 +123,8 @@ pub fn cpu(bench: &Bench) {
             let (start, mut cpu) = (Instant::now(), 0.0);
             let look = |process: &str| {
                 let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
-                let stats =
-                    tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
-                let nanos: f64 =
-                    stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum();
+                let stats = tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
+                let nanos: f64 = stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum();
                 cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
             };
             let reached = drain(bench, &format!("{script} < <({feed})"), now_and_then(look));
@@ -146,13 +133,9 @@ pub fn cpu(bench: &Bench) {
         let pacers = pacers(bench, rate).into_iter().filter(|(name, _)| *name != "sleep");
         pacers.map(|(name, script)| (name, script.map(run))).collect::<Vec<_>>()
     };
-    for (name, rate) in
-        [("1000/s", 1000), ("10k/s", 10_000), ("100k/s", 100_000), ("1M/s", 1_000_000)]
-    {
+    for (name, rate) in [("1000/s", 1000), ("10k/s", 10_000), ("100k/s", 100_000), ("1M/s", 1_000_000)] {
         let runs = measure(rate, "cat urls");
-        print(&format!("{name} into a pipe: share of the rate"), "%", &runs, |run| {
-            run.1 * 100.0 / rate as f64
-        });
+        print(&format!("{name} into a pipe: share of the rate"), "%", &runs, |run| run.1 * 100.0 / rate as f64);
         print(&format!("{name} into a pipe: CPU of one core"), "%", &runs, |run| run.0);
     }
     let runs = measure(1_000_000, "leaky -r 100/s urls");
@@ -165,10 +148,8 @@ pub fn memory(bench: &Bench) {
         let mut most = 0.0;
         let look = |process: &str| {
             let status = fs::read_to_string(format!("{process}/status")).unwrap_or_default();
-            let kilobytes =
-                status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-            most = kilobytes
-                .map_or(most, |kilobytes| kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6);
+            let kilobytes = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+            most = kilobytes.map_or(most, |kilobytes| kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6);
         };
         drain(bench, &format!("exec {script}"), now_and_then(look));
         most
@@ -178,26 +159,15 @@ pub fn memory(bench: &Bench) {
         let leaky = peak(&format!("leaky {options} < <(cat urls)"));
         row(&format!("Peak memory, `{options}`"), leaky, " MB", &[("pv", pv)]);
     }
-    row(
-        "Peak memory, 5M keys at `1/10ms/key`",
-        peak("leaky -k 1 -r 1/10ms/key < <(seq 5000000)"),
-        " MB",
-        &[],
-    );
-    row(
-        "Peak memory, flood dropped at `-r 1000/s`",
-        peak("leaky -r 1000/s -o drop < <(yes)"),
-        " MB",
-        &[],
-    );
+    row("Peak memory, 5M keys at `1/10ms/key`", peak("leaky -k 1 -r 1/10ms/key < <(seq 5000000)"), " MB", &[]);
+    row("Peak memory, flood dropped at `-r 1000/s`", peak("leaky -r 1000/s -o drop < <(yes)"), " MB", &[]);
 }
 
 pub fn shared(bench: &Bench) {
     let (stores, _server) = bench.stores();
     for (name, store) in stores {
         let four = |rate: u64| {
-            let script =
-                format!("seq {rate} | leaky -r {rate}/s --shared at-{rate} --store {store}");
+            let script = format!("seq {rate} | leaky -r {rate}/s --shared at-{rate} --store {store}");
             let one = || record(bench, &script, 10, |_| ());
             scope(|scope| [(); 4].map(|()| scope.spawn(one)).map(|process| process.join().unwrap()))
         };
@@ -207,12 +177,7 @@ pub fn shared(bench: &Bench) {
         row(&format!("{case}: worst second, in lines"), all.worst(SECOND), "", &[]);
         let busy = each.iter().map(Writes::end).min().unwrap();
         let least = each.iter().map(|writes| writes.lines_until(busy)).min().unwrap();
-        row(
-            &format!("{case}: least of an equal share"),
-            least as f64 * 400.0 / all.lines_until(busy) as f64,
-            "%",
-            &[],
-        );
+        row(&format!("{case}: least of an equal share"), least as f64 * 400.0 / all.lines_until(busy) as f64, "%", &[]);
         let reached = Writes::merge(&four(10_000)).rate() / 100.0;
         row(&format!("Four sharing 10k/s, {name}: share of the rate"), reached, "%", &[]);
     }

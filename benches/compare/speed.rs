@@ -17,9 +17,7 @@ pub fn plain(bench: &Bench) {
     bench.urls("urls", 10_000_000);
     bench.input("tiny", 50_000_000, |_| "y\n".into());
     bench.input("huge", 450, |_| "x".repeat(999_999) + "\n");
-    for (case, input) in
-        [("10M lines of 45 B", "urls"), ("50M lines of 2 B", "tiny"), ("450 lines of 1 MB", "huge")]
-    {
+    for (case, input) in [("10M lines of 45 B", "urls"), ("50M lines of 2 B", "tiny"), ("450 lines of 1 MB", "huge")] {
         let peers = [("pv", &*piped(input, "pv -qlL 1000000000")), ("cat", &*piped(input, "cat"))];
         bench.compare(&format!("Throughput, {case}"), 9, &piped(input, "leaky -r 1G/s"), &peers);
     }
@@ -30,10 +28,8 @@ pub fn plain(bench: &Bench) {
         command.args(options);
         Some(command)
     };
-    let times = bench.race(
-        1001,
-        vec![start("leaky", ["-r", "10/s", "one"]), start("pv", ["-qlL", "1000000000", "one"])],
-    );
+    let times =
+        bench.race(1001, vec![start("leaky", ["-r", "10/s", "one"]), start("pv", ["-qlL", "1000000000", "one"])]);
     row("Start-up, one line", times[0].unwrap(), " ms", &[("pv", times[1])]);
 }
 
@@ -50,12 +46,7 @@ pub fn fields(bench: &Bench) {
 
     let hosts = "for h in $(seq 50); do seq -f http://h$h.example/%g 10; done > hosts";
     bench.shell(hosts).status().unwrap();
-    bench.compare(
-        "50 hosts of 10 URLs, `-r 5/s/key`",
-        1,
-        "leaky -k host -r 5/s/key -r 1000/s hosts",
-        &[],
-    );
+    bench.compare("50 hosts of 10 URLs, `-r 5/s/key`", 1, "leaky -k host -r 5/s/key -r 1000/s hosts", &[]);
 }
 
 /// Each feature on some lines and on ten times as many.
@@ -71,11 +62,7 @@ pub fn features(bench: &Bench) {
         let times = bench.race(3, vec![sized(lines / 10), sized(lines)]);
         let case = format!(
             "{case}, {} lines",
-            if lines < 1_000_000 {
-                format!("{}k", lines / 1000)
-            } else {
-                format!("{}M", lines / 1_000_000)
-            }
+            if lines < 1_000_000 { format!("{}k", lines / 1000) } else { format!("{}M", lines / 1_000_000) }
         );
         row(&case, times[1].unwrap(), " ms", &[("a tenth of them", times[0])]);
     };
@@ -83,10 +70,7 @@ pub fn features(bench: &Bench) {
         ("FILE to a file", "leaky -r 1G/s urls$N > out"),
         ("`-r 100GB/s`", "leaky -r 100GB/s urls$N | cat"),
         ("`-o drop` under a flood", "leaky -q -r 1000/s -c 0 -o drop urls$N | cat"),
-        (
-            "`-o drop-oldest -k 1` under a flood",
-            "leaky -q -r 100k/s -c 500 -o drop-oldest -k 1 urls$N | cat",
-        ),
+        ("`-o drop-oldest -k 1` under a flood", "leaky -q -r 100k/s -c 500 -o drop-oldest -k 1 urls$N | cat"),
         ("`--spill` under a flood", "leaky -q -r 1000/s -c 0 -o drop --spill out urls$N | cat"),
         ("`--progress`", "leaky -p -r 1G/s urls$N 2>&1 | cat"),
         ("`--log`", "leaky -r 1G/s --log out urls$N | cat"),
@@ -103,22 +87,12 @@ pub fn features(bench: &Bench) {
     // One real run is multiplied, as a million commands would take a quarter of an hour.
     let log = "echo x | leaky -r 1G/s --log out -- true; \
                { head -1 out; yes \"$(sed '1d;$d' out)\" | head -$((3 * N)); } > log$N; yes x | head -$N > done$N; true";
-    scale(
-        "`--resume`, all done",
-        1_000_000,
-        log,
-        "leaky -q -r 1G/s --log log$N --resume done$N -- true",
-    );
+    scale("`--resume`, all done", 1_000_000, log, "leaky -q -r 1G/s --log log$N --resume done$N -- true");
 
     let (stores, _server) = bench.stores();
     for (name, store) in stores {
         let shared = format!("leaky --shared $RANDOM$RANDOM --store {store}");
-        scale(
-            &format!("`--shared`, {name}"),
-            2_000_000,
-            "",
-            &format!("{shared} -r 1G/s urls$N | cat"),
-        );
+        scale(&format!("`--shared`, {name}"), 2_000_000, "", &format!("{shared} -r 1G/s urls$N | cat"));
         let keyed = format!("{shared} -r 1G/s -k 1 -r 1G/s/key urls$N | cat");
         scale(&format!("`--shared -k 1`, {name}"), 20_000, "", &keyed);
     }

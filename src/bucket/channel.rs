@@ -58,9 +58,7 @@ impl Gate {
 
     fn is_shut(&self, level: &Level) -> bool {
         let held = level.inbound + level.queued;
-        !level.closed
-            && level.inbound.lines > 0
-            && (held.lines > self.capacity || held.bytes > MOST_BYTES)
+        !level.closed && level.inbound.lines > 0 && (held.lines > self.capacity || held.bytes > MOST_BYTES)
     }
 }
 
@@ -76,17 +74,12 @@ pub struct Outlet {
     gate: Arc<Gate>,
 }
 
-pub fn channel(
-    capacity: u64,
-    policy: Policy,
-    wake_reader: impl Fn() + Send + Sync + 'static,
-) -> (Inlet, Outlet) {
+pub fn channel(capacity: u64, policy: Policy, wake_reader: impl Fn() + Send + Sync + 'static) -> (Inlet, Outlet) {
     // A slot for each line, one for the line that finds the bucket full, and one for the end.
     let slots = (capacity + 2).min(if policy.is_plain() { MOST_SLOTS } else { FEW_SLOTS });
     let (sender, receiver) = bounded(slots as usize);
     let wake_reader = Box::new(wake_reader);
-    let gate =
-        Arc::new(Gate { capacity, level: Mutex::default(), fallen: Condvar::new(), wake_reader });
+    let gate = Arc::new(Gate { capacity, level: Mutex::default(), fallen: Condvar::new(), wake_reader });
     (Inlet { sender, gate: Arc::clone(&gate) }, Outlet { receiver, gate })
 }
 

@@ -1,9 +1,9 @@
-//! The bucket: the bounded channel, and what happens to a line that finds it full.
+//! The bucket: the bounded channel, and the writer's side of it.
 //!
-//! Lines stay in the channel until the writer has a reason to look at them. It then lets each run
-//! in, releases what may leave, and applies the overflow policy to whatever is still over capacity.
-//! So a line that may leave at once takes no place. Like the pacer, the bucket is told the time.
+//! Lines stay in the channel until the writer has a reason to look at them. They then come to the
+//! door, are admitted to the queue, and leave it in a pass. Like the pacer, the bucket is told the time.
 
+mod admission;
 mod channel;
 mod pass;
 mod queue;
@@ -18,12 +18,10 @@ use anyhow::Result;
 pub use channel::{Inlet, InputEnd, Message, Outlet, channel};
 pub use pass::Demand;
 
-use self::channel::MOST_BYTES;
 use self::pass::Pass;
 use self::queue::{Lane, Queue};
 use self::turns::Turns;
 use crate::event::{Event, Observer};
-use crate::fate::Fate;
 use crate::line::{self, Run};
 use crate::pace::{CATCH_UP, Cost, Moment, Time};
 use crate::pacer::Pacer;
@@ -77,11 +75,7 @@ impl Bucket {
             outlet,
             policy,
             door: VecDeque::new(),
-            queue: if policy.keyed {
-                Queue::Keyed(Turns::new(drops))
-            } else {
-                Queue::Single(Lane::default())
-            },
+            queue: if policy.keyed { Queue::Keyed(Turns::new(drops)) } else { Queue::Single(Lane::default()) },
             queued: Cost::default(),
             dealt_with: Cost::default(),
             waiting_since: None,
@@ -103,8 +97,7 @@ impl Bucket {
     ) -> Result<Time> {
         // Lateness is made up only as far back as a line was there to leave.
         let since = self.waiting_since.unwrap_or(now);
-        let mut pass =
-            Pass::new(pacer, demand, Moment { now, floor: since.max(now - CATCH_UP) }, batch);
+        let mut pass = Pass::new(pacer, demand, Moment { now, floor: since.max(now - CATCH_UP) }, batch);
         let mut express = false;
         if self.wants_message()
             && let Some(message) = self.outlet.receive()
@@ -125,8 +118,7 @@ impl Bucket {
             last.bytes.truncate(last.bytes.len() - 1);
         }
         let more = !self.outlet.is_empty();
-        self.waiting_since =
-            ((more || !self.is_empty()) && demand != Demand::Stalled).then_some(since);
+        self.waiting_since = ((more || !self.is_empty()) && demand != Demand::Stalled).then_some(since);
         match pass.error {
             Some(error) => Err(error),
             None if more && self.wants_message() => Ok(now),
@@ -136,8 +128,7 @@ impl Bucket {
     }
 
     fn wants_message(&self) -> bool {
-        self.door.is_empty()
-            && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
+        self.door.is_empty() && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
     }
 
     /// Puts a message's lines at the door, and returns their cost.
@@ -160,98 +151,6 @@ impl Bucket {
         cost
     }
 
-    /// Deals with one run. Returns false if some of it had to go back to the door.
-    fn admit(
-        &mut self,
-        run: Run,
-        express: bool,
-        pass: &mut Pass,
-        observer: &mut impl Observer,
-    ) -> bool {
-        let (key, first, cost) = (run.key, run.first, run.cost());
-        self.dealt_with += cost;
-        if let Some(fate) = run.fate.or(self.overflowed.then_some(Fate::Overflow)) {
-            observer.emit(Event::Lost(&run, fate));
-            return true;
-        }
-        let now = pass.moment.now;
-        let mut receipt =
-            self.policy.receipts.then(|| (run.clone(), self.forecast(&run, pass.pacer, now) - now));
-        if express
-            && (self.queued.lines == 0 || self.queue.ahead_of(key).0.lines == 0)
-            && pass.ask(&run).is_ok()
-        {
-            pass.batch.push(run);
-        } else {
-            self.queued += cost;
-            self.queue.edit(key, |lane| lane.push_back(run));
-        }
-        if self.excess() > 0 {
-            self.release(pass);
-        }
-
-        // Retries may have overfilled the bucket already; a newcomer answers only for itself.
-        let mut owed = self.queued.lines.saturating_sub(self.outlet.capacity()).min(cost.lines);
-        let overflow = if pass.is_interrupted() { Overflow::Block } else { self.policy.overflow };
-        let mut admitted = true;
-        while owed > 0 || self.queued.bytes > MOST_BYTES {
-            let lines = if owed > 0 { owed } else { u64::MAX };
-            let Some(loser) = self.take_loser(overflow, key, first, lines) else { break };
-            owed = owed.saturating_sub(loser.count.into());
-            self.queued -= loser.cost();
-            receipt = receipt.filter(|_| loser.first != first);
-            let fate = match overflow {
-                Overflow::Block => {
-                    self.dealt_with -= loser.cost();
-                    self.door.push_front(loser);
-                    admitted = false;
-                    continue;
-                }
-                _ if loser.attempts > 0 => Fate::Failed,
-                Overflow::Drop => Fate::Dropped,
-                Overflow::DropOldest => Fate::Evicted,
-                Overflow::Fail => Fate::Overflow,
-            };
-            if overflow == Overflow::Fail {
-                self.overflowed = true;
-                self.outlet.close();
-            }
-            observer.emit(Event::Lost(&loser, fate));
-            pass.reconsider();
-        }
-        if let Some((run, wait)) = receipt {
-            observer.emit(Event::Accepted(&run, wait));
-        }
-        admitted
-    }
-
-    /// Takes up to `lines` lines of those that pay for a newcomer.
-    fn take_loser(
-        &mut self,
-        overflow: Overflow,
-        key: line::Key,
-        first: line::LineNumber,
-        lines: u64,
-    ) -> Option<Run> {
-        match overflow {
-            Overflow::Block | Overflow::Fail => self.queue.edit(key, |lane| {
-                lane.back().filter(|run| run.first >= first)?;
-                lane.pop_back(lines)
-            }),
-            Overflow::Drop => {
-                self.queue.edit(self.queue.fullest(key, true), |lane| lane.pop_back(lines))
-            }
-            Overflow::DropOldest => self.queue.edit(self.queue.fullest(key, false), |lane| {
-                lane.pop_front(lane.front()?.cost_of(lines))
-            }),
-        }
-    }
-
-    fn excess(&self) -> u64 {
-        self.queued.lines.saturating_sub(self.outlet.capacity())
-            + self.queued.bytes.saturating_sub(MOST_BYTES)
-    }
-
     fn release(&mut self, pass: &mut Pass) {
         if pass.is_open() {
             let before = pass.batch.len();
@@ -262,14 +161,6 @@ impl Bucket {
             }
             self.queued -= pass.batch[before..].iter().map(Run::cost).sum();
         }
-    }
-
-    /// About when a newcomer would leave. Each other key gets a turn for each of its key's turns.
-    fn forecast(&self, run: &Run, pacer: &Pacer, now: Time) -> Time {
-        let (own, lanes) = self.queue.ahead_of(run.key);
-        let rounds = (own + run.cost())
-            .zip(own, |round, own| round.saturating_mul(lanes - 1).saturating_add(own));
-        pacer.forecast(run.key, run.cost(), rounds.least(self.queued), own, now)
     }
 
     /// When the limits would let the next line go, if one is waiting.
@@ -304,10 +195,7 @@ impl Bucket {
         self.queue = Queue::Single(Lane::default());
         left.extend(self.door.drain(..));
         while self.input_end.is_none() {
-            self.unpack(
-                self.outlet.receive_last().unwrap_or(Message::End(InputEnd::Cut)),
-                observer,
-            );
+            self.unpack(self.outlet.receive_last().unwrap_or(Message::End(InputEnd::Cut)), observer);
             left.extend(self.door.drain(..));
         }
         (left, self.input_end.unwrap_or(InputEnd::Cut))

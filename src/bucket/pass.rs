@@ -39,12 +39,7 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(
-        pacer: &'a mut Pacer,
-        demand: Demand,
-        moment: Moment,
-        batch: &'a mut Vec<Run>,
-    ) -> Self {
+    pub fn new(pacer: &'a mut Pacer, demand: Demand, moment: Moment, batch: &'a mut Vec<Run>) -> Self {
         let (room, state) = match demand {
             Demand::Ready(room) => (room, State::Open),
             Demand::Soon => (Cost::default(), State::Interrupted),
@@ -89,8 +84,7 @@ impl<'a> Pass<'a> {
         if !self.is_open() {
             return Err(Turn::Stop);
         }
-        if self.room.lines == 0 || self.room.bytes == 0 || self.pacer.is_slow_since(self.moment.now)
-        {
+        if self.room.lines == 0 || self.room.bytes == 0 || self.pacer.is_slow_since(self.moment.now) {
             return Err(self.stop(State::Interrupted, self.moment.now));
         }
         match self.pacer.grant(run, self.room, self.moment) {

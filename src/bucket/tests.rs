@@ -32,11 +32,7 @@ fn capacity_is_exact_and_a_line_that_may_leave_takes_no_place() {
     ] {
         for policy in ["drop", "fail"] {
             let first = (1..=count).collect::<Vec<_>>();
-            assert_eq!(
-                delivered(&format!("{arguments} -o {policy}"), &sudden(1000)),
-                first,
-                "{arguments}"
-            );
+            assert_eq!(delivered(&format!("{arguments} -o {policy}"), &sudden(1000)), first, "{arguments}");
         }
     }
 }
@@ -49,8 +45,7 @@ fn drop_oldest_keeps_the_newest() {
 
 #[test]
 fn the_meter_passes_only_what_conforms_on_arrival() {
-    let lines = [0, 50, 101, 150, 199, 300]
-        .map(|ms| Line { arrival: Duration::from_millis(ms), ..Line::default() });
+    let lines = [0, 50, 101, 150, 199, 300].map(|ms| Line { arrival: Duration::from_millis(ms), ..Line::default() });
     assert_eq!(delivered("-r 10/s -c 0 -o drop", &lines), [1, 3, 6]);
     assert_eq!(delivered("-r 1/s/key -k 1 -c 0 -o drop", &keyed("aabacb")), [1, 3, 5]);
 }
@@ -102,10 +97,7 @@ fn receipts_tell_the_wait() {
         let outcome = simulate(&format!("{arguments} --log unused"), &lines, Noise::none());
         assert_eq!(outcome.waits.len(), lines.len());
         for (line, left) in outcome.departures {
-            assert!(
-                outcome.waits[line].abs_diff(left) < Duration::from_millis(5),
-                "{arguments}: line {line}"
-            );
+            assert!(outcome.waits[line].abs_diff(left) < Duration::from_millis(5), "{arguments}: line {line}");
         }
     }
 }
@@ -122,8 +114,7 @@ fn late_wake_ups_cost_under_half_a_percent_at_any_rate() {
     ] {
         let noise = Noise { lateness: Duration::from_millis(2), ..Noise::none() };
         let outcome = simulate(&format!("-r {rate}"), &sudden(count), noise);
-        let reached =
-            (count - 1) as f64 / outcome.departures[count - 1].1.as_secs_f64() / per_second;
+        let reached = (count - 1) as f64 / outcome.departures[count - 1].1.as_secs_f64() / per_second;
         assert!((0.995..=1.0).contains(&reached), "{rate}: {reached}");
     }
 }

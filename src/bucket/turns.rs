@@ -41,11 +41,7 @@ pub struct Turns {
 }
 
 /// Runs `change` on a lane and keeps its rank up to date.
-fn ranked<R>(
-    ranks: &mut Option<BTreeSet<Rank>>,
-    lane: &mut Lane,
-    change: impl FnOnce(&mut Lane) -> R,
-) -> R {
+fn ranked<R>(ranks: &mut Option<BTreeSet<Rank>>, lane: &mut Lane, change: impl FnOnce(&mut Lane) -> R) -> R {
     let Some(ranks) = ranks else { return change(lane) };
     let before = rank(lane);
     let result = change(lane);
@@ -75,17 +71,13 @@ impl Turns {
             self.ready.push_back(ticket);
         }
         while let Some(ticket) = self.ready.pop_front() {
-            let Some(holder) =
-                self.lanes.get_mut(&ticket.key).filter(|h| h.ticket == ticket.number)
-            else {
+            let Some(holder) = self.lanes.get_mut(&ticket.key).filter(|h| h.ticket == ticket.number) else {
                 continue;
             };
             let turn = ranked(&mut self.ranks, &mut holder.lane, &mut offer);
             holder.resting = matches!(turn, Turn::Rest(_));
             match turn {
-                Turn::Taken if holder.lane.front().is_none() => {
-                    drop(self.lanes.remove(&ticket.key))
-                }
+                Turn::Taken if holder.lane.front().is_none() => drop(self.lanes.remove(&ticket.key)),
                 Turn::Taken => self.ready.push_back(ticket),
                 Turn::Rest(until) => self.resting.push(Reverse((until, ticket))),
                 Turn::Stop => {
@@ -121,9 +113,7 @@ impl Turns {
 
     fn discard_stale_tickets(&mut self) {
         if self.ready.len() + self.resting.len() > 2 * self.lanes.len() + 64 {
-            let valid = |ticket: &Ticket| {
-                self.lanes.get(&ticket.key).is_some_and(|h| h.ticket == ticket.number)
-            };
+            let valid = |ticket: &Ticket| self.lanes.get(&ticket.key).is_some_and(|h| h.ticket == ticket.number);
             self.ready.retain(valid);
             self.resting.retain(|Reverse((_, ticket))| valid(ticket));
         }
@@ -131,11 +121,7 @@ impl Turns {
 
     pub fn fullest(&self, newcomer: Key, newcomer_pays_ties: bool) -> Key {
         match self.ranks.as_ref().and_then(BTreeSet::last) {
-            Some(&(lines, _, key))
-                if !newcomer_pays_ties || lines > self.ahead_of(newcomer).0.lines =>
-            {
-                key
-            }
+            Some(&(lines, _, key)) if !newcomer_pays_ties || lines > self.ahead_of(newcomer).0.lines => key,
             _ => newcomer,
         }
     }

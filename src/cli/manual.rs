@@ -17,9 +17,7 @@ fn paragraph(help: &str) -> String {
     for word in escape(&help.replace("\n\n", ". ")).trim_end_matches('.').split(' ') {
         match lines.last_mut().unwrap() {
             line if line.is_empty() => *line += word,
-            line if word.starts_with('.')
-                || line.len() + word.len() < 70 && !line.ends_with('.') =>
-            {
+            line if word.starts_with('.') || line.len() + word.len() < 70 && !line.ends_with('.') => {
                 *line += &format!(" {word}")
             }
             _ => lines.push(word.into()),
@@ -33,19 +31,14 @@ fn entry(option: &Arg) -> String {
     let value = option.get_value_names().filter(|_| option.get_action().takes_values());
     let value = value.map(|names| format!(" \\fI{}\\fR", names[0])).unwrap_or_default();
     let help = option.get_long_help().or(option.get_help()).unwrap().to_string();
-    format!(
-        ".TP\n{short}\\fB\\-\\-{}\\fR{value}\n{}",
-        escape(option.get_long().unwrap()),
-        paragraph(&help)
-    )
+    format!(".TP\n{short}\\fB\\-\\-{}\\fR{value}\n{}", escape(option.get_long().unwrap()), paragraph(&help))
 }
 
 #[test]
 fn the_man_page_lists_the_options_as_they_are_defined() {
     let mut command = Args::command();
     command.build();
-    let options: String =
-        command.get_arguments().filter(|option| !option.is_positional()).map(entry).collect();
+    let options: String = command.get_arguments().filter(|option| !option.is_positional()).map(entry).collect();
     let page = std::fs::read_to_string(PAGE).unwrap();
     let (before, rest) = page.split_once(".SH OPTIONS\n").unwrap();
     let (listed, after) = rest.split_at(rest.find(".SH ").unwrap());

@@ -130,13 +130,7 @@ pub struct Args {
     ignore_reader: bool,
 
     /// Print completions for bash, zsh or fish
-    #[arg(
-        long,
-        value_name = "SHELL",
-        ignore_case = true,
-        hide_possible_values = true,
-        hide_short_help = true
-    )]
+    #[arg(long, value_name = "SHELL", ignore_case = true, hide_possible_values = true, hide_short_help = true)]
     pub completions: Option<Shell>,
 
     #[arg(value_name = "FILE")]
@@ -150,8 +144,6 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.to_ascii_lowercase().as_bytes() {
         b"\\t" | b"tab" => Ok(b'\t'),
         [byte] if !b"\"\r\n".contains(byte) => Ok(text.as_bytes()[0]),
-        _ => {
-            Err("a delimiter is one ASCII character other than a quote, such as , or ';' or '\\t'")
-        }
+        _ => Err("a delimiter is one ASCII character other than a quote, such as , or ';' or '\\t'"),
     }
 }

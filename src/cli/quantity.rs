@@ -34,14 +34,10 @@ pub fn limit(text: &str) -> Result<Limit, String> {
         match period.filter(|&period| period <= LONGEST_PERIOD) {
             None => Err("the period is longer than ten years".into()),
             Some(Duration::ZERO) => Err("the period is zero".into()),
-            Some(period) => {
-                Ok(Limit { scope, unit: amount.unit, period, amount: amount.positive()? })
-            }
+            Some(period) => Ok(Limit { scope, unit: amount.unit, period, amount: amount.positive()? }),
         }
     };
-    parse().map_err(|why: String| {
-        format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key")
-    })
+    parse().map_err(|why: String| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))
 }
 
 pub fn burst(text: &str) -> Result<Burst, String> {
@@ -59,9 +55,7 @@ pub fn burst(text: &str) -> Result<Burst, String> {
 pub fn capacity(text: &str) -> Result<Capacity, String> {
     let parse = || match Amount::parse(text) {
         Ok(amount) if amount.unit != Unit::Lines => Err("capacity counts lines".into()),
-        Ok(amount) if amount.numerator > LARGEST_CAPACITY => {
-            Err("the most is 10,000,000 lines".into())
-        }
+        Ok(amount) if amount.numerator > LARGEST_CAPACITY => Err("the most is 10,000,000 lines".into()),
         Ok(amount) => Ok(Capacity::Lines(amount.whole()?.numerator)),
         Err(why) if !text.trim_end().ends_with(char::is_alphabetic) => Err(why),
         Err(why) if text.trim_start().starts_with(char::is_alphabetic) => Err(why),
@@ -94,8 +88,7 @@ impl Amount {
         if whole.len() > 19 {
             return Err("the amount is too large".into());
         }
-        let digits: u128 =
-            format!("{whole}{decimals}").parse().or(Err("the amount is not a number"))?;
+        let digits: u128 = format!("{whole}{decimals}").parse().or(Err("the amount is not a number"))?;
         if decimals.len() > 9 {
             return Err("the amount has more than nine decimals".into());
         }
@@ -104,11 +97,9 @@ impl Amount {
         let common = gcd(numerator, denominator);
         let scale = if unit == Unit::Points { POINT.into() } else { 1 };
         match (numerator / common).saturating_mul(scale) {
-            numerator @ ..=LARGEST_AMOUNT => Ok(Self {
-                numerator: numerator as u64,
-                denominator: (denominator / common) as u32,
-                unit,
-            }),
+            numerator @ ..=LARGEST_AMOUNT => {
+                Ok(Self { numerator: numerator as u64, denominator: (denominator / common) as u32, unit })
+            }
             _ => Err("the amount is too large".into()),
         }
     }
@@ -150,14 +141,10 @@ fn unit(suffix: &str) -> Result<(u128, Unit), String> {
     let lower = suffix.to_ascii_lowercase();
     for (prefix, multiple) in MULTIPLES {
         let unit = match lower.strip_prefix(prefix) {
-            Some("" | "r" | "req" | "reqs" | "request" | "requests" | "line" | "lines") => {
-                Unit::Lines
-            }
+            Some("" | "r" | "req" | "reqs" | "request" | "requests" | "line" | "lines") => Unit::Lines,
             Some("b") if suffix.ends_with('b') && !prefix.ends_with('i') => {
                 let bytes = suffix.to_ascii_uppercase();
-                return Err(format!(
-                    "'{suffix}' could mean bits or bytes: write {bytes} for bytes"
-                ));
+                return Err(format!("'{suffix}' could mean bits or bytes: write {bytes} for bytes"));
             }
             Some("b" | "byte" | "bytes") => Unit::Bytes,
             Some("token" | "tokens" | "point" | "points" | "unit" | "units") => Unit::Points,
@@ -198,10 +185,7 @@ mod tests {
     #[test]
     fn every_spelling_means_its_limit() {
         let table: &[(&[&str], &str)] = &[
-            (
-                &["10/s", "10", "10/sec", "10/S", " 10 / s ", "10r/s", "10 lines per second"],
-                "10/1s",
-            ),
+            (&["10/s", "10", "10/sec", "10/S", " 10 / s ", "10r/s", "10 lines per second"], "10/1s"),
             (&["0.5/s", ".5", "1/2s", "0.50/s"], "1/2s"),
             (&["30/m", "30/minute", "30/MIN"], "30/60s"),
             (&["2.5/s"], "5/2s"),
@@ -270,10 +254,7 @@ mod tests {
     #[test]
     fn a_burst_has_a_unit_and_a_scope() {
         let amount = 1000 * POINT;
-        assert_eq!(
-            burst("1k points/key"),
-            Ok(Burst { scope: Scope::Key, unit: Unit::Points, amount })
-        );
+        assert_eq!(burst("1k points/key"), Ok(Burst { scope: Scope::Key, unit: Unit::Points, amount }));
         for text in ["0", "1.5", "5/s", "-1"] {
             assert!(burst(text).is_err(), "{text}");
         }

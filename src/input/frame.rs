@@ -45,14 +45,7 @@ impl Drop for Loan {
 
 impl Framer {
     pub fn new(terminator: Terminator, size: usize) -> Self {
-        Self {
-            terminator,
-            size,
-            buffer: vec![0; size],
-            filled: 0,
-            scanned: 0,
-            spare: bounded(SPARE_BUFFERS),
-        }
+        Self { terminator, size, buffer: vec![0; size], filled: 0, scanned: 0, spare: bounded(SPARE_BUFFERS) }
     }
 
     /// Reads once, up to `most` bytes.
@@ -72,8 +65,7 @@ impl Framer {
 
     /// Only the first line in the buffer can be: the others came in one read.
     pub fn is_overlong(&self) -> bool {
-        self.filled > LONGEST_LINE
-            && self.terminator.whole(&self.buffer[self.scanned..=LONGEST_LINE]) == 0
+        self.filled > LONGEST_LINE && self.terminator.whole(&self.buffer[self.scanned..=LONGEST_LINE]) == 0
     }
 
     /// The whole lines read so far.

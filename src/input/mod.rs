@@ -8,8 +8,7 @@ mod source;
 use std::fs::File;
 use std::io::ErrorKind;
 
-use anyhow::{Context, Result, bail};
-use bytes::Bytes;
+use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags};
 
 pub use label::Labeler;
@@ -65,78 +64,68 @@ impl Reader {
         let mut sources = std::mem::take(&mut self.sources).into_iter().peekable();
         while let Some(source) = sources.next() {
             let file = source.open()?;
-            let (start, mut total, mut last_bytes) = (next, 0, 0..LAST_BYTES);
-            loop {
-                let readable = PollFd::new(&file, PollFlags::IN);
-                let most = if self.inlet.is_closed() {
-                    // Take only what finishes a line, or shows that the input had ended anyway.
-                    let wanted = framer.is_mid_line() || rustix::io::ioctl_fionread(&file) == Ok(0);
-                    if !wanted || readiness(readable).is_empty() || last_bytes.next().is_none() {
-                        return Ok(InputEnd::Cut);
-                    }
-                    1
-                } else if self.bell.wait(Some(readable), Time::NEVER).is_empty() {
-                    continue;
-                } else {
-                    usize::MAX
-                };
-                let read = match framer.fill(&file, most) {
-                    Err(error)
-                        if matches!(
-                            error.kind(),
-                            ErrorKind::WouldBlock | ErrorKind::Interrupted
-                        ) =>
-                    {
-                        continue;
-                    }
-                    read => read.with_context(|| format!("cannot read {source}"))?,
-                };
-                if total < FLOOD && total + read >= FLOOD {
-                    fd::grow_pipe(&file);
-                }
-                total = total.saturating_add(read);
-                let lines = match read {
-                    0 => framer.finish(sources.peek().is_some()),
-                    _ if framer.is_overlong() => {
-                        bail!(
-                            "line {next} is longer than 64 MiB, in {source}: is it text, with -0 set to match?"
-                        )
-                    }
-                    _ => framer.take(),
-                };
-                if let Some(lines) = lines {
-                    if next == start
-                        && let Some(labeler) = &self.labeler
-                    {
-                        labeler
-                            .check_format(&lines, read == 0, self.terminator)
-                            .with_context(|| format!("cannot use {source}"))?;
-                    }
-                    next = self.pour(lines, next);
-                }
-                if read == 0 {
-                    break;
-                }
-                self.inlet.wait_for_room();
+            let end = self.read_one(&file, framer, &mut next, sources.peek().is_some());
+            if end.with_context(|| format!("cannot read {source}"))? == InputEnd::Cut {
+                return Ok(InputEnd::Cut);
             }
         }
         Ok(InputEnd::Complete)
     }
 
-    /// Returns the number of the line that follows.
-    fn pour(&mut self, lines: Bytes, first: LineNumber) -> LineNumber {
-        let run = Run::new(lines, first, self.terminator);
-        let next = run.end();
-        let runs = match &mut self.labeler {
-            Some(labeler) => labeler.split(run),
-            None => vec![run],
-        };
-        self.send(Message::Lines(runs));
-        next
+    fn read_one(&mut self, file: &File, framer: &mut Framer, next: &mut LineNumber, more: bool) -> Result<InputEnd> {
+        let (start, mut total, mut last_bytes) = (*next, 0, 0..LAST_BYTES);
+        loop {
+            let most = match self.wait_for_input(file) {
+                true => usize::MAX,
+                false if has_last_byte(file, framer) && last_bytes.next().is_some() => 1,
+                false => return Ok(InputEnd::Cut),
+            };
+            let read = match framer.fill(file, most) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => continue,
+                read => read?,
+            };
+            if total < FLOOD && total + read >= FLOOD {
+                fd::grow_pipe(file);
+            }
+            total = total.saturating_add(read);
+            ensure!(!framer.is_overlong(), "line {next} is longer than 64 MiB: is it text, with -0 set to match?");
+            if let Some(lines) = if read == 0 { framer.finish(more) } else { framer.take() } {
+                let run = Run::new(lines, *next, self.terminator);
+                *next = run.end();
+                let runs = match &mut self.labeler {
+                    Some(labeler) if run.first == start => {
+                        labeler.check_format(&run, read == 0).map(|()| labeler.split(run))?
+                    }
+                    Some(labeler) => labeler.split(run),
+                    None => vec![run],
+                };
+                self.send(Message::Lines(runs));
+            }
+            if read == 0 {
+                return Ok(InputEnd::Complete);
+            }
+            self.inlet.wait_for_room();
+        }
+    }
+
+    /// Returns false if the bucket is closed.
+    fn wait_for_input(&self, file: &File) -> bool {
+        while !self.inlet.is_closed() {
+            if !self.bell.wait(Some(PollFd::new(file, PollFlags::IN)), Time::NEVER).is_empty() {
+                return true;
+            }
+        }
+        false
     }
 
     fn send(&self, message: Message) {
         self.inlet.send(message);
         self.writer.ring();
     }
+}
+
+/// Whether one more byte, read without waiting, helps to finish a line or shows that the input had ended.
+fn has_last_byte(file: &File, framer: &Framer) -> bool {
+    let wanted = framer.is_mid_line() || rustix::io::ioctl_fionread(file) == Ok(0);
+    wanted && !readiness(PollFd::new(file, PollFlags::IN)).is_empty()
 }

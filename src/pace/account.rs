@@ -116,9 +116,7 @@ impl Account {
         cost: Cost,
     ) -> impl Iterator<Item = (&'a Rule, &'a mut Gauge, u64)> {
         let gauges = rules.iter().zip(&mut self.gauges);
-        gauges
-            .map(move |(rule, gauge)| (rule, gauge, cost[rule.limit.unit]))
-            .filter(|&(.., amount)| amount > 0)
+        gauges.map(move |(rule, gauge)| (rule, gauge, cost[rule.limit.unit])).filter(|&(.., amount)| amount > 0)
     }
 }
 

@@ -96,10 +96,6 @@ impl Spacing {
     }
 
     fn start(&self, Moment { now, floor }: Moment) -> u128 {
-        if self.paid < fine_time(now - REST) {
-            fine_time(now)
-        } else {
-            self.paid.max(fine_time(floor))
-        }
+        if self.paid < fine_time(now - REST) { fine_time(now) } else { self.paid.max(fine_time(floor)) }
     }
 }

@@ -115,8 +115,7 @@ impl Window {
 
 impl FromIterator<(Time, u64)> for Window {
     fn from_iter<I: IntoIterator<Item = (Time, u64)>>(entries: I) -> Self {
-        let mut earlier: VecDeque<_> =
-            entries.into_iter().filter(|&(_, spent)| spent > 0).collect();
+        let mut earlier: VecDeque<_> = entries.into_iter().filter(|&(_, spent)| spent > 0).collect();
         let total = earlier.iter().fold(0, |total, &(_, spent)| spent.saturating_add(total));
         Self { latest: earlier.pop_back().unwrap_or_default(), earlier, total }
     }

@@ -34,15 +34,7 @@ impl AppendFile {
             let _ = File::open(path).and_then(|file| file.read_at(&mut last, at));
         }
         let unterminated = last != [terminator.byte()];
-        Ok(Self {
-            file,
-            path: path.into(),
-            terminator,
-            buffer: Vec::new(),
-            unterminated,
-            written: 0,
-            error: None,
-        })
+        Ok(Self { file, path: path.into(), terminator, buffer: Vec::new(), unterminated, written: 0, error: None })
     }
 
     /// Adds what `write` writes, terminated.
@@ -81,8 +73,7 @@ impl AppendFile {
     /// Flushes, and waits for the disk.
     pub fn sync(&mut self) {
         self.flush();
-        self.error =
-            self.error.take().or_else(|| rustix::fs::fsync(&self.file).err().map(Into::into));
+        self.error = self.error.take().or_else(|| rustix::fs::fsync(&self.file).err().map(Into::into));
     }
 
     /// How many records this run has written.

@@ -49,12 +49,7 @@ impl Observer for Report {
 }
 
 impl Report {
-    pub fn new(
-        log: Option<Log>,
-        spill: Option<AppendFile>,
-        progress: Progress,
-        stderr: Stderr,
-    ) -> Self {
+    pub fn new(log: Option<Log>, spill: Option<AppendFile>, progress: Progress, stderr: Stderr) -> Self {
         Self {
             tally: Tally::default(),
             log,
@@ -70,16 +65,10 @@ impl Report {
         match (fate, fate.class()) {
             (_, Class::Skipped) => return,
             (Fate::Overflow, _) if !self.tally.overflowed => {
-                self.stderr.say(format_args!(
-                    "rate limit exceeded: the bucket is full at line {}",
-                    run.first
-                ));
+                self.stderr.say(format_args!("rate limit exceeded: the bucket is full at line {}", run.first));
             }
             (_, Class::Dropped) if self.tally.dropped == 0 => {
-                self.stderr.notice(format_args!(
-                    "the bucket is full: dropping lines, from line {}",
-                    run.first
-                ));
+                self.stderr.notice(format_args!("the bucket is full: dropping lines, from line {}", run.first));
                 self.next_drop_notice = wake::now() + DROP_NOTICE_EVERY;
             }
             // The sink has said how it failed.
@@ -121,8 +110,7 @@ impl Report {
     }
 
     pub fn pausing(&self, pause: Duration) {
-        self.stderr
-            .notice(format_args!("pausing for {:.1} s, as Retry-After asks", pause.as_secs_f64()));
+        self.stderr.notice(format_args!("pausing for {:.1} s, as Retry-After asks", pause.as_secs_f64()));
     }
 
     pub fn status(&mut self) {

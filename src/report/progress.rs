@@ -40,10 +40,7 @@ impl Progress {
     /// A bar, if stderr can show one.
     pub fn bar() -> Option<ProgressBar> {
         let style = ProgressStyle::with_template("{wide_msg}").ok()?;
-        std::io::stderr()
-            .is_terminal()
-            .then(|| ProgressBar::new(1000).with_style(style))
-            .filter(|bar| !bar.is_hidden())
+        std::io::stderr().is_terminal().then(|| ProgressBar::new(1000).with_style(style)).filter(|bar| !bar.is_hidden())
     }
 
     pub fn new(on: bool, input_size: Option<u64>, stderr: Stderr, now: Time) -> Self {
@@ -105,8 +102,7 @@ impl Progress {
             && rate > 0.0
         {
             let seconds = ((lines - tally.settled() as f64) / rate).round() as u64;
-            text +=
-                &format!(", ETA {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+            text += &format!(", ETA {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
         }
         Some((share, text))
     }
@@ -126,10 +122,7 @@ impl Progress {
 
     fn counts(&self, tally: &Tally, now: Time) -> String {
         let mut parts = Vec::new();
-        parts.push(format!(
-            "{} delivered, {} waiting, {} dropped",
-            tally.delivered, self.waiting, tally.dropped
-        ));
+        parts.push(format!("{} delivered, {} waiting, {} dropped", tally.delivered, self.waiting, tally.dropped));
         parts.extend((tally.failed > 0).then(|| format!("{} failed", tally.failed)));
         parts.push(match self.rate(now) {
             rate if rate >= 100.0 || rate == 0.0 => format!("{rate:.0}/s"),

@@ -87,11 +87,7 @@ impl Tally {
     }
 
     pub fn how_to_continue(&self, input_complete: bool, resumable: bool) -> String {
-        let input = if input_complete {
-            "the input was read to its end"
-        } else {
-            "the input was not read to its end"
-        };
+        let input = if input_complete { "the input was read to its end" } else { "the input was not read to its end" };
         let Some(line) = self.continue_at(input_complete) else { return input.into() };
         let mut text = format!("{input}; continue at line {line}");
         if self.last_delivered > line {

@@ -62,22 +62,11 @@ impl Output {
         let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
         let kind = match (fd::file_type(stdout()), io::stdout().is_terminal()) {
             (FileType::Fifo, _) => Kind::Pipe(Pipe::new(ignore_reader, stderr.clone())),
-            (FileType::Socket, is_terminal) | (_, is_terminal @ true) => {
-                Kind::Stream { is_terminal }
-            }
+            (FileType::Socket, is_terminal) | (_, is_terminal @ true) => Kind::Stream { is_terminal },
             _ => Kind::File,
         };
         let (staged, unwritten) = Default::default();
-        Self {
-            kind,
-            terminator,
-            stderr,
-            staged,
-            unwritten,
-            partial: 0,
-            granted: Time::ZERO,
-            cramped: false,
-        }
+        Self { kind, terminator, stderr, staged, unwritten, partial: 0, granted: Time::ZERO, cramped: false }
     }
 
     fn is_lagging(&self) -> bool {
@@ -93,8 +82,7 @@ impl Output {
             Kind::Stream { .. } => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
-            let full =
-                wake::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
+            let full = wake::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
             room = if full { 0 } else { PIPE_BUF };
         }
         if room == 0 || room >= wanted {
@@ -102,9 +90,7 @@ impl Output {
         }
         match self.terminator.whole(&self.unwritten[..room]) {
             // A line is split only if it could never be written whole.
-            0 if self.partial == 0
-                && (wanted <= most || self.terminator.whole(&self.unwritten[..most]) > 0) =>
-            {
+            0 if self.partial == 0 && (wanted <= most || self.terminator.whole(&self.unwritten[..most]) > 0) => {
                 self.cramped = true;
                 0
             }
@@ -130,9 +116,7 @@ impl Output {
                 Err(error) => {
                     // What is left must not be tried again at the stop.
                     self.unwritten.clear();
-                    return Err(anyhow!(io::Error::from(error))
-                        .context("cannot write to standard output")
-                        .into());
+                    return Err(anyhow!(io::Error::from(error)).context("cannot write to standard output").into());
                 }
             }
         }
@@ -140,11 +124,8 @@ impl Output {
     }
 
     fn advance(&mut self, written: usize, report: &mut Report) {
-        let whole = if written == self.unwritten.len() {
-            written
-        } else {
-            self.terminator.whole(&self.unwritten[..written])
-        };
+        let whole =
+            if written == self.unwritten.len() { written } else { self.terminator.whole(&self.unwritten[..written]) };
         self.unwritten.advance(written);
         let mut done = Vec::new();
         if self.unwritten.is_empty() {
@@ -178,12 +159,7 @@ impl Output {
 }
 
 impl Sink for Output {
-    fn tend(
-        &mut self,
-        now: Time,
-        report: &mut Report,
-        feedback: &mut Vec<Feedback>,
-    ) -> Result<Demand, Stop> {
+    fn tend(&mut self, now: Time, report: &mut Report, feedback: &mut Vec<Feedback>) -> Result<Demand, Stop> {
         if let Kind::Pipe(pipe) = &mut self.kind {
             // A batch that is still being written will be stamped later than this anyway.
             let unstamped = (!self.staged.is_empty()).then_some(self.granted);
@@ -238,11 +214,8 @@ impl Sink for Output {
             _ => None,
         };
         unread.iter().flatten().for_each(|run| report.emit(Event::Lost(run, Fate::Unread)));
-        if let Some(cut) =
-            self.staged.front().filter(|_| unread.is_none() && !fd::unwrite(stdout(), self.partial))
-        {
-            self.stderr
-                .say(format_args!("line {} went out only in part, with no terminator", cut.first));
+        if let Some(cut) = self.staged.front().filter(|_| unread.is_none() && !fd::unwrite(stdout(), self.partial)) {
+            self.stderr.say(format_args!("line {} went out only in part, with no terminator", cut.first));
         }
         std::mem::take(&mut self.staged).into()
     }

@@ -128,9 +128,7 @@ impl Pipe {
             }
             self.late = self.late.saturating_sub(1);
         }
-        while let Some(write) =
-            self.writes.get_mut(self.late).filter(|write| write.at + PATIENCE <= now)
-        {
+        while let Some(write) = self.writes.get_mut(self.late).filter(|write| write.at + PATIENCE <= now) {
             line::compact(write.runs.iter_mut());
             self.late += 1;
         }
@@ -168,8 +166,7 @@ impl Pipe {
     pub fn close(&mut self, partial: usize) -> Option<Vec<Run>> {
         self.set_shrunk(false);
         fd::reader_is_gone().then(|| {
-            let mut runs: VecDeque<_> =
-                self.writes.drain(..).flat_map(|write| write.runs).collect();
+            let mut runs: VecDeque<_> = self.writes.drain(..).flat_map(|write| write.runs).collect();
             let written = partial + runs.iter().map(|run| run.bytes.len()).sum::<usize>();
             line::take_whole(&mut runs, written.saturating_sub(unread()));
             runs.into()

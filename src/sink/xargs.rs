@@ -48,12 +48,10 @@ fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
                 }
                 value.is_empty() && is(&["delimiter", "max-procs", "max-chars", "process-slot-var"])
             }
-            Some((letters, None)) => {
-                match letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']) {
-                    rest if rest.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) => return None,
-                    rest => ["d", "E", "P", "s"].contains(&rest),
-                }
-            }
+            Some((letters, None)) => match letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']) {
+                rest if rest.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) => return None,
+                rest => ["d", "E", "P", "s"].contains(&rest),
+            },
         };
         fixed.extend(takes_value.then(|| words.next()).flatten());
     }

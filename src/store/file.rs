@@ -44,9 +44,7 @@ impl Header {
 
     fn encode(self) -> Vec<u8> {
         let check = self.offset ^ self.length.rotate_left(32) ^ !self.expires.0;
-        [Self::MAGIC, self.offset, self.length, self.expires.0, check]
-            .map(u64::to_le_bytes)
-            .concat()
+        [Self::MAGIC, self.offset, self.length, self.expires.0, check].map(u64::to_le_bytes).concat()
     }
 
     fn read(file: &File) -> io::Result<Self> {
@@ -54,12 +52,8 @@ impl Header {
         let read = file.read_at(words.as_flattened_mut(), 0)?;
         let [_, offset, length, expires, _] = words.map(u64::from_le_bytes);
         let header = Self { offset, length, expires: Time(expires) };
-        if header.encode() != words.as_flattened()[..read]
-            || offset.saturating_add(length) > file.metadata()?.len()
-        {
-            return Err(io::Error::other(
-                "it is damaged, or from a newer leaky; removing it forgets what was spent",
-            ));
+        if header.encode() != words.as_flattened()[..read] || offset.saturating_add(length) > file.metadata()?.len() {
+            return Err(io::Error::other("it is damaged, or from a newer leaky; removing it forgets what was spent"));
         }
         Ok(header)
     }
@@ -92,11 +86,7 @@ impl Locked {
 
     fn write(&self, bytes: &[u8], expires: Time) -> io::Result<()> {
         let (old, length) = (self.header, bytes.len() as u64);
-        let offset = if Header::SIZE + length <= old.offset {
-            Header::SIZE
-        } else {
-            old.offset + old.length
-        };
+        let offset = if Header::SIZE + length <= old.offset { Header::SIZE } else { old.offset + old.length };
         self.file.write_all_at(bytes, offset)?;
         self.file.write_all_at(&Header { offset, length, expires }.encode(), 0)
     }
@@ -109,9 +99,7 @@ fn wall_clock() -> Time {
 impl Folder {
     pub fn open(path: PathBuf, name: Name) -> Result<Self> {
         let mut folder = Self { path, name, sweep: None };
-        folder
-            .make()
-            .with_context(|| format!("cannot create the store {}", folder.path.display()))?;
+        folder.make().with_context(|| format!("cannot create the store {}", folder.path.display()))?;
         folder.sweep(SWEEP_AT_START);
         Ok(folder)
     }
@@ -176,9 +164,7 @@ impl Backend for Folder {
             let path = self.file(slot);
             let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
                 let path = path.display();
-                return Err(Failure::Busy(format!(
-                    "waiting for the lock on {path}: is another leaky stopped?"
-                )));
+                return Err(Failure::Busy(format!("waiting for the lock on {path}: is another leaky stopped?")));
             };
             stored.push(locked.read().with_context(|| unusable(&path))?);
             files.push((locked, path));

@@ -39,13 +39,9 @@ pub enum Location {
 impl Location {
     pub fn parse(store: Option<&OsStr>) -> Result<Self, String> {
         let Some(store) = store.filter(|store| !store.is_empty()) else {
-            let state = std::env::var_os("XDG_STATE_HOME")
-                .map(PathBuf::from)
-                .filter(|dir| dir.is_absolute());
+            let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
             let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-            return Ok(Self::Folder(
-                state.ok_or("there is no home folder: give --store DIR")?.join("leaky"),
-            ));
+            return Ok(Self::Folder(state.ok_or("there is no home folder: give --store DIR")?.join("leaky")));
         };
         let text = store.to_string_lossy();
         let text = text.trim();
@@ -73,8 +69,7 @@ impl Location {
 
     #[cfg(not(feature = "redis"))]
     fn redis(_: &str) -> Result<Self, String> {
-        Err("this leaky was built without Redis: add --features redis to its cargo install command"
-            .into())
+        Err("this leaky was built without Redis: add --features redis to its cargo install command".into())
     }
 
     pub fn open(self, name: Name) -> Result<Box<dyn Backend>> {

@@ -47,10 +47,8 @@ impl Record {
     pub fn encode(&self) -> Result<Vec<u8>> {
         let gauge = |gauge: &Gauge| {
             let mut before = 0;
-            let gaps = gauge
-                .window
-                .history()
-                .map(|(time, amount)| (time.0 - std::mem::replace(&mut before, time.0), amount));
+            let gaps =
+                gauge.window.history().map(|(time, amount)| (time.0 - std::mem::replace(&mut before, time.0), amount));
             (gauge.spacing.paid().0, gaps.collect())
         };
         let stored = Version1 {
@@ -109,11 +107,7 @@ mod tests {
             spacing: Spacing::paid_at(Time(1100 - shift)),
             window: [(Time(900 - shift), 2), (Time(1000 - shift), 1)].into_iter().collect(),
         };
-        let account = Account {
-            gauges: [gauge].into(),
-            paused_until: Time(1200 - shift),
-            ..Account::default()
-        };
+        let account = Account { gauges: [gauge].into(), paused_until: Time(1200 - shift), ..Account::default() };
         let (saved, expires) = (Time(1000 - shift), Time(2000 - shift));
         Record { limits: "--rate 3/1s".into(), serial: 7, saved, expires, account }
     }

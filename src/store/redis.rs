@@ -49,8 +49,7 @@ fn parse<T: FromRedisValue>(reply: Value) -> RedisResult<T> {
 
 /// A read with a timeout is not restarted after a signal.
 fn is_interrupted(error: &RedisError) -> bool {
-    let cause =
-        error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
     let cause = cause.and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::Interrupted)
 }
@@ -70,9 +69,7 @@ impl Redis {
         let info = self.client.get_connection_info().clone();
         // Each command of the greeting would add a timeout to the wait for a hung server.
         let terse = info.redis_settings().clone().set_skip_set_lib_name();
-        let info = info
-            .set_redis_settings(terse)
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let info = info.set_redis_settings(terse).set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let connection = Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
@@ -96,8 +93,7 @@ impl Redis {
             write.push(Cmd::pset_ex(key, bytes, (*expires - now).as_millis() as u64 + 1));
         }
         write.push(cmd("EXEC"));
-        let done =
-            records.is_empty() || exchange(&mut connection, &write)?.pop() != Some(Value::Nil);
+        let done = records.is_empty() || exchange(&mut connection, &write)?.pop() != Some(Value::Nil);
         self.connection = Some(connection);
         Ok(done)
     }
@@ -117,11 +113,7 @@ impl Backend for Redis {
                 Err(Lapse::Server(error)) if is_interrupted(&error) => {}
                 Err(Lapse::Server(error)) => {
                     let place = self.describe(None);
-                    let error = if error.is_timeout() {
-                        "no answer in time".into()
-                    } else {
-                        error.to_string()
-                    };
+                    let error = if error.is_timeout() { "no answer in time".into() } else { error.to_string() };
                     return Err(Failure::Unreachable(anyhow!("cannot reach {place}: {error}")));
                 }
                 Err(Lapse::Change(error)) => return Err(Failure::Fatal(error)),

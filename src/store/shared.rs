@@ -112,11 +112,7 @@ impl Shared {
     }
 
     fn endure(&mut self, failure: Failure, started: Time) -> Trouble {
-        let outage = self.outage.get_or_insert(Outage {
-            since: started,
-            retry_at: started,
-            mentioned: false,
-        });
+        let outage = self.outage.get_or_insert(Outage { since: started, retry_at: started, mentioned: false });
         let lasted = now() - outage.since;
         let (pause, notice) = match failure {
             Failure::Fatal(error) => return Trouble::Fatal(error),
@@ -124,10 +120,9 @@ impl Shared {
             Failure::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
                 return Trouble::Fatal(error.context("gave up after 30 s"));
             }
-            Failure::Unreachable(error) => (
-                RETRY_EVERY,
-                Some(format!("{error:#}; nothing leaves while leaky retries for 30 s")),
-            ),
+            Failure::Unreachable(error) => {
+                (RETRY_EVERY, Some(format!("{error:#}; nothing leaves while leaky retries for 30 s")))
+            }
         };
         if let Some(notice) = notice.filter(|_| !outage.mentioned) {
             self.stderr.notice(notice);
@@ -137,21 +132,14 @@ impl Shared {
         Trouble::RetryAt(outage.retry_at)
     }
 
-    fn attempt(
-        &mut self,
-        rules: &Rules,
-        key: Slot,
-        change: &mut dyn FnMut(Accounts),
-    ) -> Result<(), Failure> {
+    fn attempt(&mut self, rules: &Rules, key: Slot, change: &mut dyn FnMut(Accounts)) -> Result<(), Failure> {
         let slots = &[None, key][..1 + usize::from(key.is_some())];
         let places: Vec<_> = slots.iter().map(|&slot| self.backend.describe(slot)).collect();
         let Self { backend, limits, common, keys, clocks, .. } = self;
         let mut outcome = None;
         backend.transact(slots, &mut |time, stored| {
             *clocks = (time, now());
-            let load = |at: usize, seen, rules| {
-                load(stored[at].as_deref(), seen, limits, rules, time, &places[at])
-            };
+            let load = |at: usize, seen, rules| load(stored[at].as_deref(), seen, limits, rules, time, &places[at]);
             let mut common = load(0, Some(&*common), &rules.common)?;
             let mut own = key.map(|key| load(1, keys.get(key), &rules.per_key)).transpose()?;
             if common.restored {
@@ -208,14 +196,11 @@ fn load(
     now: Time,
     place: &str,
 ) -> Result<Loaded> {
-    let unusable =
-        || format!("cannot use the shared state in {place} (removing it forgets what was spent)");
-    let stored =
-        stored.map(|bytes| Record::decode(bytes, now)).transpose().with_context(unusable)?;
+    let unusable = || format!("cannot use the shared state in {place} (removing it forgets what was spent)");
+    let stored = stored.map(|bytes| Record::decode(bytes, now)).transpose().with_context(unusable)?;
     let stored = stored.filter(|(record, _)| record.expires > now);
     if let Some((record, _)) = stored.as_ref().filter(|(record, _)| record.limits != limits) {
-        let (theirs, left) =
-            (&record.limits, Duration::from_secs((record.expires - now).as_secs() + 1));
+        let (theirs, left) = (&record.limits, Duration::from_secs((record.expires - now).as_secs() + 1));
         return Err(anyhow!(UsageError(format!(
             "other limits are in force under this --shared name, for {} more: {theirs}; this run has {limits}",
             humantime::format_duration(left)

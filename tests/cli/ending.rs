@@ -17,8 +17,7 @@ enum End {
 fn end_at_random(policy: &str, end: End, random: &mut Rng) {
     let sandbox = Sandbox::new();
     let width = random.choice([1, 30, 3000]).unwrap();
-    let input: String =
-        (1..).map(|n| format!("{n:width$}\n")).take(4_000_000 / (width + 6)).collect();
+    let input: String = (1..).map(|n| format!("{n:width$}\n")).take(4_000_000 / (width + 6)).collect();
     sandbox.write("in", input);
     let rate = random.choice(["300/s", "20k/s", "1G/s"]).unwrap();
     let more = random.choice(["", "--ignore-reader", "-k 1"]).unwrap();
@@ -26,10 +25,9 @@ fn end_at_random(policy: &str, end: End, random: &mut Rng) {
     let leaky = format!("exec leaky -p -r {rate} -c 50 -o {policy} {more} in - --spill");
     let script = match end {
         // The size limit would apply to a spill file too, but not to a pipe.
-        End::FullDisk => format!(
-            "exec 3> >(cat > spill; touch spilled); ulimit -f {}; {leaky} /dev/fd/3 >> out",
-            random.u32(1..4)
-        ),
+        End::FullDisk => {
+            format!("exec 3> >(cat > spill; touch spilled); ulimit -f {}; {leaky} /dev/fd/3 >> out", random.u32(1..4))
+        }
         _ => format!("touch spilled; {leaky} spill"),
     };
     sandbox.write("out", "\n".repeat(1000));
@@ -63,29 +61,21 @@ fn end_at_random(policy: &str, end: End, random: &mut Rng) {
     };
     let ended = leaky.wait();
     until(|| sandbox.path("spilled").exists());
-    let (delivered, spilled, err) =
-        (String::from_utf8(taken).unwrap(), sandbox.read("spill"), sandbox.read("err"));
+    let (delivered, spilled, err) = (String::from_utf8(taken).unwrap(), sandbox.read("spill"), sandbox.read("err"));
     let case = format!("{script}, {end:?}, width {width}: {err}");
     if policy == "fail" && ended == 3 && matches!(end, End::ClosedReader) {
         // It had written its last line, and gone, before the reader left.
         return;
     }
-    let outran = policy == "fail" && ended == 3
-        || matches!(end, End::FullDisk) && policy != "block" && ended == 0;
+    let outran = policy == "fail" && ended == 3 || matches!(end, End::FullDisk) && policy != "block" && ended == 0;
     assert!(ended == status || outran, "{ended}: {case}");
 
     let both = [&*delivered, &*spilled].concat();
-    assert!(
-        both.split_inclusive('\n').all(|line| line.len() > width && line.ends_with('\n')),
-        "{case}"
-    );
+    assert!(both.split_inclusive('\n').all(|line| line.len() > width && line.ends_with('\n')), "{case}");
     let all = sorted(&both);
     assert!(all.iter().copied().eq(1..=all.len()), "{case}");
     let counts = format!("{} lines read: {} delivered", all.len(), delivered.lines().count());
-    assert!(
-        err.contains(&counts) && err.contains(&format!("; {} spilled", spilled.lines().count())),
-        "{case}"
-    );
+    assert!(err.contains(&counts) && err.contains(&format!("; {} spilled", spilled.lines().count())), "{case}");
 }
 
 fn every_end(policy: &str) {
@@ -150,10 +140,7 @@ fn a_line_too_long_for_the_pipe_is_named_and_spilled_whole_if_it_is_cut() {
     leaky.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     leaky.signal(Signal::TERM);
     assert_eq!(leaky.wait(), 143);
-    assert!(
-        sandbox.read("spill") == input
-            && sandbox.read("err").contains("line 1 went out only in part")
-    );
+    assert!(sandbox.read("spill") == input && sandbox.read("err").contains("line 1 went out only in part"));
 }
 
 #[test]
@@ -169,8 +156,6 @@ fn nohup_is_respected() {
 #[test]
 fn a_full_disk_under_any_file_stops_the_run() {
     for options in ["> /dev/full", "--log /dev/full", "-o drop --spill /dev/full"] {
-        Sandbox::new()
-            .run(&format!("yes | leaky -r 1/h {options}"))
-            .ends(1, "No space left on device");
+        Sandbox::new().run(&format!("yes | leaky -r 1/h {options}")).ends(1, "No space left on device");
     }
 }

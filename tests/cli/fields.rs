@@ -21,10 +21,7 @@ fn files_as_people_save_them_give_the_same_keys_and_costs() {
         let sandbox = Sandbox::new();
         sandbox.write("in", input);
         let lines: Vec<_> = input.split_inclusive('\n').collect();
-        assert_eq!(
-            sandbox.output(&format!("leaky {limits} {options} in")),
-            [lines[0], lines[2], lines[4]].concat()
-        );
+        assert_eq!(sandbox.output(&format!("leaky {limits} {options} in")), [lines[0], lines[2], lines[4]].concat());
     }
 }
 
@@ -42,14 +39,8 @@ fn a_bad_cost_is_named_and_spilled_and_the_run_goes_on() {
     ] {
         ran.ends(3, &format!("line {cause}"));
     }
-    assert_eq!(
-        (&*ran.out, &*sandbox.read("spill")),
-        ("a 5\n\nf 5\n", "id tokens\nb\nc -1\nd 1,5\ne 11\n")
-    );
-    assert_eq!(
-        sandbox.run("printf 'abcd\\nabc\\n' | leaky --quota 4B/h").ends(3, "line 1").out,
-        "abc\n"
-    );
+    assert_eq!((&*ran.out, &*sandbox.read("spill")), ("a 5\n\nf 5\n", "id tokens\nb\nc -1\nd 1,5\ne 11\n"));
+    assert_eq!(sandbox.run("printf 'abcd\\nabc\\n' | leaky --quota 4B/h").ends(3, "line 1").out, "abc\n");
 }
 
 #[test]
@@ -63,9 +54,7 @@ fn a_field_that_cannot_be_right_does_not_pass_in_silence() {
         (r"a 1\rb 2\r", "-k 1", 1, "end in CR"),
         (r"{bad\n", "--cost .n -r 5tokens/s", 3, "not valid JSON"),
     ] {
-        Sandbox::new()
-            .run(&format!("printf '{input}' | leaky -r 1k {options}"))
-            .ends(status, cause);
+        Sandbox::new().run(&format!("printf '{input}' | leaky -r 1k {options}")).ends(status, cause);
     }
 }
 

@@ -53,9 +53,7 @@ fn neither_idling_nor_a_suspend_earns_credit() {
 #[test]
 fn any_bytes_pass_untouched() {
     let sandbox = Sandbox::new();
-    let input =
-        [b"\xEF\xBB\xBFa\r\n\n\r\n\xFF\xFE\0\n", &b"x".repeat(10_000_000)[..], b"\nb\nno newline"]
-            .concat();
+    let input = [b"\xEF\xBB\xBFa\r\n\n\r\n\xFF\xFE\0\n", &b"x".repeat(10_000_000)[..], b"\nb\nno newline"].concat();
     sandbox.write("in", &input);
     for script in [
         "leaky -r 1k in > out",
@@ -93,8 +91,7 @@ fn files_are_read_in_order_and_each_ends_its_last_line() {
 
 #[test]
 fn nul_ends_lines_and_newlines_are_data() {
-    let ran = Sandbox::new()
-        .run(r"printf 'a\nb\0c\0d' | leaky -0 -r 1/h -c 0 -o drop --spill spill; cat spill");
+    let ran = Sandbox::new().run(r"printf 'a\nb\0c\0d' | leaky -0 -r 1/h -c 0 -o drop --spill spill; cat spill");
     assert_eq!(ran.ends(0, "1 delivered, 2 dropped").out, "a\nb\0c\0d\0");
 }
 
@@ -103,15 +100,9 @@ fn a_sudden_thousand_lines_yield_the_capacity_and_one() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=1000));
     let run = |options| sandbox.run(&format!("cat in | leaky -r 100/s -c 30 {options}"));
-    assert_eq!(
-        run("-o drop").ends(0, "1000 lines read: 31 delivered, 969 dropped").out,
-        seq(1..=31)
-    );
+    assert_eq!(run("-o drop").ends(0, "1000 lines read: 31 delivered, 969 dropped").out, seq(1..=31));
     assert_eq!(run("-o FAIL -q").ends(3, "rate limit exceeded").out, seq(1..=31));
-    assert_eq!(
-        run("-o drop-oldest").ends(0, "969 dropped").out,
-        seq([1].into_iter().chain(971..=1000))
-    );
+    assert_eq!(run("-o drop-oldest").ends(0, "969 dropped").out, seq([1].into_iter().chain(971..=1000)));
     assert_eq!(run("-o drop").err.lines().count(), 2);
     assert_eq!(run("-o drop -q").err, "");
 }
@@ -147,9 +138,6 @@ fn a_line_past_64_mib_is_an_error_after_the_lines_before() {
 #[test]
 fn a_bad_file_is_found_before_any_line_leaves() {
     for (file, cause) in [("missing", "missing: No such file"), (".", "Is a directory")] {
-        assert_eq!(
-            Sandbox::new().run(&format!("echo a | leaky -r 1 - {file}")).ends(1, cause).out,
-            ""
-        );
+        assert_eq!(Sandbox::new().run(&format!("echo a | leaky -r 1 - {file}")).ends(1, cause).out, "");
     }
 }

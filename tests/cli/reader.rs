@@ -1,6 +1,6 @@
 //! Holding the pace where the lines are taken.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::time::Instant;
 
 use crate::sandbox::{Sandbox, pause, seq, until};
@@ -52,6 +52,8 @@ fn a_reader_that_leaves_with_everything_is_no_failure() {
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::io::Read;
+
     use rustix::process::Signal;
 
     use super::*;
@@ -62,9 +64,7 @@ mod linux {
         let ran = sandbox.run("seq 8 | leaky -r 5/s | xargs echo secret");
         assert_eq!(ran.ends(0, "use: xargs -n1 echo ...\n").out, "secret 1 2 3 4 5 6 7 8\n");
         assert_eq!(ran.err.lines().count(), 1);
-        for rest in
-            ["| xargs -n1 echo", "| xargs -I{} echo {}", "| cat", "-q | xargs -P2 printf '%s\\n'"]
-        {
+        for rest in ["| xargs -n1 echo", "| xargs -I{} echo {}", "| cat", "-q | xargs -P2 printf '%s\\n'"] {
             assert_eq!(sandbox.output(&format!("seq 4 | leaky -r 20/s {rest}")), seq(1..=4));
         }
     }
@@ -75,15 +75,9 @@ mod linux {
         for script in ["exec leaky -r 1k/s", "exec leaky -r 10/s < <(yes)"] {
             let leaky = sandbox.start(script);
             let switches = || {
-                let tasks =
-                    std::fs::read_dir(format!("/proc/{}/task", leaky.0.id())).unwrap().flatten();
-                let status = tasks
-                    .filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
-                status
-                    .collect::<String>()
-                    .lines()
-                    .filter(|line| line.contains("ctxt"))
-                    .collect::<String>()
+                let tasks = std::fs::read_dir(format!("/proc/{}/task", leaky.0.id())).unwrap().flatten();
+                let status = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
+                status.collect::<String>().lines().filter(|line| line.contains("ctxt")).collect::<String>()
             };
             until(|| {
                 let before = switches();

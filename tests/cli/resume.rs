@@ -12,16 +12,12 @@ fn runs_cut_at_random_send_no_line_twice_and_lose_none() {
     for signal in [Signal::INT, Signal::KILL] {
         let sandbox = Sandbox::new();
         sandbox.write("in", seq(1..=300));
-        let script =
-            "exec leaky -q -r 400/s -j 4 --log log --resume in -- sh -c 'echo $1 >> ran' sh";
+        let script = "exec leaky -q -r 400/s -j 4 --log log --resume in -- sh -c 'echo $1 >> ran' sh";
         for _ in 0..6 {
             let runs = sandbox.read("log").matches("\"run\"").count();
             let mut leaky = sandbox.start(script);
             // A command that was being started at a kill holds the log for an instant more.
-            until(|| {
-                sandbox.read("log").matches("\"run\"").count() > runs
-                    || !sandbox.read("err").is_empty()
-            });
+            until(|| sandbox.read("log").matches("\"run\"").count() > runs || !sandbox.read("err").is_empty());
             pause(random.u64(..80));
             leaky.signal(signal);
             leaky.wait();
@@ -51,16 +47,11 @@ fn a_line_is_known_by_its_text_and_occurrence() {
 #[test]
 fn a_failed_line_runs_again_only_with_retries() {
     let sandbox = Sandbox::new();
-    let run = |options| {
-        sandbox.run(&format!("echo file | leaky -r 1k --log log --resume {options} -- cat"))
-    };
+    let run = |options| sandbox.run(&format!("echo file | leaky -r 1k --log log --resume {options} -- cat"));
     run("").ends(4, "command failed");
     sandbox.write("file", "contents");
     assert_eq!(run("--spill spill").ends(4, "line 1: failed in an earlier run").out, "");
-    assert_eq!(
-        (&*run("--retries 1").ends(0, "").out, &*sandbox.read("spill")),
-        ("contents", "file\n")
-    );
+    assert_eq!((&*run("--retries 1").ends(0, "").out, &*sandbox.read("spill")), ("contents", "file\n"));
     assert_eq!(run("--retries 1").ends(0, "1 done earlier").out, "");
 }
 
@@ -71,11 +62,8 @@ const VERSION_1: &str = include_str!("../data/version-1.log");
 fn a_version_1_log_resumes() {
     let sandbox = Sandbox::new();
     sandbox.write("log", VERSION_1);
-    let ran =
-        sandbox.run("printf 'ok\\nbad\\nkill\\nok\\n' | leaky -r 1k --log log --resume -- sh job");
-    ran.ends(4, "line 2: failed in an earlier run")
-        .ends(4, "line 3: outcome unknown")
-        .ends(4, "1 done earlier");
+    let ran = sandbox.run("printf 'ok\\nbad\\nkill\\nok\\n' | leaky -r 1k --log log --resume -- sh job");
+    ran.ends(4, "line 2: failed in an earlier run").ends(4, "line 3: outcome unknown").ends(4, "1 done earlier");
     assert_eq!(sandbox.events("started").last().unwrap()["id"], 4);
 }
 
@@ -89,10 +77,7 @@ fn a_log_cut_off_anywhere_resumes_and_then_resumes_again() {
     for cut in (1..log.len()).step_by(23).chain([end_of("started"), end_of("finished")]) {
         sandbox.write("log", &log[..cut]);
         let status = if (end_of("started")..end_of("finished")).contains(&cut) { 4 } else { 0 };
-        assert_eq!(
-            sandbox.run(ECHO).ends(status, "").out,
-            if cut < end_of("started") { "a\n" } else { "" }
-        );
+        assert_eq!(sandbox.run(ECHO).ends(status, "").out, if cut < end_of("started") { "a\n" } else { "" });
         assert_eq!(sandbox.run(ECHO).ends(status, "").out, "");
     }
 }
@@ -128,7 +113,5 @@ fn two_runs_cannot_use_one_log() {
     let sandbox = Sandbox::new();
     let _first = sandbox.start("exec leaky -r 1 --log log -- echo");
     until(|| !sandbox.events("run").is_empty());
-    sandbox
-        .run("echo a | leaky -r 1 --log log --resume -- echo")
-        .ends(1, "another leaky is using the log");
+    sandbox.run("echo a | leaky -r 1 --log log --resume -- echo").ends(1, "another leaky is using the log");
 }

@@ -34,8 +34,7 @@ impl Sandbox {
         static RESET: Once = Once::new();
         RESET.call_once(|| {
             for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGTTIN] {
-                signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))
-                    .unwrap();
+                signal_hook::flag::register_conditional_default(signal, Arc::new(true.into())).unwrap();
             }
         });
         Self(TempDir::new().unwrap())
@@ -67,10 +66,7 @@ impl Sandbox {
     fn bash(&self, script: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_leaky")).parent().unwrap().display();
         let mut bash = Command::new("bash");
-        bash.args(["-c", script])
-            .current_dir(&self.0)
-            .env_remove("LEAKY_STORE")
-            .env("no_proxy", "*");
+        bash.args(["-c", script]).current_dir(&self.0).env_remove("LEAKY_STORE").env("no_proxy", "*");
         bash.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
         bash.env("XDG_STATE_HOME", self.path("state"));
         bash
@@ -78,8 +74,7 @@ impl Sandbox {
 
     pub fn run(&self, script: &str) -> Ran {
         let start = Instant::now();
-        let output =
-            assert_cmd::Command::from_std(self.bash(script)).timeout(HANG).output().unwrap();
+        let output = assert_cmd::Command::from_std(self.bash(script)).timeout(HANG).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
         let (out, err) = (text(&output.stdout), text(&output.stderr));
         Ran { status: code(output.status), out, err, seconds: start.elapsed().as_secs_f64() }
@@ -96,24 +91,14 @@ impl Sandbox {
     /// Starts a script that ends in `exec leaky`, with pipes in and out and stderr in the file `err`.
     pub fn start(&self, script: &str) -> Running {
         let err = fs::File::create(self.path("err")).unwrap();
-        Running(
-            self.bash(script)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(err)
-                .spawn()
-                .unwrap(),
-        )
+        Running(self.bash(script).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(err).spawn().unwrap())
     }
 }
 
 impl Ran {
     #[track_caller]
     pub fn ends(&self, status: i32, saying: &str) -> &Self {
-        assert!(
-            self.status == status && self.err.contains(saying),
-            "expected {status} and {saying:?}: {self:?}"
-        );
+        assert!(self.status == status && self.err.contains(saying), "expected {status} and {saying:?}: {self:?}");
         self
     }
 }

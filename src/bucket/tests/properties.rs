@@ -44,8 +44,7 @@ impl Spec {
     }
 
     fn history(&self, key: u64, lines: &[Line], departures: &[(usize, Duration)]) -> History {
-        let counted =
-            departures.iter().filter(|(line, _)| self.scope.is_empty() || lines[*line].key == key);
+        let counted = departures.iter().filter(|(line, _)| self.scope.is_empty() || lines[*line].key == key);
         let costs = counted.map(|&(line, left)| (left.as_secs_f64(), self.cost(&lines[line])));
         costs.filter(|&(_, cost)| cost > 0).collect()
     }
@@ -58,8 +57,7 @@ impl Spec {
         let spaced = |burst: u64| {
             history.iter().rev().all(|(left, earlier)| {
                 owed += earlier;
-                owed.saturating_sub(burst.saturating_sub(cost)) as f64 * self.interval() * 1.001
-                    <= time - left
+                owed.saturating_sub(burst.saturating_sub(cost)) as f64 * self.interval() * 1.001 <= time - left
             })
         };
         cost == 0 || (spent == 0 || spent + cost <= self.most()) && self.burst.is_none_or(spaced)
@@ -80,30 +78,19 @@ fn case(random: &mut Rng) -> Case {
     for _ in 0..random.usize(1..=3) {
         let unit = random.choice(["", "", "B", "points"]).unwrap();
         let scope = if keyed && random.bool() { "/key" } else { "" };
-        let sibling = specs
-            .iter()
-            .find(|spec| (spec.unit, spec.scope) == (unit, scope) && spec.burst.is_some());
-        let burst =
-            sibling.and_then(|spec| spec.burst).unwrap_or(random.u64(..30).saturating_sub(18));
+        let sibling = specs.iter().find(|spec| (spec.unit, spec.scope) == (unit, scope) && spec.burst.is_some());
+        let burst = sibling.and_then(|spec| spec.burst).unwrap_or(random.u64(..30).saturating_sub(18));
         let burst = (random.u8(..3) > 0).then_some(burst);
         // The reader refuses a line that no quota could hold.
         let least = if burst.is_none() && !unit.is_empty() { 20 } else { 1 };
         let amount = least + random.u64(..1 << random.clone().u32(..11));
-        specs.push(Spec {
-            amount,
-            unit,
-            scope,
-            burst,
-            period_ms: random.choice([7, 100, 1000, 60_000]).unwrap(),
-        });
+        specs.push(Spec { amount, unit, scope, burst, period_ms: random.choice([7, 100, 1000, 60_000]).unwrap() });
     }
     let mut options = std::collections::BTreeSet::new();
     for Spec { amount, unit, period_ms, scope, burst } in &specs {
         let option = if burst.is_some() { "--rate" } else { "--quota" };
         options.insert(format!("{option} {amount}{unit}/{period_ms}ms{scope}"));
-        options.extend(
-            burst.filter(|&burst| burst > 0).map(|burst| format!("--burst {burst}{unit}{scope}")),
-        );
+        options.extend(burst.filter(|&burst| burst > 0).map(|burst| format!("--burst {burst}{unit}{scope}")));
     }
     let costs = specs.iter().any(|spec| spec.unit == "points");
     options.extend(costs.then(|| "--cost 2".into()));
@@ -116,38 +103,23 @@ fn case(random: &mut Rng) -> Case {
             arrival += Duration::from_secs_f64(pace * 60.0 * random.f64().powi(4));
         }
         let key = if keyed { random.u64(..KEYS).min(random.u64(..KEYS)) } else { 0 };
-        Line {
-            arrival,
-            key,
-            points: if costs { random.u64(..=20) } else { 0 },
-            length: random.usize(..20),
-        }
+        Line { arrival, key, points: if costs { random.u64(..=20) } else { 0 }, length: random.usize(..20) }
     };
-    Case {
-        lines: (0..count).map(line).collect(),
-        specs,
-        arguments: Vec::from_iter(options).join(" "),
-    }
+    Case { lines: (0..count).map(line).collect(), specs, arguments: Vec::from_iter(options).join(" ") }
 }
 
 fn check_limits(case: &Case, outcome: &Outcome, name: &str) {
     for (spec, key) in case.specs.iter().flat_map(|spec| (0..KEYS).map(move |key| (spec, key))) {
         let history = spec.history(key, &case.lines, &outcome.departures);
-        for (first, (start, _)) in
-            history.iter().enumerate().filter(|_| key == 0 || !spec.scope.is_empty())
-        {
+        for (first, (start, _)) in history.iter().enumerate().filter(|_| key == 0 || !spec.scope.is_empty()) {
             let mut before = 0;
             for (left, cost) in &history[first..] {
                 let span = left - start;
                 // Never over; a line that is too dear for a rate has its window to itself.
                 let inside = span < spec.period() - 1e-9;
-                assert!(
-                    !inside || before == 0 || before + cost <= spec.most(),
-                    "{name}: over {spec:?}"
-                );
+                assert!(!inside || before == 0 || before + cost <= spec.most(), "{name}: over {spec:?}");
                 // Even: ahead of the schedule by no more than the burst, a batch and the lateness made up.
-                let even =
-                    |burst| before as f64 <= (span + 0.004_251) / spec.interval() + burst as f64;
+                let even = |burst| before as f64 <= (span + 0.004_251) / spec.interval() + burst as f64;
                 assert!(spec.burst.is_none_or(even), "{name}: a clump under {spec:?}");
                 before += cost;
             }
@@ -160,8 +132,7 @@ fn limits_and_order_hold_whatever_the_timing() {
     for seed in 0..CASES {
         let random = &mut Rng::with_seed(seed);
         let case = case(random);
-        let length =
-            case.specs.iter().map(Spec::interval).fold(0.0, f64::max) * case.lines.len() as f64;
+        let length = case.specs.iter().map(Spec::interval).fold(0.0, f64::max) * case.lines.len() as f64;
         let mut spans = || {
             let span = |_| {
                 let start = Duration::from_secs_f64(length * random.f64());
@@ -180,10 +151,7 @@ fn limits_and_order_hold_whatever_the_timing() {
         check_limits(&case, &outcome, &name);
         let left: Vec<_> = outcome.departures.iter().map(|&(line, _)| line).collect();
         for key in 0..KEYS {
-            assert!(
-                left.iter().filter(|&&line| case.lines[line].key == key).is_sorted(),
-                "{name}: order"
-            );
+            assert!(left.iter().filter(|&&line| case.lines[line].key == key).is_sorted(), "{name}: order");
         }
         assert!(policy != "block" || outcome.lost.is_empty(), "{name}: lost a line");
         let mut all = [left, outcome.lost].concat();
@@ -208,15 +176,12 @@ fn nothing_waits_that_could_have_left() {
             }
             let allows = |scope: &str, line: &Line| {
                 let mut specs = case.specs.iter().filter(|spec| spec.scope == scope);
-                specs.all(|spec| {
-                    spec.allows(&spec.history(line.key, &case.lines, before), spec.cost(line), time)
-                })
+                specs.all(|spec| spec.allows(&spec.history(line.key, &case.lines, before), spec.cost(line), time))
             };
             let waiting = || heads.values().filter(|line| line.arrival < until);
             let asleep = before.last().is_none_or(|(_, left)| left.as_secs_f64() < time);
             // A line whose turn it is may hold up cheaper ones, but only for the common limits.
-            let could = waiting()
-                .any(|line| line.arrival.as_secs_f64() <= time && allows("/key", line))
+            let could = waiting().any(|line| line.arrival.as_secs_f64() <= time && allows("/key", line))
                 && waiting().all(|line| allows("", line));
             assert!(!(asleep && could), "seed {seed}, {}: asleep at {time}", case.arguments);
         }

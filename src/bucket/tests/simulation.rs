@@ -74,8 +74,7 @@ fn messages(lines: &[Line], by_line: bool) -> VecDeque<(Time, Message)> {
         next = run.end();
         Run { key: Digest(lines[0].key, 0), points: lines[0].points * POINT, ..run }
     };
-    let together =
-        lines.chunk_by(|a, b| a.arrival == b.arrival).flat_map(|lines| lines.chunks(5000));
+    let together = lines.chunk_by(|a, b| a.arrival == b.arrival).flat_map(|lines| lines.chunks(5000));
     let mut messages: VecDeque<_> = together
         .map(|lines| {
             let runs = lines.chunks(if by_line { 1 } else { lines.len() }).map(&mut run).collect();
@@ -104,14 +103,11 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
     };
     let (mut outcome, mut now) = (Outcome::default(), START);
     loop {
-        while messages.front().is_some_and(|(arrival, _)| *arrival <= now)
-            && !bucket.outlet.is_full()
-        {
+        while messages.front().is_some_and(|(arrival, _)| *arrival <= now) && !bucket.outlet.is_full() {
             inlet.send(messages.pop_front().unwrap().1);
         }
         let stalled = during(&noise.stalls, now);
-        let demand =
-            if stalled.is_some() { Demand::Stalled } else { Demand::Ready(Cost::UNLIMITED) };
+        let demand = if stalled.is_some() { Demand::Stalled } else { Demand::Ready(Cost::UNLIMITED) };
         let mut batch = Vec::new();
         let wake = bucket.leak(&mut pacer, demand, now, &mut batch, &mut outcome).unwrap();
         assert!(bucket.queued.lines <= capacity);
@@ -121,8 +117,7 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
         if bucket.is_finished() {
             return outcome;
         }
-        let arrival =
-            messages.front().filter(|_| !bucket.outlet.is_full()).map(|(arrival, _)| *arrival);
+        let arrival = messages.front().filter(|_| !bucket.outlet.is_full()).map(|(arrival, _)| *arrival);
         let wake = [arrival, stalled].into_iter().flatten().fold(wake, Time::min);
         assert!(wake < Time::NEVER, "{arguments}: nothing would wake the writer");
         if wake > now {

@@ -16,16 +16,13 @@ pub fn find<'a>(line: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let mut words = line.split(|c: char| c.is_whitespace() || "\"'<>,;|\\()".contains(c));
     let sure = words.find_map(|word| {
         let (start, path) = word.split_at(word.find(['/', '?', '#']).unwrap_or(word.len()));
-        if let Some(rest) =
-            path.strip_prefix("//").filter(|_| start.is_empty() || start.ends_with(':'))
-        {
+        if let Some(rest) = path.strip_prefix("//").filter(|_| start.is_empty() || start.ends_with(':')) {
             return parse(rest.split(['/', '?', '#']).next()?);
         }
         if !path.is_empty() {
             return parse(Some(start).filter(|start| looks_like_host(start))?);
         }
-        bare = bare
-            .or_else(|| Some(start).filter(|start| !start.contains('@') && looks_like_host(start)));
+        bare = bare.or_else(|| Some(start).filter(|start| !start.contains('@') && looks_like_host(start)));
         None
     });
     let host = sure.or_else(|| parse(bare?))?.to_string();

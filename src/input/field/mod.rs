@@ -30,9 +30,7 @@ impl FromStr for Field {
             Err(_) if text.eq_ignore_ascii_case("host") => Some(Self::Host),
             Err(_) => json::Path::parse(text).map(Self::Json),
         };
-        field.ok_or(
-            "a field is a column number from 1, a JSON path such as .usage.tokens, or host".into(),
-        )
+        field.ok_or("a field is a column number from 1, a JSON path such as .usage.tokens, or host".into())
     }
 }
 
@@ -82,12 +80,8 @@ pub fn points(value: Result<&[u8], Missing>) -> Result<u64, Fate> {
         Ok(number) if number < 0.0 => Err(Fate::CostNegative),
         Ok(number) if number > 1e12 => Err(Fate::CostTooLarge),
         // Less a hair, or 0.07 would round up for being stored as 0.07000000000000001.
-        Ok(number) => {
-            Ok(number as u64 * POINT + (number.fract() * POINT as f64 - 1e-3).ceil() as u64)
-        }
-        Err(_) if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => {
-            Err(Fate::CostAmbiguous)
-        }
+        Ok(number) => Ok(number as u64 * POINT + (number.fract() * POINT as f64 - 1e-3).ceil() as u64),
+        Err(_) if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => Err(Fate::CostAmbiguous),
         Err(_) => Err(Fate::CostNotANumber),
     }
 }

@@ -3,11 +3,7 @@ use super::*;
 fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {
     let mut extractor = Extractor::new(field.parse().unwrap(), delimiter);
     for (line, value) in table {
-        assert_eq!(
-            extractor.find(line.as_bytes()).ok(),
-            value.map(str::as_bytes),
-            "{field} in {line}"
-        );
+        assert_eq!(extractor.find(line.as_bytes()).ok(), value.map(str::as_bytes), "{field} in {line}");
     }
 }
 
@@ -47,11 +43,7 @@ fn a_json_path_finds_scalars_however_they_are_spelled() {
         ("a b", None),
     ];
     check(".a.b", None, &table);
-    check(
-        ".a[1].\"x.y\"",
-        None,
-        &[(r#"{"a":[0,{"x.y":true},2]}"#, Some("true")), (r#"{"a":[]}"#, None)],
-    );
+    check(".a[1].\"x.y\"", None, &[(r#"{"a":[0,{"x.y":true},2]}"#, Some("true")), (r#"{"a":[]}"#, None)]);
     check(".[\"a b\"][0]", None, &[(r#"{"a b":[5]}"#, Some("5"))]);
 }
 

@@ -1,7 +1,7 @@
 //! Attends to one running command, on a worker thread: its stdin, its output and its exit.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::Child;
 use std::sync::Mutex;
@@ -49,19 +49,12 @@ fn file(pipe: impl Into<OwnedFd>) -> File {
 
 impl Job {
     pub fn new(child: &mut Child, input: Bytes, hold_output: bool) -> Self {
-        let stream = |from, to| Stream {
-            from,
-            to,
-            held: hold_output.then(|| SpooledTempFile::new(IN_MEMORY)),
-        };
+        let stream = |from, to| Stream { from, to, held: hold_output.then(|| SpooledTempFile::new(IN_MEMORY)) };
         Self {
             pid: Pid::from_child(child),
             stdin: child.stdin.take().map(file),
             input,
-            streams: [
-                stream(child.stdout.take().map(file), stdout()),
-                stream(child.stderr.take().map(file), stderr()),
-            ],
+            streams: [stream(child.stdout.take().map(file), stdout()), stream(child.stderr.take().map(file), stderr())],
         }
     }
 
@@ -71,14 +64,8 @@ impl Job {
         let pumped = self.pump(&mut retry_after, messages);
         self.stdin = None;
         self.streams.iter_mut().for_each(|stream| stream.from = None);
-        let _ = retry_on_intr(|| {
-            waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
-        });
-        Done {
-            pid: self.pid,
-            retry_after: retry_after.finish(),
-            output: pumped.and(self.print(messages)),
-        }
+        let _ = retry_on_intr(|| waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+        Done { pid: self.pid, retry_after: retry_after.finish(), output: pumped.and(self.print(messages)) }
     }
 
     /// Serves all three pipes together: a command may fill one while leaky waits on another.
@@ -111,10 +98,8 @@ impl Job {
     /// Waits for some of the pipes to be ready. Gives nothing once all are closed.
     fn ready(&self) -> io::Result<Option<[bool; 3]>> {
         let [out, err] = &self.streams;
-        let pipes =
-            [(&self.stdin, PollFlags::OUT), (&out.from, PollFlags::IN), (&err.from, PollFlags::IN)];
-        let mut fds: Vec<_> =
-            pipes.iter().filter_map(|(pipe, on)| Some(PollFd::new(pipe.as_ref()?, *on))).collect();
+        let pipes = [(&self.stdin, PollFlags::OUT), (&out.from, PollFlags::IN), (&err.from, PollFlags::IN)];
+        let mut fds: Vec<_> = pipes.iter().filter_map(|(pipe, on)| Some(PollFd::new(pipe.as_ref()?, *on))).collect();
         if fds.is_empty() {
             return Ok(None);
         }
@@ -145,11 +130,5 @@ impl Job {
             }
         }
         Ok(())
-    }
-}
-
-impl Done {
-    pub fn reader_is_gone(&self) -> bool {
-        self.output.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe)
     }
 }

@@ -26,10 +26,7 @@ impl Backoff {
     pub fn push(&mut self, run: Run, now: Time) {
         let doublings = run.attempts.saturating_sub(1).min(10);
         self.load += run.cost();
-        self.lines.insert(
-            (now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF), run.first),
-            run,
-        );
+        self.lines.insert((now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF), run.first), run);
     }
 
     pub fn pop(&mut self, now: Time) -> Option<Run> {
@@ -110,9 +107,7 @@ mod tests {
     #[test]
     fn retry_after_is_found_across_reads_and_without_a_newline() {
         let mut scanner = RetryAfter::default();
-        for piece in
-            ["x".repeat(500).as_str(), "Retry-After: 9\nRetry-After: 1\nRetry-", "After: 3"]
-        {
+        for piece in ["x".repeat(500).as_str(), "Retry-After: 9\nRetry-After: 1\nRetry-", "After: 3"] {
             scanner.scan(piece.as_bytes());
         }
         assert_eq!(scanner.finish(), Some(Duration::from_secs(3)));

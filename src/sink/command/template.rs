@@ -94,22 +94,13 @@ mod tests {
             ("cat", true, &["cat"]),
             ("cp {} to/{}.{}", false, &["cp", "a {}", "to/a {}.a {}"]),
         ] {
-            assert_eq!(
-                template(command, on_stdin).unwrap().fill(b"a {}").collect::<Vec<_>>(),
-                filled
-            );
+            assert_eq!(template(command, on_stdin).unwrap().fill(b"a {}").collect::<Vec<_>>(), filled);
         }
     }
 
     #[test]
     fn a_line_may_be_a_shells_argument_but_not_its_script() {
-        for command in [
-            "sh -c {}",
-            "sh -c",
-            "/bin/bash -euo pipefail -c x{}",
-            "env A=1 zsh -lc -- {}",
-            "sh -c -e {}",
-        ] {
+        for command in ["sh -c {}", "sh -c", "/bin/bash -euo pipefail -c x{}", "env A=1 zsh -lc -- {}", "sh -c -e {}"] {
             assert!(template(command, false).is_err(), "{command}");
         }
         for command in ["sh -c x sh {}", "sh -c x sh", "bash run.sh -c {}", "grep -c {}"] {

@@ -1,0 +1,124 @@
+//! The running commands.
+//!
+//! The writer thread starts them, so that it knows when each began; worker threads attend to them.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use super::job::{Done, Job};
+use super::{Plan, Template};
+use crate::event::Outcome;
+use crate::line::Run;
+use crate::stderr::Stderr;
+use crate::wake::Bell;
+
+pub struct Crew {
+    running: HashMap<Pid, (Child, Run)>,
+    workers: usize,
+    jobs: (Sender<Job>, Receiver<Job>),
+    done: (Sender<Done>, Receiver<Done>),
+    holds_output: bool,
+    reads_stderr: bool,
+    bell: Bell,
+    stderr: Stderr,
+}
+
+pub struct Ended {
+    pub run: Run,
+    pub outcome: Outcome,
+    pub retry_after: Option<Duration>,
+}
+
+impl Ended {
+    fn new((mut child, run): (Child, Run), retry_after: Option<Duration>) -> Self {
+        let status = child.wait().ok();
+        let outcome = match status.and_then(|status| status.code()) {
+            Some(code) => Outcome::Exited(code),
+            None => Outcome::Killed(status.and_then(|status| status.signal()).unwrap_or(libc::SIGKILL)),
+        };
+        Self { run, outcome, retry_after }
+    }
+}
+
+impl Crew {
+    pub fn new(plan: &Plan, bell: Bell, stderr: Stderr) -> Self {
+        // Output that shares a terminal with the progress bar has to come between its redraws.
+        let holds_output = plan.jobs > 1 || stderr.bar.is_some() && io::stdout().is_terminal();
+        let reads_stderr = holds_output || plan.retries > 0;
+        let (jobs, done) = (unbounded(), unbounded());
+        Self { running: HashMap::new(), workers: 0, jobs, done, holds_output, reads_stderr, bell, stderr }
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn spawn(&mut self, template: &Template, run: &Run) -> io::Result<()> {
+        if self.workers == self.running.len() {
+            self.hire_worker()?;
+        }
+        let piped_if = |piped| if piped { Stdio::piped() } else { Stdio::inherit() };
+        let mut words = template.fill(run.text());
+        let mut child = Command::new(words.next().unwrap_or_default())
+            .args(words)
+            .stdin(if template.on_stdin { Stdio::piped() } else { Stdio::null() })
+            .stdout(piped_if(self.holds_output))
+            .stderr(piped_if(self.reads_stderr))
+            // Out of the reach of Ctrl-C, which is to let running commands finish.
+            .process_group(0)
+            .spawn()?;
+        let input = if template.on_stdin { [run.text(), &[run.terminator.byte()]].concat() } else { Vec::new() };
+        let _ = self.jobs.0.send(Job::new(&mut child, input.into(), self.holds_output));
+        self.running.insert(Pid::from_child(&child), (child, run.clone()));
+        Ok(())
+    }
+
+    fn hire_worker(&mut self) -> io::Result<()> {
+        let (jobs, done) = (self.jobs.1.clone(), self.done.0.clone());
+        let (bell, stderr) = (self.bell.clone(), self.stderr.clone());
+        std::thread::Builder::new().spawn(move || {
+            for job in jobs {
+                let _ = done.send(job.attend(&stderr));
+                bell.ring();
+            }
+        })?;
+        self.workers += 1;
+        Ok(())
+    }
+
+    /// A command that has ended, and whether its output could be passed on.
+    pub fn reap(&mut self) -> Option<(Ended, io::Result<()>)> {
+        let Done { pid, retry_after, output } = self.done.1.try_recv().ok()?;
+        Some((Ended::new(self.running.remove(&pid)?, retry_after), output))
+    }
+
+    /// After a KILL: all that are left, without waiting for their output.
+    pub fn abandon(&mut self) -> Vec<Ended> {
+        self.running.drain().map(|(_, running)| Ended::new(running, None)).collect()
+    }
+
+    /// A command that prompts on the terminal is stopped by it, and would hold its slot for ever.
+    pub fn end_prompts(&self) {
+        let stopped = |id, more| waitid(id, WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | more).ok().flatten();
+        if stopped(WaitId::All, WaitIdOptions::NOWAIT).is_none() {
+            return;
+        }
+        for (&pid, (_, run)) in &self.running {
+            let signal = stopped(WaitId::Pid(pid), WaitIdOptions::empty()).and_then(|status| status.stopping_signal());
+            if matches!(signal, Some(libc::SIGTTIN | libc::SIGTTOU)) {
+                self.stderr.say(format_args!("line {}: a command cannot prompt on the terminal", run.first));
+                let _ = kill_process_group(pid, Signal::KILL);
+            }
+        }
+    }
+
+    pub fn signal_all(&self, signal: Signal) {
+        self.running.keys().for_each(|&pid| _ = kill_process_group(pid, signal));
+    }
+}
