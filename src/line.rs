@@ -182,16 +182,33 @@ pub fn join<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Bytes {
 /// Copies runs out of the read buffers that they point into: a few lines that outlive their
 /// neighbours would otherwise keep a whole buffer alive each.
 pub fn compact<'a>(runs: impl Iterator<Item = &'a mut Run>) {
-    let runs: Vec<_> = runs.collect();
-    let mut joined = join(runs.iter().map(|run| &**run));
-    for run in runs {
-        run.bytes = joined.split_to(run.bytes.len());
+    // A run of this size is most of its buffer. Copying no more at a time lets old buffers go meanwhile.
+    const LARGE: usize = 128 << 10;
+    let mut small = runs.filter(|run| run.bytes.len() < LARGE).peekable();
+    while small.peek().is_some() {
+        let mut size = 0;
+        let next = || small.next_if(|_| size < LARGE).inspect(|run| size += run.bytes.len());
+        let group: Vec<_> = std::iter::from_fn(next).collect();
+        let mut joined = join(group.iter().map(|run| &**run));
+        for run in group {
+            run.bytes = joined.split_to(run.bytes.len());
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn compacted_runs_keep_their_bytes_and_let_go_of_their_buffer() {
+        let buffer = Bytes::from((0..400_000).map(|n| format!("{n:07}\n")).collect::<String>());
+        let line = |n: usize| Run::new(buffer.slice(n * 8..n * 8 + 8), LineNumber(1), Terminator::Newline);
+        let mut runs: Vec<_> = (0..400_000).step_by(7).map(line).collect();
+        let before = join(runs.iter());
+        compact(runs.iter_mut());
+        assert!(join(runs.iter()) == before && buffer.is_unique());
+    }
 
     #[test]
     fn a_run_splits_between_lines_wherever_it_is_cut() {

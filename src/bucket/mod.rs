@@ -18,6 +18,7 @@ use anyhow::Result;
 pub use channel::{Inlet, InputEnd, Message, Outlet, channel};
 pub use pass::Demand;
 
+use self::channel::MOST_BYTES;
 use self::pass::Pass;
 use self::queue::{Lane, Queue};
 use self::turns::Turns;
@@ -144,7 +145,8 @@ impl Bucket {
         observer.emit(Event::Read(cost));
         self.door = runs.into();
         self.strewn += cost.bytes;
-        if !self.policy.is_plain() && self.strewn > self.queued.bytes + (4 << 20) {
+        // Rarely enough to cost little per line, and often enough to bound what the queue keeps alive.
+        if !self.policy.is_plain() && self.strewn > (8 * self.queued.bytes).min(MOST_BYTES / 2) + (4 << 20) {
             line::compact(self.queue.runs_mut());
             self.strewn = 0;
         }

@@ -7,6 +7,9 @@ use crate::line::Run;
 use crate::pace::{Cost, Moment, Time};
 use crate::pacer::{Pacer, Verdict};
 
+/// Granting this many takes about a millisecond, after which they had better be sent.
+const MOST_RUNS: usize = 4096;
+
 /// What the sink can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Demand {
@@ -84,7 +87,8 @@ impl<'a> Pass<'a> {
         if !self.is_open() {
             return Err(Turn::Stop);
         }
-        if self.room.lines == 0 || self.room.bytes == 0 || self.pacer.is_slow_since(self.moment.now) {
+        let is_full = self.room.lines == 0 || self.room.bytes == 0 || self.batch.len() >= MOST_RUNS;
+        if is_full || self.pacer.is_slow_since(self.moment.now) {
             return Err(self.stop(State::Interrupted, self.moment.now));
         }
         match self.pacer.grant(run, self.room, self.moment) {

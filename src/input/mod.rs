@@ -25,6 +25,9 @@ use crate::wake::{Bell, readiness};
 /// Reads are this large, or a quarter of it if each line becomes a run of its own.
 const READ_SIZE: usize = 256 << 10;
 
+/// The writer takes a message of single lines in one go. This many keep it from falling behind its schedule.
+const LINES_PER_MESSAGE: u64 = 2048;
+
 /// An input that has given this much is worth a larger pipe.
 const FLOOD: usize = 4 << 20;
 
@@ -92,14 +95,10 @@ impl Reader {
             if let Some(lines) = if read == 0 { framer.finish(more) } else { framer.take() } {
                 let run = Run::new(lines, *next, self.terminator);
                 *next = run.end();
-                let runs = match &mut self.labeler {
-                    Some(labeler) if run.first == start => {
-                        labeler.check_format(&run, read == 0).map(|()| labeler.split(run))?
-                    }
-                    Some(labeler) => labeler.split(run),
-                    None => vec![run],
-                };
-                self.send(Message::Lines(runs));
+                if let Some(labeler) = self.labeler.as_ref().filter(|_| run.first == start) {
+                    labeler.check_format(&run, read == 0)?;
+                }
+                self.pour(run);
             }
             if read == 0 {
                 return Ok(InputEnd::Complete);
@@ -116,6 +115,20 @@ impl Reader {
             }
         }
         false
+    }
+
+    fn pour(&mut self, mut run: Run) {
+        if self.labeler.is_some() {
+            while u64::from(run.count) > LINES_PER_MESSAGE {
+                let part = run.split_to(run.cost_of(LINES_PER_MESSAGE));
+                self.pour(part);
+            }
+        }
+        let runs = match &mut self.labeler {
+            Some(labeler) => labeler.split(run),
+            None => vec![run],
+        };
+        self.send(Message::Lines(runs));
     }
 
     fn send(&self, message: Message) {

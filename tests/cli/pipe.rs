@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, pause, seq};
+use crate::sandbox::{Sandbox, pause, seq, until};
 
 #[test]
 fn lines_leave_no_sooner_than_the_limits_allow() {
@@ -133,6 +133,15 @@ fn a_line_past_64_mib_is_an_error_after_the_lines_before() {
     assert_eq!(ran.ends(1, "line 4 is longer than 64 MiB").out, seq(1..=3));
     let longest = "{ head -c 67108864 /dev/zero; echo; } | leaky -r 1 | wc -c";
     assert_eq!(Sandbox::new().output(longest).trim(), "67108865");
+}
+
+#[test]
+fn a_bucket_with_256_mib_waiting_is_full() {
+    let sandbox = Sandbox::new();
+    let leaky = sandbox.start("exec leaky -r 1/h -c 1000 -o fail > /dev/null");
+    let line = [&vec![b'x'; (8 << 20) - 1][..], b"\n"].concat();
+    while leaky.0.stdin.as_ref().unwrap().write_all(&line).is_ok() {}
+    until(|| sandbox.read("err").contains("the bucket is full at line 34"));
 }
 
 #[test]
