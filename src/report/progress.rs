@@ -98,9 +98,8 @@ impl Progress {
         let lines = tally.read as f64 * size as f64 / tally.bytes_read as f64;
         let share = tally.settled() as f64 / lines;
         let mut text = format!("{}%", (share * 100.0) as u8);
-        if let rate = self.rate(now)
-            && rate > 0.0
-        {
+        let rate = self.rate(now);
+        if rate > 0.0 {
             let seconds = ((lines - tally.settled() as f64) / rate).round() as u64;
             text += &format!(", ETA {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
         }
