@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
@@ -27,6 +28,20 @@ impl Write for Blocking {
 
 pub fn file_type(fd: impl AsFd) -> FileType {
     fstat(fd).map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
+}
+
+/// Rust puts /dev/null in place of a closed stdout, where lines would vanish without an error.
+pub fn stdout_was_closed() -> bool {
+    static CLOSED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn look() {
+        CLOSED.store(rustix::io::fcntl_getfd(rustix::stdio::stdout()).is_err(), Relaxed);
+    }
+    #[used]
+    #[expect(unsafe_code, reason = "only a constructor runs before the swap; this one makes a single system call")]
+    #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+    #[cfg_attr(not(target_os = "macos"), unsafe(link_section = ".init_array"))]
+    static BEFORE_MAIN: extern "C" fn() = look;
+    CLOSED.load(Relaxed)
 }
 
 pub fn reader_is_gone() -> bool {

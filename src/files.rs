@@ -8,6 +8,7 @@ use rustix::fs::{FileType, Stat, fstat};
 
 use crate::cli::Options;
 use crate::exit::UsageError;
+use crate::fd;
 use crate::input::Source;
 use crate::line::Terminator;
 use crate::report::{AppendFile, Log};
@@ -24,6 +25,7 @@ pub struct Files {
 
 impl Files {
     pub fn open(options: &Options) -> Result<Self> {
+        ensure!(options.command.is_some() || !fd::stdout_was_closed(), "standard output is closed");
         let mut input_size = Some(0);
         // Regular files only: a terminal or /dev/null may well serve several ends.
         let mut in_use: Vec<(Stat, String)> = Vec::new();

@@ -144,6 +144,11 @@ fn a_line_too_long_for_the_pipe_is_named_and_spilled_whole_if_it_is_cut() {
 }
 
 #[test]
+fn a_closed_stdout_swallows_no_lines() {
+    Sandbox::new().run("seq 3 | leaky -r 1k >&-").ends(1, "standard output is closed");
+}
+
+#[test]
 fn nohup_is_respected() {
     let sandbox = Sandbox::new();
     let mut leaky = sandbox.start("trap '' HUP; exec leaky -r 20/s < <(seq 5) > out");
