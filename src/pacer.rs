@@ -53,7 +53,7 @@ impl Pacer {
             if let Some(pause) = pause {
                 common.pause(now + pause);
             }
-            let floor = Time(now.0.saturating_sub(moment.now.0 - moment.floor.0));
+            let floor = now - (moment.now - moment.floor);
             decide(rules, common, own, run, room, Moment { now, floor })
         });
         match outcome {

@@ -21,6 +21,7 @@ use crate::bucket::Demand;
 use crate::event::{Event, Observer, Outcome};
 use crate::exit::Stop;
 use crate::fate::Fate;
+use crate::fd;
 use crate::line::{self, Run};
 use crate::pace::{Cost, Time};
 use crate::report::Report;
@@ -69,53 +70,46 @@ impl Commands {
         }
     }
 
-    /// Starts a line whose start is in the log. If that is an error, the line is staged again.
+    /// Logs a line's start and then makes it. If that is an error, the line is staged again.
     fn start(&mut self, mut run: Run, report: &mut Report) -> Result<(), Stop> {
+        line::compact([&mut run].into_iter());
+        run.attempts += 1;
+        report.emit(Event::Started(&run));
+        if let Err(error) = report.commit() {
+            self.staged.push_front(take_back(run, report));
+            return Err(error.into());
+        }
         let Err(error) = self.crew.spawn(&self.plan.template, &run) else { return Ok(()) };
-        let unfit = match error.kind() {
-            io::ErrorKind::InvalidInput if run.text().contains(&0) => "an argument cannot hold a NUL byte; use --stdin",
-            io::ErrorKind::ArgumentListTooLong => "it is too long for an argument; use --stdin",
-            _ => {
-                report.emit(Event::Finished(&run, &Outcome::NotStarted));
-                run.attempts -= 1;
-                let program = self.plan.template.program();
-                let short = matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN));
-                if short && self.crew.running() > 0 {
-                    self.slots = self.crew.running();
-                    self.stderr.notice(format_args!("going on with --jobs {}: {error}", self.slots));
-                    self.backoff.push(run, wake::now());
-                    return Ok(());
-                }
-                self.staged.push_front(run);
-                return Err(anyhow!(error).context(format!("cannot run {program}")).into());
-            }
-        };
-        self.fail(&run, &Outcome::Unfit(unfit), report);
+        let is_short = matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN));
+        if let Some(why) = unfit(&run, &error) {
+            self.record(Ended { run, outcome: Outcome::Unfit(why), retry_after: None }, false, report);
+        } else if is_short && self.crew.running() > 0 {
+            self.slots = self.crew.running();
+            self.stderr.notice(format_args!("going on with --jobs {}: {error}", self.slots));
+            self.backoff.push(take_back(run, report), wake::now());
+        } else {
+            self.staged.push_front(take_back(run, report));
+            return Err(anyhow!(error).context(format!("cannot run {}", self.plan.template.program())).into());
+        }
         Ok(())
     }
 
-    fn fail(&self, run: &Run, outcome: &Outcome, report: &mut Report) {
-        report.emit(Event::Finished(run, outcome));
-        let tries = if run.attempts > 1 { format!(", after {} attempts", run.attempts) } else { String::new() };
-        self.stderr.say(format_args!("line {}: {outcome}{tries}", run.first));
-        report.emit(Event::Lost(run, Fate::Failed));
-    }
-
-    /// Records the end of a command. Returns the pause that it asked for.
+    /// Records the end of an attempt. Returns the pause that it asked for.
     fn record(&mut self, ended: Ended, may_retry: bool, report: &mut Report) -> Option<Duration> {
         let Ended { run, outcome, retry_after } = ended;
+        report.emit(Event::Finished(&run, &outcome));
         if outcome == Outcome::SUCCESS {
-            report.emit(Event::Finished(&run, &outcome));
             return None;
         }
         if may_retry && run.attempts <= self.plan.retries {
-            report.emit(Event::Finished(&run, &outcome));
             self.backoff.push(run, wake::now());
-        } else if outcome == Outcome::Killed(libc::SIGPIPE) && crate::fd::reader_is_gone() {
-            report.emit(Event::Finished(&run, &outcome));
-            report.emit(Event::Lost(&run, Fate::Failed));
         } else {
-            self.fail(&run, &outcome, report);
+            // A run whose reader has gone ends in silence.
+            if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::reader_is_gone() {
+                let tries = if run.attempts > 1 { format!(", after {} attempts", run.attempts) } else { String::new() };
+                self.stderr.say(format_args!("line {}: {outcome}{tries}", run.first));
+            }
+            report.emit(Event::Lost(&run, Fate::Failed));
         }
         retry_after.filter(|_| self.plan.retries > 0)
     }
@@ -128,6 +122,24 @@ impl Commands {
             let jobs = self.slots;
             self.stderr.notice(format_args!("--jobs {jobs}, not the limit, is holding the pace down"));
         }
+    }
+}
+
+/// Undoes a start that was logged but not made.
+fn take_back(mut run: Run, report: &mut Report) -> Run {
+    report.emit(Event::Finished(&run, &Outcome::NotStarted));
+    run.attempts -= 1;
+    run
+}
+
+/// Why the line is to blame for a failed start, if it is.
+fn unfit(run: &Run, error: &io::Error) -> Option<&'static str> {
+    match error.kind() {
+        io::ErrorKind::InvalidInput if run.text().contains(&0) => {
+            Some("an argument cannot hold a NUL byte; use --stdin")
+        }
+        io::ErrorKind::ArgumentListTooLong => Some("it is too long for an argument; use --stdin"),
+        _ => None,
     }
 }
 
@@ -151,16 +163,7 @@ impl Sink for Commands {
 
     fn send(&mut self, batch: Vec<Run>, _: Time, report: &mut Report) -> Result<(), Stop> {
         self.staged = batch.into();
-        while let Some(mut run) = self.staged.pop_front() {
-            line::compact([&mut run].into_iter());
-            run.attempts += 1;
-            report.emit(Event::Started(&run));
-            if let Err(error) = report.commit() {
-                report.emit(Event::Finished(&run, &Outcome::NotStarted));
-                run.attempts -= 1;
-                self.staged.push_front(run);
-                return Err(error.into());
-            }
+        while let Some(run) = self.staged.pop_front() {
             self.start(run, report)?;
         }
         Ok(())
