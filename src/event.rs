@@ -46,7 +46,11 @@ impl Display for Outcome {
         match self {
             Self::Exited(code) => write!(f, "command failed with status {code}"),
             Self::Killed(signal) => {
-                write!(f, "command died of {}", signal_name(*signal).unwrap_or("a signal"))
+                write!(
+                    f,
+                    "command died of {}",
+                    signal_name(*signal).unwrap_or("a signal")
+                )
             }
             Self::Unfit(why) => f.write_str(why),
             Self::NotStarted => f.write_str("command could not be started"),

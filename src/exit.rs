@@ -39,7 +39,11 @@ impl Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Signal(signal) => {
-                write!(f, "stopped by {}", signal_name(*signal).unwrap_or("a signal"))
+                write!(
+                    f,
+                    "stopped by {}",
+                    signal_name(*signal).unwrap_or("a signal")
+                )
             }
             Self::ReaderGone => f.write_str("the reader has gone"),
             Self::Error(error) => write!(f, "{error:#}"),

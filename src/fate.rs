@@ -55,15 +55,25 @@ impl Fate {
             Self::CostNotJson => (Refused, "cost is missing: the line is not valid JSON"),
             Self::CostNegative => (Refused, "cost is negative"),
             Self::CostNotANumber => (Refused, "cost is not a number"),
-            Self::CostAmbiguous => (Refused, "cost is not a number: write 1234 or 1.5, with no comma"),
+            Self::CostAmbiguous => (
+                Refused,
+                "cost is not a number: write 1234 or 1.5, with no comma",
+            ),
             Self::CostTooLarge => (Refused, "cost is too large"),
             Self::OverQuota => (Refused, "costs more than the whole quota"),
             Self::Failed => (Failed, "command failed"),
-            Self::RetryDropped => (Failed, "command failed, and the bucket had no room for a retry"),
-            Self::FailedEarlier => (Failed, "failed in an earlier run; --retries would run it again"),
-            Self::OutcomeUnknown => {
-                (Failed, "outcome unknown: it was running when a run was cut off; --retries would run it again")
-            }
+            Self::RetryDropped => (
+                Failed,
+                "command failed, and the bucket had no room for a retry",
+            ),
+            Self::FailedEarlier => (
+                Failed,
+                "failed in an earlier run; --retries would run it again",
+            ),
+            Self::OutcomeUnknown => (
+                Failed,
+                "outcome unknown: it was running when a run was cut off; --retries would run it again",
+            ),
             Self::Blank => (Skipped, "blank"),
             Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),
         }

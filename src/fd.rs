@@ -27,17 +27,25 @@ impl Write for Blocking {
 }
 
 pub fn file_type(fd: impl AsFd) -> FileType {
-    fstat(fd).map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
+    fstat(fd).map_or(FileType::Unknown, |stat| {
+        FileType::from_raw_mode(stat.st_mode)
+    })
 }
 
 /// Rust puts /dev/null in place of a closed stdout, where lines would vanish without an error.
 pub fn stdout_was_closed() -> bool {
     static CLOSED: AtomicBool = AtomicBool::new(false);
     extern "C" fn look() {
-        CLOSED.store(rustix::io::fcntl_getfd(rustix::stdio::stdout()).is_err(), Relaxed);
+        CLOSED.store(
+            rustix::io::fcntl_getfd(rustix::stdio::stdout()).is_err(),
+            Relaxed,
+        );
     }
     #[used]
-    #[expect(unsafe_code, reason = "only a constructor runs before the swap; this one makes a single system call")]
+    #[expect(
+        unsafe_code,
+        reason = "only a constructor runs before the swap; this one makes a single system call"
+    )]
     #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
     #[cfg_attr(not(target_os = "macos"), unsafe(link_section = ".init_array"))]
     static BEFORE_MAIN: extern "C" fn() = look;
@@ -53,8 +61,12 @@ pub fn reader_is_gone() -> bool {
 pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
     let attempt = || {
         let end = seek(&fd, SeekFrom::Current(0)).ok()?;
-        let start = end.checked_sub(bytes as u64).filter(|_| fstat(&fd).is_ok_and(|s| s.st_size as u64 == end))?;
-        ftruncate(&fd, start).and_then(|()| seek(&fd, SeekFrom::Start(start))).ok()
+        let start = end
+            .checked_sub(bytes as u64)
+            .filter(|_| fstat(&fd).is_ok_and(|s| s.st_size as u64 == end))?;
+        ftruncate(&fd, start)
+            .and_then(|()| seek(&fd, SeekFrom::Start(start)))
+            .ok()
     };
     bytes == 0 || attempt().is_some()
 }

@@ -60,7 +60,9 @@ impl Terminator {
             start += BLOCK;
             lines -= inside;
         }
-        let Some(skip) = lines.checked_sub(1) else { return 0 };
+        let Some(skip) = lines.checked_sub(1) else {
+            return 0;
+        };
         let last = memchr::memchr_iter(self.byte(), &bytes[start..]).nth(skip);
         last.map_or(bytes.len(), |at| start + at + 1)
     }
@@ -136,13 +138,21 @@ impl Run {
     }
 
     fn part(&self, lines: u64, bytes: usize) -> Cost {
-        Cost { lines, bytes: bytes as u64, points: self.points }
+        Cost {
+            lines,
+            bytes: bytes as u64,
+            points: self.points,
+        }
     }
 
     /// Removes the first lines, as measured by one of the `cost` methods. Some must remain.
     pub fn split_to(&mut self, part: Cost) -> Self {
-        let head =
-            Self { bytes: self.bytes.split_to(part.bytes as usize), count: part.lines as u32, padded: false, ..*self };
+        let head = Self {
+            bytes: self.bytes.split_to(part.bytes as usize),
+            count: part.lines as u32,
+            padded: false,
+            ..*self
+        };
         self.first = head.end();
         self.count -= head.count;
         head
@@ -150,7 +160,10 @@ impl Run {
 
     /// The text of a run of one, without what editors add: a byte-order mark and a CR.
     pub fn text(&self) -> &[u8] {
-        let line = self.bytes.strip_suffix(&[self.terminator.byte()]).unwrap_or(&self.bytes);
+        let line = self
+            .bytes
+            .strip_suffix(&[self.terminator.byte()])
+            .unwrap_or(&self.bytes);
         if self.terminator == Terminator::Nul {
             return line;
         }
@@ -162,11 +175,18 @@ impl Run {
 /// Removes the lines that lie wholly within the first `bytes` bytes of `runs`.
 pub fn take_whole(runs: &mut VecDeque<Run>, bytes: usize) -> Vec<Run> {
     let mut room = bytes;
-    let fits = |run: &&Run| room.checked_sub(run.bytes.len()).map(|left| room = left).is_some();
+    let fits = |run: &&Run| {
+        room.checked_sub(run.bytes.len())
+            .map(|left| room = left)
+            .is_some()
+    };
     let whole = runs.iter().take_while(fits).count();
     let mut taken: Vec<_> = runs.drain(..whole).collect();
     if let Some(run) = runs.front_mut() {
-        let part = run.cost_within(Cost { bytes: room as u64, ..Cost::UNLIMITED });
+        let part = run.cost_within(Cost {
+            bytes: room as u64,
+            ..Cost::UNLIMITED
+        });
         taken.extend((part.lines > 0).then(|| run.split_to(part)));
     }
     taken
@@ -187,7 +207,11 @@ pub fn compact<'a>(runs: impl Iterator<Item = &'a mut Run>) {
     let mut small = runs.filter(|run| run.bytes.len() < LARGE).peekable();
     while small.peek().is_some() {
         let mut size = 0;
-        let next = || small.next_if(|_| size < LARGE).inspect(|run| size += run.bytes.len());
+        let next = || {
+            small
+                .next_if(|_| size < LARGE)
+                .inspect(|run| size += run.bytes.len())
+        };
         let group: Vec<_> = std::iter::from_fn(next).collect();
         let mut joined = join(group.iter().map(|run| &**run));
         for run in group {
@@ -202,8 +226,18 @@ mod tests {
 
     #[test]
     fn compacted_runs_keep_their_bytes_and_let_go_of_their_buffer() {
-        let buffer = Bytes::from((0..400_000).map(|n| format!("{n:07}\n")).collect::<String>());
-        let line = |n: usize| Run::new(buffer.slice(n * 8..n * 8 + 8), LineNumber(1), Terminator::Newline);
+        let buffer = Bytes::from(
+            (0..400_000)
+                .map(|n| format!("{n:07}\n"))
+                .collect::<String>(),
+        );
+        let line = |n: usize| {
+            Run::new(
+                buffer.slice(n * 8..n * 8 + 8),
+                LineNumber(1),
+                Terminator::Newline,
+            )
+        };
         let mut runs: Vec<_> = (0..400_000).step_by(7).map(line).collect();
         let before = join(runs.iter());
         compact(runs.iter_mut());
@@ -213,10 +247,16 @@ mod tests {
     #[test]
     fn a_run_splits_between_lines_wherever_it_is_cut() {
         let mut random = fastrand::Rng::with_seed(1);
-        let lines: Vec<_> = (0..3000).map(|_| "x".repeat(random.usize(..20)) + "\n").collect();
+        let lines: Vec<_> = (0..3000)
+            .map(|_| "x".repeat(random.usize(..20)) + "\n")
+            .collect();
         let whole = Run::new(lines.concat().into(), LineNumber(1), Terminator::Newline);
         for _ in 0..300 {
-            let room = Cost { lines: random.u64(..2999), bytes: random.u64(..40_000), points: 0 };
+            let room = Cost {
+                lines: random.u64(..2999),
+                bytes: random.u64(..40_000),
+                points: 0,
+            };
             let mut rest = whole.clone();
             let head = rest.split_to(whole.cost_within(room));
             let taken = head.count as usize;

@@ -57,7 +57,9 @@ fn main() -> ExitCode {
     let args = Args::parse();
     let outcome = match args.completions {
         Some(shell) => print_completions(shell),
-        None => Options::try_from(args).map_err(|fault| UsageError(fault).into()).and_then(run),
+        None => Options::try_from(args)
+            .map_err(|fault| UsageError(fault).into())
+            .and_then(run),
     };
     let status = outcome.unwrap_or_else(|error| {
         let stop = Stop::Error(error);
@@ -69,7 +71,10 @@ fn main() -> ExitCode {
 
 fn run(mut options: Options) -> Result<Status> {
     let signals = Signals::new()?;
-    let stderr = Stderr { quiet: options.quiet, bar: options.progress.then(Progress::bar).flatten() };
+    let stderr = Stderr {
+        quiet: options.quiet,
+        bar: options.progress.then(Progress::bar).flatten(),
+    };
     let store = Store::open(options.shared.take(), &options.rules, &stderr)?;
     let files = Files::open(&options)?;
 
@@ -78,7 +83,10 @@ fn run(mut options: Options) -> Result<Status> {
     let (inlet, outlet) = bucket::channel(options.capacity, options.policy, move || closing.ring());
 
     let reader = Reader {
-        labeler: options.policy.by_line.then(|| Labeler::new(&options, files.history, stderr.clone())),
+        labeler: options
+            .policy
+            .by_line
+            .then(|| Labeler::new(&options, files.history, stderr.clone())),
         sources: options.sources,
         terminator: options.terminator,
         inlet,
@@ -87,10 +95,25 @@ fn run(mut options: Options) -> Result<Status> {
         stderr: stderr.clone(),
     };
     let (sink, sink_holdup): (Box<dyn Sink>, _) = match options.command {
-        Some(plan) => (Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())), Holdup::Jobs),
-        None => (Box::new(Output::new(options.terminator, options.ignore_reader, stderr.clone())), Holdup::Reader),
+        Some(plan) => (
+            Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())),
+            Holdup::Jobs,
+        ),
+        None => (
+            Box::new(Output::new(
+                options.terminator,
+                options.ignore_reader,
+                stderr.clone(),
+            )),
+            Holdup::Reader,
+        ),
     };
-    let progress = Progress::new(options.progress, files.input_size, stderr.clone(), wake::now());
+    let progress = Progress::new(
+        options.progress,
+        files.input_size,
+        stderr.clone(),
+        wake::now(),
+    );
     let writer = Writer {
         bucket: Bucket::new(outlet, options.policy),
         pacer: Pacer::new(options.rules, store),
@@ -101,7 +124,9 @@ fn run(mut options: Options) -> Result<Status> {
     };
 
     writer.signals.catch_stops()?;
-    std::thread::Builder::new().spawn(|| reader.run()).context("cannot start the reader")?;
+    std::thread::Builder::new()
+        .spawn(|| reader.run())
+        .context("cannot start the reader")?;
     // This thread is the writer: signals go to it first, and so cut short a write to a terminal.
     Ok(writer.run())
 }
@@ -110,7 +135,11 @@ fn print_completions(shell: clap_complete::Shell) -> Result<Status> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
     match std::io::stdout().write_all(&script) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(Status::of(&Stop::ReaderGone)),
-        written => written.map(|()| Status::Success).context("cannot write to standard output"),
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+            Ok(Status::of(&Stop::ReaderGone))
+        }
+        written => written
+            .map(|()| Status::Success)
+            .context("cannot write to standard output"),
     }
 }

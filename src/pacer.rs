@@ -24,7 +24,10 @@ pub enum Verdict {
 impl Verdict {
     fn map_time(self, convert: impl Fn(Time) -> Time) -> Self {
         match self {
-            Self::Go { cost, then } => Self::Go { cost, then: then.map(convert) },
+            Self::Go { cost, then } => Self::Go {
+                cost,
+                then: then.map(convert),
+            },
             Self::KeyWaits(time) => Self::KeyWaits(convert(time)),
             Self::AllWait(time) => Self::AllWait(convert(time)),
         }
@@ -41,21 +44,27 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(rules: Rules, store: Store) -> Self {
-        Self { rules, store, paused_until: Time::ZERO }
+        Self {
+            rules,
+            store,
+            paused_until: Time::ZERO,
+        }
     }
 
     /// Charges as much of `run` as the limits allow now. Its first line needs no `room`.
     pub fn grant(&mut self, run: &Run, room: Cost, moment: Moment) -> Result<Verdict> {
         let rules = &self.rules;
         let pause = (self.paused_until > moment.now).then(|| self.paused_until - moment.now);
-        let outcome = self.store.update(rules, Some(run.key), moment.now, |accounts| {
-            let Accounts { common, own, now } = accounts;
-            if let Some(pause) = pause {
-                common.pause(now + pause);
-            }
-            let floor = now - (moment.now - moment.floor);
-            decide(rules, common, own, run, room, Moment { now, floor })
-        });
+        let outcome = self
+            .store
+            .update(rules, Some(run.key), moment.now, |accounts| {
+                let Accounts { common, own, now } = accounts;
+                if let Some(pause) = pause {
+                    common.pause(now + pause);
+                }
+                let floor = now - (moment.now - moment.floor);
+                decide(rules, common, own, run, room, Moment { now, floor })
+            });
         match outcome {
             Ok(verdict) => Ok(verdict.map_time(|time| self.store.local(time))),
             Err(Trouble::RetryAt(time)) => Ok(Verdict::AllWait(time)),
@@ -77,28 +86,41 @@ impl Pacer {
         }
         let total = costs.values().copied().sum();
         // Trouble with the store is left to the next grant, which cannot succeed without it.
-        let _ = self.store.update(rules, None, now, |Accounts { common, now, .. }| {
-            common.postpone(&rules.common, total, now - age, now);
-        });
-        for (key, cost) in costs.into_iter().filter(|_| !rules.per_key.is_empty()) {
-            let _ = self.store.update(rules, Some(key), now, |Accounts { own, now, .. }| {
-                own.into_iter().for_each(|own| own.postpone(&rules.per_key, cost, now - age, now));
+        let _ = self
+            .store
+            .update(rules, None, now, |Accounts { common, now, .. }| {
+                common.postpone(&rules.common, total, now - age, now);
             });
+        for (key, cost) in costs.into_iter().filter(|_| !rules.per_key.is_empty()) {
+            let _ = self
+                .store
+                .update(rules, Some(key), now, |Accounts { own, now, .. }| {
+                    own.into_iter()
+                        .for_each(|own| own.postpone(&rules.per_key, cost, now - age, now));
+                });
         }
     }
 
     /// Grants nothing, to any process that shares the store, for `pause`.
     pub fn pause(&mut self, pause: Duration, now: Time) {
         self.paused_until = self.paused_until.max(now + pause);
-        let _ = self.store.update(&self.rules, None, now, |a| a.common.pause(a.now + pause));
+        let _ = self
+            .store
+            .update(&self.rules, None, now, |a| a.common.pause(a.now + pause));
     }
 
     /// About when a line would leave, with `ahead` before it in all and `own_ahead` in its key.
     pub fn forecast(&self, key: Key, cost: Cost, ahead: Cost, own_ahead: Cost, now: Time) -> Time {
         let (common, own, then) = self.store.peek(key, now);
-        let fresh = Account::new(if own.is_none() { &self.rules.per_key } else { &[] });
+        let fresh = Account::new(if own.is_none() {
+            &self.rules.per_key
+        } else {
+            &[]
+        });
         let common = common.due(&self.rules.common, ahead, cost, then);
-        let own = own.unwrap_or(&fresh).due(&self.rules.per_key, own_ahead, cost, then);
+        let own = own
+            .unwrap_or(&fresh)
+            .due(&self.rules.per_key, own_ahead, cost, then);
         now + (common.latest(own).at - then)
     }
 
@@ -110,7 +132,10 @@ impl Pacer {
 
     /// Whether the common limits might let one line go although they hold another back.
     pub fn tells_lines_apart(&self) -> bool {
-        self.rules.common.iter().any(|rule| rule.limit.unit != Unit::Lines)
+        self.rules
+            .common
+            .iter()
+            .any(|rule| rule.limit.unit != Unit::Lines)
     }
 
     /// Whether asking the store has taken so long since `start` that its grants should be used first.
@@ -132,7 +157,10 @@ fn decide(
         (due.at > moment.now).then_some(due.wake)
     };
     let mut cost = run.cost_of(1);
-    if let Some(wake) = own.as_deref().and_then(|own| wait(own, &rules.per_key, cost)) {
+    if let Some(wake) = own
+        .as_deref()
+        .and_then(|own| wait(own, &rules.per_key, cost))
+    {
         return Verdict::KeyWaits(wake);
     }
     if let Some(wake) = wait(common, &rules.common, cost) {
@@ -140,12 +168,17 @@ fn decide(
     }
     // Longer runs have no key and no points.
     if run.count > 1 {
-        cost = cost.zip(run.cost_within(room.least(common.room(&rules.common, moment))), u64::max);
+        cost = cost.zip(
+            run.cost_within(room.least(common.room(&rules.common, moment))),
+            u64::max,
+        );
     }
     common.charge(&rules.common, cost, moment);
     if let Some(own) = own {
         own.charge(&rules.per_key, cost, moment);
     }
-    let then = run.cost_after(cost).and_then(|next| wait(common, &rules.common, next));
+    let then = run
+        .cost_after(cost)
+        .and_then(|next| wait(common, &rules.common, next));
     Verdict::Go { cost, then }
 }

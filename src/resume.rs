@@ -51,13 +51,20 @@ impl History {
     pub fn load(path: &Path, command: &Template, may_repeat: bool) -> Result<Self> {
         let load = || {
             ensure!(path.metadata()?.is_file(), "it is not a regular file");
-            Self::read(BufReader::with_capacity(256 << 10, File::open(path)?), command, may_repeat)
+            Self::read(
+                BufReader::with_capacity(256 << 10, File::open(path)?),
+                command,
+                may_repeat,
+            )
         };
         load().with_context(|| format!("cannot resume from {}", path.display()))
     }
 
     fn read(mut log: impl BufRead, command: &Template, may_repeat: bool) -> Result<Self> {
-        let mut history = Self { may_repeat, ..Self::default() };
+        let mut history = Self {
+            may_repeat,
+            ..Self::default()
+        };
         let ours = command.digest().to_string();
         // Of the run being read: its program if its command is another, and its starts that took effect.
         let (mut foreign, mut starts) = (None, 0_i64);
@@ -65,10 +72,14 @@ impl History {
         for number in 1_u64.. {
             line.clear();
             let at_end = log.read_until(b'\n', &mut line)? == 0;
-            let text = line.strip_prefix(crate::line::BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
+            let text = line
+                .strip_prefix(crate::line::BYTE_ORDER_MARK)
+                .unwrap_or(&line)
+                .trim_ascii();
             // These are half the log, and say nothing about what ran.
             if !at_end
-                && (text.is_empty() || begun && cut_off.is_none() && text.starts_with(b"{\"event\":\"accepted\""))
+                && (text.is_empty()
+                    || begun && cut_off.is_none() && text.starts_with(b"{\"event\":\"accepted\""))
             {
                 continue;
             }
@@ -77,7 +88,11 @@ impl History {
                 Ok(record) => Some(record),
                 // Only a run's last record can have been cut off.
                 Err(_) if begun || is_start_of_run(text) => {
-                    ensure!(cut_off.is_none() || is_start_of_run(text), "line {} is damaged", number - 1);
+                    ensure!(
+                        cut_off.is_none() || is_start_of_run(text),
+                        "line {} is damaged",
+                        number - 1
+                    );
                     cut_off = Some(number);
                     continue;
                 }
@@ -91,13 +106,22 @@ impl History {
                     )));
                 }
                 let Some(run) = record else { break };
-                ensure!(run.version.is_some_and(|v| v <= LOG_VERSION), "it is from a newer leaky");
+                ensure!(
+                    run.version.is_some_and(|v| v <= LOG_VERSION),
+                    "it is from a newer leaky"
+                );
                 foreign = run.program.filter(|_| run.command != Some(&ours));
                 (starts, cut_off, begun) = (0, None, true);
             } else if let Some(record) = record {
                 ensure!(begun, "line {number} is not a record of a leaky log");
-                ensure!(cut_off.is_none(), "line {} is damaged", cut_off.unwrap_or(number));
-                starts += history.apply(&record).with_context(|| format!("line {number} is damaged"))?;
+                ensure!(
+                    cut_off.is_none(),
+                    "line {} is damaged",
+                    cut_off.unwrap_or(number)
+                );
+                starts += history
+                    .apply(&record)
+                    .with_context(|| format!("line {number} is damaged"))?;
             }
         }
         Ok(history)
@@ -108,7 +132,10 @@ impl History {
         if !["started", "finished"].contains(&record.event) {
             return Some(0);
         }
-        let line = self.lines.entry(Digest::from_hex(record.digest?)?).or_default();
+        let line = self
+            .lines
+            .entry(Digest::from_hex(record.digest?)?)
+            .or_default();
         let is_repeat = record.attempt? > 1;
         if record.event == "started" {
             // A repeat stands in for an occurrence that is counted already.
@@ -128,7 +155,11 @@ impl History {
 
     /// For the next occurrence of `text`: the attempts to count as made, or why it is not to run.
     pub fn earlier_attempts(&mut self, text: &[u8]) -> Result<u16, Fate> {
-        let known = if self.lines.is_empty() { None } else { self.lines.get_mut(&Digest::of(text)) };
+        let known = if self.lines.is_empty() {
+            None
+        } else {
+            self.lines.get_mut(&Digest::of(text))
+        };
         let Some(line) = known else { return Ok(0) };
         let fate = match () {
             () if take(&mut line.succeeded) => return Err(Fate::DoneEarlier),

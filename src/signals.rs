@@ -34,7 +34,13 @@ impl Signals {
         if is_ignored(SIGCHLD) {
             flag::register(SIGCHLD, Arc::<AtomicBool>::default())?;
         }
-        Ok(Self { bell, stop: Arc::default(), status, first_stop: None, last_stop: Time::ZERO })
+        Ok(Self {
+            bell,
+            stop: Arc::default(),
+            status,
+            first_stop: None,
+            last_stop: Time::ZERO,
+        })
     }
 
     /// To be called just before input is read. Until then there is nothing to account for.
@@ -70,11 +76,15 @@ impl Signals {
     }
 }
 
-#[expect(unsafe_code, reason = "neither std nor rustix can read a signal's disposition")]
+#[expect(
+    unsafe_code,
+    reason = "neither std nor rustix can read a signal's disposition"
+)]
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills in the old.
     unsafe {
         let mut old: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &mut old) == 0
+            && old.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -50,9 +50,17 @@ impl Writer {
 
             let interest = self.sink.interest(now);
             // RDBAND never comes, but macOS reports a hang-up only if some event is asked for.
-            let events = if interest.stdout_writable { PollFlags::OUT } else { PollFlags::RDBAND };
-            let watch = (has_reader || interest.stdout_writable).then(|| PollFd::from_borrowed_fd(stdout(), events));
-            let happened = self.signals.bell.wait(watch, wake.min(redraw).min(interest.deadline));
+            let events = if interest.stdout_writable {
+                PollFlags::OUT
+            } else {
+                PollFlags::RDBAND
+            };
+            let watch = (has_reader || interest.stdout_writable)
+                .then(|| PollFd::from_borrowed_fd(stdout(), events));
+            let happened = self
+                .signals
+                .bell
+                .wait(watch, wake.min(redraw).min(interest.deadline));
             if has_reader && happened.intersects(PollFlags::ERR | PollFlags::HUP) {
                 return Err(Stop::ReaderGone);
             }
@@ -77,12 +85,16 @@ impl Writer {
         let demand = demand?;
 
         let mut batch = Vec::new();
-        let wake = self.bucket.leak(&mut self.pacer, demand, now, &mut batch, &mut self.report);
+        let wake = self
+            .bucket
+            .leak(&mut self.pacer, demand, now, &mut batch, &mut self.report);
         if !batch.is_empty() {
             self.sink.send(batch, now, &mut self.report)?;
             self.stamp();
         }
-        let due = (demand == Demand::Stalled).then(|| self.bucket.next_due(&self.pacer, now)).flatten();
+        let due = (demand == Demand::Stalled)
+            .then(|| self.bucket.next_due(&self.pacer, now))
+            .flatten();
         due.into_iter().for_each(|due| self.sink.holds_back(due));
         let holdup = match demand {
             Demand::Stalled if due.is_none_or(|due| due <= now) => self.sink_holdup,
@@ -107,7 +119,8 @@ impl Writer {
         left.extend(self.sink.stop(&mut self.report));
         left.sort_unstable_by_key(|run| run.first);
         for run in left {
-            self.report.emit(Event::Lost(&run, run.fate.unwrap_or(Fate::Stopped)));
+            self.report
+                .emit(Event::Lost(&run, run.fate.unwrap_or(Fate::Stopped)));
         }
         self.sink.finish(&mut self.signals, &mut self.report);
         // Ctrl-C reaches the reader too, which may be quicker to die than leaky is to notice.

@@ -14,8 +14,8 @@ impl Nginx {
     /// Returns the server, and a script that requests it and prints the status.
     fn start(bench: &Bench, rate: u32, burst: u32) -> (Self, String) {
         let port = free_port();
-        let temporary =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;"));
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path tmp;"));
         let config = format!(
             "daemon off; master_process off; pid nginx.pid; error_log /dev/null; events {{}}
              http {{ access_log off; {} limit_req_zone $server_port zone=all:1m rate={rate}r/s;
@@ -25,11 +25,24 @@ impl Nginx {
         );
         fs::write(bench.path("nginx.conf"), config).unwrap();
         let mut command = bench.command("nginx");
-        let server =
-            Self(command.args(["-e", "/dev/null", "-c", "nginx.conf", "-p"]).arg(bench.path("")).spawn().unwrap());
+        let server = Self(
+            command
+                .args(["-e", "/dev/null", "-c", "nginx.conf", "-p"])
+                .arg(bench.path(""))
+                .spawn()
+                .unwrap(),
+        );
         let mut tries = (0..500).map(|_| std::thread::sleep(Duration::from_millis(10)));
-        assert!(tries.any(|()| TcpStream::connect(("127.0.0.1", port)).is_ok()), "nginx did not start");
-        (server, format!("curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}\\n' http://127.0.0.1:{port}/$1"))
+        assert!(
+            tries.any(|()| TcpStream::connect(("127.0.0.1", port)).is_ok()),
+            "nginx did not start"
+        );
+        (
+            server,
+            format!(
+                "curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}\\n' http://127.0.0.1:{port}/$1"
+            ),
+        )
     }
 }
 
@@ -45,9 +58,20 @@ fn trial(bench: &Bench, jobs: usize, script: &str) -> (f64, f64) {
     // Lets the server's bucket empty.
     std::thread::sleep(Duration::from_secs(1));
     let start = Instant::now();
-    let statuses = bench.shell(&format!("seq {jobs} | {script}")).output().unwrap().stdout;
-    let accepted = String::from_utf8(statuses).unwrap().lines().filter(|&status| status == "200").count();
-    ((jobs - accepted) as f64, start.elapsed().as_secs_f64() * 1e3)
+    let statuses = bench
+        .shell(&format!("seq {jobs} | {script}"))
+        .output()
+        .unwrap()
+        .stdout;
+    let accepted = String::from_utf8(statuses)
+        .unwrap()
+        .lines()
+        .filter(|&status| status == "200")
+        .count();
+    (
+        (jobs - accepted) as f64,
+        start.elapsed().as_secs_f64() * 1e3,
+    )
 }
 
 pub fn nginx(bench: &Bench) {
@@ -55,24 +79,61 @@ pub fn nginx(bench: &Bench) {
         return skip("Rejected by nginx", "needs nginx and curl");
     }
     let (_server, request) = Nginx::start(bench, 10, 2);
-    fs::write(bench.path("job"), format!("{request}\nif [ $1 = 5 ]; then sleep 2; fi\n")).unwrap();
-    for (name, reader) in [("xargs -n1", "xargs -n1 sh job"), ("while read", "while read n; do sh job $n; done")] {
+    fs::write(
+        bench.path("job"),
+        format!("{request}\nif [ $1 = 5 ]; then sleep 2; fi\n"),
+    )
+    .unwrap();
+    for (name, reader) in [
+        ("xargs -n1", "xargs -n1 sh job"),
+        ("while read", "while read n; do sh job $n; done"),
+    ] {
         let rejected = |pacer| trial(bench, 40, &format!("{pacer} | {reader}")).0;
         let pv = bench.find("pv").map(|_| rejected("pv -qlL 10"));
-        row(&format!("Rejected of 40 at 10/s with a stall, `{name}`"), rejected("leaky -r 10/s"), "", &[("pv", pv)]);
+        row(
+            &format!("Rejected of 40 at 10/s with a stall, `{name}`"),
+            rejected("leaky -r 10/s"),
+            "",
+            &[("pv", pv)],
+        );
     }
 
     let (_server, request) = Nginx::start(bench, 20, 1);
     fs::write(bench.path("job"), format!("{request}\nsleep 0.2\n")).unwrap();
     let leaky = trial(bench, 60, "leaky -r 20/s -j 8 -- sh job");
-    let parallel = bench.find("parallel").map(|_| trial(bench, 60, "parallel --delay 0.05 -j 8 sh job"));
-    row("60 jobs of 200 ms at 20/s, `-j 8`: rejected", leaky.0, "", &[("parallel", parallel.map(|run| run.0))]);
-    row("60 jobs of 200 ms at 20/s, `-j 8`: time", leaky.1, " ms", &[("parallel", parallel.map(|run| run.1))]);
+    let parallel = bench
+        .find("parallel")
+        .map(|_| trial(bench, 60, "parallel --delay 0.05 -j 8 sh job"));
+    row(
+        "60 jobs of 200 ms at 20/s, `-j 8`: rejected",
+        leaky.0,
+        "",
+        &[("parallel", parallel.map(|run| run.0))],
+    );
+    row(
+        "60 jobs of 200 ms at 20/s, `-j 8`: time",
+        leaky.1,
+        " ms",
+        &[("parallel", parallel.map(|run| run.1))],
+    );
 }
 
 pub fn starts(bench: &Bench) {
-    let peers = [("xargs", "seq 2000 | xargs -P4 -n1 true"), ("parallel", "seq 2000 | parallel -j4 true")];
-    bench.compare("2000 starts, `-j 4`", 3, "seq 2000 | leaky -q -r 1G/s -j 4 -- true", &peers);
+    let peers = [
+        ("xargs", "seq 2000 | xargs -P4 -n1 true"),
+        ("parallel", "seq 2000 | parallel -j4 true"),
+    ];
+    bench.compare(
+        "2000 starts, `-j 4`",
+        3,
+        "seq 2000 | leaky -q -r 1G/s -j 4 -- true",
+        &peers,
+    );
     let resumable = "rm -f log; seq 2000 | leaky -q -r 1G/s -j 4 --log log --resume -- true";
-    bench.compare("2000 starts, `-j 4 --log --resume`", 3, resumable, &peers[..1]);
+    bench.compare(
+        "2000 starts, `-j 4 --log --resume`",
+        3,
+        resumable,
+        &peers[..1],
+    );
 }

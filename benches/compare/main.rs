@@ -36,7 +36,9 @@ const SECTIONS: &[(&str, Section)] = &[
 ];
 
 fn main() {
-    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args()
+        .skip(1)
+        .partition(|word| word.starts_with('-'));
     // `cargo test --all-targets` runs this too, on a debug build.
     if !flags.iter().any(|flag| flag == "--bench") {
         return;

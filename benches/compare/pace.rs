@@ -15,17 +15,26 @@ use crate::stamps::{SECOND, Writes, socket};
 /// Each tool's name, and its script for pacing stdin if it is installed.
 fn pacers(bench: &Bench, rate: u64) -> Vec<(&'static str, Option<String>)> {
     let tool = |name, script| (name, bench.find(name).map(|_| script));
-    let each = format!("while read -r line; do echo \"$line\"; sleep {}; done", 1.0 / rate as f64);
+    let each = format!(
+        "while read -r line; do echo \"$line\"; sleep {}; done",
+        1.0 / rate as f64
+    );
     vec![
         tool("leaky", format!("exec leaky -r {rate}/s")),
         tool("pv", format!("exec pv -qlL {rate}")),
         tool("sleep", each),
-        tool("valve", format!("exec valve -l -p 0 {}ns", SECOND as u64 / rate)),
+        tool(
+            "valve",
+            format!("exec valve -l -p 0 {}ns", SECOND as u64 / rate),
+        ),
     ]
 }
 
 fn print<T>(case: &str, unit: &str, runs: &[(&str, Option<T>)], figure: impl Fn(&T) -> f64) {
-    let figures: Vec<Peer> = runs.iter().map(|(name, run)| (*name, run.as_ref().map(&figure))).collect();
+    let figures: Vec<Peer> = runs
+        .iter()
+        .map(|(name, run)| (*name, run.as_ref().map(&figure)))
+        .collect();
     row(case, figures[0].1.unwrap(), unit, &figures[1..]);
 }
 
@@ -33,7 +42,14 @@ struct Group(Child);
 
 impl Group {
     fn start(mut command: Command, stdout: impl Into<Stdio>) -> Self {
-        Self(command.stdout(stdout).stderr(Stdio::null()).process_group(0).spawn().unwrap())
+        Self(
+            command
+                .stdout(stdout)
+                .stderr(Stdio::null())
+                .process_group(0)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     fn signal(&self, signal: Signal) {
@@ -48,7 +64,12 @@ impl Drop for Group {
     }
 }
 
-fn record(bench: &Bench, script: &str, seconds: i64, meanwhile: impl FnOnce(&Group) + Send) -> Writes {
+fn record(
+    bench: &Bench,
+    script: &str,
+    seconds: i64,
+    meanwhile: impl FnOnce(&Group) + Send,
+) -> Writes {
     let (ours, theirs) = socket();
     let group = Group::start(bench.shell(script), theirs);
     scope(|scope| {
@@ -69,19 +90,48 @@ pub fn rates(bench: &Bench) {
         let run = |script| record(bench, &format!("{feed} | {script}"), 4, meanwhile);
         let mut pacers = pacers(bench, rate);
         pacers.retain(|(name, _)| *name != "sleep" || rate <= 1000);
-        let runs: Vec<_> = pacers.into_iter().map(|(name, script)| (name, script.map(run))).collect();
-        print(&format!("{case}: worst second, in lines"), "", &runs, |writes| writes.worst(SECOND));
+        let runs: Vec<_> = pacers
+            .into_iter()
+            .map(|(name, script)| (name, script.map(run)))
+            .collect();
+        print(
+            &format!("{case}: worst second, in lines"),
+            "",
+            &runs,
+            |writes| writes.worst(SECOND),
+        );
         if rate >= 1000 {
             let worst = |writes: &Writes| writes.worst(SECOND / 50) * 50.0 / rate as f64;
-            print(&format!("{case}: worst 20 ms, over its share"), "x", &runs, worst);
+            print(
+                &format!("{case}: worst 20 ms, over its share"),
+                "x",
+                &runs,
+                worst,
+            );
         }
         runs
     };
-    for (name, rate) in [("10/s", 10), ("100/s", 100), ("1000/s", 1000), ("100k/s", 100_000), ("1M/s", 1_000_000)] {
+    for (name, rate) in [
+        ("10/s", 10),
+        ("100/s", 100),
+        ("1000/s", 1000),
+        ("100k/s", 100_000),
+        ("1M/s", 1_000_000),
+    ] {
         let runs = measure(name, rate, "cat numbers", false);
-        print(&format!("{name}: share of the rate"), "%", &runs, |writes| writes.rate() * 100.0 / rate as f64);
+        print(
+            &format!("{name}: share of the rate"),
+            "%",
+            &runs,
+            |writes| writes.rate() * 100.0 / rate as f64,
+        );
     }
-    measure("1000/s after 2 s idle", 1000, "{ head -100 numbers; sleep 2; cat numbers; }", false);
+    measure(
+        "1000/s after 2 s idle",
+        1000,
+        "{ head -100 numbers; sleep 2; cat numbers; }",
+        false,
+    );
     measure("1000/s across a Ctrl-Z", 1000, "cat numbers", true);
 }
 
@@ -93,7 +143,10 @@ fn drain(bench: &Bench, script: &str, mut look: impl FnMut(&str)) -> f64 {
     let (mut buffer, process) = (vec![0; 1 << 20], format!("/proc/{}", group.0.id()));
     let (mut start, mut lines, mut rate) = (None, 0, 0.0);
     while let read @ 1.. = pipe.read(&mut buffer).unwrap() {
-        let elapsed = start.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
+        let elapsed = start
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            .as_secs_f64();
         rate = lines as f64 / elapsed;
         lines += memchr::memchr_iter(b'\n', &buffer[..read]).count();
         look(&process);
@@ -123,23 +176,50 @@ pub fn cpu(bench: &Bench) {
             let (start, mut cpu) = (Instant::now(), 0.0);
             let look = |process: &str| {
                 let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
-                let stats = tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
-                let nanos: f64 = stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum();
+                let stats =
+                    tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
+                let nanos: f64 = stats
+                    .filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok())
+                    .sum();
                 cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
             };
             let reached = drain(bench, &format!("{script} < <({feed})"), now_and_then(look));
             (cpu, reached)
         };
-        let pacers = pacers(bench, rate).into_iter().filter(|(name, _)| *name != "sleep");
-        pacers.map(|(name, script)| (name, script.map(run))).collect::<Vec<_>>()
+        let pacers = pacers(bench, rate)
+            .into_iter()
+            .filter(|(name, _)| *name != "sleep");
+        pacers
+            .map(|(name, script)| (name, script.map(run)))
+            .collect::<Vec<_>>()
     };
-    for (name, rate) in [("1000/s", 1000), ("10k/s", 10_000), ("100k/s", 100_000), ("1M/s", 1_000_000)] {
+    for (name, rate) in [
+        ("1000/s", 1000),
+        ("10k/s", 10_000),
+        ("100k/s", 100_000),
+        ("1M/s", 1_000_000),
+    ] {
         let runs = measure(rate, "cat urls");
-        print(&format!("{name} into a pipe: share of the rate"), "%", &runs, |run| run.1 * 100.0 / rate as f64);
-        print(&format!("{name} into a pipe: CPU of one core"), "%", &runs, |run| run.0);
+        print(
+            &format!("{name} into a pipe: share of the rate"),
+            "%",
+            &runs,
+            |run| run.1 * 100.0 / rate as f64,
+        );
+        print(
+            &format!("{name} into a pipe: CPU of one core"),
+            "%",
+            &runs,
+            |run| run.0,
+        );
     }
     let runs = measure(1_000_000, "leaky -r 100/s urls");
-    print("A trickle of 100/s under 1M/s: CPU of one core", "%", &runs, |run| run.0);
+    print(
+        "A trickle of 100/s under 1M/s: CPU of one core",
+        "%",
+        &runs,
+        |run| run.0,
+    );
 }
 
 pub fn memory(bench: &Bench) {
@@ -148,37 +228,88 @@ pub fn memory(bench: &Bench) {
         let mut most = 0.0;
         let look = |process: &str| {
             let status = fs::read_to_string(format!("{process}/status")).unwrap_or_default();
-            let kilobytes = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-            most = kilobytes.map_or(most, |kilobytes| kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6);
+            let kilobytes = status
+                .split("VmHWM:")
+                .nth(1)
+                .and_then(|rest| rest.split_whitespace().next());
+            most = kilobytes.map_or(most, |kilobytes| {
+                kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+            });
         };
         drain(bench, &format!("exec {script}"), now_and_then(look));
         most
     };
     for (options, rate) in [("-r 10/s -c 300", 10), ("-r 10M/s", 10_000_000)] {
-        let pv = bench.find("pv").map(|_| peak(&format!("pv -qlL {rate} < <(cat urls)")));
+        let pv = bench
+            .find("pv")
+            .map(|_| peak(&format!("pv -qlL {rate} < <(cat urls)")));
         let leaky = peak(&format!("leaky {options} < <(cat urls)"));
-        row(&format!("Peak memory, `{options}`"), leaky, " MB", &[("pv", pv)]);
+        row(
+            &format!("Peak memory, `{options}`"),
+            leaky,
+            " MB",
+            &[("pv", pv)],
+        );
     }
-    row("Peak memory, 5M keys at `1/10ms/key`", peak("leaky -k 1 -r 1/10ms/key < <(seq 5000000)"), " MB", &[]);
-    row("Peak memory, flood dropped at `-r 1000/s`", peak("leaky -r 1000/s -o drop < <(yes)"), " MB", &[]);
+    row(
+        "Peak memory, 5M keys at `1/10ms/key`",
+        peak("leaky -k 1 -r 1/10ms/key < <(seq 5000000)"),
+        " MB",
+        &[],
+    );
+    row(
+        "Peak memory, flood dropped at `-r 1000/s`",
+        peak("leaky -r 1000/s -o drop < <(yes)"),
+        " MB",
+        &[],
+    );
 }
 
 pub fn shared(bench: &Bench) {
     let (stores, _server) = bench.stores();
     for (name, store) in stores {
         let four = |rate: u64| {
-            let script = format!("seq {rate} | leaky -r {rate}/s --shared at-{rate} --store {store}");
+            let script =
+                format!("seq {rate} | leaky -r {rate}/s --shared at-{rate} --store {store}");
             let one = || record(bench, &script, 10, |_| ());
-            scope(|scope| [(); 4].map(|()| scope.spawn(one)).map(|process| process.join().unwrap()))
+            scope(|scope| {
+                [(); 4]
+                    .map(|()| scope.spawn(one))
+                    .map(|process| process.join().unwrap())
+            })
         };
         let each = four(100);
         let (all, case) = (Writes::merge(&each), format!("Four sharing 100/s, {name}"));
-        row(&format!("{case}: 400 lines"), all.seconds() * 1e3, " ms", &[]);
-        row(&format!("{case}: worst second, in lines"), all.worst(SECOND), "", &[]);
+        row(
+            &format!("{case}: 400 lines"),
+            all.seconds() * 1e3,
+            " ms",
+            &[],
+        );
+        row(
+            &format!("{case}: worst second, in lines"),
+            all.worst(SECOND),
+            "",
+            &[],
+        );
         let busy = each.iter().map(Writes::end).min().unwrap();
-        let least = each.iter().map(|writes| writes.lines_until(busy)).min().unwrap();
-        row(&format!("{case}: least of an equal share"), least as f64 * 400.0 / all.lines_until(busy) as f64, "%", &[]);
+        let least = each
+            .iter()
+            .map(|writes| writes.lines_until(busy))
+            .min()
+            .unwrap();
+        row(
+            &format!("{case}: least of an equal share"),
+            least as f64 * 400.0 / all.lines_until(busy) as f64,
+            "%",
+            &[],
+        );
         let reached = Writes::merge(&four(10_000)).rate() / 100.0;
-        row(&format!("Four sharing 10k/s, {name}: share of the rate"), reached, "%", &[]);
+        row(
+            &format!("Four sharing 10k/s, {name}: share of the rate"),
+            reached,
+            "%",
+            &[],
+        );
     }
 }

@@ -17,9 +17,21 @@ pub fn plain(bench: &Bench) {
     bench.urls("urls", 10_000_000);
     bench.input("tiny", 50_000_000, |_| "y\n".into());
     bench.input("huge", 450, |_| "x".repeat(999_999) + "\n");
-    for (case, input) in [("10M lines of 45 B", "urls"), ("50M lines of 2 B", "tiny"), ("450 lines of 1 MB", "huge")] {
-        let peers = [("pv", &*piped(input, "pv -qlL 1000000000")), ("cat", &*piped(input, "cat"))];
-        bench.compare(&format!("Throughput, {case}"), 9, &piped(input, "leaky -r 1G/s"), &peers);
+    for (case, input) in [
+        ("10M lines of 45 B", "urls"),
+        ("50M lines of 2 B", "tiny"),
+        ("450 lines of 1 MB", "huge"),
+    ] {
+        let peers = [
+            ("pv", &*piped(input, "pv -qlL 1000000000")),
+            ("cat", &*piped(input, "cat")),
+        ];
+        bench.compare(
+            &format!("Throughput, {case}"),
+            9,
+            &piped(input, "leaky -r 1G/s"),
+            &peers,
+        );
     }
 
     bench.urls("one", 1);
@@ -28,9 +40,19 @@ pub fn plain(bench: &Bench) {
         command.args(options);
         Some(command)
     };
-    let times =
-        bench.race(1001, vec![start("leaky", ["-r", "10/s", "one"]), start("pv", ["-qlL", "1000000000", "one"])]);
-    row("Start-up, one line", times[0].unwrap(), " ms", &[("pv", times[1])]);
+    let times = bench.race(
+        1001,
+        vec![
+            start("leaky", ["-r", "10/s", "one"]),
+            start("pv", ["-qlL", "1000000000", "one"]),
+        ],
+    );
+    row(
+        "Start-up, one line",
+        times[0].unwrap(),
+        " ms",
+        &[("pv", times[1])],
+    );
 }
 
 pub fn fields(bench: &Bench) {
@@ -39,14 +61,29 @@ pub fn fields(bench: &Bench) {
     let mawk = piped("urls-3m", "mawk '{n[$1]++; print}'");
     for limit in ["1G/s", "1G/s/key"] {
         let script = piped("urls-3m", &format!("leaky -k 1 -r {limit}"));
-        bench.compare(&format!("`-k 1 -r {limit}`, 3M lines"), 9, &script, &[("mawk", &mawk)]);
+        bench.compare(
+            &format!("`-k 1 -r {limit}`, 3M lines"),
+            9,
+            &script,
+            &[("mawk", &mawk)],
+        );
     }
     let script = piped("json-1m", "leaky -k .tenant -r 1G/s/key");
-    bench.compare("`-k .tenant`, 1M lines", 3, &script, &[("jq", &piped("json-1m", "jq -c ."))]);
+    bench.compare(
+        "`-k .tenant`, 1M lines",
+        3,
+        &script,
+        &[("jq", &piped("json-1m", "jq -c ."))],
+    );
 
     let hosts = "for h in $(seq 50); do seq -f http://h$h.example/%g 10; done > hosts";
     bench.shell(hosts).status().unwrap();
-    bench.compare("50 hosts of 10 URLs, `-r 5/s/key`", 1, "leaky -k host -r 5/s/key -r 1000/s hosts", &[]);
+    bench.compare(
+        "50 hosts of 10 URLs, `-r 5/s/key`",
+        1,
+        "leaky -k host -r 5/s/key -r 1000/s hosts",
+        &[],
+    );
 }
 
 /// Each feature on some lines and on ten times as many.
@@ -62,37 +99,76 @@ pub fn features(bench: &Bench) {
         let times = bench.race(3, vec![sized(lines / 10), sized(lines)]);
         let case = format!(
             "{case}, {} lines",
-            if lines < 1_000_000 { format!("{}k", lines / 1000) } else { format!("{}M", lines / 1_000_000) }
+            if lines < 1_000_000 {
+                format!("{}k", lines / 1000)
+            } else {
+                format!("{}M", lines / 1_000_000)
+            }
         );
-        row(&case, times[1].unwrap(), " ms", &[("a tenth of them", times[0])]);
+        row(
+            &case,
+            times[1].unwrap(),
+            " ms",
+            &[("a tenth of them", times[0])],
+        );
     };
     for (case, script) in [
         ("FILE to a file", "leaky -r 1G/s urls$N > out"),
         ("`-r 100GB/s`", "leaky -r 100GB/s urls$N | cat"),
-        ("`-o drop` under a flood", "leaky -q -r 1000/s -c 0 -o drop urls$N | cat"),
-        ("`-o drop-oldest -k 1` under a flood", "leaky -q -r 100k/s -c 500 -o drop-oldest -k 1 urls$N | cat"),
-        ("`--spill` under a flood", "leaky -q -r 1000/s -c 0 -o drop --spill out urls$N | cat"),
+        (
+            "`-o drop` under a flood",
+            "leaky -q -r 1000/s -c 0 -o drop urls$N | cat",
+        ),
+        (
+            "`-o drop-oldest -k 1` under a flood",
+            "leaky -q -r 100k/s -c 500 -o drop-oldest -k 1 urls$N | cat",
+        ),
+        (
+            "`--spill` under a flood",
+            "leaky -q -r 1000/s -c 0 -o drop --spill out urls$N | cat",
+        ),
         ("`--progress`", "leaky -p -r 1G/s urls$N 2>&1 | cat"),
         ("`--log`", "leaky -r 1G/s --log out urls$N | cat"),
-        ("`-k 1`, each key once", "seq $N | leaky -k 1 -r 1/10ms/key | cat"),
+        (
+            "`-k 1`, each key once",
+            "seq $N | leaky -k 1 -r 1/10ms/key | cat",
+        ),
         ("`-k 2 -d ,`", "leaky -k 2 -d , -r 1G/s/key json$N | cat"),
         ("`-k host`", "leaky -k host -r 1G/s/key urls$N | cat"),
-        ("`--cost .tokens`", "leaky --cost .tokens -r 900Gtokens/s json$N | cat"),
+        (
+            "`--cost .tokens`",
+            "leaky --cost .tokens -r 900Gtokens/s json$N | cat",
+        ),
     ] {
         scale(case, 2_000_000, "", script);
     }
 
-    scale("`-0`", 2_000_000, "tr '\\n' '\\0' < urls$N > nul$N", "leaky -0 -r 1G/s nul$N | cat");
+    scale(
+        "`-0`",
+        2_000_000,
+        "tr '\\n' '\\0' < urls$N > nul$N",
+        "leaky -0 -r 1G/s nul$N | cat",
+    );
 
     // One real run is multiplied, as a million commands would take a quarter of an hour.
     let log = "echo x | leaky -r 1G/s --log out -- true; \
                { head -1 out; yes \"$(sed '1d;$d' out)\" | head -$((3 * N)); } > log$N; yes x | head -$N > done$N; true";
-    scale("`--resume`, all done", 1_000_000, log, "leaky -q -r 1G/s --log log$N --resume done$N -- true");
+    scale(
+        "`--resume`, all done",
+        1_000_000,
+        log,
+        "leaky -q -r 1G/s --log log$N --resume done$N -- true",
+    );
 
     let (stores, _server) = bench.stores();
     for (name, store) in stores {
         let shared = format!("leaky --shared $RANDOM$RANDOM --store {store}");
-        scale(&format!("`--shared`, {name}"), 2_000_000, "", &format!("{shared} -r 1G/s urls$N | cat"));
+        scale(
+            &format!("`--shared`, {name}"),
+            2_000_000,
+            "",
+            &format!("{shared} -r 1G/s urls$N | cat"),
+        );
         let keyed = format!("{shared} -r 1G/s -k 1 -r 1G/s/key urls$N | cat");
         scale(&format!("`--shared -k 1`, {name}"), 20_000, "", &keyed);
     }

@@ -4,7 +4,8 @@ use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::sys::socket::{
-    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, setsockopt, socketpair, sockopt,
+    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, setsockopt,
+    socketpair, sockopt,
 };
 use nix::sys::time::TimeSpec;
 
@@ -15,7 +16,13 @@ pub const SECOND: i64 = 1_000_000_000;
 
 /// The end to listen on, and the end to write to.
 pub fn socket() -> (OwnedFd, OwnedFd) {
-    let (ours, theirs) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC).unwrap();
+    let (ours, theirs) = socketpair(
+        AddressFamily::Unix,
+        SockType::SeqPacket,
+        None,
+        SockFlag::SOCK_CLOEXEC,
+    )
+    .unwrap();
     setsockopt(&ours, sockopt::ReceiveTimestampns, &true).unwrap();
     setsockopt(&theirs, sockopt::SndBuf, &(4 << 20)).unwrap();
     (ours, theirs)
@@ -24,30 +31,48 @@ pub fn socket() -> (OwnedFd, OwnedFd) {
 impl Writes {
     /// Listens until the other end is closed, or for `span` from the first write.
     pub fn listen(socket: OwnedFd, span: i64) -> Self {
-        let (mut writes, mut buffer, mut control) = (Vec::new(), vec![0; 1 << 20], nix::cmsg_space!(TimeSpec));
+        let (mut writes, mut buffer, mut control) =
+            (Vec::new(), vec![0; 1 << 20], nix::cmsg_space!(TimeSpec));
         loop {
             let mut slices = [IoSliceMut::new(&mut buffer)];
-            let packet = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut control), MsgFlags::empty()).unwrap();
-            let Some(ControlMessageOwned::ScmTimestampns(time)) = packet.cmsgs().unwrap().next() else {
+            let packet = recvmsg::<()>(
+                socket.as_raw_fd(),
+                &mut slices,
+                Some(&mut control),
+                MsgFlags::empty(),
+            )
+            .unwrap();
+            let Some(ControlMessageOwned::ScmTimestampns(time)) = packet.cmsgs().unwrap().next()
+            else {
                 break;
             };
             let (time, bytes) = (time.tv_sec() * SECOND + time.tv_nsec(), packet.bytes);
             if writes.first().is_some_and(|(first, _)| time - first > span) {
                 break;
             }
-            writes.push((time, memchr::memchr_iter(b'\n', &buffer[..bytes]).count() as u64));
+            writes.push((
+                time,
+                memchr::memchr_iter(b'\n', &buffer[..bytes]).count() as u64,
+            ));
         }
         Self(writes)
     }
 
     pub fn merge(all: &[Self]) -> Self {
-        let mut writes: Vec<_> = all.iter().flat_map(|writes| writes.0.iter().copied()).collect();
+        let mut writes: Vec<_> = all
+            .iter()
+            .flat_map(|writes| writes.0.iter().copied())
+            .collect();
         writes.sort_unstable();
         Self(writes)
     }
 
     pub fn lines_until(&self, end: i64) -> u64 {
-        self.0.iter().filter(|(time, _)| *time < end).map(|(_, lines)| lines).sum()
+        self.0
+            .iter()
+            .filter(|(time, _)| *time < end)
+            .map(|(_, lines)| lines)
+            .sum()
     }
 
     pub fn end(&self) -> i64 {

@@ -22,16 +22,30 @@ struct Newcomer {
 
 impl Bucket {
     /// Returns false if some of the run had to go back to the door. An `express` one may skip the queue.
-    pub(super) fn admit(&mut self, run: Run, express: bool, pass: &mut Pass, observer: &mut impl Observer) -> bool {
+    pub(super) fn admit(
+        &mut self,
+        run: Run,
+        express: bool,
+        pass: &mut Pass,
+        observer: &mut impl Observer,
+    ) -> bool {
         self.dealt_with += run.cost();
         if let Some(fate) = run.fate.or(self.overflowed.then_some(Fate::Overflow)) {
             observer.emit(Event::Lost(&run, fate));
             return true;
         }
         let now = pass.moment.now;
-        let receipt = self.policy.receipts.then(|| (run.clone(), self.forecast(&run, pass.pacer, now) - now));
-        let newcomer = Newcomer { key: run.key, first: run.first, lines: run.count.into() };
-        let is_first_of_key = || self.queued.lines == 0 || self.queue.ahead_of(run.key).0.lines == 0;
+        let receipt = self
+            .policy
+            .receipts
+            .then(|| (run.clone(), self.forecast(&run, pass.pacer, now) - now));
+        let newcomer = Newcomer {
+            key: run.key,
+            first: run.first,
+            lines: run.count.into(),
+        };
+        let is_first_of_key =
+            || self.queued.lines == 0 || self.queue.ahead_of(run.key).0.lines == 0;
         if express && is_first_of_key() && pass.ask(&run).is_ok() {
             pass.batch.push(run);
         } else {
@@ -53,12 +67,21 @@ impl Bucket {
 
     /// Brings the queue back within capacity. Says whether the newcomer's first line kept its place.
     fn shed(&mut self, newcomer: Newcomer, pass: &mut Pass, observer: &mut impl Observer) -> bool {
-        let overflow = if pass.is_interrupted() { Overflow::Block } else { self.policy.overflow };
+        let overflow = if pass.is_interrupted() {
+            Overflow::Block
+        } else {
+            self.policy.overflow
+        };
         // Retries may have overfilled the bucket already; a newcomer answers only for itself.
-        let mut owed = self.queued.lines.saturating_sub(self.outlet.capacity()).min(newcomer.lines);
+        let mut owed = self
+            .queued
+            .lines
+            .saturating_sub(self.outlet.capacity())
+            .min(newcomer.lines);
         let mut has_place = true;
         while (owed > 0 || self.queued.bytes > MOST_BYTES)
-            && let Some(loser) = self.take_loser(overflow, newcomer, if owed > 0 { owed } else { u64::MAX })
+            && let Some(loser) =
+                self.take_loser(overflow, newcomer, if owed > 0 { owed } else { u64::MAX })
         {
             owed = owed.saturating_sub(loser.count.into());
             self.queued -= loser.cost();
@@ -92,17 +115,21 @@ impl Bucket {
                 lane.back().filter(|run| run.first >= newcomer.first)?;
                 lane.pop_back(lines)
             }),
-            Overflow::Drop => queue.edit(queue.fullest(newcomer.key, true), |lane| lane.pop_back(lines)),
-            Overflow::DropOldest => {
-                queue.edit(queue.fullest(newcomer.key, false), |lane| lane.pop_front(lane.front()?.cost_of(lines)))
-            }
+            Overflow::Drop => queue.edit(queue.fullest(newcomer.key, true), |lane| {
+                lane.pop_back(lines)
+            }),
+            Overflow::DropOldest => queue.edit(queue.fullest(newcomer.key, false), |lane| {
+                lane.pop_front(lane.front()?.cost_of(lines))
+            }),
         }
     }
 
     /// About when a newcomer would leave. Each other key gets a turn for each of its key's turns.
     fn forecast(&self, run: &Run, pacer: &Pacer, now: Time) -> Time {
         let (own, lanes) = self.queue.ahead_of(run.key);
-        let rounds = (own + run.cost()).zip(own, |round, own| round.saturating_mul(lanes - 1).saturating_add(own));
+        let rounds = (own + run.cost()).zip(own, |round, own| {
+            round.saturating_mul(lanes - 1).saturating_add(own)
+        });
         pacer.forecast(run.key, run.cost(), rounds.least(self.queued), own, now)
     }
 }

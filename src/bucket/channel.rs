@@ -58,7 +58,9 @@ impl Gate {
 
     fn is_shut(&self, level: &Level) -> bool {
         let held = level.inbound + level.queued;
-        !level.closed && level.inbound.lines > 0 && (held.lines > self.capacity || held.bytes > MOST_BYTES)
+        !level.closed
+            && level.inbound.lines > 0
+            && (held.lines > self.capacity || held.bytes > MOST_BYTES)
     }
 }
 
@@ -74,13 +76,32 @@ pub struct Outlet {
     gate: Arc<Gate>,
 }
 
-pub fn channel(capacity: u64, policy: Policy, wake_reader: impl Fn() + Send + Sync + 'static) -> (Inlet, Outlet) {
+pub fn channel(
+    capacity: u64,
+    policy: Policy,
+    wake_reader: impl Fn() + Send + Sync + 'static,
+) -> (Inlet, Outlet) {
     // A slot for each line, one for the line that finds the bucket full, and one for the end.
-    let slots = (capacity + 2).min(if policy.is_plain() { MOST_SLOTS } else { FEW_SLOTS });
+    let slots = (capacity + 2).min(if policy.is_plain() {
+        MOST_SLOTS
+    } else {
+        FEW_SLOTS
+    });
     let (sender, receiver) = bounded(slots as usize);
     let wake_reader = Box::new(wake_reader);
-    let gate = Arc::new(Gate { capacity, level: Mutex::default(), fallen: Condvar::new(), wake_reader });
-    (Inlet { sender, gate: Arc::clone(&gate) }, Outlet { receiver, gate })
+    let gate = Arc::new(Gate {
+        capacity,
+        level: Mutex::default(),
+        fallen: Condvar::new(),
+        wake_reader,
+    });
+    (
+        Inlet {
+            sender,
+            gate: Arc::clone(&gate),
+        },
+        Outlet { receiver, gate },
+    )
 }
 
 impl Inlet {
@@ -95,7 +116,11 @@ impl Inlet {
 
     /// Waits until what was sent fits in the bucket, has left it, or has been rejected.
     pub fn wait_for_room(&self) {
-        drop(self.gate.fallen.wait_while(self.gate.level(), |level| self.gate.is_shut(level)));
+        drop(
+            self.gate
+                .fallen
+                .wait_while(self.gate.level(), |level| self.gate.is_shut(level)),
+        );
     }
 
     pub fn is_closed(&self) -> bool {

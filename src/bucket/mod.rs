@@ -76,7 +76,11 @@ impl Bucket {
             outlet,
             policy,
             door: VecDeque::new(),
-            queue: if policy.keyed { Queue::Keyed(Turns::new(drops)) } else { Queue::Single(Lane::default()) },
+            queue: if policy.keyed {
+                Queue::Keyed(Turns::new(drops))
+            } else {
+                Queue::Single(Lane::default())
+            },
             queued: Cost::default(),
             dealt_with: Cost::default(),
             waiting_since: None,
@@ -98,7 +102,15 @@ impl Bucket {
     ) -> Result<Time> {
         // Lateness is made up only as far back as a line was there to leave.
         let since = self.waiting_since.unwrap_or(now);
-        let mut pass = Pass::new(pacer, demand, Moment { now, floor: since.max(now - CATCH_UP) }, batch);
+        let mut pass = Pass::new(
+            pacer,
+            demand,
+            Moment {
+                now,
+                floor: since.max(now - CATCH_UP),
+            },
+            batch,
+        );
         let mut express = false;
         if self.wants_message()
             && let Some(message) = self.outlet.receive()
@@ -111,7 +123,8 @@ impl Bucket {
             && self.admit(run, express, &mut pass, observer)
         {}
         self.release(&mut pass);
-        self.outlet.update(std::mem::take(&mut self.dealt_with), self.queued);
+        self.outlet
+            .update(std::mem::take(&mut self.dealt_with), self.queued);
 
         if self.is_empty()
             && let Some(last) = pass.batch.last_mut().filter(|run| run.padded)
@@ -119,7 +132,8 @@ impl Bucket {
             last.bytes.truncate(last.bytes.len() - 1);
         }
         let more = !self.outlet.is_empty();
-        self.waiting_since = ((more || !self.is_empty()) && demand != Demand::Stalled).then_some(since);
+        self.waiting_since =
+            ((more || !self.is_empty()) && demand != Demand::Stalled).then_some(since);
         match pass.error {
             Some(error) => Err(error),
             None if more && self.wants_message() => Ok(now),
@@ -129,7 +143,8 @@ impl Bucket {
     }
 
     fn wants_message(&self) -> bool {
-        self.door.is_empty() && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
+        self.door.is_empty()
+            && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
     }
 
     /// Puts a message's lines at the door, and returns their cost.
@@ -146,7 +161,9 @@ impl Bucket {
         self.door = runs.into();
         self.strewn += cost.bytes;
         // Rarely enough to cost little per line, and often enough to bound what the queue keeps alive.
-        if !self.policy.is_plain() && self.strewn > (8 * self.queued.bytes).min(MOST_BYTES / 2) + (4 << 20) {
+        if !self.policy.is_plain()
+            && self.strewn > (8 * self.queued.bytes).min(MOST_BYTES / 2) + (4 << 20)
+        {
             line::compact(self.queue.runs_mut());
             self.strewn = 0;
         }
@@ -168,7 +185,13 @@ impl Bucket {
     /// When the limits would let the next line go, if one is waiting.
     pub fn next_due(&self, pacer: &Pacer, now: Time) -> Option<Time> {
         let run = self.queue.next().or(self.door.front())?;
-        Some(pacer.forecast(run.key, run.cost_of(1), Cost::default(), Cost::default(), now))
+        Some(pacer.forecast(
+            run.key,
+            run.cost_of(1),
+            Cost::default(),
+            Cost::default(),
+            now,
+        ))
     }
 
     /// Puts a line back for another attempt, ahead of its key's other lines.
@@ -197,7 +220,12 @@ impl Bucket {
         self.queue = Queue::Single(Lane::default());
         left.extend(self.door.drain(..));
         while self.input_end.is_none() {
-            self.unpack(self.outlet.receive_last().unwrap_or(Message::End(InputEnd::Cut)), observer);
+            self.unpack(
+                self.outlet
+                    .receive_last()
+                    .unwrap_or(Message::End(InputEnd::Cut)),
+                observer,
+            );
             left.extend(self.door.drain(..));
         }
         (left, self.input_end.unwrap_or(InputEnd::Cut))

@@ -42,13 +42,26 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(pacer: &'a mut Pacer, demand: Demand, moment: Moment, batch: &'a mut Vec<Run>) -> Self {
+    pub fn new(
+        pacer: &'a mut Pacer,
+        demand: Demand,
+        moment: Moment,
+        batch: &'a mut Vec<Run>,
+    ) -> Self {
         let (room, state) = match demand {
             Demand::Ready(room) => (room, State::Open),
             Demand::Soon => (Cost::default(), State::Interrupted),
             Demand::Stalled => (Cost::default(), State::Stalled),
         };
-        Self { pacer, moment, batch, wake: Time::NEVER, error: None, room, state }
+        Self {
+            pacer,
+            moment,
+            batch,
+            wake: Time::NEVER,
+            error: None,
+            room,
+            state,
+        }
     }
 
     pub fn is_open(&self) -> bool {

@@ -28,7 +28,8 @@ struct Holder {
 type Rank = (u64, Reverse<LineNumber>, Key);
 
 fn rank(lane: &Lane) -> Option<Rank> {
-    lane.front().map(|run| (lane.load().lines, Reverse(run.first), run.key))
+    lane.front()
+        .map(|run| (lane.load().lines, Reverse(run.first), run.key))
 }
 
 pub struct Turns {
@@ -41,8 +42,14 @@ pub struct Turns {
 }
 
 /// Runs `change` on a lane and keeps its rank up to date.
-fn ranked<R>(ranks: &mut Option<BTreeSet<Rank>>, lane: &mut Lane, change: impl FnOnce(&mut Lane) -> R) -> R {
-    let Some(ranks) = ranks else { return change(lane) };
+fn ranked<R>(
+    ranks: &mut Option<BTreeSet<Rank>>,
+    lane: &mut Lane,
+    change: impl FnOnce(&mut Lane) -> R,
+) -> R {
+    let Some(ranks) = ranks else {
+        return change(lane);
+    };
     let before = rank(lane);
     let result = change(lane);
     if before != rank(lane) {
@@ -71,13 +78,19 @@ impl Turns {
             self.ready.push_back(ticket);
         }
         while let Some(ticket) = self.ready.pop_front() {
-            let Some(holder) = self.lanes.get_mut(&ticket.key).filter(|h| h.ticket == ticket.number) else {
+            let Some(holder) = self
+                .lanes
+                .get_mut(&ticket.key)
+                .filter(|h| h.ticket == ticket.number)
+            else {
                 continue;
             };
             let turn = ranked(&mut self.ranks, &mut holder.lane, &mut offer);
             holder.resting = matches!(turn, Turn::Rest(_));
             match turn {
-                Turn::Taken if holder.lane.front().is_none() => drop(self.lanes.remove(&ticket.key)),
+                Turn::Taken if holder.lane.front().is_none() => {
+                    drop(self.lanes.remove(&ticket.key))
+                }
                 Turn::Taken => self.ready.push_back(ticket),
                 Turn::Rest(until) => self.resting.push(Reverse((until, ticket))),
                 Turn::Stop => {
@@ -86,7 +99,9 @@ impl Turns {
                 }
             }
         }
-        self.resting.peek().map_or(Time::NEVER, |&Reverse((until, _))| until)
+        self.resting
+            .peek()
+            .map_or(Time::NEVER, |&Reverse((until, _))| until)
     }
 
     pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane) -> R) -> R {
@@ -105,7 +120,10 @@ impl Turns {
             // A rest was worked out for the line at the head; another may be able to go sooner.
             self.tickets += 1;
             (holder.ticket, holder.resting) = (self.tickets, false);
-            self.ready.push_back(Ticket { number: self.tickets, key });
+            self.ready.push_back(Ticket {
+                number: self.tickets,
+                key,
+            });
             self.discard_stale_tickets();
         }
         result
@@ -113,7 +131,11 @@ impl Turns {
 
     fn discard_stale_tickets(&mut self) {
         if self.ready.len() + self.resting.len() > 2 * self.lanes.len() + 64 {
-            let valid = |ticket: &Ticket| self.lanes.get(&ticket.key).is_some_and(|h| h.ticket == ticket.number);
+            let valid = |ticket: &Ticket| {
+                self.lanes
+                    .get(&ticket.key)
+                    .is_some_and(|h| h.ticket == ticket.number)
+            };
             self.ready.retain(valid);
             self.resting.retain(|Reverse((_, ticket))| valid(ticket));
         }
@@ -121,14 +143,21 @@ impl Turns {
 
     pub fn fullest(&self, newcomer: Key, newcomer_pays_ties: bool) -> Key {
         match self.ranks.as_ref().and_then(BTreeSet::last) {
-            Some(&(lines, _, key)) if !newcomer_pays_ties || lines > self.ahead_of(newcomer).0.lines => key,
+            Some(&(lines, _, key))
+                if !newcomer_pays_ties || lines > self.ahead_of(newcomer).0.lines =>
+            {
+                key
+            }
             _ => newcomer,
         }
     }
 
     pub fn ahead_of(&self, key: Key) -> (Cost, u64) {
         let own = self.lanes.get(&key).map(|holder| holder.lane.load());
-        (own.unwrap_or_default(), self.lanes.len() as u64 + u64::from(own.is_none()))
+        (
+            own.unwrap_or_default(),
+            self.lanes.len() as u64 + u64::from(own.is_none()),
+        )
     }
 
     pub fn next(&self) -> Option<&Run> {

@@ -8,16 +8,23 @@ use super::Args;
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man/leaky.1");
 
 fn escape(text: &str) -> String {
-    text.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq")
+    text.replace('\\', "\\e")
+        .replace('-', "\\-")
+        .replace('\'', "\\(aq")
 }
 
 /// One sentence after another, in lines short enough for mandoc.
 fn paragraph(help: &str) -> String {
     let mut lines = vec![String::new()];
-    for word in escape(&help.replace("\n\n", ". ")).trim_end_matches('.').split(' ') {
+    for word in escape(&help.replace("\n\n", ". "))
+        .trim_end_matches('.')
+        .split(' ')
+    {
         match lines.last_mut().unwrap() {
             line if line.is_empty() => *line += word,
-            line if word.starts_with('.') || line.len() + word.len() < 70 && !line.ends_with('.') => {
+            line if word.starts_with('.')
+                || line.len() + word.len() < 70 && !line.ends_with('.') =>
+            {
                 *line += &format!(" {word}")
             }
             _ => lines.push(word.into()),
@@ -27,18 +34,37 @@ fn paragraph(help: &str) -> String {
 }
 
 fn entry(option: &Arg) -> String {
-    let short = option.get_short().map(|short| format!("\\fB\\-{short}\\fR, ")).unwrap_or_default();
-    let value = option.get_value_names().filter(|_| option.get_action().takes_values());
-    let value = value.map(|names| format!(" \\fI{}\\fR", names[0])).unwrap_or_default();
-    let help = option.get_long_help().or(option.get_help()).unwrap().to_string();
-    format!(".TP\n{short}\\fB\\-\\-{}\\fR{value}\n{}", escape(option.get_long().unwrap()), paragraph(&help))
+    let short = option
+        .get_short()
+        .map(|short| format!("\\fB\\-{short}\\fR, "))
+        .unwrap_or_default();
+    let value = option
+        .get_value_names()
+        .filter(|_| option.get_action().takes_values());
+    let value = value
+        .map(|names| format!(" \\fI{}\\fR", names[0]))
+        .unwrap_or_default();
+    let help = option
+        .get_long_help()
+        .or(option.get_help())
+        .unwrap()
+        .to_string();
+    format!(
+        ".TP\n{short}\\fB\\-\\-{}\\fR{value}\n{}",
+        escape(option.get_long().unwrap()),
+        paragraph(&help)
+    )
 }
 
 #[test]
 fn the_man_page_lists_the_options_as_they_are_defined() {
     let mut command = Args::command();
     command.build();
-    let options: String = command.get_arguments().filter(|option| !option.is_positional()).map(entry).collect();
+    let options: String = command
+        .get_arguments()
+        .filter(|option| !option.is_positional())
+        .map(entry)
+        .collect();
     let page = std::fs::read_to_string(PAGE).unwrap();
     let (before, rest) = page.split_once(".SH OPTIONS\n").unwrap();
     let (listed, after) = rest.split_at(rest.find(".SH ").unwrap());

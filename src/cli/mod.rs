@@ -58,7 +58,13 @@ pub struct Args {
     ///
     /// block stops reading. drop discards the newcomer, and drop-oldest the line that has waited
     /// longest. fail closes the input, delivers what was accepted and exits 3.
-    #[arg(short, long, value_name = "POLICY", ignore_case = true, hide_possible_values = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "POLICY",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
     overflow: Option<Overflow>,
 
     /// Show progress on stderr, and a closing summary
@@ -130,7 +136,13 @@ pub struct Args {
     ignore_reader: bool,
 
     /// Print completions for bash, zsh or fish
-    #[arg(long, value_name = "SHELL", ignore_case = true, hide_possible_values = true, hide_short_help = true)]
+    #[arg(
+        long,
+        value_name = "SHELL",
+        ignore_case = true,
+        hide_possible_values = true,
+        hide_short_help = true
+    )]
     pub completions: Option<Shell>,
 
     #[arg(value_name = "FILE")]
@@ -144,6 +156,8 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.to_ascii_lowercase().as_bytes() {
         b"\\t" | b"tab" => Ok(b'\t'),
         [byte] if !b"\"\r\n".contains(byte) => Ok(text.as_bytes()[0]),
-        _ => Err("a delimiter is one ASCII character other than a quote, such as , or ';' or '\\t'"),
+        _ => {
+            Err("a delimiter is one ASCII character other than a quote, such as , or ';' or '\\t'")
+        }
     }
 }

@@ -53,7 +53,10 @@ impl TryFrom<Args> for Options {
         };
         let store = args.store.or_else(|| std::env::var_os("LEAKY_STORE"));
         let shared = match args.shared {
-            Some(name) => Some((Name::new(name.as_bytes()), Location::parse(store.as_deref())?)),
+            Some(name) => Some((
+                Name::new(name.as_bytes()),
+                Location::parse(store.as_deref())?,
+            )),
             None => None,
         };
         // A line's size can decide its fate: a quota refuses it, or a meter passes a shorter one.
@@ -67,10 +70,19 @@ impl TryFrom<Args> for Options {
             } else {
                 args.files.into_iter().map(Source::from).collect()
             },
-            terminator: if args.null { Terminator::Nul } else { Terminator::Newline },
+            terminator: if args.null {
+                Terminator::Nul
+            } else {
+                Terminator::Newline
+            },
             rules,
             capacity,
-            policy: Policy { overflow: args.overflow.unwrap_or(Overflow::Block), keyed, by_line, receipts },
+            policy: Policy {
+                overflow: args.overflow.unwrap_or(Overflow::Block),
+                keyed,
+                by_line,
+                receipts,
+            },
             key: args.key,
             cost: args.cost,
             delimiter: args.delimiter,
@@ -90,11 +102,16 @@ impl TryFrom<Args> for Options {
 fn check(args: &Args) -> Result<(), String> {
     let limits = || args.rate.iter().chain(&args.quota);
     let counts_points = limits().any(|limit| limit.unit == Unit::Points);
-    let has_column = [&args.key, &args.cost].iter().any(|field| matches!(field, Some(Field::Column(_))));
+    let has_column = [&args.key, &args.cost]
+        .iter()
+        .any(|field| matches!(field, Some(Field::Column(_))));
     let piped = args.command.is_empty();
     let name = args.shared.as_ref().map(|name| name.to_string_lossy());
     let faults = [
-        (limits().next().is_none(), "a limit is required, such as --rate 10/s or --quota 100/m"),
+        (
+            limits().next().is_none(),
+            "a limit is required, such as --rate 10/s or --quota 100/m",
+        ),
         (
             args.key.is_none() && limits().any(|limit| limit.scope == Scope::Key),
             "a /key limit needs --key, as in --key host --rate 1/s/key",
@@ -103,37 +120,76 @@ fn check(args: &Args) -> Result<(), String> {
             counts_points && args.cost.is_none(),
             "a limit in tokens needs --cost, as in --rate 30000tokens/m --cost .tokens",
         ),
-        (!counts_points && args.cost.is_some(), "--cost needs a limit that counts it, such as --rate 30000tokens/m"),
-        (args.cost == Some(Field::Host), "a host is not a number: use a field such as --cost 2 or --cost .tokens"),
-        (args.delimiter.is_some() && !has_column, "--delimiter needs a column to find, as in -d , --key 2"),
-        (piped && args.jobs.is_some(), "--jobs needs a command, as in --jobs 8 -- curl --url {}"),
-        (piped && args.retries.is_some(), "--retries needs a command, as in --retries 3 -- curl -f --url {}"),
-        (piped && args.stdin, "--stdin needs a command, as in --stdin -- wc -c"),
+        (
+            !counts_points && args.cost.is_some(),
+            "--cost needs a limit that counts it, such as --rate 30000tokens/m",
+        ),
+        (
+            args.cost == Some(Field::Host),
+            "a host is not a number: use a field such as --cost 2 or --cost .tokens",
+        ),
+        (
+            args.delimiter.is_some() && !has_column,
+            "--delimiter needs a column to find, as in -d , --key 2",
+        ),
+        (
+            piped && args.jobs.is_some(),
+            "--jobs needs a command, as in --jobs 8 -- curl --url {}",
+        ),
+        (
+            piped && args.retries.is_some(),
+            "--retries needs a command, as in --retries 3 -- curl -f --url {}",
+        ),
+        (
+            piped && args.stdin,
+            "--stdin needs a command, as in --stdin -- wc -c",
+        ),
         (
             args.resume && (piped || args.log.is_none()),
             "--resume needs a log and a command, as in --log run.log --resume -- curl -f --url {}",
         ),
-        (!piped && args.ignore_reader, "--ignore-reader has no effect with a command: leave it out"),
-        (args.store.is_some() && name.is_none(), "--store needs a name, as in --shared api --store ./limits"),
         (
-            name.is_some_and(|name| name.is_empty() || name.starts_with("redis://") || name.starts_with("rediss://")),
+            !piped && args.ignore_reader,
+            "--ignore-reader has no effect with a command: leave it out",
+        ),
+        (
+            args.store.is_some() && name.is_none(),
+            "--store needs a name, as in --shared api --store ./limits",
+        ),
+        (
+            name.is_some_and(|name| {
+                name.is_empty() || name.starts_with("redis://") || name.starts_with("rediss://")
+            }),
             "--shared takes a name, as in --shared api --store redis://host",
         ),
     ];
-    faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(fault.to_string()))
+    faults
+        .iter()
+        .find(|(found, _)| *found)
+        .map_or(Ok(()), |(_, fault)| Err(fault.to_string()))
 }
 
 fn rules(args: &Args) -> Result<Rules, String> {
-    let applies = |burst: &Burst, rate: &Limit| (burst.unit, burst.scope) == (rate.unit, rate.scope);
-    if args.burst.iter().any(|burst| !args.rate.iter().any(|rate| applies(burst, rate))) {
-        return Err("a --burst needs a --rate of its unit and scope, as in -r 2/s -b 40, \
+    let applies =
+        |burst: &Burst, rate: &Limit| (burst.unit, burst.scope) == (rate.unit, rate.scope);
+    if args
+        .burst
+        .iter()
+        .any(|burst| !args.rate.iter().any(|rate| applies(burst, rate)))
+    {
+        return Err(
+            "a --burst needs a --rate of its unit and scope, as in -r 2/s -b 40, \
                     -r 1/s/key -b 5/key or -r 1MB/s -b 64KiB"
-            .into());
+                .into(),
+        );
     }
     let mut rules: Vec<_> = args.quota.iter().copied().map(Rule::quota).collect();
     for rate in &args.rate {
         let mut bursts = args.burst.iter().filter(|burst| applies(burst, rate));
-        rules.push(Rule::rate(*rate, bursts.next().map_or(0, |burst| burst.amount)));
+        rules.push(Rule::rate(
+            *rate,
+            bursts.next().map_or(0, |burst| burst.amount),
+        ));
         if bursts.next().is_some() {
             return Err("give one --burst for each unit and scope, as in -b 40 -b 5/key".into());
         }
@@ -144,8 +200,12 @@ fn rules(args: &Args) -> Result<Rules, String> {
 fn capacity(args: &Args) -> Result<u64, String> {
     let lines_in = |wait: Duration| {
         let rates = args.rate.iter().filter(|rate| rate.unit == Unit::Lines);
-        let lines = rates.map(|rate| wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos());
-        lines.min().map(|lines| u64::try_from(lines).unwrap_or(u64::MAX))
+        let lines = rates.map(|rate| {
+            wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos()
+        });
+        lines
+            .min()
+            .map(|lines| u64::try_from(lines).unwrap_or(u64::MAX))
     };
     match args.capacity {
         Some(Capacity::Lines(lines)) => Ok(lines),
@@ -196,7 +256,10 @@ mod tests {
     #[test]
     fn the_same_limits_read_the_same_in_any_order_and_spelling() {
         let text = "--rate 10/1s --burst 5 --quota 100/120s --rate 1/1s/key";
-        for arguments in ["-k 1 -r 10/s -b 5 --quota 100/2m -r 1/s/key", "-r 1/key --quota 100/120s -b 5 -r 10 -k 2"] {
+        for arguments in [
+            "-k 1 -r 10/s -b 5 --quota 100/2m -r 1/s/key",
+            "-r 1/key --quota 100/120s -b 5 -r 10 -k 2",
+        ] {
             assert_eq!(Options::of(arguments).rules.to_string(), text);
         }
     }

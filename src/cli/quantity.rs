@@ -34,10 +34,17 @@ pub fn limit(text: &str) -> Result<Limit, String> {
         match period.filter(|&period| period <= LONGEST_PERIOD) {
             None => Err("the period is longer than ten years".into()),
             Some(Duration::ZERO) => Err("the period is zero".into()),
-            Some(period) => Ok(Limit { scope, unit: amount.unit, period, amount: amount.positive()? }),
+            Some(period) => Ok(Limit {
+                scope,
+                unit: amount.unit,
+                period,
+                amount: amount.positive()?,
+            }),
         }
     };
-    parse().map_err(|why: String| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))
+    parse().map_err(|why: String| {
+        format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key")
+    })
 }
 
 pub fn burst(text: &str) -> Result<Burst, String> {
@@ -47,7 +54,11 @@ pub fn burst(text: &str) -> Result<Burst, String> {
             return Err("a burst has no period".into());
         }
         let amount = Amount::parse(text)?.whole()?;
-        Ok(Burst { scope, unit: amount.unit, amount: amount.positive()? })
+        Ok(Burst {
+            scope,
+            unit: amount.unit,
+            amount: amount.positive()?,
+        })
     };
     parse().map_err(|why: String| format!("{why}; a burst looks like 40, 1000points or 5/key"))
 }
@@ -55,7 +66,9 @@ pub fn burst(text: &str) -> Result<Burst, String> {
 pub fn capacity(text: &str) -> Result<Capacity, String> {
     let parse = || match Amount::parse(text) {
         Ok(amount) if amount.unit != Unit::Lines => Err("capacity counts lines".into()),
-        Ok(amount) if amount.numerator > LARGEST_CAPACITY => Err("the most is 10,000,000 lines".into()),
+        Ok(amount) if amount.numerator > LARGEST_CAPACITY => {
+            Err("the most is 10,000,000 lines".into())
+        }
         Ok(amount) => Ok(Capacity::Lines(amount.whole()?.numerator)),
         Err(why) if !text.trim_end().ends_with(char::is_alphabetic) => Err(why),
         Err(why) if text.trim_start().starts_with(char::is_alphabetic) => Err(why),
@@ -82,34 +95,48 @@ impl Amount {
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         check_number(text)?;
-        let end = text.find(|c| !matches!(c, '0'..='9' | '.' | '_')).unwrap_or(text.len());
+        let end = text
+            .find(|c| !matches!(c, '0'..='9' | '.' | '_'))
+            .unwrap_or(text.len());
         let (number, suffix) = (text[..end].replace('_', ""), &text[end..]);
         let (whole, decimals) = number.split_once('.').unwrap_or((&number, ""));
         if whole.len() > 19 {
             return Err("the amount is too large".into());
         }
-        let digits: u128 = format!("{whole}{decimals}").parse().or(Err("the amount is not a number"))?;
+        let digits: u128 = format!("{whole}{decimals}")
+            .parse()
+            .or(Err("the amount is not a number"))?;
         if decimals.len() > 9 {
             return Err("the amount has more than nine decimals".into());
         }
         let (multiple, unit) = unit(&suffix.replace(' ', ""))?;
         let (numerator, denominator) = (digits * multiple, 10u128.pow(decimals.len() as u32));
         let common = gcd(numerator, denominator);
-        let scale = if unit == Unit::Points { POINT.into() } else { 1 };
+        let scale = if unit == Unit::Points {
+            POINT.into()
+        } else {
+            1
+        };
         match (numerator / common).saturating_mul(scale) {
-            numerator @ ..=LARGEST_AMOUNT => {
-                Ok(Self { numerator: numerator as u64, denominator: (denominator / common) as u32, unit })
-            }
+            numerator @ ..=LARGEST_AMOUNT => Ok(Self {
+                numerator: numerator as u64,
+                denominator: (denominator / common) as u32,
+                unit,
+            }),
             _ => Err("the amount is too large".into()),
         }
     }
 
     fn whole(self) -> Result<Self, String> {
-        (self.denominator == 1).then_some(self).ok_or("it must be a whole number".into())
+        (self.denominator == 1)
+            .then_some(self)
+            .ok_or("it must be a whole number".into())
     }
 
     fn positive(&self) -> Result<u64, String> {
-        Some(self.numerator).filter(|&n| n > 0).ok_or("the amount is zero".into())
+        Some(self.numerator)
+            .filter(|&n| n > 0)
+            .ok_or("the amount is zero".into())
     }
 }
 
@@ -141,10 +168,14 @@ fn unit(suffix: &str) -> Result<(u128, Unit), String> {
     let lower = suffix.to_ascii_lowercase();
     for (prefix, multiple) in MULTIPLES {
         let unit = match lower.strip_prefix(prefix) {
-            Some("" | "r" | "req" | "reqs" | "request" | "requests" | "line" | "lines") => Unit::Lines,
+            Some("" | "r" | "req" | "reqs" | "request" | "requests" | "line" | "lines") => {
+                Unit::Lines
+            }
             Some("b") if suffix.ends_with('b') && !prefix.ends_with('i') => {
                 let bytes = suffix.to_ascii_uppercase();
-                return Err(format!("'{suffix}' could mean bits or bytes: write {bytes} for bytes"));
+                return Err(format!(
+                    "'{suffix}' could mean bits or bytes: write {bytes} for bytes"
+                ));
             }
             Some("b" | "byte" | "bytes") => Unit::Bytes,
             Some("token" | "tokens" | "point" | "points" | "unit" | "units") => Unit::Points,
@@ -161,7 +192,10 @@ fn unit(suffix: &str) -> Result<(u128, Unit), String> {
 fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     check_number(text)?;
-    if text.split(|c: char| !c.is_alphabetic()).any(|word| word == "M") {
+    if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|word| word == "M")
+    {
         return Err("'M' could mean month or minute: write month or m".into());
     }
     // humantime panics on sums near the end of its range, which so few digits cannot reach.
@@ -185,7 +219,18 @@ mod tests {
     #[test]
     fn every_spelling_means_its_limit() {
         let table: &[(&[&str], &str)] = &[
-            (&["10/s", "10", "10/sec", "10/S", " 10 / s ", "10r/s", "10 lines per second"], "10/1s"),
+            (
+                &[
+                    "10/s",
+                    "10",
+                    "10/sec",
+                    "10/S",
+                    " 10 / s ",
+                    "10r/s",
+                    "10 lines per second",
+                ],
+                "10/1s",
+            ),
             (&["0.5/s", ".5", "1/2s", "0.50/s"], "1/2s"),
             (&["30/m", "30/minute", "30/MIN"], "30/60s"),
             (&["2.5/s"], "5/2s"),
@@ -199,7 +244,15 @@ mod tests {
             (&["960B/s", "960 bytes/s"], "960B/1s"),
             (&["64KiB/s", "64kib/s"], "65536B/1s"),
             (&["2MB/s"], "2000000B/1s"),
-            (&["30000tokens/m", "30k tokens/m", "30k Points/m", "30000units/m"], "30000points/60s"),
+            (
+                &[
+                    "30000tokens/m",
+                    "30k tokens/m",
+                    "30k Points/m",
+                    "30000units/m",
+                ],
+                "30000points/60s",
+            ),
             (&["1/s/key", "1/S/KEY", "1 / s / key", "1/key"], "1/1s/key"),
         ];
         for (spellings, meaning) in table {
@@ -236,7 +289,10 @@ mod tests {
             ("1/18446744073709551615s 1000ms", "too many digits"),
         ] {
             let error = limit(text).unwrap_err();
-            assert!(error.contains(cause) && error.contains("10/s"), "{text}: {error}");
+            assert!(
+                error.contains(cause) && error.contains("10/s"),
+                "{text}: {error}"
+            );
         }
     }
 
@@ -254,7 +310,14 @@ mod tests {
     #[test]
     fn a_burst_has_a_unit_and_a_scope() {
         let amount = 1000 * POINT;
-        assert_eq!(burst("1k points/key"), Ok(Burst { scope: Scope::Key, unit: Unit::Points, amount }));
+        assert_eq!(
+            burst("1k points/key"),
+            Ok(Burst {
+                scope: Scope::Key,
+                unit: Unit::Points,
+                amount
+            })
+        );
         for text in ["0", "1.5", "5/s", "-1"] {
             assert!(burst(text).is_err(), "{text}");
         }

@@ -45,7 +45,14 @@ impl Drop for Loan {
 
 impl Framer {
     pub fn new(terminator: Terminator, size: usize) -> Self {
-        Self { terminator, size, buffer: vec![0; size], filled: 0, scanned: 0, spare: bounded(SPARE_BUFFERS) }
+        Self {
+            terminator,
+            size,
+            buffer: vec![0; size],
+            filled: 0,
+            scanned: 0,
+            spare: bounded(SPARE_BUFFERS),
+        }
     }
 
     /// Reads once, up to `most` bytes.
@@ -65,12 +72,18 @@ impl Framer {
 
     /// Only the first line in the buffer can be: the others came in one read.
     pub fn is_overlong(&self) -> bool {
-        self.filled > LONGEST_LINE && self.terminator.whole(&self.buffer[self.scanned..=LONGEST_LINE]) == 0
+        self.filled > LONGEST_LINE
+            && self
+                .terminator
+                .whole(&self.buffer[self.scanned..=LONGEST_LINE])
+                == 0
     }
 
     /// The whole lines read so far.
     pub fn take(&mut self) -> Option<Bytes> {
-        let found = self.terminator.whole(&self.buffer[self.scanned..self.filled]);
+        let found = self
+            .terminator
+            .whole(&self.buffer[self.scanned..self.filled]);
         let lines = (found > 0).then(|| self.cut(self.scanned + found));
         self.scanned = self.filled;
         lines
@@ -79,7 +92,11 @@ impl Framer {
     /// At the end of a file, its unterminated last line. It gets a terminator if `more` files follow.
     pub fn finish(&mut self, more: bool) -> Option<Bytes> {
         let terminator = [self.terminator.byte()];
-        let line = [&self.buffer[..self.filled], &terminator[..usize::from(more)]].concat();
+        let line = [
+            &self.buffer[..self.filled],
+            &terminator[..usize::from(more)],
+        ]
+        .concat();
         self.scanned = 0;
         (std::mem::take(&mut self.filled) > 0).then(|| line.into())
     }
@@ -93,7 +110,11 @@ impl Framer {
             self.buffer.copy_within(rest, 0);
             return lines;
         }
-        let mut next = self.spare.1.try_recv().unwrap_or_else(|_| vec![0; self.size]);
+        let mut next = self
+            .spare
+            .1
+            .try_recv()
+            .unwrap_or_else(|_| vec![0; self.size]);
         next[..rest.len()].copy_from_slice(&self.buffer[rest]);
         let buffer = std::mem::replace(&mut self.buffer, next);
         let home = (buffer.len() == self.size).then(|| self.spare.0.clone());
@@ -117,7 +138,11 @@ mod tests {
             let (mut rest, mut output) = (input.as_bytes(), Vec::new());
             let mut framer = Framer::new(Terminator::Newline, 64);
             while framer.fill(&mut rest, random.usize(1..=64)).unwrap() > 0 {
-                output.extend(framer.take().inspect(|lines| assert!(lines.ends_with(b"\n"))));
+                output.extend(
+                    framer
+                        .take()
+                        .inspect(|lines| assert!(lines.ends_with(b"\n"))),
+                );
             }
             output.extend(framer.finish(false));
             assert_eq!(output.concat(), input.as_bytes());

@@ -28,7 +28,11 @@ pub struct Labeler {
 
 impl Labeler {
     pub fn new(options: &Options, history: History, stderr: Stderr) -> Self {
-        let extractor = |field: &Option<_>| field.clone().map(|field| Extractor::new(field, options.delimiter));
+        let extractor = |field: &Option<_>| {
+            field
+                .clone()
+                .map(|field| Extractor::new(field, options.delimiter))
+        };
         Self {
             key: extractor(&options.key),
             cost: extractor(&options.cost),
@@ -44,11 +48,19 @@ impl Labeler {
     /// Refuses, by its first lines, a file in which fields or arguments would be misread.
     pub fn check_format(&self, first: &Run, is_all: bool) -> Result<()> {
         let (start, terminator) = (&first.bytes, first.terminator);
-        if terminator == Terminator::Newline && (self.key.is_some() || self.cost.is_some() || self.history.is_some()) {
+        if terminator == Terminator::Newline
+            && (self.key.is_some() || self.cost.is_some() || self.history.is_some())
+        {
             let utf16 = start.starts_with(b"\xFF\xFE") || start.starts_with(b"\xFE\xFF");
-            ensure!(!utf16, "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8");
+            ensure!(
+                !utf16,
+                "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
+            );
             let only_cr = is_all && start.trim_ascii_end().contains(&b'\r');
-            ensure!(!only_cr, "its lines end in CR alone: pipe it through tr '\\r' '\\n'");
+            ensure!(
+                !only_cr,
+                "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
+            );
         }
         Ok(())
     }
@@ -72,11 +84,21 @@ impl Labeler {
     fn label(&mut self, line: &mut Run) -> Result<(), Fate> {
         let text = line.text();
         let blank = text.trim_ascii().is_empty();
-        if self.history.is_some() && blank && (line.terminator == Terminator::Newline || text.is_empty()) {
+        if self.history.is_some()
+            && blank
+            && (line.terminator == Terminator::Newline || text.is_empty())
+        {
             return Err(Fate::Blank);
         }
-        let attempts = self.history.as_mut().map_or(Ok(0), |history| history.earlier_attempts(text))?;
-        let key = self.key.as_mut().and_then(|key| key.find(text).ok()).map(Digest::of);
+        let attempts = self
+            .history
+            .as_mut()
+            .map_or(Ok(0), |history| history.earlier_attempts(text))?;
+        let key = self
+            .key
+            .as_mut()
+            .and_then(|key| key.find(text).ok())
+            .map(Digest::of);
         self.key_is_doubtful &= key.is_none();
         if self.sampled < SAMPLE && !blank {
             self.sample(line);
@@ -86,15 +108,24 @@ impl Labeler {
             _ => 0,
         };
         (line.key, line.points, line.attempts) = (key.unwrap_or_default(), points, attempts);
-        line.cost().fits(self.dearest).then_some(()).ok_or(Fate::OverQuota)
+        line.cost()
+            .fits(self.dearest)
+            .then_some(())
+            .ok_or(Fate::OverQuota)
     }
 
     fn sample(&mut self, line: &Run) {
         if self.delimiter_is_doubtful
-            && let Some(likely) = self.key.iter().chain(&self.cost).find_map(|f| f.likely_delimiter(line.text()))
+            && let Some(likely) = self
+                .key
+                .iter()
+                .chain(&self.cost)
+                .find_map(|f| f.likely_delimiter(line.text()))
         {
             let number = line.first;
-            self.stderr.notice(format_args!("line {number} is all one column; to split it, add -d {likely:?}"));
+            self.stderr.notice(format_args!(
+                "line {number} is all one column; to split it, add -d {likely:?}"
+            ));
             self.delimiter_is_doubtful = false;
         }
         self.sampled += 1;
@@ -106,7 +137,8 @@ impl Labeler {
     /// Says so, once, if no line has had the key.
     pub fn finish(&mut self) {
         if std::mem::take(&mut self.key_is_doubtful) && self.sampled > 0 {
-            self.stderr.say("no line so far has the field that --key names, so they all share one key");
+            self.stderr
+                .say("no line so far has the field that --key names, so they all share one key");
         }
     }
 }

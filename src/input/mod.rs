@@ -48,7 +48,11 @@ pub struct Reader {
 
 impl Reader {
     pub fn run(mut self) {
-        let size = if self.labeler.is_some() { READ_SIZE / 4 } else { READ_SIZE };
+        let size = if self.labeler.is_some() {
+            READ_SIZE / 4
+        } else {
+            READ_SIZE
+        };
         let mut framer = Framer::new(self.terminator, size);
         let end = self.read_all(&mut framer).unwrap_or_else(|error| {
             self.stderr.say(format_args!("{error:#}"));
@@ -75,7 +79,13 @@ impl Reader {
         Ok(InputEnd::Complete)
     }
 
-    fn read_one(&mut self, file: &File, framer: &mut Framer, next: &mut LineNumber, more: bool) -> Result<InputEnd> {
+    fn read_one(
+        &mut self,
+        file: &File,
+        framer: &mut Framer,
+        next: &mut LineNumber,
+        more: bool,
+    ) -> Result<InputEnd> {
         let (start, mut total, mut last_bytes) = (*next, 0, 0..LAST_BYTES);
         loop {
             let most = match self.wait_for_input(file) {
@@ -84,15 +94,26 @@ impl Reader {
                 false => return Ok(InputEnd::Cut),
             };
             let read = match framer.fill(file, most) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => continue,
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+                {
+                    continue;
+                }
                 read => read?,
             };
             if total < FLOOD && total + read >= FLOOD {
                 fd::grow_pipe(file);
             }
             total = total.saturating_add(read);
-            ensure!(!framer.is_overlong(), "line {next} is longer than 64 MiB: is it text, with -0 set to match?");
-            if let Some(lines) = if read == 0 { framer.finish(more) } else { framer.take() } {
+            ensure!(
+                !framer.is_overlong(),
+                "line {next} is longer than 64 MiB: is it text, with -0 set to match?"
+            );
+            if let Some(lines) = if read == 0 {
+                framer.finish(more)
+            } else {
+                framer.take()
+            } {
                 let run = Run::new(lines, *next, self.terminator);
                 *next = run.end();
                 if let Some(labeler) = self.labeler.as_ref().filter(|_| run.first == start) {
@@ -110,7 +131,11 @@ impl Reader {
     /// Returns false if the bucket is closed.
     fn wait_for_input(&self, file: &File) -> bool {
         while !self.inlet.is_closed() {
-            if !self.bell.wait(Some(PollFd::new(file, PollFlags::IN)), Time::NEVER).is_empty() {
+            if !self
+                .bell
+                .wait(Some(PollFd::new(file, PollFlags::IN)), Time::NEVER)
+                .is_empty()
+            {
                 return true;
             }
         }

@@ -17,7 +17,11 @@ pub enum Source {
 
 impl From<PathBuf> for Source {
     fn from(path: PathBuf) -> Self {
-        if path.as_os_str() == "-" { Self::Stdin } else { Self::File(path) }
+        if path.as_os_str() == "-" {
+            Self::Stdin
+        } else {
+            Self::File(path)
+        }
     }
 }
 
@@ -37,7 +41,11 @@ impl Source {
 
     pub fn open(&self) -> Result<File> {
         // Waiting for a FIFO's writer is then left to poll, which the writer can interrupt.
-        let flags = if cfg!(target_os = "linux") { libc::O_NONBLOCK } else { 0 };
+        let flags = if cfg!(target_os = "linux") {
+            libc::O_NONBLOCK
+        } else {
+            0
+        };
         match self {
             Self::Stdin => io::stdin().as_fd().try_clone_to_owned().map(File::from),
             Self::File(path) => File::options().read(true).custom_flags(flags).open(path),

@@ -26,7 +26,10 @@ pub struct Account {
 impl Account {
     pub fn new(rules: &[Rule]) -> Self {
         let gauges = rules.iter().map(|_| Gauge::default()).collect();
-        Self { gauges, ..Self::default() }
+        Self {
+            gauges,
+            ..Self::default()
+        }
     }
 
     /// When all rules allow a line of this cost, if `ahead` is to leave before it.
@@ -116,7 +119,9 @@ impl Account {
         cost: Cost,
     ) -> impl Iterator<Item = (&'a Rule, &'a mut Gauge, u64)> {
         let gauges = rules.iter().zip(&mut self.gauges);
-        gauges.map(move |(rule, gauge)| (rule, gauge, cost[rule.limit.unit])).filter(|&(.., amount)| amount > 0)
+        gauges
+            .map(move |(rule, gauge)| (rule, gauge, cost[rule.limit.unit]))
+            .filter(|&(.., amount)| amount > 0)
     }
 }
 
@@ -131,7 +136,12 @@ mod tests {
 
     fn per_second(amount: u64) -> Limit {
         let period = Duration::from_secs(1);
-        Limit { scope: Scope::Common, unit: Unit::Bytes, period, amount }
+        Limit {
+            scope: Scope::Common,
+            unit: Unit::Bytes,
+            period,
+            amount,
+        }
     }
 
     /// Sends lines, given as (arrival in ms, cost), as early as allowed. Returns when each left.
@@ -139,7 +149,11 @@ mod tests {
         let mut account = Account::new(rules);
         let mut now = START;
         let mut send = |&(arrival, bytes): &(u64, u64)| {
-            let cost = Cost { lines: 1, bytes, points: 0 };
+            let cost = Cost {
+                lines: 1,
+                bytes,
+                points: 0,
+            };
             now = now.max(START + Duration::from_millis(arrival));
             now = now.max(account.due(rules, Cost::default(), cost, now).at);
             account.charge(rules, cost, Moment::at(now));
@@ -173,7 +187,10 @@ mod tests {
     #[test]
     fn a_line_dearer_than_the_rate_leaves_alone_and_is_paid_off() {
         let rules = [Rule::rate(per_second(10), 0)];
-        assert_eq!(departures(&rules, &[(0, 1), (0, 30), (0, 1)]), [0, 1000, 4003]);
+        assert_eq!(
+            departures(&rules, &[(0, 1), (0, 30), (0, 1)]),
+            [0, 1000, 4003]
+        );
     }
 
     #[test]

@@ -23,7 +23,11 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub const UNLIMITED: Self = Self { lines: u64::MAX, bytes: u64::MAX, points: u64::MAX };
+    pub const UNLIMITED: Self = Self {
+        lines: u64::MAX,
+        bytes: u64::MAX,
+        points: u64::MAX,
+    };
 
     pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
         Self {

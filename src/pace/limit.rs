@@ -43,7 +43,11 @@ impl Rule {
     }
 
     pub fn quota(limit: Limit) -> Self {
-        Self { limit, frame: Frame::new(limit.amount, limit.period), stride: None }
+        Self {
+            limit,
+            frame: Frame::new(limit.amount, limit.period),
+            stride: None,
+        }
     }
 }
 
@@ -85,8 +89,16 @@ impl Display for Rule {
             Unit::Bytes => format!("{n}B"),
             Unit::Points => format!("{}points", n / POINT),
         };
-        let scope = if limit.scope == Scope::Key { "/key" } else { "" };
-        let option = if self.stride.is_some() { "rate" } else { "quota" };
+        let scope = if limit.scope == Scope::Key {
+            "/key"
+        } else {
+            ""
+        };
+        let option = if self.stride.is_some() {
+            "rate"
+        } else {
+            "quota"
+        };
         let period = limit.period.as_secs_f64();
         write!(f, "--{option} {}/{period}s{scope}", amount(limit.amount))?;
         match self.frame.most - limit.amount {

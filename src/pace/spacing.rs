@@ -75,7 +75,10 @@ impl Spacing {
     pub fn due(&self, stride: &Stride, amount: u64) -> Due {
         let span = stride.span(amount);
         let at = self.paid.saturating_sub(stride.lead.saturating_sub(span));
-        Due { at: coarse(at), wake: coarse(at.saturating_add(fine(BATCH).saturating_sub(span))) }
+        Due {
+            at: coarse(at),
+            wake: coarse(at.saturating_add(fine(BATCH).saturating_sub(span))),
+        }
     }
 
     /// How much may leave together.
@@ -96,6 +99,10 @@ impl Spacing {
     }
 
     fn start(&self, Moment { now, floor }: Moment) -> u128 {
-        if self.paid < fine_time(now - REST) { fine_time(now) } else { self.paid.max(fine_time(floor)) }
+        if self.paid < fine_time(now - REST) {
+            fine_time(now)
+        } else {
+            self.paid.max(fine_time(floor))
+        }
     }
 }

@@ -65,6 +65,9 @@ impl Due {
     }
 
     pub fn latest(self, other: Self) -> Self {
-        Self { at: self.at.max(other.at), wake: self.wake.max(other.wake) }
+        Self {
+            at: self.at.max(other.at),
+            wake: self.wake.max(other.wake),
+        }
     }
 }

@@ -40,7 +40,10 @@ pub struct Window {
 
 impl Window {
     pub fn history(&self) -> impl Iterator<Item = (Time, u64)> {
-        self.earlier.iter().copied().chain((self.latest.1 > 0).then_some(self.latest))
+        self.earlier
+            .iter()
+            .copied()
+            .chain((self.latest.1 > 0).then_some(self.latest))
     }
 
     /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
@@ -70,7 +73,9 @@ impl Window {
 
     /// How much may leave together.
     pub fn room(&self, frame: &Frame, now: Time) -> u64 {
-        let expired = self.history().take_while(|&(time, _)| time + frame.period <= now);
+        let expired = self
+            .history()
+            .take_while(|&(time, _)| time + frame.period <= now);
         let spent = expired.fold(self.total, |total, (_, spent)| total.saturating_sub(spent));
         frame.most.saturating_sub(spent)
     }
@@ -109,15 +114,28 @@ impl Window {
 
     /// When the window is empty again.
     pub fn expires(&self, frame: &Frame) -> Time {
-        if self.total == 0 { Time::ZERO } else { self.latest.0 + frame.period }
+        if self.total == 0 {
+            Time::ZERO
+        } else {
+            self.latest.0 + frame.period
+        }
     }
 }
 
 impl FromIterator<(Time, u64)> for Window {
     fn from_iter<I: IntoIterator<Item = (Time, u64)>>(entries: I) -> Self {
-        let mut earlier: VecDeque<_> = entries.into_iter().filter(|&(_, spent)| spent > 0).collect();
-        let total = earlier.iter().fold(0, |total, &(_, spent)| spent.saturating_add(total));
-        Self { latest: earlier.pop_back().unwrap_or_default(), earlier, total }
+        let mut earlier: VecDeque<_> = entries
+            .into_iter()
+            .filter(|&(_, spent)| spent > 0)
+            .collect();
+        let total = earlier
+            .iter()
+            .fold(0, |total, &(_, spent)| spent.saturating_add(total));
+        Self {
+            latest: earlier.pop_back().unwrap_or_default(),
+            earlier,
+            total,
+        }
     }
 }
 

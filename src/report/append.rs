@@ -26,7 +26,11 @@ pub struct AppendFile {
 
 impl AppendFile {
     pub fn open(path: &Path, terminator: Terminator) -> Result<Self> {
-        let file = File::options().append(true).create(true).mode(0o600).open(path);
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path);
         let file = file.with_context(|| format!("cannot open {}", path.display()))?;
         let mut last = [terminator.byte()];
         let metadata = file.metadata()?;
@@ -34,7 +38,15 @@ impl AppendFile {
             let _ = File::open(path).and_then(|file| file.read_at(&mut last, at));
         }
         let unterminated = last != [terminator.byte()];
-        Ok(Self { file, path: path.into(), terminator, buffer: Vec::new(), unterminated, written: 0, error: None })
+        Ok(Self {
+            file,
+            path: path.into(),
+            terminator,
+            buffer: Vec::new(),
+            unterminated,
+            written: 0,
+            error: None,
+        })
     }
 
     /// Adds what `write` writes, terminated.
@@ -65,7 +77,10 @@ impl AppendFile {
                 Err(error) => self.error = Some(error),
             }
         }
-        fd::unwrite(&self.file, done - self.terminator.whole(&self.buffer[..done]));
+        fd::unwrite(
+            &self.file,
+            done - self.terminator.whole(&self.buffer[..done]),
+        );
         self.written += self.terminator.count(&self.buffer[..done]) as u64;
         self.buffer.clear();
     }
@@ -73,7 +88,10 @@ impl AppendFile {
     /// Flushes, and waits for the disk.
     pub fn sync(&mut self) {
         self.flush();
-        self.error = self.error.take().or_else(|| rustix::fs::fsync(&self.file).err().map(Into::into));
+        self.error = self
+            .error
+            .take()
+            .or_else(|| rustix::fs::fsync(&self.file).err().map(Into::into));
     }
 
     /// How many records this run has written.
@@ -82,6 +100,8 @@ impl AppendFile {
     }
 
     pub fn error(&self) -> Option<String> {
-        self.error.as_ref().map(|error| format!("cannot write to {}: {error}", self.path.display()))
+        self.error
+            .as_ref()
+            .map(|error| format!("cannot write to {}: {error}", self.path.display()))
     }
 }

@@ -47,10 +47,17 @@ impl Members<'_> {
 impl Log {
     /// Takes the file for this run alone.
     pub fn lock(file: AppendFile) -> Result<Self> {
-        if file.file.metadata()?.is_file() && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock)) {
+        if file.file.metadata()?.is_file()
+            && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock))
+        {
             bail!("another leaky is using the log {}", file.path.display());
         }
-        Ok(Self { file, has_command: false, durable: false, clock: Default::default() })
+        Ok(Self {
+            file,
+            has_command: false,
+            durable: false,
+            clock: Default::default(),
+        })
     }
 
     pub fn begin(&mut self, limits: &str, command: Option<&Template>, durable: bool) {
@@ -58,7 +65,9 @@ impl Log {
         self.write("run", |record| {
             record.add("version", VERSION).add("limits", limits);
             if let Some(command) = command {
-                record.add("program", command.program()).add("command", command.digest().to_string());
+                record
+                    .add("program", command.program())
+                    .add("command", command.digest().to_string());
             }
         });
     }
@@ -75,22 +84,32 @@ impl Log {
 
     pub fn record(&mut self, event: Event) {
         let attempt = |record: &mut Members, run: &Run| {
-            record.add("digest", format_args!("{}", Digest::of(run.text()))).add("attempt", run.attempts);
+            record
+                .add("digest", format_args!("{}", Digest::of(run.text())))
+                .add("attempt", run.attempts);
         };
         match event {
             Event::Read(_) => {}
             Event::Lost(_, fate) if fate.class() == Class::Skipped => {}
-            Event::Accepted(run, wait) => self.about(run, "accepted", |record| _ = record.add("wait", seconds(wait))),
-            Event::Lost(run, fate) => self.about(run, "rejected", |record| _ = record.add("reason", fate.reason())),
+            Event::Accepted(run, wait) => self.about(run, "accepted", |record| {
+                _ = record.add("wait", seconds(wait))
+            }),
+            Event::Lost(run, fate) => self.about(run, "rejected", |record| {
+                _ = record.add("reason", fate.reason())
+            }),
             Event::Released(run) => self.about(run, "released", |_| {}),
             Event::Started(run) => self.about(run, "started", |record| attempt(record, run)),
             Event::Finished(run, outcome) => self.about(run, "finished", |record| {
                 attempt(record, run);
                 match *outcome {
                     Outcome::Exited(code) => record.add("status", code),
-                    Outcome::Killed(signal) => record.add("status", 128 + signal).add("signal", signal),
+                    Outcome::Killed(signal) => {
+                        record.add("status", 128 + signal).add("signal", signal)
+                    }
                     Outcome::Unfit(why) => record.add("status", 126).add("error", why),
-                    Outcome::NotStarted => record.add("status", ()).add("error", outcome.to_string()),
+                    Outcome::NotStarted => {
+                        record.add("status", ()).add("error", outcome.to_string())
+                    }
                 };
             }),
         }
@@ -119,7 +138,10 @@ impl Log {
         self.write(event, |record| {
             record.add("id", run.first.0);
             members(record);
-            record.add("line", String::from_utf8_lossy(&text[..text.len().min(EXCERPT)]));
+            record.add(
+                "line",
+                String::from_utf8_lossy(&text[..text.len().min(EXCERPT)]),
+            );
             if text.len() > EXCERPT {
                 record.add("bytes", text.len());
             }
@@ -133,7 +155,11 @@ impl Log {
             self.clock = (since_1970.as_millis(), time.to_string());
         }
         self.file.append(|buffer| {
-            let _ = write!(buffer, "{{\"event\":\"{event}\",\"time\":\"{}\"", self.clock.1);
+            let _ = write!(
+                buffer,
+                "{{\"event\":\"{event}\",\"time\":\"{}\"",
+                self.clock.1
+            );
             members(&mut Members(buffer));
             buffer.push(b'}');
         });

@@ -49,7 +49,12 @@ impl Observer for Report {
 }
 
 impl Report {
-    pub fn new(log: Option<Log>, spill: Option<AppendFile>, progress: Progress, stderr: Stderr) -> Self {
+    pub fn new(
+        log: Option<Log>,
+        spill: Option<AppendFile>,
+        progress: Progress,
+        stderr: Stderr,
+    ) -> Self {
         Self {
             tally: Tally::default(),
             log,
@@ -65,16 +70,23 @@ impl Report {
         match (fate, fate.class()) {
             (_, Class::Skipped) => return,
             (Fate::Overflow, _) if !self.tally.overflowed => {
-                self.stderr.say(format_args!("rate limit exceeded: the bucket is full at line {}", run.first));
+                self.stderr.say(format_args!(
+                    "rate limit exceeded: the bucket is full at line {}",
+                    run.first
+                ));
             }
             (_, Class::Dropped) if self.tally.dropped == 0 => {
-                self.stderr.notice(format_args!("the bucket is full: dropping lines, from line {}", run.first));
+                self.stderr.notice(format_args!(
+                    "the bucket is full: dropping lines, from line {}",
+                    run.first
+                ));
                 self.next_drop_notice = wake::now() + DROP_NOTICE_EVERY;
             }
             // The sink has said how it failed.
             (Fate::Failed, _) => {}
             (_, Class::Refused | Class::Failed) => {
-                self.stderr.say(format_args!("line {}: {}", run.first, fate.reason()))
+                self.stderr
+                    .say(format_args!("line {}: {}", run.first, fate.reason()))
             }
             _ => {}
         }
@@ -86,7 +98,9 @@ impl Report {
     /// Writes out the log and the spill file. Once either has failed, this keeps failing.
     pub fn flush(&mut self) -> Result<()> {
         self.files().for_each(AppendFile::flush);
-        self.files().find_map(|file| file.error()).map_or(Ok(()), |error| Err(anyhow!(error)))
+        self.files()
+            .find_map(|file| file.error())
+            .map_or(Ok(()), |error| Err(anyhow!(error)))
     }
 
     /// Makes sure that what has been logged would be there for `--resume`.
@@ -96,13 +110,16 @@ impl Report {
     }
 
     fn files(&mut self) -> impl Iterator<Item = &mut AppendFile> {
-        self.spill.iter_mut().chain(self.log.iter_mut().map(|log| &mut log.file))
+        self.spill
+            .iter_mut()
+            .chain(self.log.iter_mut().map(|log| &mut log.file))
     }
 
     /// Brings progress up to date. Returns when to call again.
     pub fn show(&mut self, now: Time, waiting: u64, holdup: Holdup) -> Time {
         if self.tally.dropped > self.dropped_at_last_look && now >= self.next_drop_notice {
-            self.stderr.notice(format_args!("{} lines dropped so far", self.tally.dropped));
+            self.stderr
+                .notice(format_args!("{} lines dropped so far", self.tally.dropped));
             self.next_drop_notice = now + DROP_NOTICE_EVERY;
         }
         self.dropped_at_last_look = self.tally.dropped;
@@ -110,11 +127,15 @@ impl Report {
     }
 
     pub fn pausing(&self, pause: Duration) {
-        self.stderr.notice(format_args!("pausing for {:.1} s, as Retry-After asks", pause.as_secs_f64()));
+        self.stderr.notice(format_args!(
+            "pausing for {:.1} s, as Retry-After asks",
+            pause.as_secs_f64()
+        ));
     }
 
     pub fn status(&mut self) {
-        self.stderr.say(self.progress.line(&self.tally, wake::now()));
+        self.stderr
+            .say(self.progress.line(&self.tally, wake::now()));
     }
 
     /// Accounts for the whole run.
@@ -134,7 +155,9 @@ impl Report {
             None => self.tally.status(),
         };
         self.tally.spilled = self.spill.as_ref().map(AppendFile::written);
-        self.log.iter_mut().for_each(|log| log.summary(&self.tally, complete, status));
+        self.log
+            .iter_mut()
+            .for_each(|log| log.summary(&self.tally, complete, status));
         let mut causes = Vec::from_iter(stop.map(|stop| stop.to_string()));
         if let Err(error) = self.flush() {
             status = Status::Error;
@@ -156,7 +179,8 @@ impl Report {
         }
         if cut_short || !causes.is_empty() {
             let resumable = self.log.as_ref().is_some_and(Log::is_resumable);
-            self.stderr.say(self.tally.how_to_continue(complete, resumable));
+            self.stderr
+                .say(self.tally.how_to_continue(complete, resumable));
         }
         status
     }

@@ -40,7 +40,10 @@ impl Progress {
     /// A bar, if stderr can show one.
     pub fn bar() -> Option<ProgressBar> {
         let style = ProgressStyle::with_template("{wide_msg}").ok()?;
-        std::io::stderr().is_terminal().then(|| ProgressBar::new(1000).with_style(style)).filter(|bar| !bar.is_hidden())
+        std::io::stderr()
+            .is_terminal()
+            .then(|| ProgressBar::new(1000).with_style(style))
+            .filter(|bar| !bar.is_hidden())
     }
 
     pub fn new(on: bool, input_size: Option<u64>, stderr: Stderr, now: Time) -> Self {
@@ -56,7 +59,15 @@ impl Progress {
             None => now + Duration::from_secs(1),
         };
         let (marks, latest) = ([(now, 0); 2], (now, 0));
-        Self { stderr, next, input_size, marks, latest, waiting: 0, holdup: Holdup::Input }
+        Self {
+            stderr,
+            next,
+            input_size,
+            marks,
+            latest,
+            waiting: 0,
+            holdup: Holdup::Input,
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -94,14 +105,22 @@ impl Progress {
     /// The share that is done, and it and the ETA in words.
     fn outlook(&self, tally: &Tally, now: Time) -> Option<(f64, String)> {
         // The lines still to be read are taken to be as long as those so far.
-        let size = self.input_size.filter(|_| tally.read > 0)?.max(tally.bytes_read);
+        let size = self
+            .input_size
+            .filter(|_| tally.read > 0)?
+            .max(tally.bytes_read);
         let lines = tally.read as f64 * size as f64 / tally.bytes_read as f64;
         let share = tally.settled() as f64 / lines;
         let mut text = format!("{}%", (share * 100.0) as u8);
         let rate = self.rate(now);
         if rate > 0.0 {
             let seconds = ((lines - tally.settled() as f64) / rate).round() as u64;
-            text += &format!(", ETA {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+            text += &format!(
+                ", ETA {}:{:02}:{:02}",
+                seconds / 3600,
+                seconds / 60 % 60,
+                seconds % 60
+            );
         }
         Some((share, text))
     }
@@ -121,7 +140,10 @@ impl Progress {
 
     fn counts(&self, tally: &Tally, now: Time) -> String {
         let mut parts = Vec::new();
-        parts.push(format!("{} delivered, {} waiting, {} dropped", tally.delivered, self.waiting, tally.dropped));
+        parts.push(format!(
+            "{} delivered, {} waiting, {} dropped",
+            tally.delivered, self.waiting, tally.dropped
+        ));
         parts.extend((tally.failed > 0).then(|| format!("{} failed", tally.failed)));
         parts.push(match self.rate(now) {
             rate if rate >= 100.0 || rate == 0.0 => format!("{rate:.0}/s"),
@@ -129,11 +151,17 @@ impl Progress {
             rate if rate >= 1.0 / 60.0 => format!("{:.1}/m", rate * 60.0),
             rate => format!("{:.1}/h", rate * 3600.0),
         });
-        parts.push(format!("held by {}", format!("{:?}", self.holdup).to_lowercase()));
+        parts.push(format!(
+            "held by {}",
+            format!("{:?}", self.holdup).to_lowercase()
+        ));
         parts.join(", ")
     }
 
     pub fn clear(&self) {
-        self.stderr.bar.iter().for_each(ProgressBar::finish_and_clear);
+        self.stderr
+            .bar
+            .iter()
+            .for_each(ProgressBar::finish_and_clear);
     }
 }

@@ -83,12 +83,20 @@ impl Tally {
 
     /// The first line that the end of the run kept from being delivered, if there is one.
     pub fn continue_at(&self, input_complete: bool) -> Option<u64> {
-        self.first_undelivered.map(|line| line.0).or((!input_complete).then_some(self.read + 1))
+        self.first_undelivered
+            .map(|line| line.0)
+            .or((!input_complete).then_some(self.read + 1))
     }
 
     pub fn how_to_continue(&self, input_complete: bool, resumable: bool) -> String {
-        let input = if input_complete { "the input was read to its end" } else { "the input was not read to its end" };
-        let Some(line) = self.continue_at(input_complete) else { return input.into() };
+        let input = if input_complete {
+            "the input was read to its end"
+        } else {
+            "the input was not read to its end"
+        };
+        let Some(line) = self.continue_at(input_complete) else {
+            return input.into();
+        };
         let mut text = format!("{input}; continue at line {line}");
         if self.last_delivered > line {
             text += " (some later lines were delivered)";
@@ -108,7 +116,11 @@ impl Tally {
 impl Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let plural = if self.read == 1 { "" } else { "s" };
-        write!(f, "{} line{plural} read: {} delivered", self.read, self.delivered)?;
+        write!(
+            f,
+            "{} line{plural} read: {} delivered",
+            self.read, self.delivered
+        )?;
         let others = [
             (self.dropped, "dropped"),
             (self.refused, "refused"),
@@ -120,6 +132,7 @@ impl Display for Tally {
         for (count, name) in others.into_iter().filter(|&(count, _)| count > 0) {
             write!(f, ", {count} {name}")?;
         }
-        self.spilled.map_or(Ok(()), |spilled| write!(f, "; {spilled} spilled"))
+        self.spilled
+            .map_or(Ok(()), |spilled| write!(f, "; {spilled} spilled"))
     }
 }

@@ -33,7 +33,12 @@ pub struct Interest {
 
 pub trait Sink {
     /// Gets on with what is under way, and says how much more it can take.
-    fn tend(&mut self, now: Time, report: &mut Report, feedback: &mut Vec<Feedback>) -> Result<Demand, Stop>;
+    fn tend(
+        &mut self,
+        now: Time,
+        report: &mut Report,
+        feedback: &mut Vec<Feedback>,
+    ) -> Result<Demand, Stop>;
 
     /// Takes over lines granted at `now`, all of them even if it fails. Only follows `Demand::Ready`.
     fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut Report) -> Result<(), Stop>;

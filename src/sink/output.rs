@@ -27,7 +27,10 @@ use crate::stderr::Stderr;
 use crate::{fd, wake};
 
 /// Bounds the time between a grant and its write.
-const BATCH: Cost = Cost { bytes: 1 << 20, ..Cost::UNLIMITED };
+const BATCH: Cost = Cost {
+    bytes: 1 << 20,
+    ..Cost::UNLIMITED
+};
 
 /// How long a stop waits for the reader to take the rest of a line that is partly written.
 const GRACE: Duration = Duration::from_millis(500);
@@ -62,11 +65,22 @@ impl Output {
         let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
         let kind = match (fd::file_type(stdout()), io::stdout().is_terminal()) {
             (FileType::Fifo, _) => Kind::Pipe(Pipe::new(ignore_reader, stderr.clone())),
-            (FileType::Socket, is_terminal) | (_, is_terminal @ true) => Kind::Stream { is_terminal },
+            (FileType::Socket, is_terminal) | (_, is_terminal @ true) => {
+                Kind::Stream { is_terminal }
+            }
             _ => Kind::File,
         };
         let (staged, unwritten) = Default::default();
-        Self { kind, terminator, stderr, staged, unwritten, partial: 0, granted: Time::ZERO, cramped: false }
+        Self {
+            kind,
+            terminator,
+            stderr,
+            staged,
+            unwritten,
+            partial: 0,
+            granted: Time::ZERO,
+            cramped: false,
+        }
     }
 
     fn is_lagging(&self) -> bool {
@@ -82,7 +96,8 @@ impl Output {
             Kind::Stream { .. } => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
-            let full = wake::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
+            let full =
+                wake::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
             room = if full { 0 } else { PIPE_BUF };
         }
         if room == 0 || room >= wanted {
@@ -90,7 +105,9 @@ impl Output {
         }
         match self.terminator.whole(&self.unwritten[..room]) {
             // A line is split only if it could never be written whole.
-            0 if self.partial == 0 && (wanted <= most || self.terminator.whole(&self.unwritten[..most]) > 0) => {
+            0 if self.partial == 0
+                && (wanted <= most || self.terminator.whole(&self.unwritten[..most]) > 0) =>
+            {
                 self.cramped = true;
                 0
             }
@@ -116,7 +133,9 @@ impl Output {
                 Err(error) => {
                     // What is left must not be tried again at the stop.
                     self.unwritten.clear();
-                    return Err(anyhow!(io::Error::from(error)).context("cannot write to standard output").into());
+                    return Err(anyhow!(io::Error::from(error))
+                        .context("cannot write to standard output")
+                        .into());
                 }
             }
         }
@@ -124,8 +143,11 @@ impl Output {
     }
 
     fn advance(&mut self, written: usize, report: &mut Report) {
-        let whole =
-            if written == self.unwritten.len() { written } else { self.terminator.whole(&self.unwritten[..written]) };
+        let whole = if written == self.unwritten.len() {
+            written
+        } else {
+            self.terminator.whole(&self.unwritten[..written])
+        };
         self.unwritten.advance(written);
         let mut done = Vec::new();
         if self.unwritten.is_empty() {
@@ -133,8 +155,13 @@ impl Output {
         } else if whole > 0 {
             done = line::take_whole(&mut self.staged, self.partial + whole);
         }
-        self.partial = if whole > 0 { written - whole } else { self.partial + written };
-        done.iter().for_each(|run| report.emit(Event::Released(run)));
+        self.partial = if whole > 0 {
+            written - whole
+        } else {
+            self.partial + written
+        };
+        done.iter()
+            .for_each(|run| report.emit(Event::Released(run)));
         if let Kind::Pipe(pipe) = &mut self.kind {
             pipe.wrote(written, done, self.granted);
         }
@@ -142,7 +169,8 @@ impl Output {
 
     /// Gives a reader that is still reading the chance to get a partly written line whole.
     fn finish_line(&mut self, report: &mut Report) {
-        self.unwritten.truncate(self.terminator.span(&self.unwritten, 1));
+        self.unwritten
+            .truncate(self.terminator.span(&self.unwritten, 1));
         let mut rest = std::mem::take(&mut self.staged);
         if let Some(first) = rest.front().map(|run| run.cost_of(1)) {
             self.staged = line::take_whole(&mut rest, first.bytes as usize).into();
@@ -159,7 +187,12 @@ impl Output {
 }
 
 impl Sink for Output {
-    fn tend(&mut self, now: Time, report: &mut Report, feedback: &mut Vec<Feedback>) -> Result<Demand, Stop> {
+    fn tend(
+        &mut self,
+        now: Time,
+        report: &mut Report,
+        feedback: &mut Vec<Feedback>,
+    ) -> Result<Demand, Stop> {
         if let Kind::Pipe(pipe) = &mut self.kind {
             // A batch that is still being written will be stamped later than this anyway.
             let unstamped = (!self.staged.is_empty()).then_some(self.granted);
@@ -194,7 +227,10 @@ impl Sink for Output {
     fn interest(&self, now: Time) -> Interest {
         let mut interest = match &self.kind {
             Kind::Pipe(pipe) => pipe.interest(now, self.cramped),
-            _ => Interest { stdout_writable: false, deadline: Time::NEVER },
+            _ => Interest {
+                stdout_writable: false,
+                deadline: Time::NEVER,
+            },
         };
         if self.is_sending() && !self.is_lagging() {
             interest.stdout_writable = !self.cramped;
@@ -213,9 +249,19 @@ impl Sink for Output {
             Kind::Pipe(pipe) => pipe.close(self.partial),
             _ => None,
         };
-        unread.iter().flatten().for_each(|run| report.emit(Event::Lost(run, Fate::Unread)));
-        if let Some(cut) = self.staged.front().filter(|_| unread.is_none() && !fd::unwrite(stdout(), self.partial)) {
-            self.stderr.say(format_args!("line {} went out only in part, with no terminator", cut.first));
+        unread
+            .iter()
+            .flatten()
+            .for_each(|run| report.emit(Event::Lost(run, Fate::Unread)));
+        if let Some(cut) = self
+            .staged
+            .front()
+            .filter(|_| unread.is_none() && !fd::unwrite(stdout(), self.partial))
+        {
+            self.stderr.say(format_args!(
+                "line {} went out only in part, with no terminator",
+                cut.first
+            ));
         }
         std::mem::take(&mut self.staged).into()
     }

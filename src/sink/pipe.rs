@@ -94,12 +94,21 @@ impl Pipe {
             self.size = fd::grow_pipe(stdout()).unwrap_or(self.size);
         }
         // Until the first write, the pipe may hold what an earlier command left there.
-        let foreign = if self.count == 0 && unread() > 0 { self.size } else { 0 };
+        let foreign = if self.count == 0 && unread() > 0 {
+            self.size
+        } else {
+            0
+        };
         self.size.saturating_sub(self.footprint + foreign)
     }
 
     pub fn wrote(&mut self, bytes: usize, runs: Vec<Run>, granted: Time) {
-        self.writes.push_back(Write { bytes, runs, granted, at: wake::now() });
+        self.writes.push_back(Write {
+            bytes,
+            runs,
+            granted,
+            at: wake::now(),
+        });
         self.bytes += bytes;
         self.footprint += footprint(bytes);
         self.count += 1;
@@ -117,7 +126,10 @@ impl Pipe {
         }
         let unread = unread();
         let (mut taken_late, mut since) = (Vec::new(), Time::NEVER);
-        while self.writes.front().is_some_and(|write| self.bytes - write.bytes >= unread)
+        while self
+            .writes
+            .front()
+            .is_some_and(|write| self.bytes - write.bytes >= unread)
             && let Some(mut write) = self.writes.pop_front()
         {
             self.bytes -= write.bytes;
@@ -128,7 +140,11 @@ impl Pipe {
             }
             self.late = self.late.saturating_sub(1);
         }
-        while let Some(write) = self.writes.get_mut(self.late).filter(|write| write.at + PATIENCE <= now) {
+        while let Some(write) = self
+            .writes
+            .get_mut(self.late)
+            .filter(|write| write.at + PATIENCE <= now)
+        {
             line::compact(write.runs.iter_mut());
             self.late += 1;
         }
@@ -158,7 +174,10 @@ impl Pipe {
             Some(at) if !self.ignore_reader => at + PATIENCE,
             _ => Time::NEVER,
         };
-        Interest { stdout_writable: self.shrunk, deadline }
+        Interest {
+            stdout_writable: self.shrunk,
+            deadline,
+        }
     }
 
     /// Leaves the pipe usable for later writers. If the reader has gone, returns the lines that it
@@ -166,7 +185,8 @@ impl Pipe {
     pub fn close(&mut self, partial: usize) -> Option<Vec<Run>> {
         self.set_shrunk(false);
         fd::reader_is_gone().then(|| {
-            let mut runs: VecDeque<_> = self.writes.drain(..).flat_map(|write| write.runs).collect();
+            let mut runs: VecDeque<_> =
+                self.writes.drain(..).flat_map(|write| write.runs).collect();
             let written = partial + runs.iter().map(|run| run.bytes.len()).sum::<usize>();
             line::take_whole(&mut runs, written.saturating_sub(unread()));
             runs.into()

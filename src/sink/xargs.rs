@@ -23,7 +23,9 @@ pub fn look_out(stderr: Stderr) {
 fn batching_reader() -> Option<String> {
     let pipe = fs::read_link("/proc/self/fd/1").ok()?;
     fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
-        fs::read_link(process.path().join("fd/0")).ok().filter(|stdin| *stdin == pipe)?;
+        fs::read_link(process.path().join("fd/0"))
+            .ok()
+            .filter(|stdin| *stdin == pipe)?;
         let words = fs::read(process.path().join("cmdline")).ok()?;
         correction(String::from_utf8_lossy(&words).split_terminator('\0'))
     })
@@ -32,11 +34,16 @@ fn batching_reader() -> Option<String> {
 /// The command line with `-n1` added, if it is that of an xargs that batches its stdin.
 /// The arguments of its command may hold secrets, and are left out.
 fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
-    words.next().filter(|program| program.rsplit('/').next() == Some("xargs"))?;
+    words
+        .next()
+        .filter(|program| program.rsplit('/').next() == Some("xargs"))?;
     let mut fixed = vec!["xargs", "-n1"];
     while let Some(word) = words.next() {
         fixed.push(word);
-        let takes_value = match word.strip_prefix('-').map(|rest| (rest, rest.strip_prefix('-'))) {
+        let takes_value = match word
+            .strip_prefix('-')
+            .map(|rest| (rest, rest.strip_prefix('-')))
+        {
             None => break,
             Some((_, Some(""))) => false,
             Some((_, Some(long))) => {
@@ -48,16 +55,25 @@ fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
                 }
                 value.is_empty() && is(&["delimiter", "max-procs", "max-chars", "process-slot-var"])
             }
-            Some((letters, None)) => match letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']) {
-                rest if rest.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) => return None,
-                rest => ["d", "E", "P", "s"].contains(&rest),
-            },
+            Some((letters, None)) => {
+                match letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']) {
+                    rest if rest.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) => return None,
+                    rest => ["d", "E", "P", "s"].contains(&rest),
+                }
+            }
         };
         fixed.extend(takes_value.then(|| words.next()).flatten());
     }
-    let plain = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_=/.".contains(c));
+    let plain = |word: &str| {
+        word.chars()
+            .all(|c| c.is_alphanumeric() || "-_=/.".contains(c))
+    };
     let quote = |word: &&str| {
-        if plain(word) { word.to_string() } else { format!("'{}'", word.replace('\n', "\\n")) }
+        if plain(word) {
+            word.to_string()
+        } else {
+            format!("'{}'", word.replace('\n', "\\n"))
+        }
     };
     let more = if words.next().is_some() { " ..." } else { "" };
     Some(fixed.iter().map(quote).collect::<Vec<_>>().join(" ") + more)
@@ -72,8 +88,14 @@ mod tests {
         for (command, fixed) in [
             ("xargs", Some("xargs -n1")),
             ("/usr/bin/xargs curl", Some("xargs -n1 curl")),
-            ("xargs -0 -P 4 curl -H secret -n", Some("xargs -n1 -0 -P 4 curl ...")),
-            ("xargs -d \\n --max-procs 2 echo", Some("xargs -n1 -d '\\n' --max-procs 2 echo")),
+            (
+                "xargs -0 -P 4 curl -H secret -n",
+                Some("xargs -n1 -0 -P 4 curl ..."),
+            ),
+            (
+                "xargs -d \\n --max-procs 2 echo",
+                Some("xargs -n1 -d '\\n' --max-procs 2 echo"),
+            ),
             ("xargs -dn echo", Some("xargs -n1 -dn echo")),
             ("xargs -n1 curl", None),
             ("xargs -P 4 -r0n 1 curl", None),
@@ -84,7 +106,11 @@ mod tests {
             ("xargs -a jobs curl", None),
             ("cat xargs", None),
         ] {
-            assert_eq!(correction(command.split(' ')).as_deref(), fixed, "{command}");
+            assert_eq!(
+                correction(command.split(' ')).as_deref(),
+                fixed,
+                "{command}"
+            );
         }
     }
 }

@@ -40,20 +40,34 @@ struct Header {
 impl Header {
     const MAGIC: u64 = u64::from_le_bytes(*b"leaky 1\n");
     const SIZE: u64 = 40;
-    const EMPTY: Self = Self { offset: Self::SIZE, length: 0, expires: Time::ZERO };
+    const EMPTY: Self = Self {
+        offset: Self::SIZE,
+        length: 0,
+        expires: Time::ZERO,
+    };
 
     fn encode(self) -> Vec<u8> {
         let check = self.offset ^ self.length.rotate_left(32) ^ !self.expires.0;
-        [Self::MAGIC, self.offset, self.length, self.expires.0, check].map(u64::to_le_bytes).concat()
+        [Self::MAGIC, self.offset, self.length, self.expires.0, check]
+            .map(u64::to_le_bytes)
+            .concat()
     }
 
     fn read(file: &File) -> io::Result<Self> {
         let mut words = [[0; 8]; 5];
         let read = file.read_at(words.as_flattened_mut(), 0)?;
         let [_, offset, length, expires, _] = words.map(u64::from_le_bytes);
-        let header = Self { offset, length, expires: Time(expires) };
-        if header.encode() != words.as_flattened()[..read] || offset.saturating_add(length) > file.metadata()?.len() {
-            return Err(io::Error::other("it is damaged, or from a newer leaky; removing it forgets what was spent"));
+        let header = Self {
+            offset,
+            length,
+            expires: Time(expires),
+        };
+        if header.encode() != words.as_flattened()[..read]
+            || offset.saturating_add(length) > file.metadata()?.len()
+        {
+            return Err(io::Error::other(
+                "it is damaged, or from a newer leaky; removing it forgets what was spent",
+            ));
         }
         Ok(header)
     }
@@ -74,7 +88,10 @@ impl Locked {
             Err(TryLockError::Error(error)) => Err(error),
             // It expired and was removed between the open and the lock.
             Ok(()) if file.metadata()?.nlink() == 0 => Ok(None),
-            Ok(()) => Ok(Some(Self { header: Header::read(&file)?, file })),
+            Ok(()) => Ok(Some(Self {
+                header: Header::read(&file)?,
+                file,
+            })),
         }
     }
 
@@ -86,9 +103,21 @@ impl Locked {
 
     fn write(&self, bytes: &[u8], expires: Time) -> io::Result<()> {
         let (old, length) = (self.header, bytes.len() as u64);
-        let offset = if Header::SIZE + length <= old.offset { Header::SIZE } else { old.offset + old.length };
+        let offset = if Header::SIZE + length <= old.offset {
+            Header::SIZE
+        } else {
+            old.offset + old.length
+        };
         self.file.write_all_at(bytes, offset)?;
-        self.file.write_all_at(&Header { offset, length, expires }.encode(), 0)
+        self.file.write_all_at(
+            &Header {
+                offset,
+                length,
+                expires,
+            }
+            .encode(),
+            0,
+        )
     }
 }
 
@@ -98,14 +127,23 @@ fn wall_clock() -> Time {
 
 impl Folder {
     pub fn open(path: PathBuf, name: Name) -> Result<Self> {
-        let mut folder = Self { path, name, sweep: None };
-        folder.make().with_context(|| format!("cannot create the store {}", folder.path.display()))?;
+        let mut folder = Self {
+            path,
+            name,
+            sweep: None,
+        };
+        folder
+            .make()
+            .with_context(|| format!("cannot create the store {}", folder.path.display()))?;
         folder.sweep(SWEEP_AT_START);
         Ok(folder)
     }
 
     fn make(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.path)
     }
 
     fn file(&self, slot: Slot) -> PathBuf {
@@ -143,9 +181,13 @@ impl Folder {
             return;
         };
         for _ in 0..files {
-            let Some(Ok(entry)) = entries.next() else { return };
+            let Some(Ok(entry)) = entries.next() else {
+                return;
+            };
             let path = entry.path();
-            if path.extension().is_some_and(|extension| extension == EXTENSION)
+            if path
+                .extension()
+                .is_some_and(|extension| extension == EXTENSION)
                 && let Ok(Some(locked)) = Locked::open(&path)
                 && locked.header.expires <= wall_clock()
             {
@@ -164,14 +206,18 @@ impl Backend for Folder {
             let path = self.file(slot);
             let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
                 let path = path.display();
-                return Err(Failure::Busy(format!("waiting for the lock on {path}: is another leaky stopped?")));
+                return Err(Failure::Busy(format!(
+                    "waiting for the lock on {path}: is another leaky stopped?"
+                )));
             };
             stored.push(locked.read().with_context(|| unusable(&path))?);
             files.push((locked, path));
         }
         // A kill between two files leaves a charge for a line that never left, which is safe.
         for ((locked, path), (bytes, expires)) in files.iter().zip(change(wall_clock(), &stored)?) {
-            locked.write(&bytes, expires).with_context(|| unusable(path))?;
+            locked
+                .write(&bytes, expires)
+                .with_context(|| unusable(path))?;
         }
         Ok(())
     }

@@ -17,7 +17,10 @@ pub struct Name(String);
 impl Name {
     pub fn new(name: &[u8]) -> Self {
         // The digest tells names apart; the letters are for whoever lists the store.
-        let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric()).take(24);
+        let letters = name
+            .iter()
+            .filter(|byte| byte.is_ascii_alphanumeric())
+            .take(24);
         let letters: String = letters.map(|&byte| char::from(byte)).collect();
         Self(format!("{letters}_{}", Digest::of(name)))
     }
@@ -39,9 +42,15 @@ pub enum Location {
 impl Location {
     pub fn parse(store: Option<&OsStr>) -> Result<Self, String> {
         let Some(store) = store.filter(|store| !store.is_empty()) else {
-            let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+            let state = std::env::var_os("XDG_STATE_HOME")
+                .map(PathBuf::from)
+                .filter(|dir| dir.is_absolute());
             let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-            return Ok(Self::Folder(state.ok_or("there is no home folder: give --store DIR")?.join("leaky")));
+            return Ok(Self::Folder(
+                state
+                    .ok_or("there is no home folder: give --store DIR")?
+                    .join("leaky"),
+            ));
         };
         let text = store.to_string_lossy();
         let text = text.trim();
@@ -60,16 +69,23 @@ impl Location {
         let invalid = "the store's URL is not like redis://user:password@host:6379/0 \
                        (percent-encode any /, ?, # or @ in the password)";
         // An unescaped `/`, `?` or `#` in a password would make part of it the host, which messages show.
-        let before_host = url.rsplit_once('@').and_then(|(before, _)| before.split_once("://"));
+        let before_host = url
+            .rsplit_once('@')
+            .and_then(|(before, _)| before.split_once("://"));
         if before_host.is_some_and(|(_, user)| user.contains(['/', '?', '#'])) {
             return Err(invalid.into());
         }
-        redis::Client::open(url).map(|client| Self::Redis(client.into())).or(Err(invalid.into()))
+        redis::Client::open(url)
+            .map(|client| Self::Redis(client.into()))
+            .or(Err(invalid.into()))
     }
 
     #[cfg(not(feature = "redis"))]
     fn redis(_: &str) -> Result<Self, String> {
-        Err("this leaky was built without Redis: add --features redis to its cargo install command".into())
+        Err(
+            "this leaky was built without Redis: add --features redis to its cargo install command"
+                .into(),
+        )
     }
 
     pub fn open(self, name: Name) -> Result<Box<dyn Backend>> {

@@ -16,7 +16,11 @@ pub struct Memory {
 impl Memory {
     pub fn new(rules: &Rules) -> Self {
         let common = Account::new(&rules.common);
-        Self { common, keys: Forgetful::default(), unstamped: Vec::new() }
+        Self {
+            common,
+            keys: Forgetful::default(),
+            unstamped: Vec::new(),
+        }
     }
 
     #[inline]
@@ -30,7 +34,11 @@ impl Memory {
             }
             account
         });
-        Accounts { common: &mut self.common, own, now }
+        Accounts {
+            common: &mut self.common,
+            own,
+            now,
+        }
     }
 
     pub(super) fn stamp(&mut self, rules: &Rules, now: Time) {
@@ -38,7 +46,8 @@ impl Memory {
         for index in self.unstamped.drain(..) {
             self.keys.map[index].stamp(&rules.per_key, now);
         }
-        self.keys.tidy(|account| account.expires(&rules.per_key) > now);
+        self.keys
+            .tidy(|account| account.expires(&rules.per_key) > now);
     }
 }
 
@@ -52,7 +61,10 @@ const SMALL: usize = 1024;
 
 impl<V> Default for Forgetful<V> {
     fn default() -> Self {
-        Self { map: IndexMap::default(), sweep_above: SMALL }
+        Self {
+            map: IndexMap::default(),
+            sweep_above: SMALL,
+        }
     }
 }
 

@@ -39,12 +39,18 @@ pub enum Trouble {
 }
 
 impl Store {
-    pub fn open(shared: Option<(Name, Location)>, rules: &Rules, stderr: &Stderr) -> anyhow::Result<Self> {
+    pub fn open(
+        shared: Option<(Name, Location)>,
+        rules: &Rules,
+        stderr: &Stderr,
+    ) -> anyhow::Result<Self> {
         Ok(match shared {
             None => Self::Memory(Box::new(Memory::new(rules))),
-            Some((name, location)) => {
-                Self::Shared(Box::new(Shared::open(location.open(name)?, rules, stderr.clone())?))
-            }
+            Some((name, location)) => Self::Shared(Box::new(Shared::open(
+                location.open(name)?,
+                rules,
+                stderr.clone(),
+            )?)),
         })
     }
 

@@ -41,14 +41,22 @@ fn seal(bytes: &[u8]) -> [u8; 8] {
 
 impl Record {
     pub fn new(limits: String, account: Account) -> Self {
-        Self { limits, serial: 0, saved: Time::ZERO, expires: Time::ZERO, account }
+        Self {
+            limits,
+            serial: 0,
+            saved: Time::ZERO,
+            expires: Time::ZERO,
+            account,
+        }
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
         let gauge = |gauge: &Gauge| {
             let mut before = 0;
-            let gaps =
-                gauge.window.history().map(|(time, amount)| (time.0 - std::mem::replace(&mut before, time.0), amount));
+            let gaps = gauge
+                .window
+                .history()
+                .map(|(time, amount)| (time.0 - std::mem::replace(&mut before, time.0), amount));
             (gauge.spacing.paid().0, gaps.collect())
         };
         let stored = Version1 {
@@ -84,7 +92,10 @@ impl Record {
                 time = time + Duration::from_nanos(gap);
                 (time - step, amount)
             });
-            Gauge { spacing: Spacing::paid_at(Time(paid) - step), window: history.collect() }
+            Gauge {
+                spacing: Spacing::paid_at(Time(paid) - step),
+                window: history.collect(),
+            }
         };
         let account = Account {
             gauges: stored.gauges.into_iter().map(gauge).collect(),
@@ -93,7 +104,13 @@ impl Record {
         };
         let (saved, expires) = (Time(stored.saved) - step, Time(stored.expires) - step);
         ensure!(stored.serial < u64::MAX, "it is damaged");
-        let record = Self { limits: stored.limits, serial: stored.serial, saved, expires, account };
+        let record = Self {
+            limits: stored.limits,
+            serial: stored.serial,
+            saved,
+            expires,
+            account,
+        };
         Ok((record, !step.is_zero()))
     }
 }
@@ -105,23 +122,41 @@ mod tests {
     fn sample(shift: u64) -> Record {
         let gauge = Gauge {
             spacing: Spacing::paid_at(Time(1100 - shift)),
-            window: [(Time(900 - shift), 2), (Time(1000 - shift), 1)].into_iter().collect(),
+            window: [(Time(900 - shift), 2), (Time(1000 - shift), 1)]
+                .into_iter()
+                .collect(),
         };
-        let account = Account { gauges: [gauge].into(), paused_until: Time(1200 - shift), ..Account::default() };
+        let account = Account {
+            gauges: [gauge].into(),
+            paused_until: Time(1200 - shift),
+            ..Account::default()
+        };
         let (saved, expires) = (Time(1000 - shift), Time(2000 - shift));
-        Record { limits: "--rate 3/1s".into(), serial: 7, saved, expires, account }
+        Record {
+            limits: "--rate 3/1s".into(),
+            serial: 7,
+            saved,
+            expires,
+            account,
+        }
     }
 
     #[test]
     fn a_record_reads_back_unchanged() {
         let bytes = sample(0).encode().unwrap();
-        assert_eq!(Record::decode(&bytes, Time(1500)).unwrap(), (sample(0), false));
+        assert_eq!(
+            Record::decode(&bytes, Time(1500)).unwrap(),
+            (sample(0), false)
+        );
     }
 
     #[test]
     fn a_clock_set_back_takes_the_record_with_it() {
         let bytes = sample(0).encode().unwrap();
-        assert_eq!(Record::decode(&bytes, Time(400)).unwrap(), (sample(600), true));
+        assert_eq!(
+            Record::decode(&bytes, Time(400)).unwrap(),
+            (sample(600), true)
+        );
     }
 
     #[test]

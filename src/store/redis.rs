@@ -40,7 +40,10 @@ impl From<RedisError> for Lapse {
 fn exchange(connection: &mut Connection, commands: &[Cmd]) -> RedisResult<Vec<Value>> {
     let packed: Vec<_> = commands.iter().map(Cmd::get_packed_command).collect();
     connection.send_packed_command(&packed.concat())?;
-    commands.iter().map(|_| connection.recv_response()?.extract_error()).collect()
+    commands
+        .iter()
+        .map(|_| connection.recv_response()?.extract_error())
+        .collect()
 }
 
 fn parse<T: FromRedisValue>(reply: Value) -> RedisResult<T> {
@@ -49,14 +52,20 @@ fn parse<T: FromRedisValue>(reply: Value) -> RedisResult<T> {
 
 /// A read with a timeout is not restarted after a signal.
 fn is_interrupted(error: &RedisError) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
     let cause = cause.and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::Interrupted)
 }
 
 impl Redis {
     pub fn new(client: Client, name: Name) -> Self {
-        Self { client, name, connection: None }
+        Self {
+            client,
+            name,
+            connection: None,
+        }
     }
 
     /// The braces keep one name's records in one cluster slot.
@@ -69,7 +78,9 @@ impl Redis {
         let info = self.client.get_connection_info().clone();
         // Each command of the greeting would add a timeout to the wait for a hung server.
         let terse = info.redis_settings().clone().set_skip_set_lib_name();
-        let info = info.set_redis_settings(terse).set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let info = info
+            .set_redis_settings(terse)
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let connection = Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
@@ -90,10 +101,15 @@ impl Redis {
         let records = change(now, &stored).map_err(Lapse::Change)?;
         let mut write = vec![cmd("MULTI")];
         for (key, (bytes, expires)) in keys.iter().zip(&records) {
-            write.push(Cmd::pset_ex(key, bytes, (*expires - now).as_millis() as u64 + 1));
+            write.push(Cmd::pset_ex(
+                key,
+                bytes,
+                (*expires - now).as_millis() as u64 + 1,
+            ));
         }
         write.push(cmd("EXEC"));
-        let done = records.is_empty() || exchange(&mut connection, &write)?.pop() != Some(Value::Nil);
+        let done =
+            records.is_empty() || exchange(&mut connection, &write)?.pop() != Some(Value::Nil);
         self.connection = Some(connection);
         Ok(done)
     }
@@ -113,16 +129,29 @@ impl Backend for Redis {
                 Err(Lapse::Server(error)) if is_interrupted(&error) => {}
                 Err(Lapse::Server(error)) => {
                     let place = self.describe(None);
-                    let error = if error.is_timeout() { "no answer in time".into() } else { error.to_string() };
-                    return Err(Failure::Unreachable(anyhow!("cannot reach {place}: {error}")));
+                    let error = if error.is_timeout() {
+                        "no answer in time".into()
+                    } else {
+                        error.to_string()
+                    };
+                    return Err(Failure::Unreachable(anyhow!(
+                        "cannot reach {place}: {error}"
+                    )));
                 }
                 Err(Lapse::Change(error)) => return Err(Failure::Fatal(error)),
             }
         }
-        Err(Failure::Busy(format!("waiting for a turn at {}", self.describe(None))))
+        Err(Failure::Busy(format!(
+            "waiting for a turn at {}",
+            self.describe(None)
+        )))
     }
 
     fn describe(&self, slot: Slot) -> String {
-        format!("{} in Redis at {}", self.key(slot), self.client.get_connection_info().addr())
+        format!(
+            "{} in Redis at {}",
+            self.key(slot),
+            self.client.get_connection_info().addr()
+        )
     }
 }

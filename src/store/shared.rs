@@ -73,7 +73,11 @@ pub struct Shared {
 impl Shared {
     /// Fails at once if the backend is out of reach, damaged, or holds other limits.
     pub fn open(backend: Box<dyn Backend>, rules: &Rules, stderr: Stderr) -> Result<Self> {
-        let shortest = rules.iter().map(|rule| rule.limit.period).min().unwrap_or_default();
+        let shortest = rules
+            .iter()
+            .map(|rule| rule.limit.period)
+            .min()
+            .unwrap_or_default();
         let mut shared = Self {
             backend,
             limits: rules.to_string(),
@@ -96,7 +100,11 @@ impl Shared {
         key: Slot,
         mut change: impl FnMut(Accounts) -> R,
     ) -> Result<R, Trouble> {
-        if let Some(outage) = self.outage.as_ref().filter(|outage| now() < outage.retry_at) {
+        if let Some(outage) = self
+            .outage
+            .as_ref()
+            .filter(|outage| now() < outage.retry_at)
+        {
             return Err(Trouble::RetryAt(outage.retry_at));
         }
         let (mut result, started) = (None, now());
@@ -112,17 +120,27 @@ impl Shared {
     }
 
     fn endure(&mut self, failure: Failure, started: Time) -> Trouble {
-        let outage = self.outage.get_or_insert(Outage { since: started, retry_at: started, mentioned: false });
+        let outage = self.outage.get_or_insert(Outage {
+            since: started,
+            retry_at: started,
+            mentioned: false,
+        });
         let lasted = now() - outage.since;
         let (pause, notice) = match failure {
             Failure::Fatal(error) => return Trouble::Fatal(error),
-            Failure::Busy(why) => (Duration::ZERO, (lasted >= MENTION_BUSY_AFTER).then_some(why)),
+            Failure::Busy(why) => (
+                Duration::ZERO,
+                (lasted >= MENTION_BUSY_AFTER).then_some(why),
+            ),
             Failure::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
                 return Trouble::Fatal(error.context("gave up after 30 s"));
             }
-            Failure::Unreachable(error) => {
-                (RETRY_EVERY, Some(format!("{error:#}; nothing leaves while leaky retries for 30 s")))
-            }
+            Failure::Unreachable(error) => (
+                RETRY_EVERY,
+                Some(format!(
+                    "{error:#}; nothing leaves while leaky retries for 30 s"
+                )),
+            ),
         };
         if let Some(notice) = notice.filter(|_| !outage.mentioned) {
             self.stderr.notice(notice);
@@ -132,23 +150,53 @@ impl Shared {
         Trouble::RetryAt(outage.retry_at)
     }
 
-    fn attempt(&mut self, rules: &Rules, key: Slot, change: &mut dyn FnMut(Accounts)) -> Result<(), Failure> {
+    fn attempt(
+        &mut self,
+        rules: &Rules,
+        key: Slot,
+        change: &mut dyn FnMut(Accounts),
+    ) -> Result<(), Failure> {
         let slots = &[None, key][..1 + usize::from(key.is_some())];
-        let places: Vec<_> = slots.iter().map(|&slot| self.backend.describe(slot)).collect();
-        let Self { backend, limits, common, keys, clocks, .. } = self;
+        let places: Vec<_> = slots
+            .iter()
+            .map(|&slot| self.backend.describe(slot))
+            .collect();
+        let Self {
+            backend,
+            limits,
+            common,
+            keys,
+            clocks,
+            ..
+        } = self;
         let mut outcome = None;
         backend.transact(slots, &mut |time, stored| {
             *clocks = (time, now());
-            let load = |at: usize, seen, rules| load(stored[at].as_deref(), seen, limits, rules, time, &places[at]);
+            let load = |at: usize, seen, rules| {
+                load(
+                    stored[at].as_deref(),
+                    seen,
+                    limits,
+                    rules,
+                    time,
+                    &places[at],
+                )
+            };
             let mut common = load(0, Some(&*common), &rules.common)?;
-            let mut own = key.map(|key| load(1, keys.get(key), &rules.per_key)).transpose()?;
+            let mut own = key
+                .map(|key| load(1, keys.get(key), &rules.per_key))
+                .transpose()?;
             if common.restored {
                 common.record.account.pause(time + SETTLE);
             }
             let before = common.record.account.clone();
             let own_before = own.as_ref().map(|own| own.record.account.clone());
             let own_account = own.as_mut().map(|own| &mut own.record.account);
-            change(Accounts { common: &mut common.record.account, own: own_account, now: time });
+            change(Accounts {
+                common: &mut common.record.account,
+                own: own_account,
+                now: time,
+            });
 
             let mut dirty = common.close(Some(before), &rules.common, time);
             if let Some(own) = &mut own {
@@ -157,7 +205,9 @@ impl Shared {
             }
             let (common, own) = outcome.insert((common.record, own.map(|own| own.record)));
             let records = std::iter::once(&*common).chain(&*own).filter(|_| dirty);
-            records.map(|record| Ok((record.encode()?, record.expires))).collect()
+            records
+                .map(|record| Ok((record.encode()?, record.expires)))
+                .collect()
         })?;
         if let Some((record, own)) = outcome {
             *common = record;
@@ -169,7 +219,11 @@ impl Shared {
 
     pub(super) fn peek(&self, key: Key, now: Time) -> (&Account, Option<&Account>, Time) {
         let own = self.keys.get(key).map(|record| &record.account);
-        (&self.common.account, own, self.clocks.0 + (now - self.clocks.1))
+        (
+            &self.common.account,
+            own,
+            self.clocks.0 + (now - self.clocks.1),
+        )
     }
 
     pub(super) fn local(&self, time: Time) -> Time {
@@ -196,11 +250,21 @@ fn load(
     now: Time,
     place: &str,
 ) -> Result<Loaded> {
-    let unusable = || format!("cannot use the shared state in {place} (removing it forgets what was spent)");
-    let stored = stored.map(|bytes| Record::decode(bytes, now)).transpose().with_context(unusable)?;
+    let unusable =
+        || format!("cannot use the shared state in {place} (removing it forgets what was spent)");
+    let stored = stored
+        .map(|bytes| Record::decode(bytes, now))
+        .transpose()
+        .with_context(unusable)?;
     let stored = stored.filter(|(record, _)| record.expires > now);
-    if let Some((record, _)) = stored.as_ref().filter(|(record, _)| record.limits != limits) {
-        let (theirs, left) = (&record.limits, Duration::from_secs((record.expires - now).as_secs() + 1));
+    if let Some((record, _)) = stored
+        .as_ref()
+        .filter(|(record, _)| record.limits != limits)
+    {
+        let (theirs, left) = (
+            &record.limits,
+            Duration::from_secs((record.expires - now).as_secs() + 1),
+        );
         return Err(anyhow!(UsageError(format!(
             "other limits are in force under this --shared name, for {} more: {theirs}; this run has {limits}",
             humantime::format_duration(left)
@@ -216,7 +280,11 @@ fn load(
     if record.account.gauges.len() != rules.len() {
         return Err(anyhow!("it is damaged").context(unusable()));
     }
-    Ok(Loaded { record, restored: newer.is_some(), rewound })
+    Ok(Loaded {
+        record,
+        restored: newer.is_some(),
+        rewound,
+    })
 }
 
 impl Loaded {

@@ -18,13 +18,25 @@ use crate::wake::now;
 
 fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<Pacer> {
     let rules = Options::of(limits).rules;
-    let shared = store.map(|store| (Name::new(name.as_bytes()), Location::parse(Some(store)).unwrap()));
+    let shared = store.map(|store| {
+        (
+            Name::new(name.as_bytes()),
+            Location::parse(Some(store)).unwrap(),
+        )
+    });
     let store = Store::open(shared, &rules, &Stderr::default())?;
     Ok(Pacer::new(rules, store))
 }
 
 fn lines(count: usize, key: u64) -> Run {
-    Run { key: Digest(key, 0), ..Run::new("x\n".repeat(count).into(), LineNumber(1), Terminator::Newline) }
+    Run {
+        key: Digest(key, 0),
+        ..Run::new(
+            "x\n".repeat(count).into(),
+            LineNumber(1),
+            Terminator::Newline,
+        )
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -36,7 +48,9 @@ enum Answer {
 use Answer::*;
 
 fn ask(pacer: &mut Pacer, count: usize, key: u64) -> Answer {
-    let verdict = pacer.grant(&lines(count, key), Cost::UNLIMITED, Moment::at(now())).unwrap();
+    let verdict = pacer
+        .grant(&lines(count, key), Cost::UNLIMITED, Moment::at(now()))
+        .unwrap();
     pacer.stamp(now());
     let minutes = |time: Time| ((time - now()).as_secs() + 30) / 60;
     match verdict {
@@ -48,13 +62,26 @@ fn ask(pacer: &mut Pacer, count: usize, key: u64) -> Answer {
 
 fn keeps_accounts(store: Option<&OsStr>) {
     let pacer = &mut open(store, "burst", "-r 6/h -b 3").unwrap();
-    assert_eq!([ask(pacer, 10, 0), ask(pacer, 10, 0)], [Lines(3), AllWaitMinutes(10)]);
+    assert_eq!(
+        [ask(pacer, 10, 0), ask(pacer, 10, 0)],
+        [Lines(3), AllWaitMinutes(10)]
+    );
 
     // A key that must wait is charged to no limit.
     let pacer = &mut open(store, "keys", "-k 1 --quota 3/2h -r 1/h/key").unwrap();
     let answers = [1, 1, 2, 1, 3, 4].map(|key| ask(pacer, 1, key));
     let waits = || KeyWaitsMinutes(60);
-    assert_eq!(answers, [Lines(1), waits(), Lines(1), waits(), Lines(1), AllWaitMinutes(120)]);
+    assert_eq!(
+        answers,
+        [
+            Lines(1),
+            waits(),
+            Lines(1),
+            waits(),
+            Lines(1),
+            AllWaitMinutes(120)
+        ]
+    );
 
     let pacer = &mut open(store, "late", "--quota 10B/h").unwrap();
     let granted = now() - Duration::from_secs(1);
@@ -69,28 +96,62 @@ fn keeps_accounts(store: Option<&OsStr>) {
 
 /// Goes on from `keeps_accounts`.
 fn shares_accounts(store: Option<&OsStr>) {
-    assert_eq!(ask(&mut open(store, "burst", "-b 3 -r 6/60m").unwrap(), 1, 0), AllWaitMinutes(10));
-    assert_eq!(ask(&mut open(store, "keys", "-k 1 --quota 3/2h -r 1/h/key").unwrap(), 1, 2), KeyWaitsMinutes(60));
-    assert_eq!(ask(&mut open(store, "pause", "-r 1000/s").unwrap(), 1, 0), AllWaitMinutes(5));
+    assert_eq!(
+        ask(&mut open(store, "burst", "-b 3 -r 6/60m").unwrap(), 1, 0),
+        AllWaitMinutes(10)
+    );
+    assert_eq!(
+        ask(
+            &mut open(store, "keys", "-k 1 --quota 3/2h -r 1/h/key").unwrap(),
+            1,
+            2
+        ),
+        KeyWaitsMinutes(60)
+    );
+    assert_eq!(
+        ask(&mut open(store, "pause", "-r 1000/s").unwrap(), 1, 0),
+        AllWaitMinutes(5)
+    );
 
     let refusal = open(store, "burst", "-r 7/h").err().unwrap().to_string();
-    assert!(refusal.contains("--rate 6/3600s --burst 3") && refusal.contains("--rate 7/3600s"), "{refusal}");
+    assert!(
+        refusal.contains("--rate 6/3600s --burst 3") && refusal.contains("--rate 7/3600s"),
+        "{refusal}"
+    );
 
-    assert_eq!(ask(&mut open(store, "brief", "-r 1/10ms").unwrap(), 1, 0), Lines(1));
+    assert_eq!(
+        ask(&mut open(store, "brief", "-r 1/10ms").unwrap(), 1, 0),
+        Lines(1)
+    );
     std::thread::sleep(Duration::from_millis(50));
-    assert_eq!(ask(&mut open(store, "brief", "-r 1/h").unwrap(), 1, 0), Lines(1));
+    assert_eq!(
+        ask(&mut open(store, "brief", "-r 1/h").unwrap(), 1, 0),
+        Lines(1)
+    );
 
     for name in ["a", "A", "a/", "../a", "a:b", "{a}", &"a".repeat(5000)] {
-        assert_eq!(ask(&mut open(store, name, "-r 1/h").unwrap(), 1, 0), Lines(1), "{name}");
+        assert_eq!(
+            ask(&mut open(store, name, "-r 1/h").unwrap(), 1, 0),
+            Lines(1),
+            "{name}"
+        );
     }
 
     let race = || {
         let pacer = &mut open(store, "race", "--quota 200/h").unwrap();
         let answers = std::iter::repeat_with(|| ask(pacer, 1, 0));
-        answers.take_while(|answer| *answer != AllWaitMinutes(60)).filter(|answer| *answer == Lines(1)).count()
+        answers
+            .take_while(|answer| *answer != AllWaitMinutes(60))
+            .filter(|answer| *answer == Lines(1))
+            .count()
     };
-    let granted: usize =
-        std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(race)).map(|racer| racer.join().unwrap()).iter().sum());
+    let granted: usize = std::thread::scope(|scope| {
+        [(); 4]
+            .map(|()| scope.spawn(race))
+            .map(|racer| racer.join().unwrap())
+            .iter()
+            .sum()
+    });
     assert_eq!(granted, 200);
 }
 
@@ -116,7 +177,15 @@ fn redis_keeps_the_contract() {
     shares_accounts(Some(redis.url().as_ref()));
     // Every record has an expiry.
     let keyspace = redis.ask("INFO keyspace").unwrap();
-    let count = |name| keyspace.split_once(name).unwrap().1.split(',').next().unwrap();
+    let count = |name| {
+        keyspace
+            .split_once(name)
+            .unwrap()
+            .1
+            .split(',')
+            .next()
+            .unwrap()
+    };
     assert_eq!(count("keys="), count("expires="));
 }
 
@@ -125,8 +194,14 @@ fn a_store_that_lost_its_state_gets_it_back_from_a_running_process() {
     let folder = tempfile::tempdir().unwrap();
     let open = || open(Some(folder.path().as_os_str()), "x", "--quota 5/h").unwrap();
     let (mut behind, mut latest) = (open(), open());
-    assert_eq!([ask(&mut behind, 2, 0), ask(&mut latest, 3, 0)], [Lines(2), Lines(3)]);
+    assert_eq!(
+        [ask(&mut behind, 2, 0), ask(&mut latest, 3, 0)],
+        [Lines(2), Lines(3)]
+    );
     std::fs::remove_dir_all(&folder).unwrap();
-    assert_eq!([ask(&mut behind, 1, 0), ask(&mut latest, 1, 0)], [AllWaitMinutes(0), AllWaitMinutes(60)]);
+    assert_eq!(
+        [ask(&mut behind, 1, 0), ask(&mut latest, 1, 0)],
+        [AllWaitMinutes(0), AllWaitMinutes(60)]
+    );
     assert_eq!(ask(&mut open(), 1, 0), AllWaitMinutes(60));
 }

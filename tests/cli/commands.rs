@@ -8,9 +8,19 @@ use crate::sandbox::{Sandbox, pause, seq, sorted, until};
 
 /// When each attempt was logged, in milliseconds from the first.
 fn starts(sandbox: &Sandbox) -> Vec<u128> {
-    let time = |record: &serde_json::Value| humantime::parse_rfc3339(record["time"].as_str().unwrap()).unwrap();
+    let time = |record: &serde_json::Value| {
+        humantime::parse_rfc3339(record["time"].as_str().unwrap()).unwrap()
+    };
     let started = sandbox.events("started");
-    started.iter().map(|record| time(record).duration_since(time(&started[0])).unwrap().as_millis()).collect()
+    started
+        .iter()
+        .map(|record| {
+            time(record)
+                .duration_since(time(&started[0]))
+                .unwrap()
+                .as_millis()
+        })
+        .collect()
 }
 
 #[test]
@@ -18,34 +28,56 @@ fn a_line_is_one_unchanged_argument() {
     let sandbox = Sandbox::new();
     let line = r#"it's $(touch x) "a  b" {}"#;
     sandbox.write("in", format!("\u{feff}{line}\r\n\r\n \n-n"));
-    assert_eq!(sandbox.output("leaky -r 1k in -- printf '[%s]'"), format!("[{line}][-n]"));
-    assert_eq!(sandbox.output("leaky -r 1k in -- printf %s '<{}>'"), format!("<{line}><-n>"));
-    assert_eq!(sandbox.output("leaky -r 1k --stdin in -- cat"), format!("{line}\n-n\n"));
-    assert_eq!(sandbox.output(r"printf 'a\nb\r\0 \0' | leaky -0 -r 1k -- printf '[%s]'"), "[a\nb\r][ ]");
-    sandbox.run("leaky -r 1k in -- sh -c 'echo {}'").ends(2, r#""$1"' sh {}"#);
+    assert_eq!(
+        sandbox.output("leaky -r 1k in -- printf '[%s]'"),
+        format!("[{line}][-n]")
+    );
+    assert_eq!(
+        sandbox.output("leaky -r 1k in -- printf %s '<{}>'"),
+        format!("<{line}><-n>")
+    );
+    assert_eq!(
+        sandbox.output("leaky -r 1k --stdin in -- cat"),
+        format!("{line}\n-n\n")
+    );
+    assert_eq!(
+        sandbox.output(r"printf 'a\nb\r\0 \0' | leaky -0 -r 1k -- printf '[%s]'"),
+        "[a\nb\r][ ]"
+    );
+    sandbox
+        .run("leaky -r 1k in -- sh -c 'echo {}'")
+        .ends(2, r#""$1"' sh {}"#);
     assert!(!sandbox.path("x").exists());
 }
 
 #[test]
 fn a_command_cannot_take_leakys_input() {
     assert_eq!(
-        Sandbox::new().output("{ echo 1; sleep 0.2; echo 2; } | leaky -r 1k -- sh -c 'cat; echo $1' sh"),
+        Sandbox::new()
+            .output("{ echo 1; sleep 0.2; echo 2; } | leaky -r 1k -- sh -c 'cat; echo $1' sh"),
         seq(1..=2)
     );
 }
 
 #[test]
 fn jobs_run_side_by_side_and_their_output_stays_whole() {
-    let script =
-        "touch $1; echo $1; until [ -e 1 -a -e 2 -a -e 3 -o ! -e $1 ]; do sleep 0.01; done; yes $1 | head -200000";
-    let out = Sandbox::new().output(&format!("seq 3 | leaky -q -r 1k -j 3 -- sh -c '{script}' sh | uniq -c"));
-    assert!(out.lines().count() == 3 && out.lines().all(|line| line.contains("200001")), "{out}");
+    let script = "touch $1; echo $1; until [ -e 1 -a -e 2 -a -e 3 -o ! -e $1 ]; do sleep 0.01; done; yes $1 | head -200000";
+    let out = Sandbox::new().output(&format!(
+        "seq 3 | leaky -q -r 1k -j 3 -- sh -c '{script}' sh | uniq -c"
+    ));
+    assert!(
+        out.lines().count() == 3 && out.lines().all(|line| line.contains("200001")),
+        "{out}"
+    );
 }
 
 #[test]
 fn no_more_than_jobs_run_at_once_and_that_is_said_once() {
     let ran = Sandbox::new().run("yes 0.5 | head -18 | leaky -r 1k -j 2 -- sleep");
-    assert_eq!(ran.err, "leaky: --jobs 2, not the limit, is holding the pace down\n");
+    assert_eq!(
+        ran.err,
+        "leaky: --jobs 2, not the limit, is holding the pace down\n"
+    );
     assert!(ran.seconds >= 4.5);
 }
 
@@ -53,8 +85,17 @@ fn no_more_than_jobs_run_at_once_and_that_is_said_once() {
 fn a_large_line_deadlocks_no_command() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "x".repeat(3_000_000) + "\n");
-    for (command, bytes) in [("cat", "3000001"), ("true", "0"), ("head -c 3000000 /dev/zero", "3000000")] {
-        assert_eq!(sandbox.output(&format!("leaky -r 1k -j 2 --stdin in -- {command} | wc -c")).trim(), bytes);
+    for (command, bytes) in [
+        ("cat", "3000001"),
+        ("true", "0"),
+        ("head -c 3000000 /dev/zero", "3000000"),
+    ] {
+        assert_eq!(
+            sandbox
+                .output(&format!("leaky -r 1k -j 2 --stdin in -- {command} | wc -c"))
+                .trim(),
+            bytes
+        );
     }
 }
 
@@ -64,20 +105,24 @@ fn a_line_that_fails_or_cannot_be_an_argument_fails_alone() {
     let bad = format!("bad\na\0b\n{}\n", "x".repeat(3_000_000));
     sandbox.write("in", format!("{bad}good\n"));
     let ran = sandbox.run("leaky -r 1k --spill spill in -- test good =");
-    ran.ends(4, "line 1: command failed with status 1").ends(4, "4 lines read: 1 delivered, 3 failed");
+    ran.ends(4, "line 1: command failed with status 1")
+        .ends(4, "4 lines read: 1 delivered, 3 failed");
     assert!(ran.err.matches("use --stdin").count() == 2 && sandbox.read("spill") == bad);
 }
 
 #[test]
 fn a_missing_command_stops_the_run_at_once() {
     let sandbox = Sandbox::new();
-    sandbox.run("seq 3 | leaky -r 1/h -c 5 --spill spill -- no-such-command").ends(1, "cannot run no-such-command");
+    sandbox
+        .run("seq 3 | leaky -r 1/h -c 5 --spill spill -- no-such-command")
+        .ends(1, "cannot run no-such-command");
     assert_eq!(sandbox.read("spill"), seq(1..=3));
 }
 
 #[test]
 fn more_jobs_than_descriptors_still_all_run() {
-    let ran = Sandbox::new().run("ulimit -n 40; seq 30 | leaky -r 1M -j 30 -- sh -c 'sleep 0.2; echo $1' sh");
+    let ran = Sandbox::new()
+        .run("ulimit -n 40; seq 30 | leaky -r 1M -j 30 -- sh -c 'sleep 0.2; echo $1' sh");
     assert_eq!(sorted(&ran.ends(0, "").out), sorted(&seq(1..=30)));
 }
 
@@ -86,20 +131,31 @@ const FAILS_ONCE: &str = "sh -c '[ -e $1 ] || { touch $1; exit 1; }' sh";
 #[test]
 fn retries_are_charged_to_the_limit() {
     let sandbox = Sandbox::new();
-    sandbox.output(&format!("seq 12 | leaky -q --quota 5/300ms -j 4 --retries 1 --log log -- {FAILS_ONCE}"));
+    sandbox.output(&format!(
+        "seq 12 | leaky -q --quota 5/300ms -j 4 --retries 1 --log log -- {FAILS_ONCE}"
+    ));
     let starts = starts(&sandbox);
     assert_eq!(starts.len(), 24);
-    assert!(starts.windows(6).all(|six| six[5] - six[0] >= 299), "{starts:?}");
+    assert!(
+        starts.windows(6).all(|six| six[5] - six[0] >= 299),
+        "{starts:?}"
+    );
 }
 
 #[test]
 fn a_backoff_holds_up_no_other_line_and_attempts_run_out() {
     let sandbox = Sandbox::new();
     let ran = sandbox.run("printf 'bad\\nok\\n' | leaky -r 1k --retries 2 --log log -- test ok =");
-    assert!(ran.ends(4, "line 1: command failed with status 1, after 3 attempts").seconds >= 1.5);
+    assert!(
+        ran.ends(4, "line 1: command failed with status 1, after 3 attempts")
+            .seconds
+            >= 1.5
+    );
     let finished = sandbox.events("finished");
-    let attempts: Vec<_> =
-        finished.iter().map(|record| ["id", "attempt", "status"].map(|name| record[name].as_u64().unwrap())).collect();
+    let attempts: Vec<_> = finished
+        .iter()
+        .map(|record| ["id", "attempt", "status"].map(|name| record[name].as_u64().unwrap()))
+        .collect();
     assert_eq!(attempts, [[1, 1, 1], [2, 1, 0], [1, 2, 1], [1, 3, 1]]);
 }
 
@@ -107,7 +163,9 @@ fn a_backoff_holds_up_no_other_line_and_attempts_run_out() {
 fn retry_after_pauses_every_start() {
     let sandbox = Sandbox::new();
     let command = "sh -c '[ -e seen ] || { touch seen; echo retry-after: 1.5 >&2; exit 1; }'";
-    let ran = sandbox.run(&format!("seq 3 | leaky -r 1k --retries 1 --log log -- {command} sh"));
+    let ran = sandbox.run(&format!(
+        "seq 3 | leaky -r 1k --retries 1 --log log -- {command} sh"
+    ));
     ran.ends(0, "retry-after: 1.5\n");
     assert!(starts(&sandbox)[1] >= 1499);
 }
@@ -116,8 +174,9 @@ fn retry_after_pauses_every_start() {
 fn the_first_signal_lets_commands_finish_and_the_second_ends_them() {
     let sandbox = Sandbox::new();
     let script = "trap \"\" TERM; touch $1; until [ -e go$1 -o ! -e $1 ]; do sleep 0.01; done";
-    let mut leaky =
-        sandbox.start(&format!("exec leaky -r 1k -j 2 --spill spill --log log < <(seq 4) -- sh -c '{script}' sh"));
+    let mut leaky = sandbox.start(&format!(
+        "exec leaky -r 1k -j 2 --spill spill --log log < <(seq 4) -- sh -c '{script}' sh"
+    ));
     until(|| sandbox.path("1").exists() && sandbox.path("2").exists());
     leaky.signal(Signal::INT);
     until(|| sandbox.read("err").contains("signal again"));
@@ -125,8 +184,16 @@ fn the_first_signal_lets_commands_finish_and_the_second_ends_them() {
     until(|| !sandbox.events("finished").is_empty());
     pause(100);
     leaky.signal(Signal::INT);
-    assert_eq!((leaky.wait(), sorted(&sandbox.read("spill"))), (130, vec![2, 3, 4]));
-    assert!(sandbox.read("err").contains("1 delivered, 1 failed, 2 undelivered") && !sandbox.path("3").exists());
+    assert_eq!(
+        (leaky.wait(), sorted(&sandbox.read("spill"))),
+        (130, vec![2, 3, 4])
+    );
+    assert!(
+        sandbox
+            .read("err")
+            .contains("1 delivered, 1 failed, 2 undelivered")
+            && !sandbox.path("3").exists()
+    );
 }
 
 #[test]
@@ -141,10 +208,15 @@ fn a_reader_that_leaves_ends_the_run_in_silence() {
 
 #[test]
 fn a_command_that_is_stopped_for_prompting_fails() {
-    Sandbox::new().run("echo a | leaky -r 1 -- sh -c 'kill -TTIN $$' sh").ends(4, "cannot prompt on the terminal");
+    Sandbox::new()
+        .run("echo a | leaky -r 1 -- sh -c 'kill -TTIN $$' sh")
+        .ends(4, "cannot prompt on the terminal");
 }
 
 #[test]
 fn statuses_survive_a_parent_that_ignores_children() {
-    assert_eq!(Sandbox::new().output("trap '' CHLD; exec leaky -r 1k <<< a -- echo"), "a\n");
+    assert_eq!(
+        Sandbox::new().output("trap '' CHLD; exec leaky -r 1k <<< a -- echo"),
+        "a\n"
+    );
 }

@@ -17,7 +17,10 @@ enum End {
 fn end_at_random(policy: &str, end: End, random: &mut Rng) {
     let sandbox = Sandbox::new();
     let width = random.choice([1, 30, 3000]).unwrap();
-    let input: String = (1..).map(|n| format!("{n:width$}\n")).take(4_000_000 / (width + 6)).collect();
+    let input: String = (1..)
+        .map(|n| format!("{n:width$}\n"))
+        .take(4_000_000 / (width + 6))
+        .collect();
     sandbox.write("in", input);
     let rate = random.choice(["300/s", "20k/s", "1G/s"]).unwrap();
     let more = random.choice(["", "--ignore-reader", "-k 1"]).unwrap();
@@ -26,7 +29,10 @@ fn end_at_random(policy: &str, end: End, random: &mut Rng) {
     let script = match end {
         // The size limit would apply to a spill file too, but not to a pipe.
         End::FullDisk => {
-            format!("exec 3> >(cat > spill; touch spilled); ulimit -f {}; {leaky} /dev/fd/3 >> out", random.u32(1..4))
+            format!(
+                "exec 3> >(cat > spill; touch spilled); ulimit -f {}; {leaky} /dev/fd/3 >> out",
+                random.u32(1..4)
+            )
         }
         _ => format!("touch spilled; {leaky} spill"),
     };
@@ -49,7 +55,12 @@ fn end_at_random(policy: &str, end: End, random: &mut Rng) {
         }
         End::ClosedReader => {
             drop(stdout);
-            taken.truncate(taken.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1));
+            taken.truncate(
+                taken
+                    .iter()
+                    .rposition(|&byte| byte == b'\n')
+                    .map_or(0, |at| at + 1),
+            );
             141
         }
         End::FullDisk => {
@@ -61,27 +72,48 @@ fn end_at_random(policy: &str, end: End, random: &mut Rng) {
     };
     let ended = leaky.wait();
     until(|| sandbox.path("spilled").exists());
-    let (delivered, spilled, err) = (String::from_utf8(taken).unwrap(), sandbox.read("spill"), sandbox.read("err"));
+    let (delivered, spilled, err) = (
+        String::from_utf8(taken).unwrap(),
+        sandbox.read("spill"),
+        sandbox.read("err"),
+    );
     let case = format!("{script}, {end:?}, width {width}: {err}");
     if policy == "fail" && ended == 3 && matches!(end, End::ClosedReader) {
         // It had written its last line, and gone, before the reader left.
         return;
     }
-    let outran = policy == "fail" && ended == 3 || matches!(end, End::FullDisk) && policy != "block" && ended == 0;
+    let outran = policy == "fail" && ended == 3
+        || matches!(end, End::FullDisk) && policy != "block" && ended == 0;
     assert!(ended == status || outran, "{ended}: {case}");
 
     let both = [&*delivered, &*spilled].concat();
-    assert!(both.split_inclusive('\n').all(|line| line.len() > width && line.ends_with('\n')), "{case}");
+    assert!(
+        both.split_inclusive('\n')
+            .all(|line| line.len() > width && line.ends_with('\n')),
+        "{case}"
+    );
     let all = sorted(&both);
     assert!(all.iter().copied().eq(1..=all.len()), "{case}");
-    let counts = format!("{} lines read: {} delivered", all.len(), delivered.lines().count());
-    assert!(err.contains(&counts) && err.contains(&format!("; {} spilled", spilled.lines().count())), "{case}");
+    let counts = format!(
+        "{} lines read: {} delivered",
+        all.len(),
+        delivered.lines().count()
+    );
+    assert!(
+        err.contains(&counts) && err.contains(&format!("; {} spilled", spilled.lines().count())),
+        "{case}"
+    );
 }
 
 fn every_end(policy: &str) {
     let random = &mut Rng::with_seed(policy.len() as u64 + u64::from(policy.as_bytes()[0]));
     let signals = [Signal::INT, Signal::TERM, Signal::HUP].map(End::Signal);
-    for end in signals.into_iter().chain([End::ClosedReader, End::FullDisk]).cycle().take(15) {
+    for end in signals
+        .into_iter()
+        .chain([End::ClosedReader, End::FullDisk])
+        .cycle()
+        .take(15)
+    {
         end_at_random(policy, end, random);
     }
 }
@@ -110,7 +142,13 @@ fn fail_accounts_for_every_line() {
 fn a_signal_during_a_read_says_where_to_continue_and_spills_no_half_line() {
     let sandbox = Sandbox::new();
     let mut leaky = sandbox.start("exec leaky -r 1/h -c 5 --spill spill --log log");
-    leaky.0.stdin.as_ref().unwrap().write_all(b"1\n2\n3\nhal").unwrap();
+    leaky
+        .0
+        .stdin
+        .as_ref()
+        .unwrap()
+        .write_all(b"1\n2\n3\nhal")
+        .unwrap();
     until(|| sandbox.events("accepted").len() == 3);
     leaky.signal(Signal::INT);
     assert_eq!((leaky.wait(), sandbox.read("spill")), (130, seq(2..=3)));
@@ -137,15 +175,26 @@ fn a_line_too_long_for_the_pipe_is_named_and_spilled_whole_if_it_is_cut() {
     let input = "x".repeat(5_000_000) + "\nnext\n";
     sandbox.write("in", &input);
     let mut leaky = sandbox.start("exec leaky -r 1G/s --spill spill in");
-    leaky.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    leaky
+        .0
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0])
+        .unwrap();
     leaky.signal(Signal::TERM);
     assert_eq!(leaky.wait(), 143);
-    assert!(sandbox.read("spill") == input && sandbox.read("err").contains("line 1 went out only in part"));
+    assert!(
+        sandbox.read("spill") == input
+            && sandbox.read("err").contains("line 1 went out only in part")
+    );
 }
 
 #[test]
 fn a_closed_stdout_swallows_no_lines() {
-    Sandbox::new().run("seq 3 | leaky -r 1k >&-").ends(1, "standard output is closed");
+    Sandbox::new()
+        .run("seq 3 | leaky -r 1k >&-")
+        .ends(1, "standard output is closed");
 }
 
 #[test]
@@ -160,7 +209,13 @@ fn nohup_is_respected() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_under_any_file_stops_the_run() {
-    for options in ["> /dev/full", "--log /dev/full", "-o drop --spill /dev/full"] {
-        Sandbox::new().run(&format!("yes | leaky -r 1/h {options}")).ends(1, "No space left on device");
+    for options in [
+        "> /dev/full",
+        "--log /dev/full",
+        "-o drop --spill /dev/full",
+    ] {
+        Sandbox::new()
+            .run(&format!("yes | leaky -r 1/h {options}"))
+            .ends(1, "No space left on device");
     }
 }

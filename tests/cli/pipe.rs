@@ -36,8 +36,10 @@ fn neither_idling_nor_a_suspend_earns_credit() {
     let sandbox = Sandbox::new();
     for suspend in [false, true] {
         let mut leaky = sandbox.start("exec leaky -r 50/s");
-        let (mut stdin, mut lines) =
-            (leaky.0.stdin.take().unwrap(), BufReader::new(leaky.0.stdout.take().unwrap()).lines());
+        let (mut stdin, mut lines) = (
+            leaky.0.stdin.take().unwrap(),
+            BufReader::new(leaky.0.stdout.take().unwrap()).lines(),
+        );
         stdin.write_all(b"first\n").unwrap();
         lines.next();
         suspend.then(|| leaky.signal(Signal::STOP));
@@ -53,7 +55,12 @@ fn neither_idling_nor_a_suspend_earns_credit() {
 #[test]
 fn any_bytes_pass_untouched() {
     let sandbox = Sandbox::new();
-    let input = [b"\xEF\xBB\xBFa\r\n\n\r\n\xFF\xFE\0\n", &b"x".repeat(10_000_000)[..], b"\nb\nno newline"].concat();
+    let input = [
+        b"\xEF\xBB\xBFa\r\n\n\r\n\xFF\xFE\0\n",
+        &b"x".repeat(10_000_000)[..],
+        b"\nb\nno newline",
+    ]
+    .concat();
     sandbox.write("in", &input);
     for script in [
         "leaky -r 1k in > out",
@@ -91,7 +98,8 @@ fn files_are_read_in_order_and_each_ends_its_last_line() {
 
 #[test]
 fn nul_ends_lines_and_newlines_are_data() {
-    let ran = Sandbox::new().run(r"printf 'a\nb\0c\0d' | leaky -0 -r 1/h -c 0 -o drop --spill spill; cat spill");
+    let ran = Sandbox::new()
+        .run(r"printf 'a\nb\0c\0d' | leaky -0 -r 1/h -c 0 -o drop --spill spill; cat spill");
     assert_eq!(ran.ends(0, "1 delivered, 2 dropped").out, "a\nb\0c\0d\0");
 }
 
@@ -100,9 +108,20 @@ fn a_sudden_thousand_lines_yield_the_capacity_and_one() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=1000));
     let run = |options| sandbox.run(&format!("cat in | leaky -r 100/s -c 30 {options}"));
-    assert_eq!(run("-o drop").ends(0, "1000 lines read: 31 delivered, 969 dropped").out, seq(1..=31));
-    assert_eq!(run("-o FAIL -q").ends(3, "rate limit exceeded").out, seq(1..=31));
-    assert_eq!(run("-o drop-oldest").ends(0, "969 dropped").out, seq([1].into_iter().chain(971..=1000)));
+    assert_eq!(
+        run("-o drop")
+            .ends(0, "1000 lines read: 31 delivered, 969 dropped")
+            .out,
+        seq(1..=31)
+    );
+    assert_eq!(
+        run("-o FAIL -q").ends(3, "rate limit exceeded").out,
+        seq(1..=31)
+    );
+    assert_eq!(
+        run("-o drop-oldest").ends(0, "969 dropped").out,
+        seq([1].into_iter().chain(971..=1000))
+    );
     assert_eq!(run("-o drop").err.lines().count(), 2);
     assert_eq!(run("-o drop -q").err, "");
 }
@@ -122,7 +141,13 @@ fn block_stops_reading_and_drop_does_not_even_for_a_stuck_reader() {
     let _blocked = sandbox.start("exec leaky -r 1/h -c 10 < <(seq 1000000; touch blocked)");
     for policy in ["drop", "drop-oldest"] {
         let mut leaky = sandbox.start(&format!("exec leaky -r 1G/s -c 10 -o {policy}"));
-        leaky.0.stdin.take().unwrap().write_all(&b"line\n".repeat(4_000_000)).unwrap();
+        leaky
+            .0
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(&b"line\n".repeat(4_000_000))
+            .unwrap();
     }
     assert!(!sandbox.path("blocked").exists());
 }
@@ -141,12 +166,25 @@ fn a_bucket_with_256_mib_waiting_is_full() {
     let leaky = sandbox.start("exec leaky -r 1/h -c 1000 -o fail > /dev/null");
     let line = [&vec![b'x'; (8 << 20) - 1][..], b"\n"].concat();
     while leaky.0.stdin.as_ref().unwrap().write_all(&line).is_ok() {}
-    until(|| sandbox.read("err").contains("the bucket is full at line 34"));
+    until(|| {
+        sandbox
+            .read("err")
+            .contains("the bucket is full at line 34")
+    });
 }
 
 #[test]
 fn a_bad_file_is_found_before_any_line_leaves() {
-    for (file, cause) in [("missing", "missing: No such file"), (".", "Is a directory")] {
-        assert_eq!(Sandbox::new().run(&format!("echo a | leaky -r 1 - {file}")).ends(1, cause).out, "");
+    for (file, cause) in [
+        ("missing", "missing: No such file"),
+        (".", "Is a directory"),
+    ] {
+        assert_eq!(
+            Sandbox::new()
+                .run(&format!("echo a | leaky -r 1 - {file}"))
+                .ends(1, cause)
+                .out,
+            ""
+        );
     }
 }

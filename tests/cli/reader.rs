@@ -14,7 +14,12 @@ fn lines_do_not_pile_up_behind_a_stalled_reader() {
     assert_eq!(sandbox.events("released").len(), 1);
     // The line that waited in the pipe counts from now.
     let start = Instant::now();
-    assert_eq!(BufReader::new(leaky.0.stdout.take().unwrap()).lines().count(), 5);
+    assert_eq!(
+        BufReader::new(leaky.0.stdout.take().unwrap())
+            .lines()
+            .count(),
+        5
+    );
     assert!(start.elapsed().as_millis() >= 395);
 }
 
@@ -29,7 +34,10 @@ fn ignore_reader_keeps_writing() {
     let sandbox = Sandbox::new();
     let mut leaky = sandbox.start("exec leaky -r 50/s --ignore-reader < <(seq 5)");
     assert_eq!(leaky.wait(), 0);
-    assert_eq!(std::io::read_to_string(leaky.0.stdout.take().unwrap()).unwrap(), seq(1..=5));
+    assert_eq!(
+        std::io::read_to_string(leaky.0.stdout.take().unwrap()).unwrap(),
+        seq(1..=5)
+    );
 }
 
 #[test]
@@ -47,7 +55,10 @@ fn a_reader_that_leaves_ends_the_run_in_silence() {
 fn a_reader_that_leaves_with_everything_is_no_failure() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=3));
-    assert_eq!(sandbox.output("set -o pipefail; leaky -r 100/s in | head -3"), seq(1..=3));
+    assert_eq!(
+        sandbox.output("set -o pipefail; leaky -r 100/s in | head -3"),
+        seq(1..=3)
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -62,10 +73,21 @@ mod linux {
     fn a_batching_xargs_gets_one_notice_and_no_other_reader_does() {
         let sandbox = Sandbox::new();
         let ran = sandbox.run("seq 8 | leaky -r 5/s | xargs echo secret");
-        assert_eq!(ran.ends(0, "use: xargs -n1 echo ...\n").out, "secret 1 2 3 4 5 6 7 8\n");
+        assert_eq!(
+            ran.ends(0, "use: xargs -n1 echo ...\n").out,
+            "secret 1 2 3 4 5 6 7 8\n"
+        );
         assert_eq!(ran.err.lines().count(), 1);
-        for rest in ["| xargs -n1 echo", "| xargs -I{} echo {}", "| cat", "-q | xargs -P2 printf '%s\\n'"] {
-            assert_eq!(sandbox.output(&format!("seq 4 | leaky -r 20/s {rest}")), seq(1..=4));
+        for rest in [
+            "| xargs -n1 echo",
+            "| xargs -I{} echo {}",
+            "| cat",
+            "-q | xargs -P2 printf '%s\\n'",
+        ] {
+            assert_eq!(
+                sandbox.output(&format!("seq 4 | leaky -r 20/s {rest}")),
+                seq(1..=4)
+            );
         }
     }
 
@@ -75,9 +97,16 @@ mod linux {
         for script in ["exec leaky -r 1k/s", "exec leaky -r 10/s < <(yes)"] {
             let leaky = sandbox.start(script);
             let switches = || {
-                let tasks = std::fs::read_dir(format!("/proc/{}/task", leaky.0.id())).unwrap().flatten();
-                let status = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
-                status.collect::<String>().lines().filter(|line| line.contains("ctxt")).collect::<String>()
+                let tasks = std::fs::read_dir(format!("/proc/{}/task", leaky.0.id()))
+                    .unwrap()
+                    .flatten();
+                let status = tasks
+                    .filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
+                status
+                    .collect::<String>()
+                    .lines()
+                    .filter(|line| line.contains("ctxt"))
+                    .collect::<String>()
             };
             until(|| {
                 let before = switches();

@@ -12,27 +12,55 @@ use crate::sandbox::{Sandbox, seq, until};
 fn a_producer_gets_its_receipts_at_once() {
     let sandbox = Sandbox::new();
     let leaky = sandbox.start("exec leaky -r 1/h -c 1 -o drop --log log > /dev/null");
-    leaky.0.stdin.as_ref().unwrap().write_all(b"a \"b\"\r\nsecond\n\xFF\n").unwrap();
+    leaky
+        .0
+        .stdin
+        .as_ref()
+        .unwrap()
+        .write_all(b"a \"b\"\r\nsecond\n\xFF\n")
+        .unwrap();
     until(|| !sandbox.events("rejected").is_empty());
-    let [first, second] = &sandbox.events("accepted")[..] else { panic!() };
-    assert_eq!([&first["id"], &first["line"], &first["wait"]], [&json!(1), &json!("a \"b\""), &json!(0.0)]);
+    let [first, second] = &sandbox.events("accepted")[..] else {
+        panic!()
+    };
+    assert_eq!(
+        [&first["id"], &first["line"], &first["wait"]],
+        [&json!(1), &json!("a \"b\""), &json!(0.0)]
+    );
     assert!((3600.0..3610.0).contains(&second["wait"].as_f64().unwrap()));
     let rejected = &sandbox.events("rejected")[0];
-    assert_eq!([&rejected["id"], &rejected["reason"]], [&json!(3), &json!("bucket full")]);
+    assert_eq!(
+        [&rejected["id"], &rejected["reason"]],
+        [&json!(3), &json!("bucket full")]
+    );
 }
 
 #[test]
 fn a_log_runs_from_its_version_to_its_summary() {
     let sandbox = Sandbox::new();
     sandbox.output("seq 3 | leaky -r 1k -c 0 --log log");
-    let log: Vec<serde_json::Value> = sandbox.read("log").lines().map(|line| line.parse().unwrap()).collect();
-    assert!(log.iter().all(|record| humantime::parse_rfc3339(record["time"].as_str().unwrap()).is_ok()));
+    let log: Vec<serde_json::Value> = sandbox
+        .read("log")
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    assert!(
+        log.iter()
+            .all(|record| humantime::parse_rfc3339(record["time"].as_str().unwrap()).is_ok())
+    );
     assert_eq!((&log[0]["version"], log.len()), (&json!(1), 8));
     for id in 1..=3 {
-        let events: Vec<_> = log.iter().filter(|record| record["id"] == id).map(|record| &record["event"]).collect();
+        let events: Vec<_> = log
+            .iter()
+            .filter(|record| record["id"] == id)
+            .map(|record| &record["event"])
+            .collect();
         assert_eq!(events, ["accepted", "released"]);
     }
-    assert_eq!([&log[7]["event"], &log[7]["delivered"], &log[7]["status"]], [&json!("summary"), &json!(3), &json!(0)]);
+    assert_eq!(
+        [&log[7]["event"], &log[7]["delivered"], &log[7]["status"]],
+        [&json!("summary"), &json!(3), &json!(0)]
+    );
 }
 
 #[test]
@@ -40,9 +68,15 @@ fn new_files_are_private_and_old_ones_are_appended_to() {
     let sandbox = Sandbox::new();
     let script = "seq 2 | leaky -q -r 1/h -c 0 -o drop --spill spill --log log";
     sandbox.output(&format!("{script}; printf edited >> spill; {script}"));
-    assert_eq!((&*sandbox.read("spill"), sandbox.events("run").len()), ("2\nedited\n2\n", 2));
+    assert_eq!(
+        (&*sandbox.read("spill"), sandbox.events("run").len()),
+        ("2\nedited\n2\n", 2)
+    );
     for file in ["spill", "log"] {
-        assert_eq!(sandbox.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            sandbox.path(file).metadata().unwrap().permissions().mode() & 0o777,
+            0o600
+        );
     }
 }
 
@@ -50,8 +84,16 @@ fn new_files_are_private_and_old_ones_are_appended_to() {
 fn no_file_serves_two_ends() {
     let sandbox = Sandbox::new();
     sandbox.output("printf a > in; ln in link");
-    for options in ["--spill in in", "--log link < in", "in >> in", "--spill x --log x in", "--spill out in > out"] {
-        sandbox.run(&format!("leaky -r 1 {options}")).ends(2, "is the same file as");
+    for options in [
+        "--spill in in",
+        "--log link < in",
+        "in >> in",
+        "--spill x --log x in",
+        "--spill out in > out",
+    ] {
+        sandbox
+            .run(&format!("leaky -r 1 {options}"))
+            .ends(2, "is the same file as");
     }
     assert_eq!(sandbox.read("in"), "a");
 }
@@ -67,10 +109,20 @@ fn progress_off_a_terminal_is_a_plain_line_now_and_then() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=4));
     let _leaky = sandbox.start("exec leaky -p -r 1/h -c 5 in > /dev/null");
-    until(|| sandbox.read("err").contains("1 delivered, 3 waiting, 0 dropped"));
+    until(|| {
+        sandbox
+            .read("err")
+            .contains("1 delivered, 3 waiting, 0 dropped")
+    });
     let err = sandbox.read("err");
-    assert!(err.contains("leaky: 25%, ") && err.ends_with("held by limit\n") && !err.contains('\x1b'), "{err}");
-    sandbox.run("seq 30 > in; leaky -p -r 10/s in").ends(0, "%, ETA 0:00:").ends(0, "30 lines read: 30 delivered\n");
+    assert!(
+        err.contains("leaky: 25%, ") && err.ends_with("held by limit\n") && !err.contains('\x1b'),
+        "{err}"
+    );
+    sandbox
+        .run("seq 30 > in; leaky -p -r 10/s in")
+        .ends(0, "%, ETA 0:00:")
+        .ends(0, "30 lines read: 30 delivered\n");
 }
 
 #[test]

@@ -25,7 +25,9 @@ pub struct Ran {
 
 /// As a shell shows it.
 fn code(status: ExitStatus) -> i32 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap())
+    status
+        .code()
+        .unwrap_or_else(|| 128 + status.signal().unwrap())
 }
 
 impl Sandbox {
@@ -34,7 +36,8 @@ impl Sandbox {
         static RESET: Once = Once::new();
         RESET.call_once(|| {
             for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGTTIN] {
-                signal_hook::flag::register_conditional_default(signal, Arc::new(true.into())).unwrap();
+                signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))
+                    .unwrap();
             }
         });
         Self(TempDir::new().unwrap())
@@ -56,7 +59,9 @@ impl Sandbox {
     /// The whole records of the file `log` that are of this event.
     pub fn events(&self, event: &str) -> Vec<Value> {
         let log = self.read("log");
-        let whole = log.split_inclusive('\n').filter(|line| line.ends_with("}\n"));
+        let whole = log
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with("}\n"));
         whole
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
             .filter(|record| record["event"] == event)
@@ -64,20 +69,37 @@ impl Sandbox {
     }
 
     fn bash(&self, script: &str) -> Command {
-        let binaries = Path::new(env!("CARGO_BIN_EXE_leaky")).parent().unwrap().display();
+        let binaries = Path::new(env!("CARGO_BIN_EXE_leaky"))
+            .parent()
+            .unwrap()
+            .display();
         let mut bash = Command::new("bash");
-        bash.args(["-c", script]).current_dir(&self.0).env_remove("LEAKY_STORE").env("no_proxy", "*");
-        bash.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
+        bash.args(["-c", script])
+            .current_dir(&self.0)
+            .env_remove("LEAKY_STORE")
+            .env("no_proxy", "*");
+        bash.env(
+            "PATH",
+            format!("{binaries}:{}", std::env::var("PATH").unwrap()),
+        );
         bash.env("XDG_STATE_HOME", self.path("state"));
         bash
     }
 
     pub fn run(&self, script: &str) -> Ran {
         let start = Instant::now();
-        let output = assert_cmd::Command::from_std(self.bash(script)).timeout(HANG).output().unwrap();
+        let output = assert_cmd::Command::from_std(self.bash(script))
+            .timeout(HANG)
+            .output()
+            .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
         let (out, err) = (text(&output.stdout), text(&output.stderr));
-        Ran { status: code(output.status), out, err, seconds: start.elapsed().as_secs_f64() }
+        Ran {
+            status: code(output.status),
+            out,
+            err,
+            seconds: start.elapsed().as_secs_f64(),
+        }
     }
 
     /// Runs a script that must succeed and say nothing.
@@ -91,14 +113,24 @@ impl Sandbox {
     /// Starts a script that ends in `exec leaky`, with pipes in and out and stderr in the file `err`.
     pub fn start(&self, script: &str) -> Running {
         let err = fs::File::create(self.path("err")).unwrap();
-        Running(self.bash(script).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(err).spawn().unwrap())
+        Running(
+            self.bash(script)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(err)
+                .spawn()
+                .unwrap(),
+        )
     }
 }
 
 impl Ran {
     #[track_caller]
     pub fn ends(&self, status: i32, saying: &str) -> &Self {
-        assert!(self.status == status && self.err.contains(saying), "expected {status} and {saying:?}: {self:?}");
+        assert!(
+            self.status == status && self.err.contains(saying),
+            "expected {status} and {saying:?}: {self:?}"
+        );
         self
     }
 }
@@ -139,11 +171,17 @@ pub fn pause(milliseconds: u64) {
 
 /// What `seq` prints.
 pub fn seq(numbers: impl IntoIterator<Item = usize>) -> String {
-    numbers.into_iter().map(|number| format!("{number}\n")).collect()
+    numbers
+        .into_iter()
+        .map(|number| format!("{number}\n"))
+        .collect()
 }
 
 pub fn sorted(numbers: &str) -> Vec<usize> {
-    let mut numbers: Vec<_> = numbers.lines().map(|line| line.trim().parse().unwrap()).collect();
+    let mut numbers: Vec<_> = numbers
+        .lines()
+        .map(|line| line.trim().parse().unwrap())
+        .collect();
     numbers.sort_unstable();
     numbers
 }

@@ -8,7 +8,10 @@ use rustix::process::Signal;
 use crate::sandbox::{Sandbox, seq, sorted, until};
 
 fn state_files(sandbox: &Sandbox) -> Vec<PathBuf> {
-    fs::read_dir(sandbox.path("state/leaky")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(sandbox.path("state/leaky"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 fn share(store: &str) {
@@ -16,21 +19,42 @@ fn share(store: &str) {
     let leaky = format!("LEAKY_STORE={store} leaky");
     let ran = sandbox
         .run(&format!("for n in 0 10 20 30; do seq $((n + 1)) $((n + 10)) | {leaky} -r 100/s --shared a & done; wait"));
-    assert!(ran.ends(0, "").seconds >= 0.385 && sorted(&ran.out) == sorted(&seq(1..=40)), "{ran:?}");
+    assert!(
+        ran.ends(0, "").seconds >= 0.385 && sorted(&ran.out) == sorted(&seq(1..=40)),
+        "{ran:?}"
+    );
 
-    let ran = sandbox.run(&format!("for n in 1 2 3; do echo $n | {leaky} -r 4/s --shared b; done"));
+    let ran = sandbox.run(&format!(
+        "for n in 1 2 3; do echo $n | {leaky} -r 4/s --shared b; done"
+    ));
     assert!(ran.ends(0, "").seconds >= 0.5);
 
     let meter = format!("{leaky} -q -k 1 -r 1/h/key -c 0 -o drop --shared c");
-    assert_eq!(sandbox.output(&format!("echo ../x | {meter}; printf '../x\\ny\\n' | {meter}")), "../x\ny\n");
+    assert_eq!(
+        sandbox.output(&format!(
+            "echo ../x | {meter}; printf '../x\\ny\\n' | {meter}"
+        )),
+        "../x\ny\n"
+    );
     let ran = sandbox.run(&format!("echo a | {leaky} -r 5/s --shared c"));
-    assert_eq!(ran.ends(2, "--rate 1/3600s/key; this run has --rate 5/1s").out, "");
+    assert_eq!(
+        ran.ends(2, "--rate 1/3600s/key; this run has --rate 5/1s")
+            .out,
+        ""
+    );
 
     let busy = "sh -c 'echo Retry-After: 600 >&2; exit 1' sh";
-    let _paused =
-        sandbox.start(&format!("LEAKY_STORE={store} exec leaky -r 1k --shared d --retries 1 <<< a -- {busy}"));
+    let _paused = sandbox.start(&format!(
+        "LEAKY_STORE={store} exec leaky -r 1k --shared d --retries 1 <<< a -- {busy}"
+    ));
     until(|| sandbox.read("err").contains("pausing"));
-    until(|| sandbox.output(&format!("echo a | {leaky} -q -r 1k --shared d -c 0 -o drop")).is_empty());
+    until(|| {
+        sandbox
+            .output(&format!(
+                "echo a | {leaky} -q -r 1k --shared d -c 0 -o drop"
+            ))
+            .is_empty()
+    });
 }
 
 #[test]
@@ -46,11 +70,22 @@ fn damaged_state_is_an_error_that_names_the_file() {
     let file = &state_files(&sandbox)[0];
     let good = fs::read(file).unwrap();
     let flipped = |at: usize| [&good[..at], &[!good[at]], &good[at + 1..]].concat();
-    for damaged in
-        [Vec::new(), vec![0; good.len()], good[..good.len() - 1].into(), flipped(16), flipped(good.len() - 20)]
-    {
+    for damaged in [
+        Vec::new(),
+        vec![0; good.len()],
+        good[..good.len() - 1].into(),
+        flipped(16),
+        flipped(good.len() - 20),
+    ] {
         fs::write(file, damaged).unwrap();
-        assert_eq!(sandbox.run(script).ends(1, file.to_str().unwrap()).ends(1, "damaged").out, "");
+        assert_eq!(
+            sandbox
+                .run(script)
+                .ends(1, file.to_str().unwrap())
+                .ends(1, "damaged")
+                .out,
+            ""
+        );
     }
 }
 
@@ -61,7 +96,11 @@ fn state_of_format_version_1_opens() {
     let sandbox = Sandbox::new();
     let script = "leaky -q --quota 2/10years --shared x -c 0 -o drop";
     sandbox.output(&format!("{script} < /dev/null"));
-    fs::write(&state_files(&sandbox)[0], include_bytes!("../data/version-1.leaky")).unwrap();
+    fs::write(
+        &state_files(&sandbox)[0],
+        include_bytes!("../data/version-1.leaky"),
+    )
+    .unwrap();
     assert_eq!(sandbox.output(&format!("seq 3 | {script}")), "1\n");
 }
 
@@ -91,12 +130,16 @@ fn a_killed_peer_blocks_nobody_and_resets_nothing() {
     let limits = "-q -k 1 --quota 3000/h --quota 3000/h/key --shared x";
     for _ in 0..10 {
         let before = sandbox.read("out").len();
-        let mut leaky = sandbox.start(&format!("exec leaky {limits} -c 0 -o drop < <(yes | head -200) >> out"));
+        let mut leaky = sandbox.start(&format!(
+            "exec leaky {limits} -c 0 -o drop < <(yes | head -200) >> out"
+        ));
         until(|| sandbox.read("out").len() > before);
         leaky.signal(Signal::KILL);
         leaky.wait();
     }
-    sandbox.output(&format!("yes | head -3000 | leaky {limits} -c 0 -o drop >> out"));
+    sandbox.output(&format!(
+        "yes | head -3000 | leaky {limits} -c 0 -o drop >> out"
+    ));
     assert!((1000..=3000).contains(&sandbox.read("out").lines().count()));
 }
 
@@ -108,15 +151,22 @@ fn a_bad_store_is_refused_without_showing_its_password() {
         "http://u:hunter2@127.0.0.1",
         "u:hunter2@127.0.0.1",
     ] {
-        let ran = Sandbox::new().run(&format!("export LEAKY_STORE={store}; leaky --help; leaky -r 1 --shared x"));
-        assert!(!format!("{:?}", ran.ends(2, "")).contains("hunter2"), "{ran:?}");
+        let ran = Sandbox::new().run(&format!(
+            "export LEAKY_STORE={store}; leaky --help; leaky -r 1 --shared x"
+        ));
+        assert!(
+            !format!("{:?}", ran.ends(2, "")).contains("hunter2"),
+            "{ran:?}"
+        );
     }
 }
 
 #[cfg(not(feature = "redis"))]
 #[test]
 fn a_build_without_redis_says_how_to_get_it() {
-    Sandbox::new().run("leaky -r 1 --shared x --store redis://127.0.0.1").ends(2, "--features redis");
+    Sandbox::new()
+        .run("leaky -r 1 --shared x --store redis://127.0.0.1")
+        .ends(2, "--features redis");
 }
 
 #[cfg(feature = "redis")]
@@ -142,7 +192,11 @@ mod with_redis {
             leaky.signal(Signal::USR1);
             leaky.0.try_wait().unwrap().is_some()
         });
-        assert!(leaky.wait() == 0 && !sandbox.read("err").contains("cannot reach"), "{}", sandbox.read("err"));
+        assert!(
+            leaky.wait() == 0 && !sandbox.read("err").contains("cannot reach"),
+            "{}",
+            sandbox.read("err")
+        );
     }
 
     #[test]
@@ -165,8 +219,19 @@ mod with_redis {
     #[test]
     fn nothing_leaves_in_an_outage_and_an_empty_server_resets_nothing() {
         let (mut redis, sandbox) = (Redis::start(&[]), Sandbox::new());
-        let leaky = sandbox.start(&format!("exec leaky --quota 5/h --shared x --store {} > out", redis.url()));
-        let feed = |lines| leaky.0.stdin.as_ref().unwrap().write_all(seq(lines).as_bytes()).unwrap();
+        let leaky = sandbox.start(&format!(
+            "exec leaky --quota 5/h --shared x --store {} > out",
+            redis.url()
+        ));
+        let feed = |lines| {
+            leaky
+                .0
+                .stdin
+                .as_ref()
+                .unwrap()
+                .write_all(seq(lines).as_bytes())
+                .unwrap()
+        };
         feed(1..=3);
         until(|| sandbox.read("out") == seq(1..=3));
         redis.stop();
@@ -182,10 +247,15 @@ mod with_redis {
     #[test]
     fn a_server_that_stays_away_ends_the_run_with_a_spill() {
         let (mut redis, sandbox) = (Redis::start(&[]), Sandbox::new());
-        let mut leaky = sandbox
-            .start(&format!("exec leaky -r 2/s --shared x --store {} --spill spill < <(seq 50) > out", redis.url()));
+        let mut leaky = sandbox.start(&format!(
+            "exec leaky -r 2/s --shared x --store {} --spill spill < <(seq 50) > out",
+            redis.url()
+        ));
         until(|| !sandbox.read("out").is_empty());
         redis.stop();
-        assert_eq!((leaky.wait(), sandbox.read("out") + &sandbox.read("spill")), (1, seq(1..=50)));
+        assert_eq!(
+            (leaky.wait(), sandbox.read("out") + &sandbox.read("spill")),
+            (1, seq(1..=50))
+        );
     }
 }

@@ -31,21 +31,30 @@ fn a_usage_error_names_its_cause_and_a_right_spelling() {
         ("-r 1 --store here", "--shared api"),
         ("-r 1 --shared ''", "--shared api"),
     ] {
-        Sandbox::new().run(&format!("leaky {options}")).ends(2, saying);
+        Sandbox::new()
+            .run(&format!("leaky {options}"))
+            .ends(2, saying);
     }
 }
 
 #[test]
 fn short_help_fits_one_screen() {
     let help = Sandbox::new().output("leaky -h");
-    assert!(help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80), "{help}");
+    assert!(
+        help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80),
+        "{help}"
+    );
 }
 
 #[test]
 fn completions_serve_three_shells() {
     let sandbox = Sandbox::new();
     for shell in ["bash", "zsh", "fish"] {
-        assert!(sandbox.output(&format!("leaky --completions {shell}")).contains("drop-oldest"));
+        assert!(
+            sandbox
+                .output(&format!("leaky --completions {shell}"))
+                .contains("drop-oldest")
+        );
     }
     let script = "leaky --completions bash > c; . ./c; COMP_WORDS=(leaky --ret); COMP_CWORD=1; _leaky leaky --ret leaky; echo $COMPREPLY";
     assert_eq!(sandbox.run(script).out, "--retries\n");

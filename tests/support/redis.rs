@@ -12,13 +12,21 @@ pub struct Redis {
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Redis {
     pub fn start(options: &[&str]) -> Self {
         let options = options.iter().map(|option| option.to_string()).collect();
-        let mut redis = Self { port: free_port(), options, server: None };
+        let mut redis = Self {
+            port: free_port(),
+            options,
+            server: None,
+        };
         redis.restart();
         redis
     }
@@ -31,7 +39,14 @@ impl Redis {
     pub fn restart(&mut self) {
         self.stop();
         let server = Command::new("redis-server")
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()])
+            .args([
+                "--bind",
+                "127.0.0.1",
+                "--save",
+                "",
+                "--port",
+                &self.port.to_string(),
+            ])
             .args(&self.options)
             .stdout(Stdio::null())
             .spawn();

@@ -37,7 +37,12 @@ pub struct Noise {
 
 impl Noise {
     pub fn none() -> Self {
-        Self { seed: 0, lateness: Duration::ZERO, stops: Vec::new(), stalls: Vec::new() }
+        Self {
+            seed: 0,
+            lateness: Duration::ZERO,
+            stops: Vec::new(),
+            stalls: Vec::new(),
+        }
     }
 }
 
@@ -69,15 +74,27 @@ impl Observer for Outcome {
 fn messages(lines: &[Line], by_line: bool) -> VecDeque<(Time, Message)> {
     let mut next = LineNumber(1);
     let mut run = |lines: &[Line]| {
-        let text: String = lines.iter().map(|line| "x".repeat(line.length) + "\n").collect();
+        let text: String = lines
+            .iter()
+            .map(|line| "x".repeat(line.length) + "\n")
+            .collect();
         let run = Run::new(text.into(), next, Terminator::Newline);
         next = run.end();
-        Run { key: Digest(lines[0].key, 0), points: lines[0].points * POINT, ..run }
+        Run {
+            key: Digest(lines[0].key, 0),
+            points: lines[0].points * POINT,
+            ..run
+        }
     };
-    let together = lines.chunk_by(|a, b| a.arrival == b.arrival).flat_map(|lines| lines.chunks(5000));
+    let together = lines
+        .chunk_by(|a, b| a.arrival == b.arrival)
+        .flat_map(|lines| lines.chunks(5000));
     let mut messages: VecDeque<_> = together
         .map(|lines| {
-            let runs = lines.chunks(if by_line { 1 } else { lines.len() }).map(&mut run).collect();
+            let runs = lines
+                .chunks(if by_line { 1 } else { lines.len() })
+                .map(&mut run)
+                .collect();
             (START + lines[0].arrival, Message::Lines(runs))
         })
         .collect();
@@ -86,7 +103,12 @@ fn messages(lines: &[Line], by_line: bool) -> VecDeque<(Time, Message)> {
 }
 
 pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
-    let Options { rules, capacity, policy, .. } = Options::of(arguments);
+    let Options {
+        rules,
+        capacity,
+        policy,
+        ..
+    } = Options::of(arguments);
     let (inlet, outlet) = channel(capacity, policy, || {});
     let mut bucket = Bucket::new(outlet, policy);
     let store = Store::open(None, &rules, &Stderr::default()).unwrap();
@@ -95,7 +117,10 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
 
     let mut random = fastrand::Rng::with_seed(noise.seed);
     let during = |spans: &[Range<Duration>], now: Time| {
-        spans.iter().find(|span| span.contains(&(now - START))).map(|span| START + span.end)
+        spans
+            .iter()
+            .find(|span| span.contains(&(now - START)))
+            .map(|span| START + span.end)
     };
     let mut delay = |time: Time, share: f64| {
         let time = time + noise.lateness.mul_f64(share * random.f64().powi(4));
@@ -103,25 +128,49 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
     };
     let (mut outcome, mut now) = (Outcome::default(), START);
     loop {
-        while messages.front().is_some_and(|(arrival, _)| *arrival <= now) && !bucket.outlet.is_full() {
+        while messages.front().is_some_and(|(arrival, _)| *arrival <= now)
+            && !bucket.outlet.is_full()
+        {
             inlet.send(messages.pop_front().unwrap().1);
         }
         let stalled = during(&noise.stalls, now);
-        let demand = if stalled.is_some() { Demand::Stalled } else { Demand::Ready(Cost::UNLIMITED) };
+        let demand = if stalled.is_some() {
+            Demand::Stalled
+        } else {
+            Demand::Ready(Cost::UNLIMITED)
+        };
         let mut batch = Vec::new();
-        let wake = bucket.leak(&mut pacer, demand, now, &mut batch, &mut outcome).unwrap();
+        let wake = bucket
+            .leak(&mut pacer, demand, now, &mut batch, &mut outcome)
+            .unwrap();
         assert!(bucket.queued.lines <= capacity);
         now = delay(now, 0.2);
-        outcome.departures.extend(batch.iter().flat_map(indexes).map(|line| (line, now - START)));
+        outcome.departures.extend(
+            batch
+                .iter()
+                .flat_map(indexes)
+                .map(|line| (line, now - START)),
+        );
         pacer.stamp(now);
         if bucket.is_finished() {
             return outcome;
         }
-        let arrival = messages.front().filter(|_| !bucket.outlet.is_full()).map(|(arrival, _)| *arrival);
-        let wake = [arrival, stalled].into_iter().flatten().fold(wake, Time::min);
-        assert!(wake < Time::NEVER, "{arguments}: nothing would wake the writer");
+        let arrival = messages
+            .front()
+            .filter(|_| !bucket.outlet.is_full())
+            .map(|(arrival, _)| *arrival);
+        let wake = [arrival, stalled]
+            .into_iter()
+            .flatten()
+            .fold(wake, Time::min);
+        assert!(
+            wake < Time::NEVER,
+            "{arguments}: nothing would wake the writer"
+        );
         if wake > now {
-            outcome.sleeps.push((wake - START, outcome.departures.len()));
+            outcome
+                .sleeps
+                .push((wake - START, outcome.departures.len()));
             now = delay(wake, 1.0);
         }
     }

@@ -18,7 +18,9 @@ impl Path {
                 quoted.split_once('"')?
             } else if let Some(index) = text.strip_prefix(".[").or(text.strip_prefix('[')) {
                 let (index, rest) = index.split_once(']')?;
-                let name = index.strip_prefix('"').and_then(|name| name.strip_suffix('"'));
+                let name = index
+                    .strip_prefix('"')
+                    .and_then(|name| name.strip_suffix('"'));
                 (name.or(index.parse::<usize>().ok().map(|_| index))?, rest)
             } else {
                 let name = text.strip_prefix('.')?;
@@ -31,7 +33,11 @@ impl Path {
     }
 
     /// A string's contents, or any other value's JSON. `null` counts as missing.
-    pub fn find<'a>(&self, line: &'a [u8], scratch: &'a mut Vec<u8>) -> serde_json::Result<Option<&'a [u8]>> {
+    pub fn find<'a>(
+        &self,
+        line: &'a [u8],
+        scratch: &'a mut Vec<u8>,
+    ) -> serde_json::Result<Option<&'a [u8]>> {
         let mut parser = serde_json::Deserializer::from_slice(line);
         let found = Descend(&self.0).deserialize(&mut parser)?;
         parser.end()?;
@@ -103,7 +109,14 @@ impl<'de> Visitor<'de> for Step<'_> {
         Ok(found)
     }
 
-    missing_in!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    missing_in!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 }
 
 /// Compares a member's name without copying it.

@@ -30,7 +30,9 @@ impl FromStr for Field {
             Err(_) if text.eq_ignore_ascii_case("host") => Some(Self::Host),
             Err(_) => json::Path::parse(text).map(Self::Json),
         };
-        field.ok_or("a field is a column number from 1, a JSON path such as .usage.tokens, or host".into())
+        field.ok_or(
+            "a field is a column number from 1, a JSON path such as .usage.tokens, or host".into(),
+        )
     }
 }
 
@@ -49,7 +51,11 @@ pub struct Extractor {
 
 impl Extractor {
     pub fn new(field: Field, delimiter: Option<u8>) -> Self {
-        Self { field, columns: Columns::new(delimiter), scratch: Vec::new() }
+        Self {
+            field,
+            columns: Columns::new(delimiter),
+            scratch: Vec::new(),
+        }
     }
 
     /// The value, unquoted and never empty.
@@ -59,12 +65,16 @@ impl Extractor {
             Field::Json(path) => path.find(line, &mut self.scratch).or(Err(Missing::Json))?,
             Field::Host => host::find(line, &mut self.scratch),
         };
-        value.filter(|value| !value.is_empty()).ok_or(Missing::Field)
+        value
+            .filter(|value| !value.is_empty())
+            .ok_or(Missing::Field)
     }
 
     /// A delimiter that `line` seems to use, if the one in force does not split it.
     pub fn likely_delimiter(&self, line: &[u8]) -> Option<char> {
-        self.columns.likely_delimiter(line).filter(|_| matches!(self.field, Field::Column(_)))
+        self.columns
+            .likely_delimiter(line)
+            .filter(|_| matches!(self.field, Field::Column(_)))
     }
 }
 
@@ -80,8 +90,12 @@ pub fn points(value: Result<&[u8], Missing>) -> Result<u64, Fate> {
         Ok(number) if number < 0.0 => Err(Fate::CostNegative),
         Ok(number) if number > 1e12 => Err(Fate::CostTooLarge),
         // Less a hair, or 0.07 would round up for being stored as 0.07000000000000001.
-        Ok(number) => Ok(number as u64 * POINT + (number.fract() * POINT as f64 - 1e-3).ceil() as u64),
-        Err(_) if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => Err(Fate::CostAmbiguous),
+        Ok(number) => {
+            Ok(number as u64 * POINT + (number.fract() * POINT as f64 - 1e-3).ceil() as u64)
+        }
+        Err(_) if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => {
+            Err(Fate::CostAmbiguous)
+        }
         Err(_) => Err(Fate::CostNotANumber),
     }
 }

@@ -3,13 +3,26 @@ use super::*;
 fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {
     let mut extractor = Extractor::new(field.parse().unwrap(), delimiter);
     for (line, value) in table {
-        assert_eq!(extractor.find(line.as_bytes()).ok(), value.map(str::as_bytes), "{field} in {line}");
+        assert_eq!(
+            extractor.find(line.as_bytes()).ok(),
+            value.map(str::as_bytes),
+            "{field} in {line}"
+        );
     }
 }
 
 #[test]
 fn runs_of_blanks_separate_columns() {
-    check("2", None, &[("a b c", Some("b")), ("  a \t b", Some("b")), ("a", None), ("", None)]);
+    check(
+        "2",
+        None,
+        &[
+            ("a b c", Some("b")),
+            ("  a \t b", Some("b")),
+            ("a", None),
+            ("", None),
+        ],
+    );
 }
 
 #[test]
@@ -35,7 +48,10 @@ fn a_delimiter_brings_csv_quoting() {
 fn a_json_path_finds_scalars_however_they_are_spelled() {
     let table = [
         (r#"{"a":{"b":12}}"#, Some("12")),
-        (r#" { "b" : [1, {"b": 0}], "a" : { "b" : "x" } } "#, Some("x")),
+        (
+            r#" { "b" : [1, {"b": 0}], "a" : { "b" : "x" } } "#,
+            Some("x"),
+        ),
         (r#"{"\u0061":{"b":"caf\u00e9"}}"#, Some("café")),
         (r#"{"a":{"b":null}}"#, None),
         (r#"{"a":7}"#, None),
@@ -43,7 +59,14 @@ fn a_json_path_finds_scalars_however_they_are_spelled() {
         ("a b", None),
     ];
     check(".a.b", None, &table);
-    check(".a[1].\"x.y\"", None, &[(r#"{"a":[0,{"x.y":true},2]}"#, Some("true")), (r#"{"a":[]}"#, None)]);
+    check(
+        ".a[1].\"x.y\"",
+        None,
+        &[
+            (r#"{"a":[0,{"x.y":true},2]}"#, Some("true")),
+            (r#"{"a":[]}"#, None),
+        ],
+    );
     check(".[\"a b\"][0]", None, &[(r#"{"a b":[5]}"#, Some("5"))]);
 }
 

@@ -40,9 +40,17 @@ impl Ended {
         let status = child.wait().ok();
         let outcome = match status.and_then(|status| status.code()) {
             Some(code) => Outcome::Exited(code),
-            None => Outcome::Killed(status.and_then(|status| status.signal()).unwrap_or(libc::SIGKILL)),
+            None => Outcome::Killed(
+                status
+                    .and_then(|status| status.signal())
+                    .unwrap_or(libc::SIGKILL),
+            ),
         };
-        Self { run, outcome, retry_after }
+        Self {
+            run,
+            outcome,
+            retry_after,
+        }
     }
 }
 
@@ -52,7 +60,16 @@ impl Crew {
         let holds_output = plan.jobs > 1 || stderr.bar.is_some() && io::stdout().is_terminal();
         let reads_stderr = holds_output || plan.retries > 0;
         let (jobs, done) = (unbounded(), unbounded());
-        Self { running: HashMap::new(), workers: 0, jobs, done, holds_output, reads_stderr, bell, stderr }
+        Self {
+            running: HashMap::new(),
+            workers: 0,
+            jobs,
+            done,
+            holds_output,
+            reads_stderr,
+            bell,
+            stderr,
+        }
     }
 
     pub fn running(&self) -> usize {
@@ -63,19 +80,37 @@ impl Crew {
         if self.workers == self.running.len() {
             self.hire_worker()?;
         }
-        let piped_if = |piped| if piped { Stdio::piped() } else { Stdio::inherit() };
+        let piped_if = |piped| {
+            if piped {
+                Stdio::piped()
+            } else {
+                Stdio::inherit()
+            }
+        };
         let mut words = template.fill(run.text());
         let mut child = Command::new(words.next().unwrap_or_default())
             .args(words)
-            .stdin(if template.on_stdin { Stdio::piped() } else { Stdio::null() })
+            .stdin(if template.on_stdin {
+                Stdio::piped()
+            } else {
+                Stdio::null()
+            })
             .stdout(piped_if(self.holds_output))
             .stderr(piped_if(self.reads_stderr))
             // Out of the reach of Ctrl-C, which is to let running commands finish.
             .process_group(0)
             .spawn()?;
-        let input = if template.on_stdin { [run.text(), &[run.terminator.byte()]].concat() } else { Vec::new() };
-        let _ = self.jobs.0.send(Job::new(&mut child, input.into(), self.holds_output));
-        self.running.insert(Pid::from_child(&child), (child, run.clone()));
+        let input = if template.on_stdin {
+            [run.text(), &[run.terminator.byte()]].concat()
+        } else {
+            Vec::new()
+        };
+        let _ = self
+            .jobs
+            .0
+            .send(Job::new(&mut child, input.into(), self.holds_output));
+        self.running
+            .insert(Pid::from_child(&child), (child, run.clone()));
         Ok(())
     }
 
@@ -94,31 +129,48 @@ impl Crew {
 
     /// A command that has ended, and whether its output could be passed on.
     pub fn reap(&mut self) -> Option<(Ended, io::Result<()>)> {
-        let Done { pid, retry_after, output } = self.done.1.try_recv().ok()?;
+        let Done {
+            pid,
+            retry_after,
+            output,
+        } = self.done.1.try_recv().ok()?;
         Some((Ended::new(self.running.remove(&pid)?, retry_after), output))
     }
 
     /// After a KILL: all that are left, without waiting for their output.
     pub fn abandon(&mut self) -> Vec<Ended> {
-        self.running.drain().map(|(_, running)| Ended::new(running, None)).collect()
+        self.running
+            .drain()
+            .map(|(_, running)| Ended::new(running, None))
+            .collect()
     }
 
     /// A command that prompts on the terminal is stopped by it, and would hold its slot for ever.
     pub fn end_prompts(&self) {
-        let stopped = |id, more| waitid(id, WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | more).ok().flatten();
+        let stopped = |id, more| {
+            waitid(id, WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | more)
+                .ok()
+                .flatten()
+        };
         if stopped(WaitId::All, WaitIdOptions::NOWAIT).is_none() {
             return;
         }
         for (&pid, (_, run)) in &self.running {
-            let signal = stopped(WaitId::Pid(pid), WaitIdOptions::empty()).and_then(|status| status.stopping_signal());
+            let signal = stopped(WaitId::Pid(pid), WaitIdOptions::empty())
+                .and_then(|status| status.stopping_signal());
             if matches!(signal, Some(libc::SIGTTIN | libc::SIGTTOU)) {
-                self.stderr.say(format_args!("line {}: a command cannot prompt on the terminal", run.first));
+                self.stderr.say(format_args!(
+                    "line {}: a command cannot prompt on the terminal",
+                    run.first
+                ));
                 let _ = kill_process_group(pid, Signal::KILL);
             }
         }
     }
 
     pub fn signal_all(&self, signal: Signal) {
-        self.running.keys().for_each(|&pid| _ = kill_process_group(pid, signal));
+        self.running
+            .keys()
+            .for_each(|&pid| _ = kill_process_group(pid, signal));
     }
 }

@@ -49,12 +49,19 @@ fn file(pipe: impl Into<OwnedFd>) -> File {
 
 impl Job {
     pub fn new(child: &mut Child, input: Bytes, hold_output: bool) -> Self {
-        let stream = |from, to| Stream { from, to, held: hold_output.then(|| SpooledTempFile::new(IN_MEMORY)) };
+        let stream = |from, to| Stream {
+            from,
+            to,
+            held: hold_output.then(|| SpooledTempFile::new(IN_MEMORY)),
+        };
         Self {
             pid: Pid::from_child(child),
             stdin: child.stdin.take().map(file),
             input,
-            streams: [stream(child.stdout.take().map(file), stdout()), stream(child.stderr.take().map(file), stderr())],
+            streams: [
+                stream(child.stdout.take().map(file), stdout()),
+                stream(child.stderr.take().map(file), stderr()),
+            ],
         }
     }
 
@@ -63,15 +70,28 @@ impl Job {
         let mut retry_after = RetryAfter::default();
         let pumped = self.pump(&mut retry_after, messages);
         self.stdin = None;
-        self.streams.iter_mut().for_each(|stream| stream.from = None);
-        let _ = retry_on_intr(|| waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
-        Done { pid: self.pid, retry_after: retry_after.finish(), output: pumped.and(self.print(messages)) }
+        self.streams
+            .iter_mut()
+            .for_each(|stream| stream.from = None);
+        let _ = retry_on_intr(|| {
+            waitid(
+                WaitId::Pid(self.pid),
+                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+            )
+        });
+        Done {
+            pid: self.pid,
+            retry_after: retry_after.finish(),
+            output: pumped.and(self.print(messages)),
+        }
     }
 
     /// Serves all three pipes together: a command may fill one while leaky waits on another.
     /// Output that cannot be passed on is still read, so that the command gets to finish its work.
     fn pump(&mut self, retry_after: &mut RetryAfter, messages: &Stderr) -> io::Result<()> {
-        self.stdin.iter().try_for_each(|stdin| rustix::io::ioctl_fionbio(stdin, true))?;
+        self.stdin
+            .iter()
+            .try_for_each(|stdin| rustix::io::ioctl_fionbio(stdin, true))?;
         let mut buffer = [0; 32 << 10];
         let mut passed = Ok(());
         while let Some([stdin, outputs @ ..]) = self.ready()? {
@@ -79,7 +99,9 @@ impl Job {
                 self.feed();
             }
             for (at, stream) in self.streams.iter_mut().enumerate() {
-                let Some(from) = stream.from.as_mut().filter(|_| outputs[at]) else { continue };
+                let Some(from) = stream.from.as_mut().filter(|_| outputs[at]) else {
+                    continue;
+                };
                 let read = from.read(&mut buffer)?;
                 let bytes = &buffer[..read];
                 if at == 1 {
@@ -98,18 +120,31 @@ impl Job {
     /// Waits for some of the pipes to be ready. Gives nothing once all are closed.
     fn ready(&self) -> io::Result<Option<[bool; 3]>> {
         let [out, err] = &self.streams;
-        let pipes = [(&self.stdin, PollFlags::OUT), (&out.from, PollFlags::IN), (&err.from, PollFlags::IN)];
-        let mut fds: Vec<_> = pipes.iter().filter_map(|(pipe, on)| Some(PollFd::new(pipe.as_ref()?, *on))).collect();
+        let pipes = [
+            (&self.stdin, PollFlags::OUT),
+            (&out.from, PollFlags::IN),
+            (&err.from, PollFlags::IN),
+        ];
+        let mut fds: Vec<_> = pipes
+            .iter()
+            .filter_map(|(pipe, on)| Some(PollFd::new(pipe.as_ref()?, *on)))
+            .collect();
         if fds.is_empty() {
             return Ok(None);
         }
         retry_on_intr(|| poll(&mut fds, None))?;
         let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
-        Ok(Some(pipes.map(|(pipe, _)| pipe.is_some() && ready.next() == Some(true))))
+        Ok(Some(pipes.map(|(pipe, _)| {
+            pipe.is_some() && ready.next() == Some(true)
+        })))
     }
 
     fn feed(&mut self) {
-        match self.stdin.as_ref().map(|stdin| rustix::io::write(stdin, &self.input)) {
+        match self
+            .stdin
+            .as_ref()
+            .map(|stdin| rustix::io::write(stdin, &self.input))
+        {
             Some(Ok(written)) if written < self.input.len() => self.input.advance(written),
             Some(Err(Errno::AGAIN)) => {}
             // All is written, or the command wants no more, which is its own business.

@@ -79,24 +79,44 @@ impl Commands {
             self.staged.push_front(take_back(run, report));
             return Err(error.into());
         }
-        let Err(error) = self.crew.spawn(&self.plan.template, &run) else { return Ok(()) };
-        let is_short = matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN));
+        let Err(error) = self.crew.spawn(&self.plan.template, &run) else {
+            return Ok(());
+        };
+        let is_short = matches!(
+            error.raw_os_error(),
+            Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN)
+        );
         if let Some(why) = unfit(&run, &error) {
-            self.record(Ended { run, outcome: Outcome::Unfit(why), retry_after: None }, false, report);
+            self.record(
+                Ended {
+                    run,
+                    outcome: Outcome::Unfit(why),
+                    retry_after: None,
+                },
+                false,
+                report,
+            );
         } else if is_short && self.crew.running() > 0 {
             self.slots = self.crew.running();
-            self.stderr.notice(format_args!("going on with --jobs {}: {error}", self.slots));
+            self.stderr
+                .notice(format_args!("going on with --jobs {}: {error}", self.slots));
             self.backoff.push(take_back(run, report), wake::now());
         } else {
             self.staged.push_front(take_back(run, report));
-            return Err(anyhow!(error).context(format!("cannot run {}", self.plan.template.program())).into());
+            return Err(anyhow!(error)
+                .context(format!("cannot run {}", self.plan.template.program()))
+                .into());
         }
         Ok(())
     }
 
     /// Records the end of an attempt. Returns the pause that it asked for.
     fn record(&mut self, ended: Ended, may_retry: bool, report: &mut Report) -> Option<Duration> {
-        let Ended { run, outcome, retry_after } = ended;
+        let Ended {
+            run,
+            outcome,
+            retry_after,
+        } = ended;
         report.emit(Event::Finished(&run, &outcome));
         if outcome == Outcome::SUCCESS {
             return None;
@@ -106,8 +126,13 @@ impl Commands {
         } else {
             // A run whose reader has gone ends in silence.
             if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::reader_is_gone() {
-                let tries = if run.attempts > 1 { format!(", after {} attempts", run.attempts) } else { String::new() };
-                self.stderr.say(format_args!("line {}: {outcome}{tries}", run.first));
+                let tries = if run.attempts > 1 {
+                    format!(", after {} attempts", run.attempts)
+                } else {
+                    String::new()
+                };
+                self.stderr
+                    .say(format_args!("line {}: {outcome}{tries}", run.first));
             }
             report.emit(Event::Lost(&run, Fate::Failed));
         }
@@ -120,7 +145,9 @@ impl Commands {
         *total += now - since.take().unwrap_or(now);
         if before < SLOT_WAIT_WORTH_SAYING && *total >= SLOT_WAIT_WORTH_SAYING {
             let jobs = self.slots;
-            self.stderr.notice(format_args!("--jobs {jobs}, not the limit, is holding the pace down"));
+            self.stderr.notice(format_args!(
+                "--jobs {jobs}, not the limit, is holding the pace down"
+            ));
         }
     }
 }
@@ -144,20 +171,30 @@ fn unfit(run: &Run, error: &io::Error) -> Option<&'static str> {
 }
 
 impl Sink for Commands {
-    fn tend(&mut self, now: Time, report: &mut Report, feedback: &mut Vec<Feedback>) -> Result<Demand, Stop> {
+    fn tend(
+        &mut self,
+        now: Time,
+        report: &mut Report,
+        feedback: &mut Vec<Feedback>,
+    ) -> Result<Demand, Stop> {
         self.note_slot_wait(now);
         self.crew.end_prompts();
         while let Some((ended, output)) = self.crew.reap() {
             feedback.extend(self.record(ended, true, report).map(Feedback::Pause));
             match output {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(Stop::ReaderGone),
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    return Err(Stop::ReaderGone);
+                }
                 output => output.context("cannot pass on a command's output")?,
             }
         }
         feedback.extend(std::iter::from_fn(|| self.backoff.pop(now)).map(Feedback::Retry));
         Ok(match self.slots.saturating_sub(self.crew.running()) {
             free if free == 0 || self.backoff.is_full() => Demand::Stalled,
-            free => Demand::Ready(Cost { lines: free as u64, ..Cost::UNLIMITED }),
+            free => Demand::Ready(Cost {
+                lines: free as u64,
+                ..Cost::UNLIMITED
+            }),
         })
     }
 
@@ -178,8 +215,15 @@ impl Sink for Commands {
     }
 
     fn interest(&self, now: Time) -> Interest {
-        let check = if self.crew.running() == 0 { Time::NEVER } else { now + CHECK_EVERY };
-        Interest { stdout_writable: false, deadline: self.backoff.next_due().map_or(check, |due| due.min(check)) }
+        let check = if self.crew.running() == 0 {
+            Time::NEVER
+        } else {
+            now + CHECK_EVERY
+        };
+        Interest {
+            stdout_writable: false,
+            deadline: self.backoff.next_due().map_or(check, |due| due.min(check)),
+        }
     }
 
     fn holds_back(&mut self, due: Time) {
@@ -187,7 +231,10 @@ impl Sink for Commands {
     }
 
     fn stop(&mut self, _: &mut Report) -> Vec<Run> {
-        self.staged.drain(..).chain(std::iter::from_fn(|| self.backoff.pop(Time::NEVER))).collect()
+        self.staged
+            .drain(..)
+            .chain(std::iter::from_fn(|| self.backoff.pop(Time::NEVER)))
+            .collect()
     }
 
     fn finish(&mut self, signals: &mut Signals, report: &mut Report) {
@@ -209,7 +256,9 @@ impl Sink for Commands {
             self.crew.end_prompts();
             if !asked && signals.first_stop().is_some() {
                 let running = self.crew.running();
-                self.stderr.notice(format_args!("waiting for {running} running; signal again to end them"));
+                self.stderr.notice(format_args!(
+                    "waiting for {running} running; signal again to end them"
+                ));
                 asked = true;
             }
             if asked && signals.stop_requested().is_some() || wake::now() >= deadline {
@@ -218,7 +267,9 @@ impl Sink for Commands {
                 self.crew.signal_all(Signal::CONT);
                 deadline = wake::now() + GRACE;
             }
-            signals.bell.wait(None, deadline.min(wake::now() + CHECK_EVERY));
+            signals
+                .bell
+                .wait(None, deadline.min(wake::now() + CHECK_EVERY));
         }
         // They are dead, but their output is stuck.
         for ended in self.crew.abandon() {

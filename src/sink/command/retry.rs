@@ -10,7 +10,11 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// With this much backing off, the far side is down, and no new line is started.
-const MOST: Cost = Cost { lines: 1000, bytes: 64 << 20, ..Cost::UNLIMITED };
+const MOST: Cost = Cost {
+    lines: 1000,
+    bytes: 64 << 20,
+    ..Cost::UNLIMITED
+};
 
 /// A longer Retry-After is cut to this, as it also stops every process that shares the limits.
 const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
@@ -26,11 +30,21 @@ impl Backoff {
     pub fn push(&mut self, run: Run, now: Time) {
         let doublings = run.attempts.saturating_sub(1).min(10);
         self.load += run.cost();
-        self.lines.insert((now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF), run.first), run);
+        self.lines.insert(
+            (
+                now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF),
+                run.first,
+            ),
+            run,
+        );
     }
 
     pub fn pop(&mut self, now: Time) -> Option<Run> {
-        let run = self.lines.first_entry().filter(|first| first.key().0 <= now)?.remove();
+        let run = self
+            .lines
+            .first_entry()
+            .filter(|first| first.key().0 <= now)?
+            .remove();
         self.load -= run.cost();
         Some(run)
     }
@@ -74,12 +88,21 @@ impl RetryAfter {
 
 fn parse(line: &[u8], now: SystemTime) -> Option<Duration> {
     let (name, value) = str::from_utf8(line).ok()?.split_once(':')?;
-    let value = name.trim().eq_ignore_ascii_case("retry-after").then(|| value.trim())?;
+    let value = name
+        .trim()
+        .eq_ignore_ascii_case("retry-after")
+        .then(|| value.trim())?;
     let seconds = match value.parse::<f64>() {
         Ok(seconds) => Some(seconds).filter(|seconds| seconds.is_finite() && *seconds > 0.0)?,
-        Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(now).ok()?.as_secs_f64(),
+        Err(_) => httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(now)
+            .ok()?
+            .as_secs_f64(),
     };
-    Some(Duration::from_secs_f64(seconds.min(LONGEST_PAUSE.as_secs_f64())))
+    Some(Duration::from_secs_f64(
+        seconds.min(LONGEST_PAUSE.as_secs_f64()),
+    ))
 }
 
 #[cfg(test)]
@@ -100,14 +123,22 @@ mod tests {
             ("Retry-After: NaN", None),
             ("X-Retry-After: 5", None),
         ] {
-            assert_eq!(parse(line.as_bytes(), now), seconds.map(Duration::from_secs_f64), "{line}");
+            assert_eq!(
+                parse(line.as_bytes(), now),
+                seconds.map(Duration::from_secs_f64),
+                "{line}"
+            );
         }
     }
 
     #[test]
     fn retry_after_is_found_across_reads_and_without_a_newline() {
         let mut scanner = RetryAfter::default();
-        for piece in ["x".repeat(500).as_str(), "Retry-After: 9\nRetry-After: 1\nRetry-", "After: 3"] {
+        for piece in [
+            "x".repeat(500).as_str(),
+            "Retry-After: 9\nRetry-After: 1\nRetry-",
+            "After: 3",
+        ] {
             scanner.scan(piece.as_bytes());
         }
         assert_eq!(scanner.finish(), Some(Duration::from_secs(3)));

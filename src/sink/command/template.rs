@@ -63,7 +63,9 @@ impl Template {
 /// The script, if `words` start with a shell that is given one by `-c`.
 fn shell_script(words: &[OsString]) -> Option<&OsString> {
     let (shell, rest) = words.split_first()?;
-    Path::new(shell).file_name().filter(|name| SHELLS.iter().any(|shell| name == shell))?;
+    Path::new(shell)
+        .file_name()
+        .filter(|name| SHELLS.iter().any(|shell| name == shell))?;
     let (mut rest, mut has_script) = (rest.iter(), false);
     while let Some(word) = rest.next() {
         let takes_value = match word.as_bytes() {
@@ -94,16 +96,33 @@ mod tests {
             ("cat", true, &["cat"]),
             ("cp {} to/{}.{}", false, &["cp", "a {}", "to/a {}.a {}"]),
         ] {
-            assert_eq!(template(command, on_stdin).unwrap().fill(b"a {}").collect::<Vec<_>>(), filled);
+            assert_eq!(
+                template(command, on_stdin)
+                    .unwrap()
+                    .fill(b"a {}")
+                    .collect::<Vec<_>>(),
+                filled
+            );
         }
     }
 
     #[test]
     fn a_line_may_be_a_shells_argument_but_not_its_script() {
-        for command in ["sh -c {}", "sh -c", "/bin/bash -euo pipefail -c x{}", "env A=1 zsh -lc -- {}", "sh -c -e {}"] {
+        for command in [
+            "sh -c {}",
+            "sh -c",
+            "/bin/bash -euo pipefail -c x{}",
+            "env A=1 zsh -lc -- {}",
+            "sh -c -e {}",
+        ] {
             assert!(template(command, false).is_err(), "{command}");
         }
-        for command in ["sh -c x sh {}", "sh -c x sh", "bash run.sh -c {}", "grep -c {}"] {
+        for command in [
+            "sh -c x sh {}",
+            "sh -c x sh",
+            "bash run.sh -c {}",
+            "grep -c {}",
+        ] {
             assert!(template(command, false).is_ok(), "{command}");
         }
     }
