@@ -20,10 +20,17 @@ pub enum Event<'a> {
     Started(&'a Run),
     Finished(&'a Run, &'a Outcome),
     Lost(&'a Run, Fate),
+    /// Nothing starts for this long.
+    Paused(Duration),
 }
 
 pub trait Observer {
     fn emit(&mut self, event: Event);
+
+    /// Makes sure that the events so far would survive a crash.
+    fn commit(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 /// How one attempt at a command went.

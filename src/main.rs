@@ -119,16 +119,15 @@ fn run(mut options: Options) -> Result<Status> {
         pacer: Pacer::new(options.rules, store),
         sink,
         sink_holdup,
-        report: Report::new(files.log, files.spill, progress, stderr),
-        signals,
     };
+    let report = Report::new(files.log, files.spill, progress, stderr);
 
-    writer.signals.catch_stops()?;
+    signals.catch_stops()?;
     std::thread::Builder::new()
         .spawn(|| reader.run())
         .context("cannot start the reader")?;
     // This thread is the writer: signals go to it first, and so cut short a write to a terminal.
-    Ok(writer.run())
+    Ok(writer.run(report, signals))
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<Status> {

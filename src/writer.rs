@@ -1,5 +1,8 @@
 //! The writer: the one loop that waits for the limits and hands lines to the sink.
 
+#[cfg(test)]
+mod tests;
+
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
 use rustix::stdio::stdout;
@@ -21,31 +24,29 @@ pub struct Writer {
     pub sink: Box<dyn Sink>,
     /// What to call it when the sink holds things up.
     pub sink_holdup: Holdup,
-    pub report: Report,
-    pub signals: Signals,
 }
 
 impl Writer {
-    pub fn run(mut self) -> Status {
-        let stop = self.leak_until_done().err();
-        self.account_for_the_rest(stop)
+    pub fn run(mut self, mut report: Report, mut signals: Signals) -> Status {
+        let stop = self.leak_until_done(&mut report, &mut signals).err();
+        self.account_for_the_rest(stop, report, signals)
     }
 
-    fn leak_until_done(&mut self) -> Result<(), Stop> {
+    fn leak_until_done(&mut self, report: &mut Report, signals: &mut Signals) -> Result<(), Stop> {
         let has_reader = matches!(fd::file_type(stdout()), FileType::Fifo | FileType::Socket);
         loop {
-            if let Some(signal) = self.signals.stop_requested() {
+            if let Some(signal) = signals.stop_requested() {
                 return Err(Stop::Signal(signal));
             }
-            let (wake, holdup) = self.step()?;
-            self.report.flush()?;
+            let (wake, holdup) = self.step(&wake::now, report)?;
+            report.flush()?;
             if self.bucket.is_finished() && self.sink.is_idle() {
                 return Ok(());
             }
             let now = wake::now();
-            let redraw = self.report.show(now, self.bucket.waiting(), holdup);
-            if self.signals.status_requested() {
-                self.report.status();
+            let redraw = report.show(now, self.bucket.waiting(), holdup);
+            if signals.status_requested() {
+                report.status();
             }
 
             let interest = self.sink.interest(now);
@@ -57,8 +58,7 @@ impl Writer {
             };
             let watch = (has_reader || interest.stdout_writable)
                 .then(|| PollFd::from_borrowed_fd(stdout(), events));
-            let happened = self
-                .signals
+            let happened = signals
                 .bell
                 .wait(watch, wake.min(redraw).min(interest.deadline));
             if has_reader && happened.intersects(PollFlags::ERR | PollFlags::HUP) {
@@ -68,16 +68,20 @@ impl Writer {
     }
 
     /// Sends what may leave now. Returns when more may, and what is in the way.
-    fn step(&mut self) -> Result<(Time, Holdup), Stop> {
+    fn step(
+        &mut self,
+        clock: &dyn Fn() -> Time,
+        observer: &mut dyn Observer,
+    ) -> Result<(Time, Holdup), Stop> {
         let mut feedback = Vec::new();
-        let demand = self.sink.tend(wake::now(), &mut self.report, &mut feedback);
-        let now = self.stamp();
+        let demand = self.sink.tend(clock(), observer, &mut feedback);
+        let now = self.stamp(clock);
         for feedback in feedback {
             match feedback {
                 Feedback::TakenLate(runs, since) => self.pacer.postpone(&runs, since, now),
                 Feedback::Retry(run) => self.bucket.retry(run),
                 Feedback::Pause(pause) => {
-                    self.report.pausing(pause);
+                    observer.emit(Event::Paused(pause));
                     self.pacer.pause(pause, now);
                 }
             }
@@ -87,10 +91,10 @@ impl Writer {
         let mut batch = Vec::new();
         let wake = self
             .bucket
-            .leak(&mut self.pacer, demand, now, &mut batch, &mut self.report);
+            .leak(&mut self.pacer, demand, now, &mut batch, observer);
         if !batch.is_empty() {
-            self.sink.send(batch, now, &mut self.report)?;
-            self.stamp();
+            self.sink.send(batch, now, observer)?;
+            self.stamp(clock);
         }
         let due = (demand == Demand::Stalled)
             .then(|| self.bucket.next_due(&self.pacer, now))
@@ -106,29 +110,33 @@ impl Writer {
     }
 
     /// Lines count from when they are out, so the clock is read after the write. Returns the time.
-    fn stamp(&mut self) -> Time {
-        let now = wake::now();
+    fn stamp(&mut self, clock: &dyn Fn() -> Time) -> Time {
+        let now = clock();
         if !self.sink.is_sending() {
             self.pacer.stamp(now);
         }
         now
     }
 
-    fn account_for_the_rest(mut self, stop: Option<Stop>) -> Status {
-        let (mut left, input_end) = self.bucket.close(&mut self.report);
-        left.extend(self.sink.stop(&mut self.report));
+    fn account_for_the_rest(
+        mut self,
+        stop: Option<Stop>,
+        mut report: Report,
+        mut signals: Signals,
+    ) -> Status {
+        let (mut left, input_end) = self.bucket.close(&mut report);
+        left.extend(self.sink.stop(&mut report));
         left.sort_unstable_by_key(|run| run.first);
         for run in left {
-            self.report
-                .emit(Event::Lost(&run, run.fate.unwrap_or(Fate::Stopped)));
+            report.emit(Event::Lost(&run, run.fate.unwrap_or(Fate::Stopped)));
         }
-        self.sink.finish(&mut self.signals, &mut self.report);
+        self.sink.finish(&mut signals, &mut report);
         // Ctrl-C reaches the reader too, which may be quicker to die than leaky is to notice.
-        let signal = self.signals.first_stop().map(Stop::Signal);
+        let signal = signals.first_stop().map(Stop::Signal);
         let stop = match stop {
             Some(Stop::ReaderGone) => signal.or(stop),
             stop => stop,
         };
-        self.report.finish(stop, input_end)
+        report.finish(stop, input_end)
     }
 }

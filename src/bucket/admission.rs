@@ -27,7 +27,7 @@ impl Bucket {
         run: Run,
         express: bool,
         pass: &mut Pass,
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
     ) -> bool {
         self.dealt_with += run.cost();
         if let Some(fate) = run.fate.or(self.overflowed.then_some(Fate::Overflow)) {
@@ -66,7 +66,7 @@ impl Bucket {
     }
 
     /// Brings the queue back within capacity. Says whether the newcomer's first line kept its place.
-    fn shed(&mut self, newcomer: Newcomer, pass: &mut Pass, observer: &mut impl Observer) -> bool {
+    fn shed(&mut self, newcomer: Newcomer, pass: &mut Pass, observer: &mut dyn Observer) -> bool {
         let overflow = if pass.is_interrupted() {
             Overflow::Block
         } else {

@@ -123,6 +123,12 @@ impl Inlet {
         );
     }
 
+    /// Whether `wait_for_room` would return, and a message be taken, at once.
+    #[cfg(test)]
+    pub fn has_room(&self) -> bool {
+        !self.gate.is_shut(&self.gate.level()) && !self.sender.is_full()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.gate.level().closed
     }

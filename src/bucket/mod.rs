@@ -7,8 +7,7 @@ mod admission;
 mod channel;
 mod pass;
 mod queue;
-#[cfg(test)]
-mod tests;
+
 mod turns;
 
 use std::collections::VecDeque;
@@ -98,7 +97,7 @@ impl Bucket {
         demand: Demand,
         now: Time,
         batch: &mut Vec<Run>,
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
     ) -> Result<Time> {
         // Lateness is made up only as far back as a line was there to leave.
         let since = self.waiting_since.unwrap_or(now);
@@ -148,7 +147,7 @@ impl Bucket {
     }
 
     /// Puts a message's lines at the door, and returns their cost.
-    fn unpack(&mut self, message: Message, observer: &mut impl Observer) -> Cost {
+    fn unpack(&mut self, message: Message, observer: &mut dyn Observer) -> Cost {
         let runs = match message {
             Message::Lines(runs) => runs,
             Message::End(end) => {
@@ -214,7 +213,7 @@ impl Bucket {
     }
 
     /// Stops the reader. Returns every line that it read and that is still here.
-    pub fn close(&mut self, observer: &mut impl Observer) -> (Vec<Run>, InputEnd) {
+    pub fn close(&mut self, observer: &mut dyn Observer) -> (Vec<Run>, InputEnd) {
         self.outlet.close();
         let mut left: Vec<_> = self.queue.runs_mut().map(|run| run.clone()).collect();
         self.queue = Queue::Single(Lane::default());

@@ -89,7 +89,7 @@ impl Log {
                 .add("attempt", run.attempts);
         };
         match event {
-            Event::Read(_) => {}
+            Event::Read(_) | Event::Paused(_) => {}
             Event::Lost(_, fate) if fate.class() == Class::Skipped => {}
             Event::Accepted(run, wait) => self.about(run, "accepted", |record| {
                 _ = record.add("wait", seconds(wait))

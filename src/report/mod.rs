@@ -36,8 +36,18 @@ pub struct Report {
 }
 
 impl Observer for Report {
-    #[inline]
+    fn commit(&mut self) -> Result<()> {
+        self.log.iter_mut().for_each(Log::commit);
+        self.flush()
+    }
+
     fn emit(&mut self, event: Event) {
+        if let Event::Paused(pause) = event {
+            self.stderr.notice(format_args!(
+                "pausing for {:.1} s, as Retry-After asks",
+                pause.as_secs_f64()
+            ));
+        }
         if let Event::Lost(run, fate) = event {
             self.lost(run, fate);
         }
@@ -103,12 +113,6 @@ impl Report {
             .map_or(Ok(()), |error| Err(anyhow!(error)))
     }
 
-    /// Makes sure that what has been logged would be there for `--resume`.
-    pub fn commit(&mut self) -> Result<()> {
-        self.log.iter_mut().for_each(Log::commit);
-        self.flush()
-    }
-
     fn files(&mut self) -> impl Iterator<Item = &mut AppendFile> {
         self.spill
             .iter_mut()
@@ -124,13 +128,6 @@ impl Report {
         }
         self.dropped_at_last_look = self.tally.dropped;
         self.progress.update(&self.tally, now, waiting, holdup)
-    }
-
-    pub fn pausing(&self, pause: Duration) {
-        self.stderr.notice(format_args!(
-            "pausing for {:.1} s, as Retry-After asks",
-            pause.as_secs_f64()
-        ));
     }
 
     pub fn status(&mut self) {

@@ -40,7 +40,7 @@ impl Tally {
                 self.last_delivered = self.last_delivered.max(run.end().0 - 1);
             }
             Event::Lost(run, fate) => self.lose(run, fate),
-            Event::Accepted(..) | Event::Started(_) | Event::Finished(..) => {}
+            Event::Paused(_) | Event::Accepted(..) | Event::Started(_) | Event::Finished(..) => {}
         }
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 pub use output::Output;
 
 use crate::bucket::Demand;
+use crate::event::Observer;
 use crate::exit::Stop;
 use crate::line::Run;
 use crate::pace::Time;
@@ -36,12 +37,12 @@ pub trait Sink {
     fn tend(
         &mut self,
         now: Time,
-        report: &mut Report,
+        report: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
     ) -> Result<Demand, Stop>;
 
     /// Takes over lines granted at `now`, all of them even if it fails. Only follows `Demand::Ready`.
-    fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut Report) -> Result<(), Stop>;
+    fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut dyn Observer) -> Result<(), Stop>;
 
     /// Whether some of the last batch has yet to leave.
     fn is_sending(&self) -> bool;
@@ -55,7 +56,7 @@ pub trait Sink {
     fn holds_back(&mut self, _due: Time) {}
 
     /// Gives back the lines that have not left.
-    fn stop(&mut self, report: &mut Report) -> Vec<Run>;
+    fn stop(&mut self, report: &mut dyn Observer) -> Vec<Run>;
 
     /// After `stop`, waits for what cannot be taken back.
     fn finish(&mut self, _signals: &mut Signals, _report: &mut Report) {}

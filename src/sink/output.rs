@@ -22,7 +22,6 @@ use crate::exit::Stop;
 use crate::fate::Fate;
 use crate::line::{self, Run, Terminator};
 use crate::pace::{Cost, Time};
-use crate::report::Report;
 use crate::stderr::Stderr;
 use crate::{fd, wake};
 
@@ -116,7 +115,7 @@ impl Output {
         }
     }
 
-    fn write(&mut self, report: &mut Report) -> Result<(), Stop> {
+    fn write(&mut self, report: &mut dyn Observer) -> Result<(), Stop> {
         self.cramped = false;
         while !self.unwritten.is_empty() && !self.is_lagging() {
             let length = self.next_piece();
@@ -142,7 +141,7 @@ impl Output {
         Ok(())
     }
 
-    fn advance(&mut self, written: usize, report: &mut Report) {
+    fn advance(&mut self, written: usize, report: &mut dyn Observer) {
         let whole = if written == self.unwritten.len() {
             written
         } else {
@@ -168,7 +167,7 @@ impl Output {
     }
 
     /// Gives a reader that is still reading the chance to get a partly written line whole.
-    fn finish_line(&mut self, report: &mut Report) {
+    fn finish_line(&mut self, report: &mut dyn Observer) {
         self.unwritten
             .truncate(self.terminator.span(&self.unwritten, 1));
         let mut rest = std::mem::take(&mut self.staged);
@@ -190,7 +189,7 @@ impl Sink for Output {
     fn tend(
         &mut self,
         now: Time,
-        report: &mut Report,
+        report: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
     ) -> Result<Demand, Stop> {
         if let Kind::Pipe(pipe) = &mut self.kind {
@@ -207,7 +206,7 @@ impl Sink for Output {
         })
     }
 
-    fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut Report) -> Result<(), Stop> {
+    fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut dyn Observer) -> Result<(), Stop> {
         self.unwritten = match &batch[..] {
             [run] => run.bytes.clone(),
             runs => line::join(runs.iter()),
@@ -241,7 +240,7 @@ impl Sink for Output {
         interest
     }
 
-    fn stop(&mut self, report: &mut Report) -> Vec<Run> {
+    fn stop(&mut self, report: &mut dyn Observer) -> Vec<Run> {
         if self.partial > 0 && !fd::reader_is_gone() {
             self.finish_line(report);
         }

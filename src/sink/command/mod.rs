@@ -71,7 +71,7 @@ impl Commands {
     }
 
     /// Logs a line's start and then makes it. If that is an error, the line is staged again.
-    fn start(&mut self, mut run: Run, report: &mut Report) -> Result<(), Stop> {
+    fn start(&mut self, mut run: Run, report: &mut dyn Observer) -> Result<(), Stop> {
         line::compact([&mut run].into_iter());
         run.attempts += 1;
         report.emit(Event::Started(&run));
@@ -111,7 +111,12 @@ impl Commands {
     }
 
     /// Records the end of an attempt. Returns the pause that it asked for.
-    fn record(&mut self, ended: Ended, may_retry: bool, report: &mut Report) -> Option<Duration> {
+    fn record(
+        &mut self,
+        ended: Ended,
+        may_retry: bool,
+        report: &mut dyn Observer,
+    ) -> Option<Duration> {
         let Ended {
             run,
             outcome,
@@ -153,7 +158,7 @@ impl Commands {
 }
 
 /// Undoes a start that was logged but not made.
-fn take_back(mut run: Run, report: &mut Report) -> Run {
+fn take_back(mut run: Run, report: &mut dyn Observer) -> Run {
     report.emit(Event::Finished(&run, &Outcome::NotStarted));
     run.attempts -= 1;
     run
@@ -174,7 +179,7 @@ impl Sink for Commands {
     fn tend(
         &mut self,
         now: Time,
-        report: &mut Report,
+        report: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
     ) -> Result<Demand, Stop> {
         self.note_slot_wait(now);
@@ -198,7 +203,7 @@ impl Sink for Commands {
         })
     }
 
-    fn send(&mut self, batch: Vec<Run>, _: Time, report: &mut Report) -> Result<(), Stop> {
+    fn send(&mut self, batch: Vec<Run>, _: Time, report: &mut dyn Observer) -> Result<(), Stop> {
         self.staged = batch.into();
         while let Some(run) = self.staged.pop_front() {
             self.start(run, report)?;
@@ -230,7 +235,7 @@ impl Sink for Commands {
         self.slot_wait.0 = (!self.backoff.is_full()).then_some(due);
     }
 
-    fn stop(&mut self, _: &mut Report) -> Vec<Run> {
+    fn stop(&mut self, _: &mut dyn Observer) -> Vec<Run> {
         self.staged
             .drain(..)
             .chain(std::iter::from_fn(|| self.backoff.pop(Time::NEVER)))

@@ -1,4 +1,4 @@
-//! The bucket and the pacer together, in virtual time.
+//! The real writer, bucket and limiter together, in virtual time.
 
 mod properties;
 mod simulation;
@@ -21,7 +21,7 @@ fn keyed(keys: &str) -> Vec<Line> {
 }
 
 fn delivered(arguments: &str, lines: &[Line]) -> Vec<usize> {
-    simulate(arguments, lines, Noise::none())
+    simulate(arguments, lines, Noise::default())
         .departures
         .iter()
         .map(|&(line, _)| line + 1)
@@ -136,7 +136,7 @@ fn fifty_sorted_hosts_are_crawled_side_by_side() {
             ..Line::default()
         })
         .collect();
-    let outcome = simulate("-k 1 -r 5/s/key -r 1000/s", &lines, Noise::none());
+    let outcome = simulate("-k 1 -r 5/s/key -r 1000/s", &lines, Noise::default());
     assert!((1800..1860).contains(&outcome.departures[499].1.as_millis()));
 }
 
@@ -149,7 +149,11 @@ fn receipts_tell_the_wait() {
         ("--quota 10/2s", sudden(50)),
         ("-r 2/s/key -k 1", keyed("aaabbc")),
     ] {
-        let outcome = simulate(&format!("{arguments} --log unused"), &lines, Noise::none());
+        let outcome = simulate(
+            &format!("{arguments} --log unused"),
+            &lines,
+            Noise::default(),
+        );
         assert_eq!(outcome.waits.len(), lines.len());
         for (line, left) in outcome.departures {
             assert!(
@@ -172,7 +176,7 @@ fn late_wake_ups_cost_under_half_a_percent_at_any_rate() {
     ] {
         let noise = Noise {
             lateness: Duration::from_millis(2),
-            ..Noise::none()
+            ..Noise::default()
         };
         let outcome = simulate(&format!("-r {rate}"), &sudden(count), noise);
         let reached =

@@ -199,7 +199,9 @@ fn limits_and_order_hold_whatever_the_timing() {
             };
             (0..3).map(span).collect()
         };
-        let (stops, stalls) = (spans(), spans());
+        let (stops, stalls, lags) = (spans(), spans(), spans());
+        let room = random.choice([None, None, Some(1), Some(8)]).unwrap();
+        let retries = random.choice([0.0, 0.0, 0.2]).unwrap();
         let lateness = Duration::from_micros(random.choice([0, 200, 5000, 100_000]).unwrap());
         let policy = random
             .choice(["block", "block", "drop", "drop-oldest", "fail"])
@@ -214,19 +216,18 @@ fn limits_and_order_hold_whatever_the_timing() {
                 lateness,
                 stops,
                 stalls,
+                lags,
+                room,
+                retries,
             },
         );
 
         let name = format!("seed {seed}, {arguments}");
         check_limits(&case, &outcome, &name);
-        let left: Vec<_> = outcome.departures.iter().map(|&(line, _)| line).collect();
+        let left = outcome.delivered;
         for key in 0..KEYS {
-            assert!(
-                left.iter()
-                    .filter(|&&line| case.lines[line].key == key)
-                    .is_sorted(),
-                "{name}: order"
-            );
+            let of_key = left.iter().filter(|&&line| case.lines[line].key == key);
+            assert!(retries > 0.0 || of_key.is_sorted(), "{name}: order");
         }
         assert!(
             policy != "block" || outcome.lost.is_empty(),
@@ -248,7 +249,7 @@ fn nothing_waits_that_could_have_left() {
         let outcome = simulate(
             &format!("{} -c 1000", case.arguments),
             &case.lines,
-            Noise::none(),
+            Noise::default(),
         );
         check_limits(&case, &outcome, &format!("seed {seed}"));
         for &(until, gone) in &outcome.sleeps {

@@ -1,0 +1,307 @@
+//! Plays the reader, the sink and the clock around the real writer.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::bucket::{Bucket, Demand, InputEnd, Message, channel};
+use crate::cli::Options;
+use crate::digest::Digest;
+use crate::event::{Event, Observer};
+use crate::exit::Stop;
+use crate::line::{LineNumber, Run, Terminator};
+use crate::pace::{Cost, POINT, Time};
+use crate::pacer::Pacer;
+use crate::report::Holdup;
+use crate::sink::{Feedback, Interest, Sink};
+use crate::stderr::Stderr;
+use crate::store::Store;
+use crate::writer::Writer;
+
+const START: Time = Time(1 << 50);
+
+/// One line of input.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Line {
+    pub arrival: Duration,
+    pub key: u64,
+    pub points: u64,
+    /// The length without the newline.
+    pub length: usize,
+}
+
+/// The ways in which the machine and the sink get in the writer's way.
+#[derive(Clone, Default)]
+pub struct Noise {
+    pub seed: u64,
+    /// The most by which a wake-up, or a write, is late.
+    pub lateness: Duration,
+    /// When the process does not run, as after Ctrl-Z. A stop may fall just before a write.
+    pub stops: Vec<Range<Duration>>,
+    /// When the sink takes nothing, as when every job slot is busy.
+    pub stalls: Vec<Range<Duration>>,
+    /// When the consumer leaves what was written lying in the pipe.
+    pub lags: Vec<Range<Duration>>,
+    /// The most lines that the sink takes at a time.
+    pub room: Option<u64>,
+    /// The share of the lines that the sink hands back for another attempt.
+    pub retries: f64,
+}
+
+/// What happened in a simulated run. Lines are named by their index in the input.
+#[derive(Default)]
+pub struct Outcome {
+    /// Each time that a line reached the far side, in order.
+    pub departures: Vec<(usize, Duration)>,
+    pub delivered: Vec<usize>,
+    pub lost: Vec<usize>,
+    /// The wait that each line's receipt promised.
+    pub waits: Vec<Duration>,
+    /// The end of each sleep, and how many lines had left by then.
+    pub sleeps: Vec<(Duration, usize)>,
+    read: usize,
+}
+
+impl Outcome {
+    fn unsettled(&self) -> usize {
+        self.read - self.delivered.len() - self.lost.len()
+    }
+}
+
+fn indexes(run: &Run) -> Range<usize> {
+    run.first.0 as usize - 1..run.end().0 as usize - 1
+}
+
+impl Observer for Outcome {
+    fn emit(&mut self, event: Event) {
+        match event {
+            Event::Read(cost) => self.read += cost.lines as usize,
+            Event::Accepted(_, wait) => self.waits.push(wait),
+            Event::Released(run) => self.delivered.extend(indexes(run)),
+            Event::Lost(run, _) => self.lost.extend(indexes(run)),
+            _ => {}
+        }
+    }
+}
+
+/// The clock and the far side, which the sink and the test both see.
+struct World {
+    noise: Noise,
+    now: Cell<Time>,
+    random: RefCell<Rng>,
+    departures: RefCell<Vec<(usize, Duration)>>,
+}
+
+/// The end of the span that `time` falls in, if there is one.
+fn end_of(spans: &[Range<Duration>], time: Time) -> Option<Time> {
+    let span = spans.iter().find(|span| span.contains(&(time - START)))?;
+    Some(START + span.end)
+}
+
+impl World {
+    /// Moves the clock to `time` and, by up to this share of the lateness, beyond it.
+    fn advance(&self, time: Time, share: f64) {
+        let share = share * self.random.borrow_mut().f64().powi(4);
+        let time = time + self.noise.lateness.mul_f64(share);
+        self.now
+            .set(end_of(&self.noise.stops, time).unwrap_or(time));
+    }
+
+    fn depart(&self, batch: &[Run]) {
+        let time = self.now.get() - START;
+        let lines = batch.iter().flat_map(indexes);
+        self.departures
+            .borrow_mut()
+            .extend(lines.map(|line| (line, time)));
+    }
+}
+
+struct FakeSink {
+    world: Rc<World>,
+    /// A batch that the consumer has not taken yet, and when it was sent.
+    unread: Option<(Vec<Run>, Time)>,
+    failed: Vec<Run>,
+}
+
+impl FakeSink {
+    fn stalled_until(&self, now: Time) -> Option<Time> {
+        match self.unread {
+            Some(_) => Some(end_of(&self.world.noise.lags, now).unwrap_or(now)),
+            None => end_of(&self.world.noise.stalls, now),
+        }
+    }
+}
+
+impl Sink for FakeSink {
+    fn tend(
+        &mut self,
+        now: Time,
+        _: &mut dyn Observer,
+        feedback: &mut Vec<Feedback>,
+    ) -> Result<Demand, Stop> {
+        if end_of(&self.world.noise.lags, now).is_none()
+            && let Some((batch, sent)) = self.unread.take()
+        {
+            self.world.depart(&batch);
+            feedback.push(Feedback::TakenLate(batch, sent));
+        }
+        feedback.extend(self.failed.drain(..).rev().map(Feedback::Retry));
+        if self.stalled_until(now).is_some() {
+            return Ok(Demand::Stalled);
+        }
+        let lines = self.world.noise.room.unwrap_or(u64::MAX);
+        Ok(Demand::Ready(Cost {
+            lines,
+            ..Cost::UNLIMITED
+        }))
+    }
+
+    fn send(
+        &mut self,
+        batch: Vec<Run>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Stop> {
+        let lines: u64 = batch.iter().map(|run| run.cost().lines).sum();
+        assert!(lines <= self.world.noise.room.unwrap_or(u64::MAX));
+        self.world.advance(now, 0.2);
+        for run in &batch {
+            if self.world.random.borrow_mut().f64() < self.world.noise.retries {
+                self.failed.push(run.clone());
+            } else {
+                observer.emit(Event::Released(run));
+            }
+        }
+        match end_of(&self.world.noise.lags, self.world.now.get()) {
+            Some(_) => self.unread = Some((batch, now)),
+            None => self.world.depart(&batch),
+        }
+        Ok(())
+    }
+
+    fn is_sending(&self) -> bool {
+        false
+    }
+
+    fn is_idle(&self) -> bool {
+        self.unread.is_none() && self.failed.is_empty()
+    }
+
+    fn interest(&self, now: Time) -> Interest {
+        let mut deadline = self.stalled_until(now).unwrap_or(Time::NEVER);
+        if !self.failed.is_empty() {
+            deadline = now;
+        }
+        Interest {
+            stdout_writable: false,
+            deadline,
+        }
+    }
+
+    fn stop(&mut self, _: &mut dyn Observer) -> Vec<Run> {
+        std::mem::take(&mut self.failed)
+    }
+}
+
+/// Makes one message of the lines that arrive together.
+fn messages(lines: &[Line], by_line: bool) -> VecDeque<(Time, Message)> {
+    let mut messages = VecDeque::new();
+    let mut next = LineNumber(1);
+    let together = lines.chunk_by(|a, b| a.arrival == b.arrival);
+    for lines in together.flat_map(|lines| lines.chunks(5000)) {
+        let mut runs = Vec::new();
+        for lines in lines.chunks(if by_line { 1 } else { lines.len() }) {
+            let text: String = lines
+                .iter()
+                .map(|line| "x".repeat(line.length) + "\n")
+                .collect();
+            let run = Run::new(text.into(), next, Terminator::Newline);
+            next = run.end();
+            runs.push(Run {
+                key: Digest(lines[0].key, 0),
+                points: lines[0].points * POINT,
+                ..run
+            });
+        }
+        messages.push_back((START + lines[0].arrival, Message::Lines(runs)));
+    }
+    messages.push_back((START, Message::End(InputEnd::Complete)));
+    messages
+}
+
+/// Runs leaky with these arguments on these lines, to the end.
+pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
+    let Options {
+        rules,
+        capacity,
+        policy,
+        ..
+    } = Options::of(arguments);
+    let world = Rc::new(World {
+        random: Rng::with_seed(noise.seed).into(),
+        noise,
+        now: START.into(),
+        departures: RefCell::default(),
+    });
+    let (inlet, outlet) = channel(capacity, policy, || {});
+    let store = Store::open(None, &rules, &Stderr::default()).unwrap();
+    let mut writer = Writer {
+        bucket: Bucket::new(outlet, policy),
+        pacer: Pacer::new(rules, store),
+        sink: Box::new(FakeSink {
+            world: Rc::clone(&world),
+            unread: None,
+            failed: Vec::new(),
+        }),
+        sink_holdup: Holdup::Reader,
+    };
+    let mut messages = messages(lines, policy.by_line);
+    let mut outcome = Outcome::default();
+    loop {
+        while inlet.has_room()
+            && messages
+                .front()
+                .is_some_and(|(arrival, _)| *arrival <= world.now.get())
+        {
+            inlet.send(messages.pop_front().unwrap().1);
+        }
+        let (lost, delivered) = (outcome.lost.len(), outcome.delivered.len());
+        let (wake, _) = writer.step(&|| world.now.get(), &mut outcome).unwrap();
+
+        // Under `fail`, every line after the first that is lost is lost too.
+        let is_judged = lost == 0 || !arguments.contains("-o fail");
+        if outcome.lost.len() > lost && is_judged {
+            let fullest = outcome.unsettled() + outcome.delivered.len() - delivered;
+            assert!(
+                fullest as u64 >= capacity,
+                "{arguments}: a line was dropped from a bucket with room"
+            );
+        }
+        if writer.bucket.is_finished() && writer.sink.is_idle() {
+            outcome.departures = world.departures.take();
+            return outcome;
+        }
+
+        let now = world.now.get();
+        let mut wake = wake.min(writer.sink.interest(now).deadline);
+        if let Some((arrival, _)) = messages.front()
+            && inlet.has_room()
+        {
+            wake = wake.min(*arrival);
+        }
+        assert!(
+            wake < Time::NEVER,
+            "{arguments}: nothing would wake the writer"
+        );
+        if wake > now {
+            outcome
+                .sleeps
+                .push((wake - START, world.departures.borrow().len()));
+            world.advance(wake, 1.0);
+        }
+    }
+}
