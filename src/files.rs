@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use rustix::fs::{FileType, Stat, fstat};
 
 use crate::cli::Options;
-use crate::exit::UsageError;
-use crate::fd;
 use crate::input::Source;
-use crate::line::Terminator;
+use crate::model::chunk::Terminator;
+use crate::model::exit::UsageError;
+use crate::os::fd;
+use crate::report::replay::History;
 use crate::report::{AppendFile, Log};
-use crate::resume::History;
 
 pub struct Files {
     /// Known if every input is a regular file.

@@ -13,23 +13,15 @@
 
 mod bucket;
 mod cli;
-mod digest;
-mod event;
-mod exit;
-mod fate;
-mod fd;
+mod field;
 mod files;
 mod input;
-mod line;
+mod limiter;
+mod model;
+mod os;
 mod pace;
-mod pacer;
 mod report;
-mod resume;
-mod signals;
 mod sink;
-mod stderr;
-mod store;
-mod wake;
 mod writer;
 
 use std::io::Write;
@@ -40,17 +32,17 @@ use clap::{CommandFactory, Parser};
 
 use crate::bucket::Bucket;
 use crate::cli::{Args, Options};
-use crate::exit::{Status, Stop, UsageError};
 use crate::files::Files;
 use crate::input::{Labeler, Reader};
-use crate::pacer::Pacer;
-use crate::report::{Holdup, Progress, Report};
-use crate::signals::Signals;
+use crate::limiter::Pacer;
+use crate::limiter::store::Store;
+use crate::model::exit::{Status, Stop, UsageError};
+use crate::os::signals::Signals;
+use crate::os::stderr::Stderr;
+use crate::os::waker::{self, Waker};
+use crate::report::{Bottleneck, Progress, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Output, Sink};
-use crate::stderr::Stderr;
-use crate::store::Store;
-use crate::wake::Bell;
 use crate::writer::Writer;
 
 fn main() -> ExitCode {
@@ -78,9 +70,9 @@ fn run(mut options: Options) -> Result<Status> {
     let store = Store::open(options.shared.take(), &options.rules, &stderr)?;
     let files = Files::open(&options)?;
 
-    let reader_bell = Bell::new()?;
-    let closing = reader_bell.clone();
-    let (inlet, outlet) = bucket::channel(options.capacity, options.policy, move || closing.ring());
+    let reader_waker = Waker::new()?;
+    let closing = reader_waker.clone();
+    let (inlet, outlet) = bucket::channel(options.capacity, options.policy, move || closing.wake());
 
     let reader = Reader {
         labeler: options
@@ -90,14 +82,14 @@ fn run(mut options: Options) -> Result<Status> {
         sources: options.sources,
         terminator: options.terminator,
         inlet,
-        bell: reader_bell,
-        writer: signals.bell.clone(),
+        waker: reader_waker,
+        writer: signals.waker.clone(),
         stderr: stderr.clone(),
     };
-    let (sink, sink_holdup): (Box<dyn Sink>, _) = match options.command {
+    let (sink, sink_bottleneck): (Box<dyn Sink>, _) = match options.command {
         Some(plan) => (
-            Box::new(Commands::new(plan, signals.bell.clone(), stderr.clone())),
-            Holdup::Jobs,
+            Box::new(Commands::new(plan, signals.waker.clone(), stderr.clone())),
+            Bottleneck::Jobs,
         ),
         None => (
             Box::new(Output::new(
@@ -105,20 +97,20 @@ fn run(mut options: Options) -> Result<Status> {
                 options.ignore_reader,
                 stderr.clone(),
             )),
-            Holdup::Reader,
+            Bottleneck::Reader,
         ),
     };
     let progress = Progress::new(
         options.progress,
         files.input_size,
         stderr.clone(),
-        wake::now(),
+        waker::now(),
     );
     let writer = Writer {
         bucket: Bucket::new(outlet, options.policy),
         pacer: Pacer::new(options.rules, store),
         sink,
-        sink_holdup,
+        sink_bottleneck,
     };
     let report = Report::new(files.log, files.spill, progress, stderr);
 
@@ -135,7 +127,7 @@ fn print_completions(shell: clap_complete::Shell) -> Result<Status> {
     clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
     match std::io::stdout().write_all(&script) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
-            Ok(Status::of(&Stop::ReaderGone))
+            Ok(Status::of(&Stop::ConsumerGone))
         }
         written => written
             .map(|()| Status::Success)

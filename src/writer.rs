@@ -7,23 +7,23 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
 use rustix::stdio::stdout;
 
-use crate::bucket::{Bucket, Demand};
-use crate::event::{Event, Observer};
-use crate::exit::{Status, Stop};
-use crate::fate::Fate;
+use crate::bucket::{Bucket, Readiness};
+use crate::limiter::Pacer;
+use crate::model::event::{Event, Observer};
+use crate::model::exit::{Status, Stop};
+use crate::model::loss::LossReason;
+use crate::os::signals::Signals;
+use crate::os::{fd, waker};
 use crate::pace::Time;
-use crate::pacer::Pacer;
-use crate::report::{Holdup, Report};
-use crate::signals::Signals;
+use crate::report::{Bottleneck, Report};
 use crate::sink::{Feedback, Sink};
-use crate::{fd, wake};
 
 pub struct Writer {
     pub bucket: Bucket,
     pub pacer: Pacer,
     pub sink: Box<dyn Sink>,
     /// What to call it when the sink holds things up.
-    pub sink_holdup: Holdup,
+    pub sink_bottleneck: Bottleneck,
 }
 
 impl Writer {
@@ -38,13 +38,13 @@ impl Writer {
             if let Some(signal) = signals.stop_requested() {
                 return Err(Stop::Signal(signal));
             }
-            let (wake, holdup) = self.step(&wake::now, report)?;
+            let (wake, bottleneck) = self.step(&waker::now, report)?;
             report.flush()?;
             if self.bucket.is_finished() && self.sink.is_idle() {
                 return Ok(());
             }
-            let now = wake::now();
-            let redraw = report.show(now, self.bucket.waiting(), holdup);
+            let now = waker::now();
+            let redraw = report.show(now, self.bucket.waiting(), bottleneck);
             if signals.status_requested() {
                 report.status();
             }
@@ -59,10 +59,10 @@ impl Writer {
             let watch = (has_reader || interest.stdout_writable)
                 .then(|| PollFd::from_borrowed_fd(stdout(), events));
             let happened = signals
-                .bell
+                .waker
                 .wait(watch, wake.min(redraw).min(interest.deadline));
             if has_reader && happened.intersects(PollFlags::ERR | PollFlags::HUP) {
-                return Err(Stop::ReaderGone);
+                return Err(Stop::ConsumerGone);
             }
         }
     }
@@ -72,9 +72,9 @@ impl Writer {
         &mut self,
         clock: &dyn Fn() -> Time,
         observer: &mut dyn Observer,
-    ) -> Result<(Time, Holdup), Stop> {
+    ) -> Result<(Time, Bottleneck), Stop> {
         let mut feedback = Vec::new();
-        let demand = self.sink.tend(clock(), observer, &mut feedback);
+        let readiness = self.sink.poll(clock(), observer, &mut feedback);
         let now = self.stamp(clock);
         for feedback in feedback {
             match feedback {
@@ -86,27 +86,27 @@ impl Writer {
                 }
             }
         }
-        let demand = demand?;
+        let readiness = readiness?;
 
         let mut batch = Vec::new();
         let wake = self
             .bucket
-            .leak(&mut self.pacer, demand, now, &mut batch, observer);
+            .leak(&mut self.pacer, readiness, now, &mut batch, observer);
         if !batch.is_empty() {
             self.sink.send(batch, now, observer)?;
             self.stamp(clock);
         }
-        let due = (demand == Demand::Stalled)
+        let due = (readiness == Readiness::Stalled)
             .then(|| self.bucket.next_due(&self.pacer, now))
             .flatten();
         due.into_iter().for_each(|due| self.sink.holds_back(due));
-        let holdup = match demand {
-            Demand::Stalled if due.is_none_or(|due| due <= now) => self.sink_holdup,
-            _ if !self.bucket.is_empty() => Holdup::Limit,
-            _ if self.bucket.is_finished() => self.sink_holdup,
-            _ => Holdup::Input,
+        let bottleneck = match readiness {
+            Readiness::Stalled if due.is_none_or(|due| due <= now) => self.sink_bottleneck,
+            _ if !self.bucket.is_empty() => Bottleneck::Limit,
+            _ if self.bucket.is_finished() => self.sink_bottleneck,
+            _ => Bottleneck::Input,
         };
-        Ok((wake?, holdup))
+        Ok((wake?, bottleneck))
     }
 
     /// Lines count from when they are out, so the clock is read after the write. Returns the time.
@@ -128,13 +128,13 @@ impl Writer {
         left.extend(self.sink.stop(&mut report));
         left.sort_unstable_by_key(|run| run.first);
         for run in left {
-            report.emit(Event::Lost(&run, run.fate.unwrap_or(Fate::Stopped)));
+            report.emit(Event::Lost(&run, run.reason.unwrap_or(LossReason::Stopped)));
         }
         self.sink.finish(&mut signals, &mut report);
         // Ctrl-C reaches the reader too, which may be quicker to die than leaky is to notice.
         let signal = signals.first_stop().map(Stop::Signal);
         let stop = match stop {
-            Some(Stop::ReaderGone) => signal.or(stop),
+            Some(Stop::ConsumerGone) => signal.or(stop),
             stop => stop,
         };
         report.finish(stop, input_end)

@@ -1,16 +1,16 @@
-//! What happens to a run at the door.
+//! What happens to a run at the incoming.
 //!
 //! It is let in, what may leave is released, and the overflow policy takes whatever is still over
 //! capacity. So a line that may leave at once takes no place.
 
+use super::batch::BatchBuilder;
 use super::channel::MOST_BYTES;
-use super::pass::Pass;
 use super::{Bucket, Overflow};
-use crate::event::{Event, Observer};
-use crate::fate::Fate;
-use crate::line::{Key, LineNumber, Run};
+use crate::limiter::Pacer;
+use crate::model::chunk::{Key, LineNumber, Run};
+use crate::model::event::{Event, Observer};
+use crate::model::loss::LossReason;
 use crate::pace::Time;
-use crate::pacer::Pacer;
 
 /// The run that is being admitted.
 #[derive(Clone, Copy)]
@@ -21,17 +21,20 @@ struct Newcomer {
 }
 
 impl Bucket {
-    /// Returns false if some of the run had to go back to the door. An `express` one may skip the queue.
+    /// Returns false if some of the run had to go back to the incoming. An `express` one may skip the queue.
     pub(super) fn admit(
         &mut self,
         run: Run,
         express: bool,
-        pass: &mut Pass,
+        pass: &mut BatchBuilder,
         observer: &mut dyn Observer,
     ) -> bool {
-        self.dealt_with += run.cost();
-        if let Some(fate) = run.fate.or(self.overflowed.then_some(Fate::Overflow)) {
-            observer.emit(Event::Lost(&run, fate));
+        self.admitted += run.cost();
+        if let Some(reason) = run
+            .reason
+            .or(self.overflowed.then_some(LossReason::Overflow))
+        {
+            observer.emit(Event::Lost(&run, reason));
             return true;
         }
         let now = pass.moment.now;
@@ -53,7 +56,7 @@ impl Bucket {
             self.queue.edit(run.key, |lane| lane.push_back(run));
         }
 
-        let at_door = self.door.len();
+        let at_door = self.incoming.len();
         let mut has_place = true;
         if self.queued.lines > self.outlet.capacity() || self.queued.bytes > MOST_BYTES {
             self.release(pass);
@@ -62,11 +65,16 @@ impl Bucket {
         if let Some((run, wait)) = receipt.filter(|_| has_place) {
             observer.emit(Event::Accepted(&run, wait));
         }
-        self.door.len() == at_door
+        self.incoming.len() == at_door
     }
 
     /// Brings the queue back within capacity. Says whether the newcomer's first line kept its place.
-    fn shed(&mut self, newcomer: Newcomer, pass: &mut Pass, observer: &mut dyn Observer) -> bool {
+    fn shed(
+        &mut self,
+        newcomer: Newcomer,
+        pass: &mut BatchBuilder,
+        observer: &mut dyn Observer,
+    ) -> bool {
         let overflow = if pass.is_interrupted() {
             Overflow::Block
         } else {
@@ -86,22 +94,22 @@ impl Bucket {
             owed = owed.saturating_sub(loser.count.into());
             self.queued -= loser.cost();
             has_place &= loser.first != newcomer.first;
-            let fate = match overflow {
+            let reason = match overflow {
                 Overflow::Block => {
-                    self.dealt_with -= loser.cost();
-                    self.door.push_front(loser);
+                    self.admitted -= loser.cost();
+                    self.incoming.push_front(loser);
                     continue;
                 }
                 Overflow::Fail => {
                     self.overflowed = true;
                     self.outlet.close();
-                    Fate::Overflow
+                    LossReason::Overflow
                 }
-                _ if loser.attempts > 0 => Fate::RetryDropped,
-                Overflow::Drop => Fate::Dropped,
-                Overflow::DropOldest => Fate::Evicted,
+                _ if loser.attempts > 0 => LossReason::RetryDropped,
+                Overflow::Drop => LossReason::Dropped,
+                Overflow::DropOldest => LossReason::Evicted,
             };
-            observer.emit(Event::Lost(&loser, fate));
+            observer.emit(Event::Lost(&loser, reason));
             pass.reconsider();
         }
         has_place

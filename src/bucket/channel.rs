@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::Policy;
-use crate::line::Run;
+use crate::model::chunk::Run;
 use crate::pace::Cost;
 
 /// This much waiting counts as full, however few the lines.
@@ -157,10 +157,10 @@ impl Outlet {
     }
 
     /// Tells the reader how much more of what it sent has been dealt with, and what is queued now.
-    pub fn update(&self, dealt_with: Cost, queued: Cost) {
+    pub fn update(&self, admitted: Cost, queued: Cost) {
         let mut level = self.gate.level();
         let was_shut = self.gate.is_shut(&level);
-        level.inbound -= dealt_with;
+        level.inbound -= admitted;
         level.queued = queued;
         if was_shut && !self.gate.is_shut(&level) {
             drop(level);

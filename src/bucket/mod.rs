@@ -1,11 +1,11 @@
 //! The bucket: the bounded channel, and the writer's side of it.
 //!
 //! Lines stay in the channel until the writer has a reason to look at them. They then come to the
-//! door, are admitted to the queue, and leave it in a pass. Like the pacer, the bucket is told the time.
+//! incoming, are admitted to the queue, and leave it in a pass. Like the pacer, the bucket is told the time.
 
 mod admission;
+mod batch;
 mod channel;
-mod pass;
 mod queue;
 
 mod turns;
@@ -14,17 +14,17 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
+pub use batch::Readiness;
 pub use channel::{Inlet, InputEnd, Message, Outlet, channel};
-pub use pass::Demand;
 
+use self::batch::BatchBuilder;
 use self::channel::MOST_BYTES;
-use self::pass::Pass;
 use self::queue::{Lane, Queue};
 use self::turns::Turns;
-use crate::event::{Event, Observer};
-use crate::line::{self, Run};
+use crate::limiter::Pacer;
+use crate::model::chunk::{self, Run};
+use crate::model::event::{Event, Observer};
 use crate::pace::{CATCH_UP, Cost, Moment, Time};
-use crate::pacer::Pacer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Overflow {
@@ -38,7 +38,7 @@ pub enum Overflow {
 pub struct Policy {
     pub overflow: Overflow,
     pub keyed: bool,
-    /// Every run is one line, which may have a key, a cost or a fate of its own.
+    /// Every run is one line, which may have a key, a cost or a reason of its own.
     pub by_line: bool,
     /// Emit `Event::Accepted`. Needs `by_line`.
     pub receipts: bool,
@@ -55,15 +55,15 @@ pub struct Bucket {
     outlet: Outlet,
     policy: Policy,
     /// Taken from the channel, but not let in yet.
-    door: VecDeque<Run>,
+    incoming: VecDeque<Run>,
     queue: Queue,
     queued: Cost,
-    /// What has got past the door since the reader was last told.
-    dealt_with: Cost,
+    /// What has got past the incoming since the reader was last told.
+    admitted: Cost,
     /// Since when lines have been waiting for the limits without a break.
     waiting_since: Option<Time>,
     /// Bytes taken from the channel since the queue was last compacted.
-    strewn: u64,
+    bytes_since_compaction: u64,
     overflowed: bool,
     input_end: Option<InputEnd>,
 }
@@ -74,16 +74,16 @@ impl Bucket {
         Self {
             outlet,
             policy,
-            door: VecDeque::new(),
+            incoming: VecDeque::new(),
             queue: if policy.keyed {
                 Queue::Keyed(Turns::new(drops))
             } else {
                 Queue::Single(Lane::default())
             },
             queued: Cost::default(),
-            dealt_with: Cost::default(),
+            admitted: Cost::default(),
             waiting_since: None,
-            strewn: 0,
+            bytes_since_compaction: 0,
             overflowed: false,
             input_end: None,
         }
@@ -94,16 +94,16 @@ impl Bucket {
     pub fn leak(
         &mut self,
         pacer: &mut Pacer,
-        demand: Demand,
+        readiness: Readiness,
         now: Time,
         batch: &mut Vec<Run>,
         observer: &mut dyn Observer,
     ) -> Result<Time> {
         // Lateness is made up only as far back as a line was there to leave.
         let since = self.waiting_since.unwrap_or(now);
-        let mut pass = Pass::new(
+        let mut pass = BatchBuilder::new(
             pacer,
-            demand,
+            readiness,
             Moment {
                 now,
                 floor: since.max(now - CATCH_UP),
@@ -118,12 +118,12 @@ impl Bucket {
             // Where no line could take another's place, queueing and turns would only cost time.
             express = self.policy.by_line && self.queued.lines == 0 && pass.has_room_for(cost);
         }
-        while let Some(run) = self.door.pop_front()
+        while let Some(run) = self.incoming.pop_front()
             && self.admit(run, express, &mut pass, observer)
         {}
         self.release(&mut pass);
         self.outlet
-            .update(std::mem::take(&mut self.dealt_with), self.queued);
+            .update(std::mem::take(&mut self.admitted), self.queued);
 
         if self.is_empty()
             && let Some(last) = pass.batch.last_mut().filter(|run| run.padded)
@@ -132,7 +132,7 @@ impl Bucket {
         }
         let more = !self.outlet.is_empty();
         self.waiting_since =
-            ((more || !self.is_empty()) && demand != Demand::Stalled).then_some(since);
+            ((more || !self.is_empty()) && readiness != Readiness::Stalled).then_some(since);
         match pass.error {
             Some(error) => Err(error),
             None if more && self.wants_message() => Ok(now),
@@ -142,11 +142,11 @@ impl Bucket {
     }
 
     fn wants_message(&self) -> bool {
-        self.door.is_empty()
+        self.incoming.is_empty()
             && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
     }
 
-    /// Puts a message's lines at the door, and returns their cost.
+    /// Puts a message's lines at the incoming, and returns their cost.
     fn unpack(&mut self, message: Message, observer: &mut dyn Observer) -> Cost {
         let runs = match message {
             Message::Lines(runs) => runs,
@@ -157,19 +157,19 @@ impl Bucket {
         };
         let cost: Cost = runs.iter().map(Run::cost).sum();
         observer.emit(Event::Read(cost));
-        self.door = runs.into();
-        self.strewn += cost.bytes;
+        self.incoming = runs.into();
+        self.bytes_since_compaction += cost.bytes;
         // Rarely enough to cost little per line, and often enough to bound what the queue keeps alive.
         if !self.policy.is_plain()
-            && self.strewn > (8 * self.queued.bytes).min(MOST_BYTES / 2) + (4 << 20)
+            && self.bytes_since_compaction > (8 * self.queued.bytes).min(MOST_BYTES / 2) + (4 << 20)
         {
-            line::compact(self.queue.runs_mut());
-            self.strewn = 0;
+            chunk::compact(self.queue.runs_mut());
+            self.bytes_since_compaction = 0;
         }
         cost
     }
 
-    fn release(&mut self, pass: &mut Pass) {
+    fn release(&mut self, pass: &mut BatchBuilder) {
         if pass.is_open() {
             let before = pass.batch.len();
             let next_rested = self.queue.serve(pass.moment.now, |lane| pass.offer(lane));
@@ -183,7 +183,7 @@ impl Bucket {
 
     /// When the limits would let the next line go, if one is waiting.
     pub fn next_due(&self, pacer: &Pacer, now: Time) -> Option<Time> {
-        let run = self.queue.next().or(self.door.front())?;
+        let run = self.queue.next().or(self.incoming.front())?;
         Some(pacer.forecast(
             run.key,
             run.cost_of(1),
@@ -204,7 +204,7 @@ impl Bucket {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queued.lines == 0 && self.door.is_empty()
+        self.queued.lines == 0 && self.incoming.is_empty()
     }
 
     /// Whether the input has ended and every line has gone.
@@ -217,7 +217,7 @@ impl Bucket {
         self.outlet.close();
         let mut left: Vec<_> = self.queue.runs_mut().map(|run| run.clone()).collect();
         self.queue = Queue::Single(Lane::default());
-        left.extend(self.door.drain(..));
+        left.extend(self.incoming.drain(..));
         while self.input_end.is_none() {
             self.unpack(
                 self.outlet
@@ -225,7 +225,7 @@ impl Bucket {
                     .unwrap_or(Message::End(InputEnd::Cut)),
                 observer,
             );
-            left.extend(self.door.drain(..));
+            left.extend(self.incoming.drain(..));
         }
         (left, self.input_end.unwrap_or(InputEnd::Cut))
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::turns::Turns;
-use crate::line::{Key, Run};
+use crate::model::chunk::{Key, Run};
 use crate::pace::{Cost, Time};
 
 /// Lines that leave first in, first out.

@@ -5,8 +5,8 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use super::queue::{Lane, Turn};
-use crate::digest::DigestMap;
-use crate::line::{Key, LineNumber, Run};
+use crate::model::chunk::{Key, LineNumber, Run};
+use crate::model::digest::DigestMap;
 use crate::pace::{Cost, Time};
 
 /// A lane's place in `ready` or `resting`. A place is given up by making its number stale, as

@@ -15,10 +15,10 @@ pub use options::Options;
 
 use self::quantity::{Burst, Capacity};
 use crate::bucket::Overflow;
-use crate::input::field::Field;
+use crate::field::Field;
 use crate::pace::Limit;
 
-/// Pass lines on at an even rate, never over the limit
+/// BatchBuilder lines on at an even rate, never over the limit
 #[derive(Parser)]
 #[command(
     version,

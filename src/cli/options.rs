@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::Args;
 use super::quantity::{Burst, Capacity, LARGEST_CAPACITY};
 use crate::bucket::{Overflow, Policy};
+use crate::field::Field;
 use crate::input::Source;
-use crate::input::field::Field;
-use crate::line::Terminator;
+use crate::limiter::store::{Location, Name};
+use crate::model::chunk::Terminator;
 use crate::pace::{Limit, Rule, Rules, Scope, Unit};
 use crate::sink::command::{Plan, Template};
-use crate::store::{Location, Name};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
@@ -59,7 +59,7 @@ impl TryFrom<Args> for Options {
             )),
             None => None,
         };
-        // A line's size can decide its fate: a quota refuses it, or a meter passes a shorter one.
+        // A line's size can decide its reason: a quota refuses it, or a meter passes a shorter one.
         let has_bytes = |limits: &[Limit]| limits.iter().any(|limit| limit.unit == Unit::Bytes);
         let by_size = has_bytes(&args.quota) || capacity == 0 && has_bytes(&args.rate);
         let (keyed, receipts) = (args.key.is_some(), args.log.is_some());

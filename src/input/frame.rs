@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::line::Terminator;
+use crate::model::chunk::Terminator;
 
 /// Not counting its terminator.
 const LONGEST_LINE: usize = 64 << 20;

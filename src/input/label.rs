@@ -1,15 +1,15 @@
-//! Splits a run into single lines and works out each one's key, cost and, if already clear, fate.
+//! Splits a run into single lines and works out each one's key, cost and, if already clear, reason.
 
 use anyhow::{Result, ensure};
 
-use super::field::{self, Extractor};
 use crate::cli::Options;
-use crate::digest::Digest;
-use crate::fate::Fate;
-use crate::line::{Run, Terminator};
+use crate::field::{self, Extractor};
+use crate::model::chunk::{Run, Terminator};
+use crate::model::digest::Digest;
+use crate::model::loss::LossReason;
+use crate::os::stderr::Stderr;
 use crate::pace::Cost;
-use crate::resume::History;
-use crate::stderr::Stderr;
+use crate::report::replay::History;
 
 /// So many lines at the start are checked for signs that a field or its delimiter is wrong.
 const SAMPLE: u32 = 20;
@@ -76,19 +76,19 @@ impl Labeler {
         }
         lines.push(run);
         for line in &mut lines {
-            line.fate = self.label(line).err();
+            line.reason = self.label(line).err();
         }
         lines
     }
 
-    fn label(&mut self, line: &mut Run) -> Result<(), Fate> {
+    fn label(&mut self, line: &mut Run) -> Result<(), LossReason> {
         let text = line.text();
         let blank = text.trim_ascii().is_empty();
         if self.history.is_some()
             && blank
             && (line.terminator == Terminator::Newline || text.is_empty())
         {
-            return Err(Fate::Blank);
+            return Err(LossReason::Blank);
         }
         let attempts = self
             .history
@@ -111,7 +111,7 @@ impl Labeler {
         line.cost()
             .fits(self.dearest)
             .then_some(())
-            .ok_or(Fate::OverQuota)
+            .ok_or(LossReason::OverQuota)
     }
 
     fn sample(&mut self, line: &Run) {

@@ -1,6 +1,5 @@
 //! The reader thread: it cuts the input into runs of whole lines and sends them into the bucket.
 
-pub mod field;
 mod frame;
 mod label;
 mod source;
@@ -16,11 +15,11 @@ pub use source::Source;
 
 use self::frame::Framer;
 use crate::bucket::{Inlet, InputEnd, Message};
-use crate::fd;
-use crate::line::{LineNumber, Run, Terminator};
+use crate::model::chunk::{LineNumber, Run, Terminator};
+use crate::os::fd;
+use crate::os::stderr::Stderr;
+use crate::os::waker::{Waker, readiness};
 use crate::pace::Time;
-use crate::stderr::Stderr;
-use crate::wake::{Bell, readiness};
 
 /// Reads are this large, or a quarter of it if each line becomes a run of its own.
 const READ_SIZE: usize = 256 << 10;
@@ -41,8 +40,8 @@ pub struct Reader {
     pub labeler: Option<Labeler>,
     pub inlet: Inlet,
     /// Rings when the bucket is closed.
-    pub bell: Bell,
-    pub writer: Bell,
+    pub waker: Waker,
+    pub writer: Waker,
     pub stderr: Stderr,
 }
 
@@ -132,7 +131,7 @@ impl Reader {
     fn wait_for_input(&self, file: &File) -> bool {
         while !self.inlet.is_closed() {
             if !self
-                .bell
+                .waker
                 .wait(Some(PollFd::new(file, PollFlags::IN)), Time::NEVER)
                 .is_empty()
             {
@@ -158,7 +157,7 @@ impl Reader {
 
     fn send(&self, message: Message) {
         self.inlet.send(message);
-        self.writer.ring();
+        self.writer.wake();
     }
 }
 

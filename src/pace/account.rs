@@ -9,7 +9,7 @@ use super::{CATCH_UP, Cost, Due, Moment, Rule, Spacing, Time, Window};
 
 /// The state of one rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Gauge {
+pub struct RuleState {
     pub spacing: Spacing,
     pub window: Window,
 }
@@ -17,7 +17,7 @@ pub struct Gauge {
 /// Every method takes the rules that the account was made for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    pub gauges: SmallVec<[Gauge; 1]>,
+    pub states: SmallVec<[RuleState; 1]>,
     pub paused_until: Time,
     /// Charged, but not yet stamped.
     pub leaving: Cost,
@@ -25,9 +25,9 @@ pub struct Account {
 
 impl Account {
     pub fn new(rules: &[Rule]) -> Self {
-        let gauges = rules.iter().map(|_| Gauge::default()).collect();
+        let states = rules.iter().map(|_| RuleState::default()).collect();
         Self {
-            gauges,
+            states,
             ..Self::default()
         }
     }
@@ -35,21 +35,21 @@ impl Account {
     /// When all rules allow a line of this cost, if `ahead` is to leave before it.
     pub fn due(&self, rules: &[Rule], ahead: Cost, cost: Cost, now: Time) -> Due {
         let mut due = Due::at(self.paused_until);
-        for (rule, gauge) in rules.iter().zip(&self.gauges) {
+        for (rule, state) in rules.iter().zip(&self.states) {
             let unit = rule.limit.unit;
             let (ahead, amount) = (ahead[unit], cost[unit]);
             if amount == 0 && ahead == 0 {
                 continue;
             }
             if let Some(stride) = &rule.stride {
-                let mut spacing = gauge.spacing;
+                let mut spacing = state.spacing;
                 if ahead > 0 {
                     spacing.charge(stride, ahead, Moment::at(now));
                 }
                 due = due.latest(spacing.due(stride, amount));
             }
             let ahead = ahead.saturating_add(self.leaving[unit].min(rule.frame.most));
-            due = due.latest(Due::at(gauge.window.due(&rule.frame, ahead, amount, now)));
+            due = due.latest(Due::at(state.window.due(&rule.frame, ahead, amount, now)));
         }
         due
     }
@@ -60,12 +60,12 @@ impl Account {
             return Cost::default();
         }
         let mut room = Cost::UNLIMITED;
-        for (rule, gauge) in rules.iter().zip(&self.gauges) {
+        for (rule, state) in rules.iter().zip(&self.states) {
             let unit = rule.limit.unit;
-            let window = gauge.window.room(&rule.frame, moment.now);
+            let window = state.window.room(&rule.frame, moment.now);
             room[unit] = room[unit].min(window.saturating_sub(self.leaving[unit]));
             if let Some(stride) = &rule.stride {
-                room[unit] = room[unit].min(gauge.spacing.room(stride, moment));
+                room[unit] = room[unit].min(state.spacing.room(stride, moment));
             }
         }
         room
@@ -73,9 +73,9 @@ impl Account {
 
     pub fn charge(&mut self, rules: &[Rule], cost: Cost, moment: Moment) {
         self.leaving += cost;
-        for (rule, gauge, amount) in self.touched(rules, cost) {
+        for (rule, state, amount) in self.touched(rules, cost) {
             if let Some(stride) = &rule.stride {
-                gauge.spacing.charge(stride, amount, moment);
+                state.spacing.charge(stride, amount, moment);
             }
         }
     }
@@ -83,20 +83,20 @@ impl Account {
     /// Records that everything charged has left by `now`.
     pub fn stamp(&mut self, rules: &[Rule], now: Time) {
         let left = std::mem::take(&mut self.leaving);
-        for (rule, gauge, amount) in self.touched(rules, left) {
-            gauge.window.record(&rule.frame, amount, now);
+        for (rule, state, amount) in self.touched(rules, left) {
+            state.window.record(&rule.frame, amount, now);
             if let Some(stride) = &rule.stride {
-                gauge.spacing.postpone(stride, amount, now - CATCH_UP);
+                state.spacing.postpone(stride, amount, now - CATCH_UP);
             }
         }
     }
 
     /// Makes lines that were stamped at `since` or later count from `now` instead.
     pub fn postpone(&mut self, rules: &[Rule], cost: Cost, since: Time, now: Time) {
-        for (rule, gauge, amount) in self.touched(rules, cost) {
-            gauge.window.postpone(&rule.frame, amount, since, now);
+        for (rule, state, amount) in self.touched(rules, cost) {
+            state.window.postpone(&rule.frame, amount, since, now);
             if let Some(stride) = &rule.stride {
-                gauge.spacing.postpone(stride, amount, now);
+                state.spacing.postpone(stride, amount, now);
             }
         }
     }
@@ -107,9 +107,9 @@ impl Account {
 
     /// When this account, once stamped, becomes as good as a new one.
     pub fn expires(&self, rules: &[Rule]) -> Time {
-        let gauges = rules.iter().zip(&self.gauges);
-        gauges
-            .map(|(rule, gauge)| gauge.spacing.paid().max(gauge.window.expires(&rule.frame)))
+        let states = rules.iter().zip(&self.states);
+        states
+            .map(|(rule, state)| state.spacing.paid().max(state.window.expires(&rule.frame)))
             .fold(self.paused_until, Time::max)
     }
 
@@ -117,10 +117,10 @@ impl Account {
         &'a mut self,
         rules: &'a [Rule],
         cost: Cost,
-    ) -> impl Iterator<Item = (&'a Rule, &'a mut Gauge, u64)> {
-        let gauges = rules.iter().zip(&mut self.gauges);
-        gauges
-            .map(move |(rule, gauge)| (rule, gauge, cost[rule.limit.unit]))
+    ) -> impl Iterator<Item = (&'a Rule, &'a mut RuleState, u64)> {
+        let states = rules.iter().zip(&mut self.states);
+        states
+            .map(move |(rule, state)| (rule, state, cost[rule.limit.unit]))
             .filter(|&(.., amount)| amount > 0)
     }
 }

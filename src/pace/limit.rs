@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::spacing::Stride;
-use super::window::Frame;
+use super::spacing::SpacingSpec;
+use super::window::WindowSpec;
 use super::{Cost, POINT, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,24 +28,24 @@ pub struct Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     pub limit: Limit,
-    pub(super) frame: Frame,
+    pub(super) frame: WindowSpec,
     /// Absent for a quota.
-    pub(super) stride: Option<Stride>,
+    pub(super) stride: Option<SpacingSpec>,
 }
 
 impl Rule {
     pub fn rate(limit: Limit, burst: u64) -> Self {
         Self {
             limit,
-            frame: Frame::new(limit.amount.saturating_add(burst), limit.period),
-            stride: Some(Stride::new(limit.amount, limit.period, burst)),
+            frame: WindowSpec::new(limit.amount.saturating_add(burst), limit.period),
+            stride: Some(SpacingSpec::new(limit.amount, limit.period, burst)),
         }
     }
 
     pub fn quota(limit: Limit) -> Self {
         Self {
             limit,
-            frame: Frame::new(limit.amount, limit.period),
+            frame: WindowSpec::new(limit.amount, limit.period),
             stride: None,
         }
     }

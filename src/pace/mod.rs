@@ -10,7 +10,7 @@ mod spacing;
 mod time;
 mod window;
 
-pub use account::{Account, Gauge};
+pub use account::{Account, RuleState};
 pub use cost::{Cost, POINT, Unit};
 pub use limit::{Limit, Rule, Rules, Scope};
 pub use spacing::{CATCH_UP, Spacing};

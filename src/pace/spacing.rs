@@ -36,14 +36,14 @@ fn coarse(fine: u128) -> Time {
 
 /// The constants of one rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stride {
+pub struct SpacingSpec {
     /// The time that one unit takes.
     interval: u128,
     /// How far ahead of the schedule lines may leave: the burst, or else one batch.
     lead: u128,
 }
 
-impl Stride {
+impl SpacingSpec {
     pub fn new(amount: u64, period: Duration, burst: u64) -> Self {
         let interval = (fine(period) + fine(period) / MARGIN).div_ceil(amount.into());
         let lead = interval.saturating_mul(burst.into()).max(fine(BATCH));
@@ -72,7 +72,7 @@ impl Spacing {
     }
 
     /// A line pays after it has left, so a rested schedule lets any line go at once.
-    pub fn due(&self, stride: &Stride, amount: u64) -> Due {
+    pub fn due(&self, stride: &SpacingSpec, amount: u64) -> Due {
         let span = stride.span(amount);
         let at = self.paid.saturating_sub(stride.lead.saturating_sub(span));
         Due {
@@ -82,18 +82,18 @@ impl Spacing {
     }
 
     /// How much may leave together.
-    pub fn room(&self, stride: &Stride, moment: Moment) -> u64 {
+    pub fn room(&self, stride: &SpacingSpec, moment: Moment) -> u64 {
         let horizon = fine_time(moment.now).saturating_add(stride.lead);
         let room = horizon.saturating_sub(self.start(moment)) / stride.interval;
         u64::try_from(room).unwrap_or(u64::MAX)
     }
 
-    pub fn charge(&mut self, stride: &Stride, amount: u64, moment: Moment) {
+    pub fn charge(&mut self, stride: &SpacingSpec, amount: u64, moment: Moment) {
         self.paid = self.start(moment).saturating_add(stride.span(amount));
     }
 
     /// Makes `amount`, already charged, count from no earlier than `time`.
-    pub fn postpone(&mut self, stride: &Stride, amount: u64, time: Time) {
+    pub fn postpone(&mut self, stride: &SpacingSpec, amount: u64, time: Time) {
         let paid = fine_time(time).saturating_add(stride.span(amount));
         self.paid = self.paid.max(paid);
     }

@@ -14,12 +14,12 @@ const SLICES: u64 = 1024;
 
 /// The constants of one window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Frame {
+pub struct WindowSpec {
     pub most: u64,
     period: Duration,
 }
 
-impl Frame {
+impl WindowSpec {
     pub fn new(most: u64, period: Duration) -> Self {
         Self { most, period }
     }
@@ -48,7 +48,7 @@ impl Window {
 
     /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
     /// An amount too large for the window fits once the window is empty.
-    pub fn due(&self, frame: &Frame, ahead: u64, amount: u64, now: Time) -> Time {
+    pub fn due(&self, frame: &WindowSpec, ahead: u64, amount: u64, now: Time) -> Time {
         let wanted = ahead.saturating_add(amount.min(frame.most));
         if self.total.saturating_add(wanted) <= frame.most {
             return Time::ZERO;
@@ -72,7 +72,7 @@ impl Window {
     }
 
     /// How much may leave together.
-    pub fn room(&self, frame: &Frame, now: Time) -> u64 {
+    pub fn room(&self, frame: &WindowSpec, now: Time) -> u64 {
         let expired = self
             .history()
             .take_while(|&(time, _)| time + frame.period <= now);
@@ -80,7 +80,7 @@ impl Window {
         frame.most.saturating_sub(spent)
     }
 
-    pub fn record(&mut self, frame: &Frame, amount: u64, now: Time) {
+    pub fn record(&mut self, frame: &WindowSpec, amount: u64, now: Time) {
         let (time, spent) = self.latest;
         if time >= now || self.earlier.len() >= EXACT && frame.slice(time) == frame.slice(now) {
             self.latest = (now.max(time), spent.saturating_add(amount));
@@ -98,7 +98,7 @@ impl Window {
     }
 
     /// Moves `amount`, recorded at `since` or later, to `now`.
-    pub fn postpone(&mut self, frame: &Frame, amount: u64, since: Time, now: Time) {
+    pub fn postpone(&mut self, frame: &WindowSpec, amount: u64, since: Time, now: Time) {
         // Once the original may have expired, what is left belongs to other lines.
         if since + frame.period > now {
             let mut left = amount;
@@ -113,7 +113,7 @@ impl Window {
     }
 
     /// When the window is empty again.
-    pub fn expires(&self, frame: &Frame) -> Time {
+    pub fn expires(&self, frame: &WindowSpec) -> Time {
         if self.total == 0 {
             Time::ZERO
         } else {
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_million_a_day_keeps_a_small_history() {
-        let frame = Frame::new(1_000_000, DAY);
+        let frame = WindowSpec::new(1_000_000, DAY);
         let mut window = Window::default();
         for line in 0..3_000_000 {
             window.record(&frame, 1, Time::ZERO + Duration::from_millis(87) * line);
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn lines_ahead_are_counted_in_whole_periods() {
-        let frame = Frame::new(2, Duration::from_nanos(100));
+        let frame = WindowSpec::new(2, Duration::from_nanos(100));
         let window = Window::from_iter([(Time(10), 1), (Time(20), 1)]);
         let dues = [0, 1, 2, 3, 4].map(|ahead| window.due(&frame, ahead, 1, Time(30)).0);
         assert_eq!(dues, [110, 120, 210, 220, 310]);
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_postponed_amount_counts_once() {
-        let frame = Frame::new(3, Duration::from_nanos(100));
+        let frame = WindowSpec::new(3, Duration::from_nanos(100));
         let mut window = Window::from_iter([(Time(10), 1), (Time(20), 2)]);
         window.postpone(&frame, 2, Time(15), Time(50));
         assert_eq!(window, Window::from_iter([(Time(10), 1), (Time(50), 2)]));

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::fd;
-use crate::line::Terminator;
+use crate::model::chunk::Terminator;
+use crate::os::fd;
 
 /// A buffer that has grown past this is written without waiting for a flush.
 const BUFFER: usize = 256 << 10;

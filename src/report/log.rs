@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::AppendFile;
 use super::tally::Tally;
-use crate::digest::Digest;
-use crate::event::{Event, Outcome};
-use crate::exit::Status;
-use crate::fate::Class;
-use crate::line::Run;
+use crate::model::chunk::Run;
+use crate::model::digest::Digest;
+use crate::model::event::{Event, Outcome};
+use crate::model::exit::Status;
+use crate::model::loss::Class;
 use crate::sink::command::Template;
 
 pub const VERSION: u32 = 1;
@@ -90,12 +90,12 @@ impl Log {
         };
         match event {
             Event::Read(_) | Event::Paused(_) => {}
-            Event::Lost(_, fate) if fate.class() == Class::Skipped => {}
+            Event::Lost(_, reason) if reason.class() == Class::Skipped => {}
             Event::Accepted(run, wait) => self.about(run, "accepted", |record| {
                 _ = record.add("wait", seconds(wait))
             }),
-            Event::Lost(run, fate) => self.about(run, "rejected", |record| {
-                _ = record.add("reason", fate.reason())
+            Event::Lost(run, reason) => self.about(run, "rejected", |record| {
+                _ = record.add("reason", reason.reason())
             }),
             Event::Released(run) => self.about(run, "released", |_| {}),
             Event::Started(run) => self.about(run, "started", |record| attempt(record, run)),

@@ -3,6 +3,7 @@
 mod append;
 mod log;
 mod progress;
+pub mod replay;
 mod tally;
 
 use std::time::Duration;
@@ -11,17 +12,17 @@ use anyhow::{Result, anyhow};
 
 pub use append::AppendFile;
 pub use log::{Log, VERSION as LOG_VERSION};
-pub use progress::{Holdup, Progress};
+pub use progress::{Bottleneck, Progress};
 
 use self::tally::Tally;
 use crate::bucket::InputEnd;
-use crate::event::{Event, Observer};
-use crate::exit::{Status, Stop};
-use crate::fate::{Class, Fate};
-use crate::line::Run;
+use crate::model::chunk::Run;
+use crate::model::event::{Event, Observer};
+use crate::model::exit::{Status, Stop};
+use crate::model::loss::{Class, LossReason};
+use crate::os::stderr::Stderr;
+use crate::os::waker;
 use crate::pace::Time;
-use crate::stderr::Stderr;
-use crate::wake;
 
 const DROP_NOTICE_EVERY: Duration = Duration::from_secs(60);
 
@@ -48,8 +49,8 @@ impl Observer for Report {
                 pause.as_secs_f64()
             ));
         }
-        if let Event::Lost(run, fate) = event {
-            self.lost(run, fate);
+        if let Event::Lost(run, reason) = event {
+            self.lost(run, reason);
         }
         self.tally.count(event);
         if let Some(log) = &mut self.log {
@@ -76,10 +77,10 @@ impl Report {
         }
     }
 
-    fn lost(&mut self, run: &Run, fate: Fate) {
-        match (fate, fate.class()) {
+    fn lost(&mut self, run: &Run, reason: LossReason) {
+        match (reason, reason.class()) {
             (_, Class::Skipped) => return,
-            (Fate::Overflow, _) if !self.tally.overflowed => {
+            (LossReason::Overflow, _) if !self.tally.overflowed => {
                 self.stderr.say(format_args!(
                     "rate limit exceeded: the bucket is full at line {}",
                     run.first
@@ -90,13 +91,13 @@ impl Report {
                     "the bucket is full: dropping lines, from line {}",
                     run.first
                 ));
-                self.next_drop_notice = wake::now() + DROP_NOTICE_EVERY;
+                self.next_drop_notice = waker::now() + DROP_NOTICE_EVERY;
             }
             // The sink has said how it failed.
-            (Fate::Failed, _) => {}
+            (LossReason::Failed, _) => {}
             (_, Class::Refused | Class::Failed) => {
                 self.stderr
-                    .say(format_args!("line {}: {}", run.first, fate.reason()))
+                    .say(format_args!("line {}: {}", run.first, reason.reason()))
             }
             _ => {}
         }
@@ -120,19 +121,19 @@ impl Report {
     }
 
     /// Brings progress up to date. Returns when to call again.
-    pub fn show(&mut self, now: Time, waiting: u64, holdup: Holdup) -> Time {
+    pub fn show(&mut self, now: Time, waiting: u64, bottleneck: Bottleneck) -> Time {
         if self.tally.dropped > self.dropped_at_last_look && now >= self.next_drop_notice {
             self.stderr
                 .notice(format_args!("{} lines dropped so far", self.tally.dropped));
             self.next_drop_notice = now + DROP_NOTICE_EVERY;
         }
         self.dropped_at_last_look = self.tally.dropped;
-        self.progress.update(&self.tally, now, waiting, holdup)
+        self.progress.update(&self.tally, now, waiting, bottleneck)
     }
 
     pub fn status(&mut self) {
         self.stderr
-            .say(self.progress.line(&self.tally, wake::now()));
+            .say(self.progress.line(&self.tally, waker::now()));
     }
 
     /// Accounts for the whole run.
@@ -141,8 +142,8 @@ impl Report {
         let cut_short = !complete || self.tally.undelivered > 0;
         let stop = match stop {
             // A reader that leaves once it has everything has stopped nothing.
-            Some(Stop::ReaderGone) if !cut_short => None,
-            None if self.tally.left_unread => Some(Stop::ReaderGone),
+            Some(Stop::ConsumerGone) if !cut_short => None,
+            None if self.tally.left_unread => Some(Stop::ConsumerGone),
             stop => stop,
         };
         let mut status = match &stop {
@@ -164,7 +165,7 @@ impl Report {
 
         status.insist();
         self.progress.clear();
-        if status == Status::of(&Stop::ReaderGone) {
+        if status == Status::of(&Stop::ConsumerGone) {
             self.progress.is_on().then(|| self.stderr.say(&self.tally));
             return status;
         }

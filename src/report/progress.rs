@@ -6,8 +6,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::tally::Tally;
+use crate::os::stderr::Stderr;
 use crate::pace::Time;
-use crate::stderr::Stderr;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 const PRINT_EVERY: Duration = Duration::from_secs(5);
@@ -17,7 +17,7 @@ const RATE_SPAN: Duration = Duration::from_secs(5);
 
 /// What is keeping the next line from leaving.
 #[derive(Clone, Copy, Debug)]
-pub enum Holdup {
+pub enum Bottleneck {
     Limit,
     Reader,
     Jobs,
@@ -33,7 +33,7 @@ pub struct Progress {
     marks: [(Time, u64); 2],
     latest: (Time, u64),
     waiting: u64,
-    holdup: Holdup,
+    bottleneck: Bottleneck,
 }
 
 impl Progress {
@@ -66,7 +66,7 @@ impl Progress {
             marks,
             latest,
             waiting: 0,
-            holdup: Holdup::Input,
+            bottleneck: Bottleneck::Input,
         }
     }
 
@@ -75,8 +75,14 @@ impl Progress {
     }
 
     /// Returns when to call again.
-    pub fn update(&mut self, tally: &Tally, now: Time, waiting: u64, holdup: Holdup) -> Time {
-        (self.waiting, self.holdup) = (waiting, holdup);
+    pub fn update(
+        &mut self,
+        tally: &Tally,
+        now: Time,
+        waiting: u64,
+        bottleneck: Bottleneck,
+    ) -> Time {
+        (self.waiting, self.bottleneck) = (waiting, bottleneck);
         if tally.delivered != self.latest.1 {
             let first = self.latest.1 == 0;
             self.latest = (now, tally.delivered);
@@ -153,7 +159,7 @@ impl Progress {
         });
         parts.push(format!(
             "held by {}",
-            format!("{:?}", self.holdup).to_lowercase()
+            format!("{:?}", self.bottleneck).to_lowercase()
         ));
         parts.join(", ")
     }

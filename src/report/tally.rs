@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use crate::event::{Event, Outcome};
-use crate::exit::Status;
-use crate::fate::{Class, Fate};
-use crate::line::{LineNumber, Run};
+use crate::model::chunk::{LineNumber, Run};
+use crate::model::event::{Event, Outcome};
+use crate::model::exit::Status;
+use crate::model::loss::{Class, LossReason};
 
 #[derive(Default)]
 pub struct Tally {
@@ -39,27 +39,27 @@ impl Tally {
                 self.delivered += u64::from(run.count);
                 self.last_delivered = self.last_delivered.max(run.end().0 - 1);
             }
-            Event::Lost(run, fate) => self.lose(run, fate),
+            Event::Lost(run, reason) => self.lose(run, reason),
             Event::Paused(_) | Event::Accepted(..) | Event::Started(_) | Event::Finished(..) => {}
         }
     }
 
-    fn lose(&mut self, run: &Run, fate: Fate) {
+    fn lose(&mut self, run: &Run, reason: LossReason) {
         let lines = u64::from(run.count);
-        *match fate.class() {
+        *match reason.class() {
             Class::Dropped => &mut self.dropped,
             Class::Refused => &mut self.refused,
             Class::Failed => &mut self.failed,
             Class::Undelivered => &mut self.undelivered,
-            Class::Skipped if fate == Fate::Blank => &mut self.blank,
+            Class::Skipped if reason == LossReason::Blank => &mut self.blank,
             Class::Skipped => &mut self.done_earlier,
         } += lines;
-        self.overflowed |= fate == Fate::Overflow;
-        if fate.class() == Class::Undelivered {
+        self.overflowed |= reason == LossReason::Overflow;
+        if reason.class() == Class::Undelivered {
             self.first_undelivered = self.first_undelivered.into_iter().chain([run.first]).min();
         }
         // It was counted as delivered when it was written.
-        if fate == Fate::Unread {
+        if reason == LossReason::Unread {
             self.left_unread = true;
             self.delivered -= lines;
             self.last_delivered = self.last_delivered.min(run.first.0 - 1);

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 pub use output::Output;
 
-use crate::bucket::Demand;
-use crate::event::Observer;
-use crate::exit::Stop;
-use crate::line::Run;
+use crate::bucket::Readiness;
+use crate::model::chunk::Run;
+use crate::model::event::Observer;
+use crate::model::exit::Stop;
+use crate::os::signals::Signals;
 use crate::pace::Time;
 use crate::report::Report;
-use crate::signals::Signals;
 
 /// What a sink has learned that bears on the pace.
 pub enum Feedback {
@@ -26,7 +26,7 @@ pub enum Feedback {
     Pause(Duration),
 }
 
-/// What the writer should wake for on the sink's behalf, besides the bell.
+/// What the writer should wake for on the sink's behalf, besides the waker.
 pub struct Interest {
     pub stdout_writable: bool,
     pub deadline: Time,
@@ -34,14 +34,14 @@ pub struct Interest {
 
 pub trait Sink {
     /// Gets on with what is under way, and says how much more it can take.
-    fn tend(
+    fn poll(
         &mut self,
         now: Time,
         report: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
-    ) -> Result<Demand, Stop>;
+    ) -> Result<Readiness, Stop>;
 
-    /// Takes over lines granted at `now`, all of them even if it fails. Only follows `Demand::Ready`.
+    /// Takes over lines granted at `now`, all of them even if it fails. Only follows `Readiness::Ready`.
     fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut dyn Observer) -> Result<(), Stop>;
 
     /// Whether some of the last batch has yet to leave.

@@ -16,14 +16,14 @@ use rustix::stdio::stdout;
 
 use super::pipe::{PATIENCE, Pipe};
 use super::{Feedback, Interest, Sink};
-use crate::bucket::Demand;
-use crate::event::{Event, Observer};
-use crate::exit::Stop;
-use crate::fate::Fate;
-use crate::line::{self, Run, Terminator};
+use crate::bucket::Readiness;
+use crate::model::chunk::{self, Run, Terminator};
+use crate::model::event::{Event, Observer};
+use crate::model::exit::Stop;
+use crate::model::loss::LossReason;
+use crate::os::stderr::Stderr;
+use crate::os::{fd, waker};
 use crate::pace::{Cost, Time};
-use crate::stderr::Stderr;
-use crate::{fd, wake};
 
 /// Bounds the time between a grant and its write.
 const BATCH: Cost = Cost {
@@ -96,7 +96,7 @@ impl Output {
         };
         if room < wanted.min(PIPE_BUF) {
             let full =
-                wake::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
+                waker::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
             room = if full { 0 } else { PIPE_BUF };
         }
         if room == 0 || room >= wanted {
@@ -128,7 +128,7 @@ impl Output {
             match written {
                 Ok(written) => self.advance(written, report),
                 Err(Errno::AGAIN | Errno::INTR) => break,
-                Err(Errno::PIPE | Errno::CONNRESET) => return Err(Stop::ReaderGone),
+                Err(Errno::PIPE | Errno::CONNRESET) => return Err(Stop::ConsumerGone),
                 Err(error) => {
                     // What is left must not be tried again at the stop.
                     self.unwritten.clear();
@@ -152,7 +152,7 @@ impl Output {
         if self.unwritten.is_empty() {
             (done, self.unwritten) = (std::mem::take(&mut self.staged).into(), Bytes::new());
         } else if whole > 0 {
-            done = line::take_whole(&mut self.staged, self.partial + whole);
+            done = chunk::take_whole(&mut self.staged, self.partial + whole);
         }
         self.partial = if whole > 0 {
             written - whole
@@ -172,11 +172,11 @@ impl Output {
             .truncate(self.terminator.span(&self.unwritten, 1));
         let mut rest = std::mem::take(&mut self.staged);
         if let Some(first) = rest.front().map(|run| run.cost_of(1)) {
-            self.staged = line::take_whole(&mut rest, first.bytes as usize).into();
+            self.staged = chunk::take_whole(&mut rest, first.bytes as usize).into();
         }
-        let deadline = wake::now() + GRACE;
-        while !self.unwritten.is_empty() && wake::now() < deadline {
-            if self.tend(wake::now(), report, &mut Vec::new()).is_err() {
+        let deadline = waker::now() + GRACE;
+        while !self.unwritten.is_empty() && waker::now() < deadline {
+            if self.poll(waker::now(), report, &mut Vec::new()).is_err() {
                 break;
             }
             std::thread::sleep(Duration::from_micros(200));
@@ -186,12 +186,12 @@ impl Output {
 }
 
 impl Sink for Output {
-    fn tend(
+    fn poll(
         &mut self,
         now: Time,
         report: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
-    ) -> Result<Demand, Stop> {
+    ) -> Result<Readiness, Stop> {
         if let Kind::Pipe(pipe) = &mut self.kind {
             // A batch that is still being written will be stamped later than this anyway.
             let unstamped = (!self.staged.is_empty()).then_some(self.granted);
@@ -199,17 +199,17 @@ impl Sink for Output {
         }
         self.write(report)?;
         Ok(match self.staged.is_empty() {
-            _ if self.is_lagging() => Demand::Stalled,
-            true => Demand::Ready(BATCH),
-            false if now < self.granted + PATIENCE => Demand::Soon,
-            false => Demand::Stalled,
+            _ if self.is_lagging() => Readiness::Stalled,
+            true => Readiness::Ready(BATCH),
+            false if now < self.granted + PATIENCE => Readiness::Soon,
+            false => Readiness::Stalled,
         })
     }
 
     fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut dyn Observer) -> Result<(), Stop> {
         self.unwritten = match &batch[..] {
             [run] => run.bytes.clone(),
-            runs => line::join(runs.iter()),
+            runs => chunk::join(runs.iter()),
         };
         (self.staged, self.granted) = (batch.into(), now);
         self.write(report)
@@ -241,7 +241,7 @@ impl Sink for Output {
     }
 
     fn stop(&mut self, report: &mut dyn Observer) -> Vec<Run> {
-        if self.partial > 0 && !fd::reader_is_gone() {
+        if self.partial > 0 && !fd::consumer_is_gone() {
             self.finish_line(report);
         }
         let unread = match &mut self.kind {
@@ -251,7 +251,7 @@ impl Sink for Output {
         unread
             .iter()
             .flatten()
-            .for_each(|run| report.emit(Event::Lost(run, Fate::Unread)));
+            .for_each(|run| report.emit(Event::Lost(run, LossReason::Unread)));
         if let Some(cut) = self
             .staged
             .front()

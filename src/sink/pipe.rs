@@ -9,10 +9,10 @@ use std::time::Duration;
 use rustix::stdio::stdout;
 
 use super::{Feedback, Interest};
-use crate::line::{self, Run};
+use crate::model::chunk::{self, Run};
+use crate::os::stderr::Stderr;
+use crate::os::{fd, waker};
 use crate::pace::Time;
-use crate::stderr::Stderr;
-use crate::{fd, wake};
 
 /// A reader that leaves a line in the pipe for longer than this lags.
 pub const PATIENCE: Duration = Duration::from_millis(10);
@@ -107,7 +107,7 @@ impl Pipe {
             bytes,
             runs,
             granted,
-            at: wake::now(),
+            at: waker::now(),
         });
         self.bytes += bytes;
         self.footprint += footprint(bytes);
@@ -145,7 +145,7 @@ impl Pipe {
             .get_mut(self.late)
             .filter(|write| write.at + PATIENCE <= now)
         {
-            line::compact(write.runs.iter_mut());
+            chunk::compact(write.runs.iter_mut());
             self.late += 1;
         }
         self.set_shrunk(self.is_lagging());
@@ -184,11 +184,11 @@ impl Pipe {
     /// never took whole. The last `partial` bytes written complete no line.
     pub fn close(&mut self, partial: usize) -> Option<Vec<Run>> {
         self.set_shrunk(false);
-        fd::reader_is_gone().then(|| {
+        fd::consumer_is_gone().then(|| {
             let mut runs: VecDeque<_> =
                 self.writes.drain(..).flat_map(|write| write.runs).collect();
             let written = partial + runs.iter().map(|run| run.bytes.len()).sum::<usize>();
-            line::take_whole(&mut runs, written.saturating_sub(unread()));
+            chunk::take_whole(&mut runs, written.saturating_sub(unread()));
             runs.into()
         })
     }

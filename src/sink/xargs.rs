@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::stderr::Stderr;
+use crate::os::stderr::Stderr;
 
 /// Looks on a thread of its own, a few times: the shell may not have started the reader yet.
 pub fn look_out(stderr: Stderr) {

@@ -1,9 +1,9 @@
 //! Starts a command for each line, and decides what its end means for the line.
 
-mod crew;
-mod job;
+mod children;
 mod retry;
 mod template;
+mod worker;
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,20 +14,20 @@ use rustix::process::Signal;
 
 pub use template::Template;
 
-use self::crew::{Crew, Ended};
+use self::children::{Children, Ended};
 use self::retry::Backoff;
 use super::{Feedback, Interest, Sink};
-use crate::bucket::Demand;
-use crate::event::{Event, Observer, Outcome};
-use crate::exit::Stop;
-use crate::fate::Fate;
-use crate::fd;
-use crate::line::{self, Run};
+use crate::bucket::Readiness;
+use crate::model::chunk::{self, Run};
+use crate::model::event::{Event, Observer, Outcome};
+use crate::model::exit::Stop;
+use crate::model::loss::LossReason;
+use crate::os::fd;
+use crate::os::signals::Signals;
+use crate::os::stderr::Stderr;
+use crate::os::waker::{self, Waker};
 use crate::pace::{Cost, Time};
 use crate::report::Report;
-use crate::signals::Signals;
-use crate::stderr::Stderr;
-use crate::wake::{self, Bell};
 
 /// Once lines have waited this long in all for a slot when the limits allowed them, it is said.
 const SLOT_WAIT_WORTH_SAYING: Duration = Duration::from_secs(3);
@@ -50,7 +50,7 @@ pub struct Commands {
     slots: usize,
     /// Granted and not started, which outlasts `send` only if the run is stopping.
     staged: VecDeque<Run>,
-    crew: Crew,
+    children: Children,
     backoff: Backoff,
     stderr: Stderr,
     /// Since when a line could have started but for the slots, and the sum of such waits.
@@ -58,10 +58,10 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(plan: Plan, bell: Bell, stderr: Stderr) -> Self {
+    pub fn new(plan: Plan, waker: Waker, stderr: Stderr) -> Self {
         Self {
             slots: plan.jobs,
-            crew: Crew::new(&plan, bell, stderr.clone()),
+            children: Children::new(&plan, waker, stderr.clone()),
             plan,
             staged: VecDeque::new(),
             backoff: Backoff::default(),
@@ -72,14 +72,14 @@ impl Commands {
 
     /// Logs a line's start and then makes it. If that is an error, the line is staged again.
     fn start(&mut self, mut run: Run, report: &mut dyn Observer) -> Result<(), Stop> {
-        line::compact([&mut run].into_iter());
+        chunk::compact([&mut run].into_iter());
         run.attempts += 1;
         report.emit(Event::Started(&run));
         if let Err(error) = report.commit() {
             self.staged.push_front(take_back(run, report));
             return Err(error.into());
         }
-        let Err(error) = self.crew.spawn(&self.plan.template, &run) else {
+        let Err(error) = self.children.spawn(&self.plan.template, &run) else {
             return Ok(());
         };
         let is_short = matches!(
@@ -96,11 +96,11 @@ impl Commands {
                 false,
                 report,
             );
-        } else if is_short && self.crew.running() > 0 {
-            self.slots = self.crew.running();
+        } else if is_short && self.children.running() > 0 {
+            self.slots = self.children.running();
             self.stderr
                 .notice(format_args!("going on with --jobs {}: {error}", self.slots));
-            self.backoff.push(take_back(run, report), wake::now());
+            self.backoff.push(take_back(run, report), waker::now());
         } else {
             self.staged.push_front(take_back(run, report));
             return Err(anyhow!(error)
@@ -127,10 +127,10 @@ impl Commands {
             return None;
         }
         if may_retry && run.attempts <= self.plan.retries {
-            self.backoff.push(run, wake::now());
+            self.backoff.push(run, waker::now());
         } else {
             // A run whose reader has gone ends in silence.
-            if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::reader_is_gone() {
+            if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::consumer_is_gone() {
                 let tries = if run.attempts > 1 {
                     format!(", after {} attempts", run.attempts)
                 } else {
@@ -139,7 +139,7 @@ impl Commands {
                 self.stderr
                     .say(format_args!("line {}: {outcome}{tries}", run.first));
             }
-            report.emit(Event::Lost(&run, Fate::Failed));
+            report.emit(Event::Lost(&run, LossReason::Failed));
         }
         retry_after.filter(|_| self.plan.retries > 0)
     }
@@ -176,27 +176,27 @@ fn unfit(run: &Run, error: &io::Error) -> Option<&'static str> {
 }
 
 impl Sink for Commands {
-    fn tend(
+    fn poll(
         &mut self,
         now: Time,
         report: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
-    ) -> Result<Demand, Stop> {
+    ) -> Result<Readiness, Stop> {
         self.note_slot_wait(now);
-        self.crew.end_prompts();
-        while let Some((ended, output)) = self.crew.reap() {
+        self.children.end_prompts();
+        while let Some((ended, output)) = self.children.reap() {
             feedback.extend(self.record(ended, true, report).map(Feedback::Pause));
             match output {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    return Err(Stop::ReaderGone);
+                    return Err(Stop::ConsumerGone);
                 }
                 output => output.context("cannot pass on a command's output")?,
             }
         }
         feedback.extend(std::iter::from_fn(|| self.backoff.pop(now)).map(Feedback::Retry));
-        Ok(match self.slots.saturating_sub(self.crew.running()) {
-            free if free == 0 || self.backoff.is_full() => Demand::Stalled,
-            free => Demand::Ready(Cost {
+        Ok(match self.slots.saturating_sub(self.children.running()) {
+            free if free == 0 || self.backoff.is_full() => Readiness::Stalled,
+            free => Readiness::Ready(Cost {
                 lines: free as u64,
                 ..Cost::UNLIMITED
             }),
@@ -216,11 +216,11 @@ impl Sink for Commands {
     }
 
     fn is_idle(&self) -> bool {
-        self.crew.running() == 0 && self.backoff.next_due().is_none()
+        self.children.running() == 0 && self.backoff.next_due().is_none()
     }
 
     fn interest(&self, now: Time) -> Interest {
-        let check = if self.crew.running() == 0 {
+        let check = if self.children.running() == 0 {
             Time::NEVER
         } else {
             now + CHECK_EVERY
@@ -247,7 +247,7 @@ impl Sink for Commands {
         let mut steps = [Signal::TERM, Signal::KILL].into_iter();
         let mut deadline = Time::NEVER;
         loop {
-            while let Some((ended, _)) = self.crew.reap() {
+            while let Some((ended, _)) = self.children.reap() {
                 self.record(ended, false, report);
             }
             if signals.status_requested() {
@@ -255,29 +255,29 @@ impl Sink for Commands {
             }
             // An error here is kept for the final report.
             let _ = report.flush();
-            if self.crew.running() == 0 {
+            if self.children.running() == 0 {
                 return;
             }
-            self.crew.end_prompts();
+            self.children.end_prompts();
             if !asked && signals.first_stop().is_some() {
-                let running = self.crew.running();
+                let running = self.children.running();
                 self.stderr.notice(format_args!(
                     "waiting for {running} running; signal again to end them"
                 ));
                 asked = true;
             }
-            if asked && signals.stop_requested().is_some() || wake::now() >= deadline {
+            if asked && signals.stop_requested().is_some() || waker::now() >= deadline {
                 let Some(signal) = steps.next() else { break };
-                self.crew.signal_all(signal);
-                self.crew.signal_all(Signal::CONT);
-                deadline = wake::now() + GRACE;
+                self.children.signal_all(signal);
+                self.children.signal_all(Signal::CONT);
+                deadline = waker::now() + GRACE;
             }
             signals
-                .bell
-                .wait(None, deadline.min(wake::now() + CHECK_EVERY));
+                .waker
+                .wait(None, deadline.min(waker::now() + CHECK_EVERY));
         }
         // They are dead, but their output is stuck.
-        for ended in self.crew.abandon() {
+        for ended in self.children.abandon() {
             self.record(ended, false, report);
         }
     }

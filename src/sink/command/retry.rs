@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::line::{LineNumber, Run};
+use crate::model::chunk::{LineNumber, Run};
 use crate::pace::{Cost, Time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);

@@ -8,18 +8,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::bucket::{Bucket, Demand, InputEnd, Message, channel};
+use crate::bucket::{Bucket, InputEnd, Message, Readiness, channel};
 use crate::cli::Options;
-use crate::digest::Digest;
-use crate::event::{Event, Observer};
-use crate::exit::Stop;
-use crate::line::{LineNumber, Run, Terminator};
+use crate::limiter::Pacer;
+use crate::limiter::store::Store;
+use crate::model::chunk::{LineNumber, Run, Terminator};
+use crate::model::digest::Digest;
+use crate::model::event::{Event, Observer};
+use crate::model::exit::Stop;
+use crate::os::stderr::Stderr;
 use crate::pace::{Cost, POINT, Time};
-use crate::pacer::Pacer;
-use crate::report::Holdup;
+use crate::report::Bottleneck;
 use crate::sink::{Feedback, Interest, Sink};
-use crate::stderr::Stderr;
-use crate::store::Store;
 use crate::writer::Writer;
 
 const START: Time = Time(1 << 50);
@@ -137,12 +137,12 @@ impl FakeSink {
 }
 
 impl Sink for FakeSink {
-    fn tend(
+    fn poll(
         &mut self,
         now: Time,
         _: &mut dyn Observer,
         feedback: &mut Vec<Feedback>,
-    ) -> Result<Demand, Stop> {
+    ) -> Result<Readiness, Stop> {
         if end_of(&self.world.noise.lags, now).is_none()
             && let Some((batch, sent)) = self.unread.take()
         {
@@ -151,10 +151,10 @@ impl Sink for FakeSink {
         }
         feedback.extend(self.failed.drain(..).rev().map(Feedback::Retry));
         if self.stalled_until(now).is_some() {
-            return Ok(Demand::Stalled);
+            return Ok(Readiness::Stalled);
         }
         let lines = self.world.noise.room.unwrap_or(u64::MAX);
-        Ok(Demand::Ready(Cost {
+        Ok(Readiness::Ready(Cost {
             lines,
             ..Cost::UNLIMITED
         }))
@@ -257,7 +257,7 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
             unread: None,
             failed: Vec::new(),
         }),
-        sink_holdup: Holdup::Reader,
+        sink_bottleneck: Bottleneck::Reader,
     };
     let mut messages = messages(lines, policy.by_line);
     let mut outcome = Outcome::default();

@@ -1,6 +1,6 @@
 //! The running commands.
 //!
-//! The writer thread starts them, so that it knows when each began; worker threads attend to them.
+//! The writer thread starts them, so that it knows when each began; worker threads supervise to them.
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
@@ -11,21 +11,21 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use super::job::{Done, Job};
+use super::worker::{Done, Job};
 use super::{Plan, Template};
-use crate::event::Outcome;
-use crate::line::Run;
-use crate::stderr::Stderr;
-use crate::wake::Bell;
+use crate::model::chunk::Run;
+use crate::model::event::Outcome;
+use crate::os::stderr::Stderr;
+use crate::os::waker::Waker;
 
-pub struct Crew {
+pub struct Children {
     running: HashMap<Pid, (Child, Run)>,
     workers: usize,
     jobs: (Sender<Job>, Receiver<Job>),
     done: (Sender<Done>, Receiver<Done>),
     holds_output: bool,
     reads_stderr: bool,
-    bell: Bell,
+    waker: Waker,
     stderr: Stderr,
 }
 
@@ -54,8 +54,8 @@ impl Ended {
     }
 }
 
-impl Crew {
-    pub fn new(plan: &Plan, bell: Bell, stderr: Stderr) -> Self {
+impl Children {
+    pub fn new(plan: &Plan, waker: Waker, stderr: Stderr) -> Self {
         // Output that shares a terminal with the progress bar has to come between its redraws.
         let holds_output = plan.jobs > 1 || stderr.bar.is_some() && io::stdout().is_terminal();
         let reads_stderr = holds_output || plan.retries > 0;
@@ -67,7 +67,7 @@ impl Crew {
             done,
             holds_output,
             reads_stderr,
-            bell,
+            waker,
             stderr,
         }
     }
@@ -78,7 +78,7 @@ impl Crew {
 
     pub fn spawn(&mut self, template: &Template, run: &Run) -> io::Result<()> {
         if self.workers == self.running.len() {
-            self.hire_worker()?;
+            self.spawn_worker()?;
         }
         let piped_if = |piped| {
             if piped {
@@ -114,13 +114,13 @@ impl Crew {
         Ok(())
     }
 
-    fn hire_worker(&mut self) -> io::Result<()> {
+    fn spawn_worker(&mut self) -> io::Result<()> {
         let (jobs, done) = (self.jobs.1.clone(), self.done.0.clone());
-        let (bell, stderr) = (self.bell.clone(), self.stderr.clone());
+        let (waker, stderr) = (self.waker.clone(), self.stderr.clone());
         std::thread::Builder::new().spawn(move || {
             for job in jobs {
-                let _ = done.send(job.attend(&stderr));
-                bell.ring();
+                let _ = done.send(job.supervise(&stderr));
+                waker.wake();
             }
         })?;
         self.workers += 1;

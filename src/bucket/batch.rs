@@ -3,16 +3,16 @@
 use anyhow::Error;
 
 use super::queue::{Lane, Turn};
-use crate::line::Run;
+use crate::limiter::{Pacer, Verdict};
+use crate::model::chunk::Run;
 use crate::pace::{Cost, Moment, Time};
-use crate::pacer::{Pacer, Verdict};
 
 /// Granting this many takes about a millisecond, after which they had better be sent.
 const MOST_RUNS: usize = 4096;
 
 /// What the sink can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Demand {
+pub enum Readiness {
     Ready(Cost),
     /// Nothing just now, but it is keeping up: no line should be dropped on its account.
     Soon,
@@ -30,7 +30,7 @@ enum State {
     Stalled,
 }
 
-pub struct Pass<'a> {
+pub struct BatchBuilder<'a> {
     pub pacer: &'a mut Pacer,
     pub moment: Moment,
     pub batch: &'a mut Vec<Run>,
@@ -41,17 +41,17 @@ pub struct Pass<'a> {
     state: State,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> BatchBuilder<'a> {
     pub fn new(
         pacer: &'a mut Pacer,
-        demand: Demand,
+        readiness: Readiness,
         moment: Moment,
         batch: &'a mut Vec<Run>,
     ) -> Self {
-        let (room, state) = match demand {
-            Demand::Ready(room) => (room, State::Open),
-            Demand::Soon => (Cost::default(), State::Interrupted),
-            Demand::Stalled => (Cost::default(), State::Stalled),
+        let (room, state) = match readiness {
+            Readiness::Ready(room) => (room, State::Open),
+            Readiness::Soon => (Cost::default(), State::Interrupted),
+            Readiness::Stalled => (Cost::default(), State::Stalled),
         };
         Self {
             pacer,

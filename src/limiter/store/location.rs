@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::file::Folder;
 use super::shared::Backend;
-use crate::digest::Digest;
+use crate::model::digest::Digest;
 
 /// A `--shared` name, in a form that is safe as a file name and in a Redis key.
 #[derive(Clone)]

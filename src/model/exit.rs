@@ -10,7 +10,7 @@ use signal_hook::low_level::{emulate_default_handler, signal_name};
 #[derive(Debug)]
 pub enum Stop {
     Signal(c_int),
-    ReaderGone,
+    ConsumerGone,
     Error(anyhow::Error),
 }
 
@@ -45,7 +45,7 @@ impl Display for Stop {
                     signal_name(*signal).unwrap_or("a signal")
                 )
             }
-            Self::ReaderGone => f.write_str("the reader has gone"),
+            Self::ConsumerGone => f.write_str("the reader has gone"),
             Self::Error(error) => write!(f, "{error:#}"),
         }
     }
@@ -63,7 +63,7 @@ impl Status {
     pub fn of(stop: &Stop) -> Self {
         match stop {
             Stop::Signal(signal) => Self::Signal(*signal),
-            Stop::ReaderGone => Self::Signal(libc::SIGPIPE),
+            Stop::ConsumerGone => Self::Signal(libc::SIGPIPE),
             Stop::Error(error) if error.is::<UsageError>() => Self::Usage,
             Stop::Error(_) => Self::Error,
         }

@@ -1,7 +1,7 @@
 //! One contract, kept by every store. Periods are long, so that real time passing changes nothing.
 
 #[cfg(feature = "redis")]
-#[path = "../../tests/support/redis.rs"]
+#[path = "../../../tests/support/redis.rs"]
 mod server;
 
 use std::ffi::OsStr;
@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use super::{Location, Name, Store};
 use crate::cli::Options;
-use crate::digest::Digest;
-use crate::line::{LineNumber, Run, Terminator};
+use crate::limiter::{Pacer, Verdict};
+use crate::model::chunk::{LineNumber, Run, Terminator};
+use crate::model::digest::Digest;
+use crate::os::stderr::Stderr;
+use crate::os::waker::now;
 use crate::pace::{Cost, Moment, Time};
-use crate::pacer::{Pacer, Verdict};
-use crate::stderr::Stderr;
-use crate::wake::now;
 
 fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<Pacer> {
     let rules = Options::of(limits).rules;

@@ -9,7 +9,7 @@ mod tests;
 use std::str::FromStr;
 
 use self::column::Columns;
-use crate::fate::Fate;
+use crate::model::loss::LossReason;
 use crate::pace::POINT;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,23 +79,23 @@ impl Extractor {
 }
 
 /// Reads a cost, rounding up to the next millionth.
-pub fn points(value: Result<&[u8], Missing>) -> Result<u64, Fate> {
+pub fn points(value: Result<&[u8], Missing>) -> Result<u64, LossReason> {
     let text = match value {
-        Ok(value) => str::from_utf8(value.trim_ascii()).or(Err(Fate::CostNotANumber))?,
-        Err(Missing::Field) => return Err(Fate::CostMissing),
-        Err(Missing::Json) => return Err(Fate::CostNotJson),
+        Ok(value) => str::from_utf8(value.trim_ascii()).or(Err(LossReason::CostNotANumber))?,
+        Err(Missing::Field) => return Err(LossReason::CostMissing),
+        Err(Missing::Json) => return Err(LossReason::CostNotJson),
     };
     match text.parse::<f64>() {
-        Ok(number) if number.is_nan() => Err(Fate::CostNotANumber),
-        Ok(number) if number < 0.0 => Err(Fate::CostNegative),
-        Ok(number) if number > 1e12 => Err(Fate::CostTooLarge),
+        Ok(number) if number.is_nan() => Err(LossReason::CostNotANumber),
+        Ok(number) if number < 0.0 => Err(LossReason::CostNegative),
+        Ok(number) if number > 1e12 => Err(LossReason::CostTooLarge),
         // Less a hair, or 0.07 would round up for being stored as 0.07000000000000001.
         Ok(number) => {
             Ok(number as u64 * POINT + (number.fract() * POINT as f64 - 1e-3).ceil() as u64)
         }
         Err(_) if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => {
-            Err(Fate::CostAmbiguous)
+            Err(LossReason::CostAmbiguous)
         }
-        Err(_) => Err(Fate::CostNotANumber),
+        Err(_) => Err(LossReason::CostNotANumber),
     }
 }

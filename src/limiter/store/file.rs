@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 
 use super::Name;
-use super::shared::{Backend, Change, Failure, Slot};
+use super::shared::{Backend, BackendError, Change, Slot};
 use crate::pace::Time;
 
 const EXTENSION: &str = "leaky";
@@ -199,14 +199,14 @@ impl Folder {
 }
 
 impl Backend for Folder {
-    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), Failure> {
+    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), BackendError> {
         let unusable = |path: &Path| format!("cannot use the shared state in {}", path.display());
         let (mut files, mut stored) = (Vec::new(), Vec::new());
         for &slot in slots {
             let path = self.file(slot);
             let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
                 let path = path.display();
-                return Err(Failure::Busy(format!(
+                return Err(BackendError::Busy(format!(
                     "waiting for the lock on {path}: is another leaky stopped?"
                 )));
             };

@@ -1,7 +1,7 @@
 //! Every reason for which a line that was read is not delivered.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum LossReason {
     Dropped,
     Evicted,
     Overflow,
@@ -22,7 +22,7 @@ pub enum Fate {
     DoneEarlier,
 }
 
-/// The count that a fate adds to, which also decides the exit status.
+/// The count that a reason adds to, which also decides the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Dropped,
@@ -34,7 +34,7 @@ pub enum Class {
     Skipped,
 }
 
-impl Fate {
+impl LossReason {
     pub fn class(self) -> Class {
         self.describe().0
     }

@@ -10,7 +10,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{Client, Cmd, Connection, FromRedisValue, RedisError, RedisResult, Value, cmd};
 
 use super::Name;
-use super::shared::{Backend, Change, Failure, Slot};
+use super::shared::{Backend, BackendError, Change, Slot};
 use crate::pace::Time;
 
 /// For connecting and for each reply. The writer answers no signal meanwhile.
@@ -25,12 +25,12 @@ pub struct Redis {
     connection: Option<Connection>,
 }
 
-enum Lapse {
+enum AttemptError {
     Server(RedisError),
     Change(anyhow::Error),
 }
 
-impl From<RedisError> for Lapse {
+impl From<RedisError> for AttemptError {
     fn from(error: RedisError) -> Self {
         Self::Server(error)
     }
@@ -88,7 +88,7 @@ impl Redis {
     }
 
     /// Says whether the change went through before another process's did.
-    fn attempt(&mut self, keys: &[String], change: &mut Change) -> Result<bool, Lapse> {
+    fn attempt(&mut self, keys: &[String], change: &mut Change) -> Result<bool, AttemptError> {
         let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
         let mut read = vec![cmd("UNWATCH"), cmd("WATCH").arg(keys).take(), cmd("TIME")];
         // MGET would pass off a key of another type as missing.
@@ -98,7 +98,7 @@ impl Redis {
         let now = Time::ZERO + Duration::from_secs(seconds) + Duration::from_micros(micros);
         let stored = replies.map(parse).collect::<RedisResult<Vec<_>>>()?;
 
-        let records = change(now, &stored).map_err(Lapse::Change)?;
+        let records = change(now, &stored).map_err(AttemptError::Change)?;
         let mut write = vec![cmd("MULTI")];
         for (key, (bytes, expires)) in keys.iter().zip(&records) {
             write.push(Cmd::pset_ex(
@@ -116,7 +116,7 @@ impl Redis {
 }
 
 impl Backend for Redis {
-    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), Failure> {
+    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), BackendError> {
         let keys: Vec<_> = slots.iter().map(|&slot| self.key(slot)).collect();
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
@@ -125,23 +125,23 @@ impl Backend for Redis {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 // Servers close idle connections; that is no outage.
-                Err(Lapse::Server(error)) if reused && error.is_connection_dropped() => {}
-                Err(Lapse::Server(error)) if is_interrupted(&error) => {}
-                Err(Lapse::Server(error)) => {
+                Err(AttemptError::Server(error)) if reused && error.is_connection_dropped() => {}
+                Err(AttemptError::Server(error)) if is_interrupted(&error) => {}
+                Err(AttemptError::Server(error)) => {
                     let place = self.describe(None);
                     let error = if error.is_timeout() {
                         "no answer in time".into()
                     } else {
                         error.to_string()
                     };
-                    return Err(Failure::Unreachable(anyhow!(
+                    return Err(BackendError::Unreachable(anyhow!(
                         "cannot reach {place}: {error}"
                     )));
                 }
-                Err(Lapse::Change(error)) => return Err(Failure::Fatal(error)),
+                Err(AttemptError::Change(error)) => return Err(BackendError::Fatal(error)),
             }
         }
-        Err(Failure::Busy(format!(
+        Err(BackendError::Busy(format!(
             "waiting for a turn at {}",
             self.describe(None)
         )))

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::memory::Forgetful;
+use super::memory::ExpiringMap;
 use super::record::Record;
-use super::{Accounts, Trouble};
-use crate::exit::UsageError;
-use crate::line::Key;
+use super::{Accounts, StoreError};
+use crate::model::chunk::Key;
+use crate::model::exit::UsageError;
+use crate::os::stderr::Stderr;
+use crate::os::waker::now;
 use crate::pace::{Account, Rule, Rules, Time};
-use crate::stderr::Stderr;
-use crate::wake::now;
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
@@ -30,13 +30,13 @@ pub type Change<'a> = dyn FnMut(Time, &[Option<Vec<u8>>]) -> Result<Vec<(Vec<u8>
 
 pub trait Backend {
     /// Runs `change` so that no other process writes between the read and the write.
-    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), Failure>;
+    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), BackendError>;
 
     /// Where a slot is kept, for messages.
     fn describe(&self, slot: Slot) -> String;
 }
 
-pub enum Failure {
+pub enum BackendError {
     /// Other processes are in the way.
     Busy(String),
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
@@ -44,7 +44,7 @@ pub enum Failure {
     Fatal(anyhow::Error),
 }
 
-impl From<anyhow::Error> for Failure {
+impl From<anyhow::Error> for BackendError {
     fn from(error: anyhow::Error) -> Self {
         Self::Fatal(error)
     }
@@ -62,7 +62,7 @@ pub struct Shared {
     stderr: Stderr,
     /// The records as last seen: they stand in if the backend comes back without them.
     common: Record,
-    keys: Forgetful<Record>,
+    keys: ExpiringMap<Record>,
     /// The backend's time and ours at its last answer.
     clocks: (Time, Time),
     /// Processes that wait for the same slot wake in a random order within this, and so share fairly.
@@ -83,14 +83,14 @@ impl Shared {
             limits: rules.to_string(),
             stderr,
             common: Record::new(rules.to_string(), Account::new(&rules.common)),
-            keys: Forgetful::default(),
+            keys: ExpiringMap::default(),
             clocks: (Time::ZERO, Time::ZERO),
             jitter: shortest.min(Duration::from_secs(1)) / 1000,
             outage: None,
         };
         match shared.attempt(rules, None, &mut |_| ()) {
-            Ok(()) | Err(Failure::Busy(_)) => Ok(shared),
-            Err(Failure::Unreachable(error) | Failure::Fatal(error)) => Err(error),
+            Ok(()) | Err(BackendError::Busy(_)) => Ok(shared),
+            Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => Err(error),
         }
     }
 
@@ -99,13 +99,13 @@ impl Shared {
         rules: &Rules,
         key: Slot,
         mut change: impl FnMut(Accounts) -> R,
-    ) -> Result<R, Trouble> {
+    ) -> Result<R, StoreError> {
         if let Some(outage) = self
             .outage
             .as_ref()
             .filter(|outage| now() < outage.retry_at)
         {
-            return Err(Trouble::RetryAt(outage.retry_at));
+            return Err(StoreError::RetryAt(outage.retry_at));
         }
         let (mut result, started) = (None, now());
         match self.attempt(rules, key, &mut |accounts| result = Some(change(accounts))) {
@@ -113,13 +113,13 @@ impl Shared {
                 if self.outage.take().is_some_and(|outage| outage.mentioned) {
                     self.stderr.notice("the store answers again");
                 }
-                result.ok_or(Trouble::RetryAt(started))
+                result.ok_or(StoreError::RetryAt(started))
             }
             Err(failure) => Err(self.endure(failure, started)),
         }
     }
 
-    fn endure(&mut self, failure: Failure, started: Time) -> Trouble {
+    fn endure(&mut self, failure: BackendError, started: Time) -> StoreError {
         let outage = self.outage.get_or_insert(Outage {
             since: started,
             retry_at: started,
@@ -127,15 +127,15 @@ impl Shared {
         });
         let lasted = now() - outage.since;
         let (pause, notice) = match failure {
-            Failure::Fatal(error) => return Trouble::Fatal(error),
-            Failure::Busy(why) => (
+            BackendError::Fatal(error) => return StoreError::Fatal(error),
+            BackendError::Busy(why) => (
                 Duration::ZERO,
                 (lasted >= MENTION_BUSY_AFTER).then_some(why),
             ),
-            Failure::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
-                return Trouble::Fatal(error.context("gave up after 30 s"));
+            BackendError::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
+                return StoreError::Fatal(error.context("gave up after 30 s"));
             }
-            Failure::Unreachable(error) => (
+            BackendError::Unreachable(error) => (
                 RETRY_EVERY,
                 Some(format!(
                     "{error:#}; nothing leaves while leaky retries for 30 s"
@@ -147,7 +147,7 @@ impl Shared {
             outage.mentioned = true;
         }
         outage.retry_at = now() + pause;
-        Trouble::RetryAt(outage.retry_at)
+        StoreError::RetryAt(outage.retry_at)
     }
 
     fn attempt(
@@ -155,7 +155,7 @@ impl Shared {
         rules: &Rules,
         key: Slot,
         change: &mut dyn FnMut(Accounts),
-    ) -> Result<(), Failure> {
+    ) -> Result<(), BackendError> {
         let slots = &[None, key][..1 + usize::from(key.is_some())];
         let places: Vec<_> = slots
             .iter()
@@ -277,7 +277,7 @@ fn load(
         (None, Some(stored)) => stored,
         (None, None) => (Record::new(limits.into(), Account::new(rules)), false),
     };
-    if record.account.gauges.len() != rules.len() {
+    if record.account.states.len() != rules.len() {
         return Err(anyhow!("it is damaged").context(unusable()));
     }
     Ok(Loaded {

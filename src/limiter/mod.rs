@@ -1,13 +1,15 @@
 //! Applies the rules to the accounts that a store keeps: check all, then charge all or none.
 
+pub mod store;
+
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::digest::DigestMap;
-use crate::line::{Key, Run};
+use crate::limiter::store::{Accounts, Store, StoreError};
+use crate::model::chunk::{Key, Run};
+use crate::model::digest::DigestMap;
 use crate::pace::{Account, Cost, Moment, Rules, Time, Unit};
-use crate::store::{Accounts, Store, Trouble};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Verdict {
@@ -67,8 +69,8 @@ impl Pacer {
             });
         match outcome {
             Ok(verdict) => Ok(verdict.map_time(|time| self.store.local(time))),
-            Err(Trouble::RetryAt(time)) => Ok(Verdict::AllWait(time)),
-            Err(Trouble::Fatal(error)) => Err(error),
+            Err(StoreError::RetryAt(time)) => Ok(Verdict::AllWait(time)),
+            Err(StoreError::Fatal(error)) => Err(error),
         }
     }
 
@@ -85,7 +87,7 @@ impl Pacer {
             *costs.entry(run.key).or_default() += run.cost();
         }
         let total = costs.values().copied().sum();
-        // Trouble with the store is left to the next grant, which cannot succeed without it.
+        // StoreError with the store is left to the next grant, which cannot succeed without it.
         let _ = self
             .store
             .update(rules, None, now, |Accounts { common, now, .. }| {

@@ -1,4 +1,4 @@
-//! The clock, and the one way to sleep: until a deadline, a bell or a descriptor.
+//! The clock, and the one way to sleep: until a deadline, a waker or a descriptor.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::sync::{Arc, LazyLock};
@@ -23,30 +23,30 @@ pub fn readiness(fd: PollFd) -> PollFlags {
 
 /// Lets other threads and signal handlers wake a sleeper. A ring is kept until it is heard.
 #[derive(Clone)]
-pub struct Bell(Arc<(PipeReader, PipeWriter)>);
+pub struct Waker(Arc<(PipeReader, PipeWriter)>);
 
-impl Bell {
+impl Waker {
     pub fn new() -> io::Result<Self> {
-        let (ear, rope) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&rope, true)?;
-        Ok(Self(Arc::new((ear, rope))))
+        let (read_end, write_end) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&write_end, true)?;
+        Ok(Self(Arc::new((read_end, write_end))))
     }
 
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         // A full pipe means that it is ringing already.
         let _ = (&self.0.1).write(&[0]);
     }
 
-    /// A descriptor that rings the bell when written to.
-    pub fn rope(&self) -> io::Result<PipeWriter> {
+    /// A descriptor that rings the waker when written to.
+    pub fn write_end(&self) -> io::Result<PipeWriter> {
         self.0.1.try_clone()
     }
 
     /// Sleeps, and returns what happened to `watch`. It may return early.
     pub fn wait(&self, watch: Option<PollFd>, deadline: Time) -> PollFlags {
-        let ear = PollFd::new(&self.0.0, PollFlags::IN);
+        let read_end = PollFd::new(&self.0.0, PollFlags::IN);
         let count = 1 + usize::from(watch.is_some());
-        let mut fds = [ear.clone(), watch.unwrap_or(ear)];
+        let mut fds = [read_end.clone(), watch.unwrap_or(read_end)];
         let mut timeout = deadline - now();
         // Linux lets a poll run over by up to 0.5% of its timeout, so end a long one with a short one.
         if timeout > Duration::from_millis(20) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
-use crate::fate::Fate;
-use crate::line::Run;
+use crate::model::chunk::Run;
+use crate::model::loss::LossReason;
 use crate::pace::Cost;
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub enum Event<'a> {
     /// Its command is about to start.
     Started(&'a Run),
     Finished(&'a Run, &'a Outcome),
-    Lost(&'a Run, Fate),
+    Lost(&'a Run, LossReason),
     /// Nothing starts for this long.
     Paused(Duration),
 }

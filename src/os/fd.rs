@@ -52,9 +52,9 @@ pub fn stdout_was_closed() -> bool {
     CLOSED.load(Relaxed)
 }
 
-pub fn reader_is_gone() -> bool {
+pub fn consumer_is_gone() -> bool {
     let stdout = PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::OUT);
-    crate::wake::readiness(stdout).intersects(PollFlags::ERR | PollFlags::HUP)
+    crate::os::waker::readiness(stdout).intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
 /// Takes back the last `bytes` written, if they are still the end of a regular file. Says if it did.

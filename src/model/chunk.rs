@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 
 use bytes::Bytes;
 
-use crate::digest::Digest;
-use crate::fate::Fate;
+use crate::model::digest::Digest;
+use crate::model::loss::LossReason;
 use crate::pace::Cost;
 
 /// The digest of a line's `--key`. Lines with no key share the default one.
@@ -84,7 +84,7 @@ pub struct Run {
     /// How many times its command has been started.
     pub attempts: u16,
     /// Set if the reader already knows that it is not to be delivered.
-    pub fate: Option<Fate>,
+    pub reason: Option<LossReason>,
 }
 
 impl Run {
@@ -100,7 +100,7 @@ impl Run {
             key: Key::default(),
             points: 0,
             attempts: 0,
-            fate: None,
+            reason: None,
         }
     }
 

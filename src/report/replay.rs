@@ -10,9 +10,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::digest::{Digest, DigestMap};
-use crate::exit::UsageError;
-use crate::fate::Fate;
+use crate::model::digest::{Digest, DigestMap};
+use crate::model::exit::UsageError;
+use crate::model::loss::LossReason;
 use crate::report::LOG_VERSION;
 use crate::sink::command::Template;
 
@@ -73,7 +73,7 @@ impl History {
             line.clear();
             let at_end = log.read_until(b'\n', &mut line)? == 0;
             let text = line
-                .strip_prefix(crate::line::BYTE_ORDER_MARK)
+                .strip_prefix(crate::model::chunk::BYTE_ORDER_MARK)
                 .unwrap_or(&line)
                 .trim_ascii();
             // These are half the log, and say nothing about what ran.
@@ -154,20 +154,20 @@ impl History {
     }
 
     /// For the next occurrence of `text`: the attempts to count as made, or why it is not to run.
-    pub fn earlier_attempts(&mut self, text: &[u8]) -> Result<u16, Fate> {
+    pub fn earlier_attempts(&mut self, text: &[u8]) -> Result<u16, LossReason> {
         let known = if self.lines.is_empty() {
             None
         } else {
             self.lines.get_mut(&Digest::of(text))
         };
         let Some(line) = known else { return Ok(0) };
-        let fate = match () {
-            () if take(&mut line.succeeded) => return Err(Fate::DoneEarlier),
-            () if take(&mut line.failed) => Fate::FailedEarlier,
-            () if take(&mut line.unknown) => Fate::OutcomeUnknown,
+        let reason = match () {
+            () if take(&mut line.succeeded) => return Err(LossReason::DoneEarlier),
+            () if take(&mut line.failed) => LossReason::FailedEarlier,
+            () if take(&mut line.unknown) => LossReason::OutcomeUnknown,
             () => return Ok(0),
         };
-        if self.may_repeat { Ok(1) } else { Err(fate) }
+        if self.may_repeat { Ok(1) } else { Err(reason) }
     }
 }
 

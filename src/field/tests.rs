@@ -117,11 +117,11 @@ fn a_cost_is_a_number_or_has_a_cause() {
         ("0.0000001", Ok(1)),
         ("999999999999", Ok(999_999_999_999 * POINT)),
         ("0", Ok(0)),
-        ("-1", Err(Fate::CostNegative)),
-        ("1,234", Err(Fate::CostAmbiguous)),
-        ("NaN", Err(Fate::CostNotANumber)),
-        ("tokens", Err(Fate::CostNotANumber)),
-        ("1e99", Err(Fate::CostTooLarge)),
+        ("-1", Err(LossReason::CostNegative)),
+        ("1,234", Err(LossReason::CostAmbiguous)),
+        ("NaN", Err(LossReason::CostNotANumber)),
+        ("tokens", Err(LossReason::CostNotANumber)),
+        ("1e99", Err(LossReason::CostTooLarge)),
     ] {
         assert_eq!(points(Ok(text.as_bytes())), cost, "{text}");
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::digest::Digest;
-use crate::pace::{Account, Gauge, Spacing, Time};
+use crate::model::digest::Digest;
+use crate::pace::{Account, RuleState, Spacing, Time};
 
 const MAGIC: &[u8] = b"leaky";
 const VERSION: u8 = 1;
@@ -32,7 +32,7 @@ struct Version1 {
     expires: u64,
     paused_until: u64,
     /// For each rule: when its spacing is paid off, and its window as (time since the entry before, amount).
-    gauges: Vec<(u64, Vec<(u64, u64)>)>,
+    states: Vec<(u64, Vec<(u64, u64)>)>,
 }
 
 fn seal(bytes: &[u8]) -> [u8; 8] {
@@ -51,13 +51,13 @@ impl Record {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let gauge = |gauge: &Gauge| {
+        let state = |state: &RuleState| {
             let mut before = 0;
-            let gaps = gauge
+            let gaps = state
                 .window
                 .history()
                 .map(|(time, amount)| (time.0 - std::mem::replace(&mut before, time.0), amount));
-            (gauge.spacing.paid().0, gaps.collect())
+            (state.spacing.paid().0, gaps.collect())
         };
         let stored = Version1 {
             limits: self.limits.clone(),
@@ -65,7 +65,7 @@ impl Record {
             saved: self.saved.0,
             expires: self.expires.0,
             paused_until: self.account.paused_until.0,
-            gauges: self.account.gauges.iter().map(gauge).collect(),
+            states: self.account.states.iter().map(state).collect(),
         };
         let mut bytes = postcard::to_extend(&stored, [MAGIC, &[VERSION]].concat())?;
         bytes.extend(seal(&bytes));
@@ -86,19 +86,19 @@ impl Record {
             _ => bail!("it is damaged"),
         };
         let step = Time(stored.saved) - now;
-        let gauge = |(paid, gaps): (u64, Vec<(u64, u64)>)| {
+        let state = |(paid, gaps): (u64, Vec<(u64, u64)>)| {
             let mut time = Time::ZERO;
             let history = gaps.into_iter().map(|(gap, amount)| {
                 time = time + Duration::from_nanos(gap);
                 (time - step, amount)
             });
-            Gauge {
+            RuleState {
                 spacing: Spacing::paid_at(Time(paid) - step),
                 window: history.collect(),
             }
         };
         let account = Account {
-            gauges: stored.gauges.into_iter().map(gauge).collect(),
+            states: stored.states.into_iter().map(state).collect(),
             paused_until: Time(stored.paused_until) - step,
             ..Account::default()
         };
@@ -120,14 +120,14 @@ mod tests {
     use super::*;
 
     fn sample(shift: u64) -> Record {
-        let gauge = Gauge {
+        let state = RuleState {
             spacing: Spacing::paid_at(Time(1100 - shift)),
             window: [(Time(900 - shift), 2), (Time(1000 - shift), 1)]
                 .into_iter()
                 .collect(),
         };
         let account = Account {
-            gauges: [gauge].into(),
+            states: [state].into(),
             paused_until: Time(1200 - shift),
             ..Account::default()
         };

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use indicatif::ProgressBar;
 
-use crate::fd::Blocking;
+use crate::os::fd::Blocking;
 
 #[derive(Clone, Default)]
 pub struct Stderr {

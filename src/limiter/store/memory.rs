@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 
 use super::Accounts;
-use crate::line::Key;
+use crate::model::chunk::Key;
 use crate::pace::{Account, Rules, Time};
 
 pub struct Memory {
     pub(super) common: Account,
-    pub(super) keys: Forgetful<Account>,
+    pub(super) keys: ExpiringMap<Account>,
     /// The indexes of the keys that may have been charged since the last stamp.
     unstamped: Vec<usize>,
 }
@@ -18,7 +18,7 @@ impl Memory {
         let common = Account::new(&rules.common);
         Self {
             common,
-            keys: Forgetful::default(),
+            keys: ExpiringMap::default(),
             unstamped: Vec::new(),
         }
     }
@@ -52,14 +52,14 @@ impl Memory {
 }
 
 /// A map that is swept each time it has grown by half, which takes constant time per key on average.
-pub struct Forgetful<V> {
+pub struct ExpiringMap<V> {
     pub map: IndexMap<Key, V, foldhash::fast::RandomState>,
     sweep_above: usize,
 }
 
 const SMALL: usize = 1024;
 
-impl<V> Default for Forgetful<V> {
+impl<V> Default for ExpiringMap<V> {
     fn default() -> Self {
         Self {
             map: IndexMap::default(),
@@ -68,7 +68,7 @@ impl<V> Default for Forgetful<V> {
     }
 }
 
-impl<V> Forgetful<V> {
+impl<V> ExpiringMap<V> {
     pub fn get(&self, key: Key) -> Option<&V> {
         self.map.get(&key)
     }
@@ -87,11 +87,11 @@ impl<V> Forgetful<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::digest::Digest;
+    use crate::model::digest::Digest;
 
     #[test]
     fn only_what_no_longer_matters_is_forgotten() {
-        let mut keys = Forgetful::default();
+        let mut keys = ExpiringMap::default();
         for n in 0..100_000 {
             keys.tidy(|&age| age + 100 >= n);
             keys.map.insert(Digest(n, 0), n);

@@ -1,4 +1,4 @@
-//! Signals become flags and a ring of the writer's bell; the writer acts on them.
+//! Signals become flags and a ring of the writer's waker; the writer acts on them.
 
 use std::ffi::c_int;
 use std::io;
@@ -9,14 +9,14 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::{flag, low_level::pipe};
 
+use crate::os::waker::{self, Waker};
 use crate::pace::Time;
-use crate::wake::{self, Bell};
 
 /// timeout(1) signals its child and then the group. Signals this close together are one request.
 const ECHO: Duration = Duration::from_millis(50);
 
 pub struct Signals {
-    pub bell: Bell,
+    pub waker: Waker,
     stop: Arc<AtomicUsize>,
     status: Arc<AtomicBool>,
     first_stop: Option<c_int>,
@@ -25,9 +25,9 @@ pub struct Signals {
 
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        let (bell, status) = (Bell::new()?, Arc::default());
+        let (waker, status) = (Waker::new()?, Arc::default());
         flag::register(SIGUSR1, Arc::clone(&status))?;
-        pipe::register(SIGUSR1, bell.rope()?)?;
+        pipe::register(SIGUSR1, waker.write_end()?)?;
         // With a handler, a write past `ulimit -f` fails like one to a full disk.
         flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
         // Left ignored, it would have the kernel discard every command's status.
@@ -35,7 +35,7 @@ impl Signals {
             flag::register(SIGCHLD, Arc::<AtomicBool>::default())?;
         }
         Ok(Self {
-            bell,
+            waker,
             stop: Arc::default(),
             status,
             first_stop: None,
@@ -49,7 +49,7 @@ impl Signals {
             // One that the parent ignored, as nohup does, stays ignored.
             if !is_ignored(signal) {
                 flag::register_usize(signal, Arc::clone(&self.stop), signal as usize)?;
-                pipe::register(signal, self.bell.rope()?)?;
+                pipe::register(signal, self.waker.write_end()?)?;
             }
         }
         Ok(())
@@ -58,10 +58,10 @@ impl Signals {
     /// A request to stop that has come since the last call.
     pub fn stop_requested(&mut self) -> Option<c_int> {
         let signal = self.stop.swap(0, SeqCst) as c_int;
-        if signal == 0 || wake::now() < self.last_stop + ECHO {
+        if signal == 0 || waker::now() < self.last_stop + ECHO {
             return None;
         }
-        self.last_stop = wake::now();
+        self.last_stop = waker::now();
         self.first_stop.get_or_insert(signal);
         Some(signal)
     }

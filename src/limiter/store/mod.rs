@@ -14,9 +14,9 @@ pub use location::{Location, Name};
 
 use self::memory::Memory;
 use self::shared::Shared;
-use crate::line::Key;
+use crate::model::chunk::Key;
+use crate::os::stderr::Stderr;
 use crate::pace::{Account, Rules, Time};
-use crate::stderr::Stderr;
 
 pub enum Store {
     Memory(Box<Memory>),
@@ -33,7 +33,7 @@ pub struct Accounts<'a> {
 }
 
 #[derive(Debug)]
-pub enum Trouble {
+pub enum StoreError {
     RetryAt(Time),
     Fatal(anyhow::Error),
 }
@@ -62,7 +62,7 @@ impl Store {
         key: Option<Key>,
         now: Time,
         mut change: impl FnMut(Accounts) -> R,
-    ) -> Result<R, Trouble> {
+    ) -> Result<R, StoreError> {
         let key = key.filter(|_| !rules.per_key.is_empty());
         match self {
             Self::Memory(memory) => Ok(change(memory.accounts(rules, key, now))),

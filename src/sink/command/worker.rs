@@ -15,8 +15,8 @@ use rustix::stdio::{stderr, stdout};
 use tempfile::SpooledTempFile;
 
 use super::retry::RetryAfter;
-use crate::fd::Blocking;
-use crate::stderr::Stderr;
+use crate::os::fd::Blocking;
+use crate::os::stderr::Stderr;
 
 /// Output beyond this waits in a temporary file.
 const IN_MEMORY: usize = 64 << 10;
@@ -66,7 +66,7 @@ impl Job {
     }
 
     /// Leaves the child unreaped, so that its id stays safe to signal until the writer has heard.
-    pub fn attend(mut self, messages: &Stderr) -> Done {
+    pub fn supervise(mut self, messages: &Stderr) -> Done {
         let mut retry_after = RetryAfter::default();
         let pumped = self.pump(&mut retry_after, messages);
         self.stdin = None;

@@ -1,0 +1,7 @@
+//! What every stage speaks of: lines, and what happens to them.
+
+pub mod chunk;
+pub mod digest;
+pub mod event;
+pub mod exit;
+pub mod loss;
