@@ -3,18 +3,17 @@
 //! ```text
 //! input ──> bucket ──> writer ──> sink
 //!                       │   └──> report
-//!                     pacer ──> store
+//!                    limiter
 //! ```
 //!
-//! The reader thread ([`input`]) sends runs of lines into a bounded channel ([`bucket`]). The
-//! [`writer`] takes them out as fast as the limits ([`pace`]) allow.
+//! The reader thread ([`input`]) sends lines into a bounded channel, which is the [`bucket`]. The
+//! [`writer`] takes them out as fast as the [`limiter`] allows, and hands them to a [`sink`].
 
 #![deny(unsafe_code)]
 
 mod bucket;
 mod cli;
 mod field;
-mod files;
 mod input;
 mod limiter;
 mod model;
@@ -24,113 +23,137 @@ mod report;
 mod sink;
 mod writer;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser};
+use anyhow::{Result, ensure};
 
-use crate::bucket::Bucket;
-use crate::cli::{Args, Options};
-use crate::files::Files;
-use crate::input::{Labeler, Reader};
-use crate::limiter::Pacer;
-use crate::limiter::store::Store;
-use crate::model::exit::{Status, Stop, UsageError};
-use crate::os::signals::Signals;
+use crate::bucket::Policy;
+use crate::cli::{Config, Destination, Request};
+use crate::input::{Input, JobLabeler, Labeler, Links, NoLabels, Reader};
+use crate::limiter::shared::{Shared, Sharing};
+use crate::limiter::{Limiter, Local};
+use crate::model::exit::{Status, Stop};
+use crate::model::item::Item;
+use crate::os::signals::{self, Signals};
 use crate::os::stderr::Stderr;
-use crate::os::waker::{self, Waker};
-use crate::report::{Bottleneck, Progress, Report};
+use crate::os::waker::Waker;
+use crate::os::{clock, fd};
+use crate::pace::Rules;
+use crate::report::{Files, InUse, Progress, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Output, Sink};
-use crate::writer::Writer;
+use crate::writer::{Run, Writer};
 
 fn main() -> ExitCode {
-    let args = Args::parse();
-    let outcome = match args.completions {
-        Some(shell) => print_completions(shell),
-        None => Options::try_from(args)
-            .map_err(|fault| UsageError(fault).into())
-            .and_then(run),
-    };
+    let outcome = cli::parse().and_then(|request| match request {
+        Request::Run(config) => run(*config),
+        Request::Completions(shell) => cli::print_completions(shell),
+    });
     let status = outcome.unwrap_or_else(|error| {
         let stop = Stop::Error(error);
         Stderr::default().say(&stop);
         Status::of(&stop)
     });
-    status.exit()
+    if let Status::Signal(signal) = status {
+        signals::die_of(signal);
+    }
+    status.code().into()
 }
 
-fn run(mut options: Options) -> Result<Status> {
+/// Opens the files, and picks the labeler and the sink that the configuration calls for.
+fn run(config: Config) -> Result<Status> {
     let signals = Signals::new()?;
     let stderr = Stderr {
-        quiet: options.quiet,
-        bar: options.progress.then(Progress::bar).flatten(),
+        verbosity: config.verbosity,
+        bar: Progress::bar(config.show),
     };
-    let store = Store::open(options.shared.take(), &options.rules, &stderr)?;
-    let files = Files::open(&options)?;
+    let to_stdout = matches!(config.destination, Destination::Stdout(..));
+    ensure!(
+        !to_stdout || !fd::stdout_was_closed(),
+        "standard output is closed"
+    );
 
-    let reader_waker = Waker::new()?;
-    let closing = reader_waker.clone();
-    let (inlet, outlet) = bucket::channel(options.capacity, options.policy, move || closing.wake());
+    let mut in_use = InUse::default();
+    for source in &config.input.sources {
+        in_use.add(source.check()?, format!("an input ({source})"));
+    }
+    let (files, history) = Files::open(config.files, in_use)?;
+    let progress = Progress::new(
+        config.show,
+        config.input.size(),
+        stderr.clone(),
+        clock::now(),
+    );
 
-    let reader = Reader {
-        labeler: options
-            .policy
-            .by_line
-            .then(|| Labeler::new(&options, files.history, stderr.clone())),
-        sources: options.sources,
-        terminator: options.terminator,
-        inlet,
-        waker: reader_waker,
-        writer: signals.waker.clone(),
+    let terminator = config.input.terminator;
+    let waker = signals.waker.clone();
+    let parts = Parts {
+        input: config.input,
+        policy: config.policy,
+        rules: config.rules,
+        sharing: config.sharing,
+        report: Report::new(files, progress, stderr.clone()),
+        signals,
         stderr: stderr.clone(),
     };
-    let (sink, sink_bottleneck): (Box<dyn Sink>, _) = match options.command {
-        Some(plan) => (
-            Box::new(Commands::new(plan, signals.waker.clone(), stderr.clone())),
-            Bottleneck::Jobs,
+    let jobs = |labels| Box::new(JobLabeler::new(labels, history, stderr.clone()));
+    match config.destination {
+        Destination::Stdout(lag, None) => parts.run(
+            Box::new(NoLabels),
+            Box::new(Output::new(terminator, lag, stderr)),
         ),
-        None => (
-            Box::new(Output::new(
-                options.terminator,
-                options.ignore_reader,
-                stderr.clone(),
-            )),
-            Bottleneck::Reader,
-        ),
-    };
-    let progress = Progress::new(
-        options.progress,
-        files.input_size,
-        stderr.clone(),
-        waker::now(),
-    );
-    let writer = Writer {
-        bucket: Bucket::new(outlet, options.policy),
-        pacer: Pacer::new(options.rules, store),
-        sink,
-        sink_bottleneck,
-    };
-    let report = Report::new(files.log, files.spill, progress, stderr);
-
-    signals.catch_stops()?;
-    std::thread::Builder::new()
-        .spawn(|| reader.run())
-        .context("cannot start the reader")?;
-    // This thread is the writer: signals go to it first, and so cut short a write to a terminal.
-    Ok(writer.run(report, signals))
+        Destination::Stdout(lag, Some(labels)) => {
+            parts.run(jobs(labels), Box::new(Output::new(terminator, lag, stderr)))
+        }
+        Destination::Command(plan, labels) => {
+            parts.run(jobs(labels), Box::new(Commands::new(plan, waker, stderr)))
+        }
+    }
 }
 
-fn print_completions(shell: clap_complete::Shell) -> Result<Status> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
-    match std::io::stdout().write_all(&script) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
-            Ok(Status::of(&Stop::ConsumerGone))
+/// The parts of a run that are the same whatever travels through it.
+struct Parts {
+    input: Input,
+    policy: Policy,
+    rules: Rules,
+    sharing: Option<Sharing>,
+    report: Report,
+    signals: Signals,
+    stderr: Stderr,
+}
+
+impl Parts {
+    /// Starts the reader thread, and makes this thread the writer.
+    fn run<T: Item>(self, labeler: Box<dyn Labeler<T>>, sink: Box<dyn Sink<T>>) -> Result<Status> {
+        let Self {
+            report,
+            signals,
+            stderr,
+            ..
+        } = self;
+        let limiter: Box<dyn Limiter<T>> = match self.sharing {
+            None => Box::new(Local::new(self.rules)),
+            Some(sharing) => Box::new(Shared::open(sharing, self.rules, stderr.clone())?),
+        };
+
+        let waker = Waker::new()?;
+        let reader = waker.clone();
+        let (inlet, outlet) = bucket::channel(self.policy, move || reader.wake());
+        let links = Links {
+            inlet,
+            waker,
+            writer: signals.waker.clone(),
+            stderr,
+        };
+        signals.catch_stops()?;
+        Reader::spawn(self.input, labeler, links)?;
+
+        let writer = Writer::new(bucket::new(outlet, self.policy), limiter, sink);
+        Ok(Run {
+            writer,
+            report,
+            signals,
         }
-        written => written
-            .map(|()| Status::Success)
-            .context("cannot write to standard output"),
+        .until_done())
     }
 }

@@ -1,126 +1,207 @@
-//! One pass of the writer over the queue: the lines that may leave at one moment.
+//! Gathers the lines that the limits let leave at one moment.
 
-use anyhow::Error;
+use super::lane::Lane;
+use crate::model::item::Item;
+use crate::pace::{Charge, Cost, Ledger, Moment, Reservation, Time, Wait};
 
-use super::queue::{Lane, Turn};
-use crate::limiter::{Pacer, Verdict};
-use crate::model::chunk::Run;
-use crate::pace::{Cost, Moment, Time};
-
-/// Granting this many takes about a millisecond, after which they had better be sent.
-const MOST_RUNS: usize = 4096;
+/// Reserving this many items takes about a millisecond, after which they had better be sent.
+const MOST_ITEMS: usize = 4096;
 
 /// What the sink can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Ready(Cost),
-    /// Nothing just now, but it is keeping up: no line should be dropped on its account.
+    /// It can take nothing just now, but it is keeping up, so no line is dropped on its account.
     Soon,
-    /// Nothing: the reader lags, or every job slot is taken.
+    /// It can take nothing, because the consumer lags or every job slot is taken.
     Stalled,
 }
 
-#[derive(PartialEq, Eq)]
+/// Lines that may leave now.
+pub struct Batch<T> {
+    pub items: Vec<T>,
+    pub reservation: Reservation,
+    /// When more lines may be able to leave.
+    pub wake: Time,
+}
+
+/// Why an offer of lines was turned down.
+#[derive(Clone, Copy)]
+pub enum Refusal {
+    /// Their key must wait until this time. Other keys may be able to go.
+    KeyWaits(Time),
+    /// The batch takes nothing more.
+    Closed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Open,
     /// The common limits allow no more.
     Limited,
-    /// The sink has all it can take in one go. There will be another pass as soon as it is ready.
+    /// The sink has all that it can take in one go. Another batch follows as soon as it is ready.
     Interrupted,
     Stalled,
 }
 
-pub struct BatchBuilder<'a> {
-    pub pacer: &'a mut Pacer,
-    pub moment: Moment,
-    pub batch: &'a mut Vec<Run>,
-    /// When the next pass is due, at the latest.
-    pub wake: Time,
-    pub error: Option<Error>,
+pub struct BatchBuilder<'a, T> {
+    ledger: &'a mut Ledger,
+    moment: Moment,
+    /// How much more the sink can take.
     room: Cost,
     state: State,
+    lines: u64,
+    batch: Batch<T>,
 }
 
-impl<'a> BatchBuilder<'a> {
-    pub fn new(
-        pacer: &'a mut Pacer,
-        readiness: Readiness,
-        moment: Moment,
-        batch: &'a mut Vec<Run>,
-    ) -> Self {
-        let (room, state) = match readiness {
+impl<'a, T: Item> BatchBuilder<'a, T> {
+    pub fn new(ledger: &'a mut Ledger, sink: Readiness, moment: Moment) -> Self {
+        let (room, state) = match sink {
             Readiness::Ready(room) => (room, State::Open),
             Readiness::Soon => (Cost::default(), State::Interrupted),
             Readiness::Stalled => (Cost::default(), State::Stalled),
         };
-        Self {
-            pacer,
-            moment,
-            batch,
+        let batch = Batch {
+            items: Vec::new(),
+            reservation: Reservation::default(),
             wake: Time::NEVER,
-            error: None,
+        };
+        Self {
+            ledger,
+            moment,
             room,
             state,
+            lines: 0,
+            batch,
         }
     }
 
-    pub fn is_open(&self) -> bool {
+    pub fn finish(self) -> Batch<T> {
+        self.batch
+    }
+
+    /// Moves lines from the front of `lane` into the batch until one has to wait.
+    pub(super) fn take_in_order(&mut self, lane: &mut Lane<T>) {
+        loop {
+            match self.take_turn(lane) {
+                Ok(()) => {}
+                Err(Refusal::KeyWaits(until)) => return self.come_back_by(until),
+                Err(Refusal::Closed) => return,
+            }
+        }
+    }
+
+    /// Moves as much of the first item of `lane` into the batch as the limits allow.
+    pub(super) fn take_turn(&mut self, lane: &mut Lane<T>) -> Result<(), Refusal> {
+        let first = lane.front().ok_or(Refusal::Closed)?;
+        let part = self.reserve(first)?;
+        self.batch.items.extend(lane.pop_part(part));
+        Ok(())
+    }
+
+    /// Moves a single line into the batch, or hands it back if it has to wait.
+    pub(super) fn take_line(&mut self, line: T) -> Result<(), T> {
+        if self.reserve(&line).is_err() {
+            return Err(line);
+        }
+        self.batch.items.push(line);
+        Ok(())
+    }
+
+    /// Reserves the first lines of `item`, and returns their cost.
+    #[inline]
+    fn reserve(&mut self, item: &T) -> Result<Cost, Refusal> {
+        if !self.is_open() {
+            return Err(Refusal::Closed);
+        }
+        if self.room.lines == 0 || self.room.bytes == 0 || self.batch.items.len() >= MOST_ITEMS {
+            self.close(State::Interrupted, self.moment.now);
+            return Err(Refusal::Closed);
+        }
+
+        let cost = self.part_to_ask_for(item);
+        let charge = Charge {
+            key: item.key(),
+            cost,
+        };
+        match self
+            .ledger
+            .reserve(charge, self.moment, &mut self.batch.reservation)
+        {
+            Ok(()) => {
+                self.room -= cost;
+                self.lines += cost.lines;
+                Ok(cost)
+            }
+            Err(Wait::Key(until)) => Err(Refusal::KeyWaits(until)),
+            Err(Wait::All(until)) => {
+                self.close(State::Limited, until);
+                Err(Refusal::Closed)
+            }
+        }
+    }
+
+    /// The lines of `item` that there is room for, and at least the first.
+    fn part_to_ask_for(&self, item: &T) -> Cost {
+        if item.cost().lines > 1 {
+            let room = self.room.least(self.ledger.room(self.moment));
+            let part = item.chunk().size_within(room);
+            if part.lines > 0 {
+                return part;
+            }
+        }
+        item.cost_of(1)
+    }
+
+    fn close(&mut self, state: State, wake: Time) {
+        self.state = state;
+        self.come_back_by(wake);
+    }
+
+    pub(super) fn come_back_by(&mut self, time: Time) {
+        self.batch.wake = self.batch.wake.min(time);
+    }
+
+    pub(super) fn come_back_at_once(&mut self) {
+        self.come_back_by(self.moment.now);
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.moment.now
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger {
+        self.ledger
+    }
+
+    /// How many lines the batch holds.
+    pub(super) fn lines(&self) -> u64 {
+        self.lines
+    }
+
+    pub(super) fn last_mut(&mut self) -> Option<&mut T> {
+        self.batch.items.last_mut()
+    }
+
+    pub(super) fn is_open(&self) -> bool {
         self.state == State::Open
     }
 
     /// Whether lines may be waiting that the limits would let go.
-    pub fn is_interrupted(&self) -> bool {
+    pub(super) fn is_interrupted(&self) -> bool {
         self.state == State::Interrupted
     }
 
-    /// To be called when the line that the limits held back may have been dropped.
-    pub fn reconsider(&mut self) {
-        if self.state == State::Limited && self.pacer.tells_lines_apart() {
+    /// Opens the batch again after a drop, because the limits may allow a cheaper line than the
+    /// one that they held back.
+    pub(super) fn reconsider(&mut self) {
+        if self.state == State::Limited && self.ledger.rules.tell_lines_apart() {
             self.state = State::Open;
         }
     }
 
-    /// Whether so much could leave at once, if its keys allow.
-    pub fn has_room_for(&self, cost: Cost) -> bool {
-        cost.fits(self.room) && cost.fits(self.pacer.room(self.moment.now))
-    }
-
-    /// Moves what the limits allow from the head of `lane` into the batch.
-    pub fn offer(&mut self, lane: &mut Lane) -> Turn {
-        match lane.front().map_or(Err(Turn::Stop), |run| self.ask(run)) {
-            Ok(granted) => self.batch.extend(lane.pop_front(granted)),
-            Err(turn) => return turn,
-        }
-        Turn::Taken
-    }
-
-    /// Gets the first lines of `run` charged, which the caller must then put in the batch.
-    #[inline]
-    pub fn ask(&mut self, run: &Run) -> Result<Cost, Turn> {
-        if !self.is_open() {
-            return Err(Turn::Stop);
-        }
-        let is_full = self.room.lines == 0 || self.room.bytes == 0 || self.batch.len() >= MOST_RUNS;
-        if is_full || self.pacer.is_slow_since(self.moment.now) {
-            return Err(self.stop(State::Interrupted, self.moment.now));
-        }
-        match self.pacer.grant(run, self.room, self.moment) {
-            Ok(Verdict::Go { cost, then }) => {
-                self.room -= cost;
-                then.map(|wake| self.stop(State::Limited, wake));
-                Ok(cost)
-            }
-            Ok(Verdict::KeyWaits(until)) => Err(Turn::Rest(until)),
-            Ok(Verdict::AllWait(wake)) => Err(self.stop(State::Limited, wake)),
-            Err(error) => {
-                self.error = Some(error);
-                Err(self.stop(State::Interrupted, self.moment.now))
-            }
-        }
-    }
-
-    fn stop(&mut self, state: State, wake: Time) -> Turn {
-        (self.state, self.wake) = (state, self.wake.min(wake));
-        Turn::Stop
+    /// Whether this much could leave at once, if its keys allow.
+    pub(super) fn has_room_for(&self, cost: Cost) -> bool {
+        cost.fits(self.room) && cost.fits(self.ledger.room(Moment::at(self.moment.now)))
     }
 }

@@ -1,52 +1,69 @@
 //! The bounded channel from the reader to the writer.
 //!
-//! A message is a run of lines, so the channel's slots do not count lines. A shared level does: the
-//! reader stops while more than the capacity is on its way or waiting.
+//! One message holds many lines, so the channel's slots cannot count lines. A level that both ends
+//! share does that: the reader stops while more than the capacity is waiting.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::Policy;
-use crate::model::chunk::Run;
+use super::{Overflow, Policy};
+use crate::model::chunk::Chunk;
+use crate::model::event::{Event, Observer};
+use crate::model::exit::InputEnd;
+use crate::model::item::{Item, total_cost};
+use crate::model::loss::LossReason;
 use crate::pace::Cost;
 
-/// This much waiting counts as full, however few the lines.
+/// The bucket is full when this many bytes wait, however few the lines.
 pub const MOST_BYTES: u64 = 256 << 20;
 
-/// Slots are all allocated up front. When they run out, the writer moves runs on into its queue.
+/// A channel allocates all its slots at the start, so their number is kept down.
 const MOST_SLOTS: u64 = 1024;
 
-/// If it does so at once anyway, a reader that is kept close behind finds its memory still in cache.
+/// A writer that takes every message at once needs few slots. They keep the reader close behind
+/// it, so that the lines are still in the processor's cache when the writer gets to them.
 const FEW_SLOTS: u64 = 4;
 
-/// How the input ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InputEnd {
-    Complete,
-    /// The writer closed the bucket first.
-    Cut,
-    Failed,
+/// How long the writer waits, at the end of a run, for a reader that is stuck in a device.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Lines that were read together.
+pub struct Arrival<T> {
+    pub items: Vec<T>,
+    /// Lines that the reader already knows will not be delivered.
+    pub rejected: Vec<(Chunk, LossReason)>,
 }
 
-pub enum Message {
-    Lines(Vec<Run>),
+impl<T> From<Vec<T>> for Arrival<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self {
+            items,
+            rejected: Vec::new(),
+        }
+    }
+}
+
+enum Message<T> {
+    Lines(Arrival<T>, Cost),
     End(InputEnd),
 }
 
 #[derive(Default)]
 struct Level {
-    /// Read, and not yet queued, released or rejected.
-    inbound: Cost,
-    queued: Cost,
+    in_channel: Cost,
+    with_writer: Cost,
+    /// How many lines left the last time that any did.
+    last_batch: u64,
     closed: bool,
 }
 
+/// Stops the reader while the bucket is full.
 struct Gate {
-    capacity: u64,
+    policy: Policy,
     level: Mutex<Level>,
-    fallen: Condvar,
+    opened: Condvar,
     /// Gets the reader out of a wait for input.
     wake_reader: Box<dyn Fn() + Send + Sync>,
 }
@@ -57,73 +74,91 @@ impl Gate {
     }
 
     fn is_shut(&self, level: &Level) -> bool {
-        let held = level.inbound + level.queued;
-        !level.closed
-            && level.inbound.lines > 0
-            && (held.lines > self.capacity || held.bytes > MOST_BYTES)
+        let waiting = level.in_channel + level.with_writer;
+        let is_over = waiting.lines > self.policy.capacity || waiting.bytes > MOST_BYTES;
+        is_over && !level.closed
     }
 }
 
-/// The reader's end.
-pub struct Inlet {
-    sender: Sender<Message>,
+/// The reader's end of the channel.
+pub struct Inlet<T> {
+    sender: Sender<Message<T>>,
     gate: Arc<Gate>,
 }
 
-/// The writer's end.
-pub struct Outlet {
-    receiver: Receiver<Message>,
+/// The writer's end of the channel.
+pub struct Outlet<T> {
+    receiver: Receiver<Message<T>>,
     gate: Arc<Gate>,
+    input_end: Option<InputEnd>,
 }
 
-pub fn channel(
-    capacity: u64,
+pub fn channel<T>(
     policy: Policy,
     wake_reader: impl Fn() + Send + Sync + 'static,
-) -> (Inlet, Outlet) {
-    // A slot for each line, one for the line that finds the bucket full, and one for the end.
-    let slots = (capacity + 2).min(if policy.is_plain() {
+) -> (Inlet<T>, Outlet<T>) {
+    // Each line may need a slot, and so may the line that finds the bucket full, and the end.
+    let wanted = policy.capacity + 2;
+    let most = if policy.is_plain() {
         MOST_SLOTS
     } else {
         FEW_SLOTS
-    });
-    let (sender, receiver) = bounded(slots as usize);
-    let wake_reader = Box::new(wake_reader);
+    };
+    let (sender, receiver) = bounded(wanted.min(most) as usize);
     let gate = Arc::new(Gate {
-        capacity,
+        policy,
         level: Mutex::default(),
-        fallen: Condvar::new(),
-        wake_reader,
+        opened: Condvar::new(),
+        wake_reader: Box::new(wake_reader),
     });
+    let inlet = Inlet {
+        sender,
+        gate: Arc::clone(&gate),
+    };
     (
-        Inlet {
-            sender,
-            gate: Arc::clone(&gate),
+        inlet,
+        Outlet {
+            receiver,
+            gate,
+            input_end: None,
         },
-        Outlet { receiver, gate },
     )
 }
 
-impl Inlet {
-    pub fn send(&self, message: Message) {
-        if let Message::Lines(runs) = &message {
-            let cost = runs.iter().map(Run::cost).sum();
-            self.gate.level().inbound += cost;
+impl<T: Item> Inlet<T> {
+    pub fn send(&self, arrival: Arrival<T>) {
+        let rejected = total_cost(arrival.rejected.iter().map(|(lines, _)| lines));
+        let size = total_cost(&arrival.items) + rejected;
+        self.gate.level().in_channel += size;
+        // Sending fails only when the writer has gone, and the process is ending.
+        let _ = self.sender.send(Message::Lines(arrival, size));
+    }
+
+    pub fn end(&self, end: InputEnd) {
+        let _ = self.sender.send(Message::End(end));
+    }
+
+    /// Waits while the bucket is full. Returns about how many lines are worth reading next.
+    pub fn wait_for_room(&self) -> u64 {
+        let level = self
+            .gate
+            .opened
+            .wait_while(self.gate.level(), |level| self.gate.is_shut(level));
+        let level = level.unwrap_or_else(PoisonError::into_inner);
+        let Policy {
+            capacity, overflow, ..
+        } = self.gate.policy;
+        if overflow != Overflow::Block {
+            return u64::MAX;
         }
-        // The writer only goes away with the process.
-        let _ = self.sender.send(message);
+        let room = capacity.saturating_sub((level.in_channel + level.with_writer).lines);
+        // A little more than there is room for keeps a fast writer from running dry, and the reader
+        // from waking for every line.
+        let spare = 16 + capacity / 8 + 4 * level.last_batch;
+        room + spare
     }
 
-    /// Waits until what was sent fits in the bucket, has left it, or has been rejected.
-    pub fn wait_for_room(&self) {
-        drop(
-            self.gate
-                .fallen
-                .wait_while(self.gate.level(), |level| self.gate.is_shut(level)),
-        );
-    }
-
-    /// Whether `wait_for_room` would return, and a message be taken, at once.
+    /// Whether both `wait_for_room` and `send` would return at once.
     #[cfg(test)]
     pub fn has_room(&self) -> bool {
         !self.gate.is_shut(&self.gate.level()) && !self.sender.is_full()
@@ -134,50 +169,83 @@ impl Inlet {
     }
 }
 
-impl Outlet {
-    pub fn capacity(&self) -> u64 {
-        self.gate.capacity
+impl<T: Item> Outlet<T> {
+    /// Takes the lines of the next message, if one is there.
+    pub fn receive(&mut self, observer: &mut dyn Observer) -> Option<Vec<T>> {
+        let message = self.receiver.try_recv().ok()?;
+        Some(self.unpack(message, observer))
     }
 
-    pub fn receive(&self) -> Option<Message> {
-        self.receiver.try_recv().ok()
-    }
+    fn unpack(&mut self, message: Message<T>, observer: &mut dyn Observer) -> Vec<T> {
+        let (arrival, size) = match message {
+            Message::Lines(arrival, size) => (arrival, size),
+            Message::End(end) => {
+                self.input_end = Some(end);
+                return Vec::new();
+            }
+        };
+        let mut level = self.gate.level();
+        level.in_channel -= size;
+        level.with_writer += size;
+        drop(level);
 
-    /// After `close`, what the reader still sends. The timeout covers one that is stuck in a device.
-    pub fn receive_last(&self) -> Option<Message> {
-        self.receiver.recv_timeout(Duration::from_secs(2)).ok()
+        observer.emit(Event::Read(size));
+        for (lines, reason) in &arrival.rejected {
+            observer.emit(Event::Lost(lines, *reason));
+        }
+        arrival.items
     }
 
     pub fn is_empty(&self) -> bool {
         self.receiver.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub fn is_out_of_slots(&self) -> bool {
         self.receiver.is_full()
     }
 
-    /// Tells the reader how much more of what it sent has been dealt with, and what is queued now.
-    pub fn update(&self, admitted: Cost, queued: Cost) {
+    pub fn has_ended(&self) -> bool {
+        self.input_end.is_some()
+    }
+
+    /// Tells the reader how much waits on the writer's side, and how many lines have just left.
+    pub fn update(&self, waiting: Cost, left: u64) {
         let mut level = self.gate.level();
         let was_shut = self.gate.is_shut(&level);
-        level.inbound -= admitted;
-        level.queued = queued;
+        level.with_writer = waiting;
+        if left > 0 {
+            level.last_batch = left;
+        }
         if was_shut && !self.gate.is_shut(&level) {
             drop(level);
-            self.gate.fallen.notify_one();
+            self.gate.opened.notify_one();
         }
     }
 
-    /// The lines in the bucket, wherever they sit.
+    /// How many lines have a place in the bucket.
     pub fn waiting(&self) -> u64 {
         let level = self.gate.level();
-        (level.inbound + level.queued).lines.min(self.gate.capacity)
+        let waiting = level.in_channel + level.with_writer;
+        waiting.lines.min(self.gate.policy.capacity)
     }
 
     /// Asks the reader to stop.
     pub fn close(&self) {
         self.gate.level().closed = true;
-        self.gate.fallen.notify_one();
+        self.gate.opened.notify_one();
         (self.gate.wake_reader)();
+    }
+
+    /// Stops the reader, and adds all that it has read to `left`.
+    pub fn drain(&mut self, left: &mut Vec<T>, observer: &mut dyn Observer) -> InputEnd {
+        self.close();
+        loop {
+            if let Some(end) = self.input_end {
+                return end;
+            }
+            let message = self.receiver.recv_timeout(READER_PATIENCE);
+            let message = message.unwrap_or(Message::End(InputEnd::Cut));
+            left.extend(self.unpack(message, observer));
+        }
     }
 }

@@ -1,31 +1,54 @@
-//! The bucket: the bounded channel, and the writer's side of it.
+//! The bucket: the bounded channel in which lines wait, and the writer's side of it.
 //!
-//! Lines stay in the channel until the writer has a reason to look at them. They then come to the
-//! incoming, are admitted to the queue, and leave it in a pass. Like the pacer, the bucket is told the time.
+//! In a plain run the lines stay in the channel, and the writer sees only the head ([`Fifo`]).
+//! To drop lines, serve keys in turn or log receipts, the writer has to see each line as it
+//! arrives, and takes them over into a [`Backlog`] of the same capacity.
 
-mod admission;
+mod backlog;
 mod batch;
 mod channel;
+mod fifo;
+mod lane;
 mod queue;
-
 mod turns;
 
-use std::collections::VecDeque;
+pub use backlog::Backlog;
+pub use batch::{Batch, BatchBuilder, Readiness};
+pub use channel::{Arrival, Inlet, Outlet, channel};
+pub use fifo::Fifo;
 
-use anyhow::Result;
+use crate::model::event::Observer;
+use crate::model::exit::InputEnd;
+use crate::model::item::Item;
+use crate::pace::Cost;
 
-pub use batch::Readiness;
-pub use channel::{Inlet, InputEnd, Message, Outlet, channel};
+/// The writer's side of the bucket.
+pub trait Bucket<T> {
+    /// Takes in what has arrived, and offers lines to `batch` in the order of their turns.
+    fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer);
 
-use self::batch::BatchBuilder;
-use self::channel::MOST_BYTES;
-use self::queue::{Lane, Queue};
-use self::turns::Turns;
-use crate::limiter::Pacer;
-use crate::model::chunk::{self, Run};
-use crate::model::event::{Event, Observer};
-use crate::pace::{CATCH_UP, Cost, Moment, Time};
+    /// Takes back lines that have left the bucket. They go ahead of their key's other lines.
+    fn put_back(&mut self, item: T);
 
+    /// Sets how much has left the bucket but still waits, and so counts against the capacity.
+    fn count_elsewhere(&mut self, waiting: Cost);
+
+    /// The lines whose turn is next, as far as the writer has seen.
+    fn next(&self) -> Option<&T>;
+
+    /// How many lines wait, wherever they are.
+    fn waiting(&self) -> u64;
+
+    fn is_empty(&self) -> bool;
+
+    /// Whether the input has ended and every line has left.
+    fn is_finished(&self) -> bool;
+
+    /// Stops the reader, and gives up every line that it read and that is still here.
+    fn close(&mut self, observer: &mut dyn Observer) -> (Vec<T>, InputEnd);
+}
+
+/// What happens to a line that finds the bucket full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Overflow {
     Block,
@@ -34,199 +57,43 @@ pub enum Overflow {
     Fail,
 }
 
+/// The order in which waiting lines leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Arrival,
+    /// Keys take turns, and each key's lines leave in the order of their arrival.
+    ByKey,
+}
+
+/// Whether a line that gets a place is announced with its expected wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receipts {
+    Off,
+    On,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
+    pub capacity: u64,
     pub overflow: Overflow,
-    pub keyed: bool,
-    /// Every run is one line, which may have a key, a cost or a reason of its own.
-    pub by_line: bool,
-    /// Emit `Event::Accepted`. Needs `by_line`.
-    pub receipts: bool,
+    pub order: Order,
+    pub receipts: Receipts,
 }
 
 impl Policy {
-    /// Every line leaves, in order, and none needs looking at before its turn.
+    /// Whether every line leaves, in order, and none has to be looked at before its turn.
     fn is_plain(self) -> bool {
-        self.overflow == Overflow::Block && !self.by_line
+        self.overflow == Overflow::Block
+            && self.order == Order::Arrival
+            && self.receipts == Receipts::Off
     }
 }
 
-pub struct Bucket {
-    outlet: Outlet,
-    policy: Policy,
-    /// Taken from the channel, but not let in yet.
-    incoming: VecDeque<Run>,
-    queue: Queue,
-    queued: Cost,
-    /// What has got past the incoming since the reader was last told.
-    admitted: Cost,
-    /// Since when lines have been waiting for the limits without a break.
-    waiting_since: Option<Time>,
-    /// Bytes taken from the channel since the queue was last compacted.
-    bytes_since_compaction: u64,
-    overflowed: bool,
-    input_end: Option<InputEnd>,
-}
-
-impl Bucket {
-    pub fn new(outlet: Outlet, policy: Policy) -> Self {
-        let drops = matches!(policy.overflow, Overflow::Drop | Overflow::DropOldest);
-        Self {
-            outlet,
-            policy,
-            incoming: VecDeque::new(),
-            queue: if policy.keyed {
-                Queue::Keyed(Turns::new(drops))
-            } else {
-                Queue::Single(Lane::default())
-            },
-            queued: Cost::default(),
-            admitted: Cost::default(),
-            waiting_since: None,
-            bytes_since_compaction: 0,
-            overflowed: false,
-            input_end: None,
-        }
-    }
-
-    /// Fills the empty `batch` with the lines that leave now, and says when to call again.
-    /// They are charged; the caller sends them and then stamps the pacer.
-    pub fn leak(
-        &mut self,
-        pacer: &mut Pacer,
-        readiness: Readiness,
-        now: Time,
-        batch: &mut Vec<Run>,
-        observer: &mut dyn Observer,
-    ) -> Result<Time> {
-        // Lateness is made up only as far back as a line was there to leave.
-        let since = self.waiting_since.unwrap_or(now);
-        let mut pass = BatchBuilder::new(
-            pacer,
-            readiness,
-            Moment {
-                now,
-                floor: since.max(now - CATCH_UP),
-            },
-            batch,
-        );
-        let mut express = false;
-        if self.wants_message()
-            && let Some(message) = self.outlet.receive()
-        {
-            let cost = self.unpack(message, observer);
-            // Where no line could take another's place, queueing and turns would only cost time.
-            express = self.policy.by_line && self.queued.lines == 0 && pass.has_room_for(cost);
-        }
-        while let Some(run) = self.incoming.pop_front()
-            && self.admit(run, express, &mut pass, observer)
-        {}
-        self.release(&mut pass);
-        self.outlet
-            .update(std::mem::take(&mut self.admitted), self.queued);
-
-        if self.is_empty()
-            && let Some(last) = pass.batch.last_mut().filter(|run| run.padded)
-        {
-            last.bytes.truncate(last.bytes.len() - 1);
-        }
-        let more = !self.outlet.is_empty();
-        self.waiting_since =
-            ((more || !self.is_empty()) && readiness != Readiness::Stalled).then_some(since);
-        match pass.error {
-            Some(error) => Err(error),
-            None if more && self.wants_message() => Ok(now),
-            None if self.is_empty() => Ok(Time::NEVER),
-            None => Ok(pass.wake),
-        }
-    }
-
-    fn wants_message(&self) -> bool {
-        self.incoming.is_empty()
-            && (self.queued.lines == 0 || !self.policy.is_plain() || self.outlet.is_full())
-    }
-
-    /// Puts a message's lines at the incoming, and returns their cost.
-    fn unpack(&mut self, message: Message, observer: &mut dyn Observer) -> Cost {
-        let runs = match message {
-            Message::Lines(runs) => runs,
-            Message::End(end) => {
-                self.input_end = Some(end);
-                return Cost::default();
-            }
-        };
-        let cost: Cost = runs.iter().map(Run::cost).sum();
-        observer.emit(Event::Read(cost));
-        self.incoming = runs.into();
-        self.bytes_since_compaction += cost.bytes;
-        // Rarely enough to cost little per line, and often enough to bound what the queue keeps alive.
-        if !self.policy.is_plain()
-            && self.bytes_since_compaction > (8 * self.queued.bytes).min(MOST_BYTES / 2) + (4 << 20)
-        {
-            chunk::compact(self.queue.runs_mut());
-            self.bytes_since_compaction = 0;
-        }
-        cost
-    }
-
-    fn release(&mut self, pass: &mut BatchBuilder) {
-        if pass.is_open() {
-            let before = pass.batch.len();
-            let next_rested = self.queue.serve(pass.moment.now, |lane| pass.offer(lane));
-            // While the common limits hold everything back, a key's waking changes nothing.
-            if pass.is_open() {
-                pass.wake = pass.wake.min(next_rested);
-            }
-            self.queued -= pass.batch[before..].iter().map(Run::cost).sum();
-        }
-    }
-
-    /// When the limits would let the next line go, if one is waiting.
-    pub fn next_due(&self, pacer: &Pacer, now: Time) -> Option<Time> {
-        let run = self.queue.next().or(self.incoming.front())?;
-        Some(pacer.forecast(
-            run.key,
-            run.cost_of(1),
-            Cost::default(),
-            Cost::default(),
-            now,
-        ))
-    }
-
-    /// Puts a line back for another attempt, ahead of its key's other lines.
-    pub fn retry(&mut self, run: Run) {
-        self.queued += run.cost();
-        self.queue.edit(run.key, |lane| lane.push_front(run));
-    }
-
-    pub fn waiting(&self) -> u64 {
-        self.outlet.waiting()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.queued.lines == 0 && self.incoming.is_empty()
-    }
-
-    /// Whether the input has ended and every line has gone.
-    pub fn is_finished(&self) -> bool {
-        self.input_end.is_some() && self.is_empty()
-    }
-
-    /// Stops the reader. Returns every line that it read and that is still here.
-    pub fn close(&mut self, observer: &mut dyn Observer) -> (Vec<Run>, InputEnd) {
-        self.outlet.close();
-        let mut left: Vec<_> = self.queue.runs_mut().map(|run| run.clone()).collect();
-        self.queue = Queue::Single(Lane::default());
-        left.extend(self.incoming.drain(..));
-        while self.input_end.is_none() {
-            self.unpack(
-                self.outlet
-                    .receive_last()
-                    .unwrap_or(Message::End(InputEnd::Cut)),
-                observer,
-            );
-            left.extend(self.incoming.drain(..));
-        }
-        (left, self.input_end.unwrap_or(InputEnd::Cut))
+/// Makes the bucket that `policy` calls for, around the writer's end of a channel.
+pub fn new<T: Item>(outlet: Outlet<T>, policy: Policy) -> Box<dyn Bucket<T>> {
+    if policy.is_plain() {
+        Box::new(Fifo::new(outlet))
+    } else {
+        Box::new(Backlog::new(outlet, policy))
     }
 }

@@ -1,131 +1,91 @@
-//! The lines that the writer has taken from the channel and not yet released.
+//! The lines that have a place in a backlog, in one lane or in a lane for each key.
 
-use std::collections::VecDeque;
-
+use super::lane::Lane;
 use super::turns::Turns;
-use crate::model::chunk::{Key, Run};
-use crate::pace::{Cost, Time};
+use super::{BatchBuilder, Order, Policy};
+use crate::model::item::{self, Item};
+use crate::pace::{Cost, Key};
 
-/// Lines that leave first in, first out.
-#[derive(Default)]
-pub struct Lane {
-    runs: VecDeque<Run>,
-    load: Cost,
+pub enum Queue<T> {
+    Single(Lane<T>),
+    Keyed(Turns<T>),
 }
 
-impl Lane {
+impl<T: Item> Queue<T> {
+    pub fn new(policy: Policy) -> Self {
+        match policy.order {
+            Order::Arrival => Self::Single(Lane::default()),
+            Order::ByKey => Self::Keyed(Turns::new(policy.overflow)),
+        }
+    }
+
+    /// The cost of all its lines.
     pub fn load(&self) -> Cost {
-        self.load
-    }
-
-    pub fn front(&self) -> Option<&Run> {
-        self.runs.front()
-    }
-
-    pub fn back(&self) -> Option<&Run> {
-        self.runs.back()
-    }
-
-    pub fn push_back(&mut self, run: Run) {
-        // Most keys never have a second line waiting.
-        if self.runs.capacity() == 0 {
-            self.runs.reserve_exact(1);
-        }
-        self.load += run.cost();
-        self.runs.push_back(run);
-    }
-
-    pub fn push_front(&mut self, run: Run) {
-        self.load += run.cost();
-        self.runs.push_front(run);
-    }
-
-    /// Takes a measured `part` of the first run.
-    pub fn pop_front(&mut self, part: Cost) -> Option<Run> {
-        self.load -= part;
-        match self.runs.front_mut() {
-            Some(run) if part.lines < run.count.into() => Some(run.split_to(part)),
-            _ => self.runs.pop_front(),
-        }
-    }
-
-    /// Takes up to `lines` lines from the end of the last run.
-    pub fn pop_back(&mut self, lines: u64) -> Option<Run> {
-        let mut run = self.runs.pop_back()?;
-        if let kept @ 1.. = u64::from(run.count).saturating_sub(lines) {
-            self.runs.push_back(run.split_to(run.cost_of(kept)));
-        }
-        self.load -= run.cost();
-        Some(run)
-    }
-
-    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
-        self.runs.iter_mut()
-    }
-}
-
-/// What became of a lane's turn.
-pub enum Turn {
-    Taken,
-    /// Its key must wait until then.
-    Rest(Time),
-    /// Nothing more can leave for now. The lane keeps its turn, so cheaper lines cannot starve it.
-    Stop,
-}
-
-pub enum Queue {
-    Single(Lane),
-    Keyed(Turns),
-}
-
-impl Queue {
-    /// Offers turns to lanes with lines until one stops it or none is left.
-    /// Returns when the next resting lane wakes.
-    pub fn serve(&mut self, now: Time, mut offer: impl FnMut(&mut Lane) -> Turn) -> Time {
         match self {
-            Self::Single(lane) => {
-                while lane.front().is_some() && matches!(offer(lane), Turn::Taken) {}
-                Time::NEVER
-            }
-            Self::Keyed(turns) => turns.serve(now, offer),
+            Self::Single(lane) => lane.load(),
+            Self::Keyed(turns) => turns.load(),
         }
     }
 
-    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane) -> R) -> R {
+    /// Moves the lines that may leave into `batch`.
+    pub fn serve(&mut self, batch: &mut BatchBuilder<T>) {
+        match self {
+            Self::Single(lane) => batch.take_in_order(lane),
+            Self::Keyed(turns) => turns.serve(batch),
+        }
+    }
+
+    /// Changes the lane that lines with this key wait in.
+    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane<T>) -> R) -> R {
         match self {
             Self::Single(lane) => edit(lane),
             Self::Keyed(turns) => turns.edit(key, edit),
         }
     }
 
-    /// The key that pays when a line with key `newcomer` overfills the bucket.
-    pub fn fullest(&self, newcomer: Key, newcomer_pays_ties: bool) -> Key {
+    /// The key with the most lines waiting.
+    pub fn fullest(&self) -> Key {
         match self {
-            Self::Single(_) => newcomer,
-            Self::Keyed(turns) => turns.fullest(newcomer, newcomer_pays_ties),
+            Self::Single(_) => Key::default(),
+            Self::Keyed(turns) => turns.fullest(),
         }
     }
 
-    /// What waits in a key's lane, and how many lanes there are.
-    pub fn ahead_of(&self, key: Key) -> (Cost, u64) {
+    /// The cost of the lines in this key's lane.
+    pub fn load_of(&self, key: Key) -> Cost {
         match self {
-            Self::Single(lane) => (lane.load(), 1),
-            Self::Keyed(turns) => turns.ahead_of(key),
+            Self::Single(lane) => lane.load(),
+            Self::Keyed(turns) => turns.load_of(key),
         }
     }
 
-    /// The run whose turn is next.
-    pub fn next(&self) -> Option<&Run> {
+    /// How many lanes other than this key's have lines.
+    pub fn other_lanes(&self, key: Key) -> u64 {
+        match self {
+            Self::Single(_) => 0,
+            Self::Keyed(turns) => turns.other_lanes(key),
+        }
+    }
+
+    /// The lines whose turn is next.
+    pub fn next(&self) -> Option<&T> {
         match self {
             Self::Single(lane) => lane.front(),
             Self::Keyed(turns) => turns.next(),
         }
     }
 
-    pub fn runs_mut(&mut self) -> Box<dyn Iterator<Item = &mut Run> + '_> {
+    pub fn compact(&mut self) {
         match self {
-            Self::Single(lane) => Box::new(lane.runs_mut()),
-            Self::Keyed(turns) => Box::new(turns.lanes_mut().flat_map(Lane::runs_mut)),
+            Self::Single(lane) => item::compact(lane.iter_mut()),
+            Self::Keyed(turns) => item::compact(turns.iter_mut()),
+        }
+    }
+
+    pub fn take_all(&mut self) -> Vec<T> {
+        match self {
+            Self::Single(lane) => lane.take_all(),
+            Self::Keyed(turns) => turns.take_all(),
         }
     }
 }

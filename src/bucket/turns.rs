@@ -1,127 +1,166 @@
-//! With `--key`: a lane for each key that has lines waiting, and turns among those that may go.
+//! With `--key`: a lane for each key that has lines waiting, and turns among the keys that may go.
 
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use super::queue::{Lane, Turn};
-use crate::model::chunk::{Key, LineNumber, Run};
-use crate::model::digest::DigestMap;
-use crate::pace::{Cost, Time};
+use indexmap::map::Entry;
 
-/// A lane's place in `ready` or `resting`. A place is given up by making its number stale, as
-/// finding it would take time in proportion to the keys.
+use super::batch::Refusal;
+use super::lane::Lane;
+use super::{BatchBuilder, Overflow};
+use crate::model::chunk::LineNumber;
+use crate::model::item::Item;
+use crate::pace::{Cost, Key, KeyMap, Time};
+
+/// A lane's place among the ready or the resting lanes.
+///
+/// Finding a ticket in order to remove it would take time in proportion to the number of keys.
+/// A lane gives up its place by taking a new number instead, and stale tickets are skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Ticket {
     number: u64,
     key: Key,
 }
 
-#[derive(Default)]
-struct Holder {
-    lane: Lane,
+struct Holder<T> {
+    lane: Lane<T>,
     ticket: u64,
-    resting: bool,
+    is_resting: bool,
 }
 
-/// Orders lanes by length, and lanes of one length by who has waited longest.
+/// Orders lanes by their length, and lanes of one length by who has waited longest.
 type Rank = (u64, Reverse<LineNumber>, Key);
 
-fn rank(lane: &Lane) -> Option<Rank> {
-    lane.front()
-        .map(|run| (lane.load().lines, Reverse(run.first), run.key))
-}
-
-pub struct Turns {
-    lanes: DigestMap<Holder>,
-    ready: VecDeque<Ticket>,
-    resting: BinaryHeap<Reverse<(Time, Ticket)>>,
-    tickets: u64,
-    /// Kept only if lines may be dropped.
+/// What is known about all lanes together.
+struct Totals {
+    load: Cost,
+    /// Lanes are ranked only if lines may be dropped.
     ranks: Option<BTreeSet<Rank>>,
 }
 
-/// Runs `change` on a lane and keeps its rank up to date.
-fn ranked<R>(
-    ranks: &mut Option<BTreeSet<Rank>>,
-    lane: &mut Lane,
-    change: impl FnOnce(&mut Lane) -> R,
-) -> R {
-    let Some(ranks) = ranks else {
-        return change(lane);
-    };
-    let before = rank(lane);
-    let result = change(lane);
-    if before != rank(lane) {
-        before.map(|before| ranks.remove(&before));
-        ranks.extend(rank(lane));
-    }
-    result
+fn head<T: Item>(lane: &Lane<T>) -> Option<LineNumber> {
+    lane.front().map(|item| item.chunk().first)
 }
 
-impl Turns {
-    pub fn new(drops: bool) -> Self {
+fn rank<T: Item>(lane: &Lane<T>) -> Option<Rank> {
+    let first = lane.front()?;
+    Some((lane.load().lines, Reverse(first.chunk().first), first.key()))
+}
+
+impl Totals {
+    /// Runs `change` on a lane, and brings the totals up to date.
+    #[inline]
+    fn track<T: Item, R>(
+        &mut self,
+        lane: &mut Lane<T>,
+        change: impl FnOnce(&mut Lane<T>) -> R,
+    ) -> R {
+        let old_rank = if self.ranks.is_some() {
+            rank(lane)
+        } else {
+            None
+        };
+        self.load -= lane.load();
+        let result = change(lane);
+        self.load += lane.load();
+        if let Some(ranks) = &mut self.ranks
+            && old_rank != rank(lane)
+        {
+            if let Some(old_rank) = old_rank {
+                ranks.remove(&old_rank);
+            }
+            ranks.extend(rank(lane));
+        }
+        result
+    }
+}
+
+pub struct Turns<T> {
+    lanes: KeyMap<Holder<T>>,
+    ready: VecDeque<Ticket>,
+    /// Lanes that wait for their key's limits, the first to wake on top.
+    resting: BinaryHeap<Reverse<(Time, Ticket)>>,
+    last_ticket: u64,
+    totals: Totals,
+}
+
+impl<T: Item> Turns<T> {
+    pub fn new(overflow: Overflow) -> Self {
+        let drops = matches!(overflow, Overflow::Drop | Overflow::DropOldest);
         Self {
-            lanes: DigestMap::default(),
+            lanes: KeyMap::default(),
             ready: VecDeque::new(),
             resting: BinaryHeap::new(),
-            tickets: 0,
-            ranks: drops.then(BTreeSet::new),
+            last_ticket: 0,
+            totals: Totals {
+                load: Cost::default(),
+                ranks: drops.then(BTreeSet::new),
+            },
         }
     }
 
-    pub fn serve(&mut self, now: Time, mut offer: impl FnMut(&mut Lane) -> Turn) -> Time {
+    /// Gives the lanes one turn after another, until the batch is closed or no lane is ready.
+    pub fn serve(&mut self, batch: &mut BatchBuilder<T>) {
         while let Some(&Reverse((until, ticket))) = self.resting.peek()
-            && until <= now
+            && until <= batch.now()
         {
             self.resting.pop();
             self.ready.push_back(ticket);
         }
         while let Some(ticket) = self.ready.pop_front() {
-            let Some(holder) = self
-                .lanes
-                .get_mut(&ticket.key)
-                .filter(|h| h.ticket == ticket.number)
-            else {
+            let Some((index, _, holder)) = self.lanes.get_full_mut(&ticket.key) else {
                 continue;
             };
-            let turn = ranked(&mut self.ranks, &mut holder.lane, &mut offer);
-            holder.resting = matches!(turn, Turn::Rest(_));
+            if holder.ticket != ticket.number {
+                continue;
+            }
+            let turn = self
+                .totals
+                .track(&mut holder.lane, |lane| batch.take_turn(lane));
+            holder.is_resting = matches!(turn, Err(Refusal::KeyWaits(_)));
             match turn {
-                Turn::Taken if holder.lane.front().is_none() => {
-                    drop(self.lanes.remove(&ticket.key))
+                Ok(()) if holder.lane.is_empty() => {
+                    self.lanes.swap_remove_index(index);
                 }
-                Turn::Taken => self.ready.push_back(ticket),
-                Turn::Rest(until) => self.resting.push(Reverse((until, ticket))),
-                Turn::Stop => {
+                Ok(()) => self.ready.push_back(ticket),
+                Err(Refusal::KeyWaits(until)) => self.resting.push(Reverse((until, ticket))),
+                // The lane keeps its turn, so that cheaper lines cannot starve it.
+                Err(Refusal::Closed) => {
                     self.ready.push_front(ticket);
-                    break;
+                    return;
                 }
             }
         }
-        self.resting
-            .peek()
-            .map_or(Time::NEVER, |&Reverse((until, _))| until)
+        if let Some(&Reverse((until, _))) = self.resting.peek() {
+            batch.come_back_by(until);
+        }
     }
 
-    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane) -> R) -> R {
+    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane<T>) -> R) -> R {
         let mut entry = match self.lanes.entry(key) {
             Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(Holder::default()),
+            Entry::Vacant(entry) => entry.insert_entry(Holder {
+                lane: Lane::default(),
+                ticket: 0,
+                is_resting: false,
+            }),
         };
         let holder = entry.get_mut();
-        let head = |lane: &Lane| lane.front().map(|run| run.first);
-        let before = head(&holder.lane);
-        let result = ranked(&mut self.ranks, &mut holder.lane, edit);
-        let after = head(&holder.lane);
-        if after.is_none() {
-            entry.remove();
-        } else if before.is_none() || holder.resting && before != after {
-            // A rest was worked out for the line at the head; another may be able to go sooner.
-            self.tickets += 1;
-            (holder.ticket, holder.resting) = (self.tickets, false);
+        let old_head = head(&holder.lane);
+        let result = self.totals.track(&mut holder.lane, edit);
+        if holder.lane.is_empty() {
+            entry.swap_remove();
+            return result;
+        }
+
+        // A rest was worked out for the line at the head, and another line may be able to go sooner.
+        let rest_is_stale = holder.is_resting && old_head != head(&holder.lane);
+        if old_head.is_none() || rest_is_stale {
+            self.last_ticket += 1;
+            holder.ticket = self.last_ticket;
+            holder.is_resting = false;
             self.ready.push_back(Ticket {
-                number: self.tickets,
+                number: self.last_ticket,
                 key,
             });
             self.discard_stale_tickets();
@@ -129,42 +168,54 @@ impl Turns {
         result
     }
 
+    /// Clears out the stale tickets once they outnumber the others.
     fn discard_stale_tickets(&mut self) {
-        if self.ready.len() + self.resting.len() > 2 * self.lanes.len() + 64 {
-            let valid = |ticket: &Ticket| {
-                self.lanes
-                    .get(&ticket.key)
-                    .is_some_and(|h| h.ticket == ticket.number)
-            };
-            self.ready.retain(valid);
-            self.resting.retain(|Reverse((_, ticket))| valid(ticket));
+        if self.ready.len() + self.resting.len() <= 2 * self.lanes.len() + 64 {
+            return;
         }
+        let is_valid = |ticket: &Ticket| {
+            let holder = self.lanes.get(&ticket.key);
+            holder.is_some_and(|holder| holder.ticket == ticket.number)
+        };
+        self.ready.retain(is_valid);
+        self.resting.retain(|Reverse((_, ticket))| is_valid(ticket));
     }
 
-    pub fn fullest(&self, newcomer: Key, newcomer_pays_ties: bool) -> Key {
-        match self.ranks.as_ref().and_then(BTreeSet::last) {
-            Some(&(lines, _, key))
-                if !newcomer_pays_ties || lines > self.ahead_of(newcomer).0.lines =>
-            {
-                key
-            }
-            _ => newcomer,
-        }
+    pub fn load(&self) -> Cost {
+        self.totals.load
     }
 
-    pub fn ahead_of(&self, key: Key) -> (Cost, u64) {
-        let own = self.lanes.get(&key).map(|holder| holder.lane.load());
-        (
-            own.unwrap_or_default(),
-            self.lanes.len() as u64 + u64::from(own.is_none()),
-        )
+    pub fn fullest(&self) -> Key {
+        let top = self.totals.ranks.as_ref().and_then(BTreeSet::last);
+        top.map_or(Key::default(), |&(_, _, key)| key)
     }
 
-    pub fn next(&self) -> Option<&Run> {
-        self.lanes.get(&self.ready.front()?.key)?.lane.front()
+    pub fn load_of(&self, key: Key) -> Cost {
+        self.lanes
+            .get(&key)
+            .map_or(Cost::default(), |holder| holder.lane.load())
     }
 
-    pub fn lanes_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
-        self.lanes.values_mut().map(|holder| &mut holder.lane)
+    pub fn other_lanes(&self, key: Key) -> u64 {
+        self.lanes.len() as u64 - u64::from(self.lanes.contains_key(&key))
+    }
+
+    pub fn next(&self) -> Option<&T> {
+        let ticket = self.ready.front()?;
+        self.lanes.get(&ticket.key)?.lane.front()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.lanes
+            .values_mut()
+            .flat_map(|holder| holder.lane.iter_mut())
+    }
+
+    pub fn take_all(&mut self) -> Vec<T> {
+        self.totals.load = Cost::default();
+        let holders = self.lanes.drain(..);
+        holders
+            .flat_map(|(_, mut holder)| holder.lane.take_all())
+            .collect()
     }
 }

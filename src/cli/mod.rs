@@ -1,22 +1,51 @@
 //! The command line. These definitions also make `--help`, the completions and the man page's options.
 
+mod config;
 #[cfg(test)]
 mod manual;
-mod options;
 mod quantity;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, ValueHint, value_parser};
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, ValueHint, value_parser};
 use clap_complete::Shell;
 
-pub use options::Options;
+pub use config::{Config, Destination};
 
 use self::quantity::{Burst, Capacity};
 use crate::bucket::Overflow;
 use crate::field::Field;
+use crate::model::exit::{Status, Stop, UsageError};
 use crate::pace::Limit;
+
+/// What the command line asks for.
+pub enum Request {
+    Run(Box<Config>),
+    Completions(Shell),
+}
+
+pub fn parse() -> Result<Request> {
+    let args = Args::parse();
+    if let Some(shell) = args.completions {
+        return Ok(Request::Completions(shell));
+    }
+    let config = Config::try_from(args).map_err(UsageError)?;
+    Ok(Request::Run(Box::new(config)))
+}
+
+pub fn print_completions(shell: Shell) -> Result<Status> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
+    match std::io::stdout().write_all(&script) {
+        Ok(()) => Ok(Status::Success),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Status::of(&Stop::ConsumerGone)),
+        Err(error) => Err(error).context("cannot write to standard output"),
+    }
+}
 
 /// BatchBuilder lines on at an even rate, never over the limit
 #[derive(Parser)]

@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::model::chunk::Terminator;
+use crate::model::terminator::Terminator;
 
-/// Not counting its terminator.
+/// The length of the longest line that is accepted, without its terminator.
 const LONGEST_LINE: usize = 64 << 20;
 
-/// Enough for a default bucket of ordinary lines, and a pipe.
+/// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
 const SPARE_BUFFERS: usize = 32;
 
 pub struct Framer {
@@ -20,7 +20,9 @@ pub struct Framer {
     filled: usize,
     /// How much at the start of the buffer is known to hold no terminator.
     scanned: usize,
-    spare: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
+    /// Buffers come back through this channel when their last line has gone.
+    spares: Receiver<Vec<u8>>,
+    spares_home: Sender<Vec<u8>>,
 }
 
 /// A buffer that goes back to the framer when its last line has gone.
@@ -45,13 +47,15 @@ impl Drop for Loan {
 
 impl Framer {
     pub fn new(terminator: Terminator, size: usize) -> Self {
+        let (spares_home, spares) = bounded(SPARE_BUFFERS);
         Self {
             terminator,
             size,
             buffer: vec![0; size],
             filled: 0,
             scanned: 0,
-            spare: bounded(SPARE_BUFFERS),
+            spares,
+            spares_home,
         }
     }
 
@@ -70,7 +74,8 @@ impl Framer {
         self.filled > 0
     }
 
-    /// Only the first line in the buffer can be: the others came in one read.
+    /// Whether a line is too long. Only the first line in the buffer needs checking, as the others
+    /// came in a single read.
     pub fn is_overlong(&self) -> bool {
         self.filled > LONGEST_LINE
             && self
@@ -79,8 +84,8 @@ impl Framer {
                 == 0
     }
 
-    /// The whole lines read so far.
-    pub fn take(&mut self) -> Option<Bytes> {
+    /// Takes the whole lines that have been read.
+    pub fn take_lines(&mut self) -> Option<Bytes> {
         let found = self
             .terminator
             .whole(&self.buffer[self.scanned..self.filled]);
@@ -89,16 +94,20 @@ impl Framer {
         lines
     }
 
-    /// At the end of a file, its unterminated last line. It gets a terminator if `more` files follow.
-    pub fn finish(&mut self, more: bool) -> Option<Bytes> {
-        let terminator = [self.terminator.byte()];
-        let line = [
-            &self.buffer[..self.filled],
-            &terminator[..usize::from(more)],
-        ]
-        .concat();
+    /// Gives an unterminated last line a terminator, because another file follows it.
+    pub fn end_line(&mut self) {
+        if self.is_mid_line() {
+            self.buffer.truncate(self.filled);
+            self.buffer.push(self.terminator.byte());
+            self.filled += 1;
+        }
+    }
+
+    /// Takes what is left at the end of a file, which is at most one line.
+    pub fn take_rest(&mut self) -> Option<Bytes> {
         self.scanned = 0;
-        (std::mem::take(&mut self.filled) > 0).then(|| line.into())
+        let length = std::mem::take(&mut self.filled);
+        (length > 0).then(|| Bytes::copy_from_slice(&self.buffer[..length]))
     }
 
     fn cut(&mut self, end: usize) -> Bytes {
@@ -111,13 +120,12 @@ impl Framer {
             return lines;
         }
         let mut next = self
-            .spare
-            .1
+            .spares
             .try_recv()
             .unwrap_or_else(|_| vec![0; self.size]);
         next[..rest.len()].copy_from_slice(&self.buffer[rest]);
         let buffer = std::mem::replace(&mut self.buffer, next);
-        let home = (buffer.len() == self.size).then(|| self.spare.0.clone());
+        let home = (buffer.len() == self.size).then(|| self.spares_home.clone());
         let mut lines = Bytes::from_owner(Loan { buffer, home });
         lines.truncate(end);
         lines
@@ -140,11 +148,11 @@ mod tests {
             while framer.fill(&mut rest, random.usize(1..=64)).unwrap() > 0 {
                 output.extend(
                     framer
-                        .take()
+                        .take_lines()
                         .inspect(|lines| assert!(lines.ends_with(b"\n"))),
                 );
             }
-            output.extend(framer.finish(false));
+            output.extend(framer.take_rest());
             assert_eq!(output.concat(), input.as_bytes());
         }
     }

@@ -1,144 +1,191 @@
-//! Splits a run into single lines and works out each one's key, cost and, if already clear, reason.
+//! Makes a job of each line, with its key and its cost, or finds why it will not be delivered.
 
 use anyhow::{Result, ensure};
 
-use crate::cli::Options;
-use crate::field::{self, Extractor};
-use crate::model::chunk::{Run, Terminator};
+use super::Labeler;
+use crate::bucket::Arrival;
+use crate::field::{self, Extractor, Field};
+use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
+use crate::model::history::{Ending, History};
+use crate::model::item::Item;
+use crate::model::job::Job;
 use crate::model::loss::LossReason;
+use crate::model::terminator::Terminator;
 use crate::os::stderr::Stderr;
 use crate::pace::Cost;
-use crate::report::replay::History;
 
-/// So many lines at the start are checked for signs that a field or its delimiter is wrong.
+/// The writer takes a message in one go. No more jobs than this keep it from falling behind.
+const JOBS_PER_MESSAGE: usize = 2048;
+
+/// This many lines at the start are checked for signs that a field or its delimiter is wrong.
 const SAMPLE: u32 = 20;
 
-pub struct Labeler {
+/// Whether a job that may have taken effect in an earlier run is run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeat {
+    Never,
+    Safe,
+}
+
+/// Where the lines are going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Stdout,
+    Command(Repeat),
+}
+
+/// What to find out about each line.
+pub struct Labels {
+    pub key: Option<Field>,
+    pub cost: Option<Field>,
+    pub delimiter: Option<u8>,
+    /// The most that a line may cost.
+    pub dearest: Cost,
+    pub purpose: Purpose,
+}
+
+pub struct JobLabeler {
     key: Option<Extractor>,
     cost: Option<Extractor>,
     dearest: Cost,
-    /// Present if the lines are for a command.
-    history: Option<History>,
+    purpose: Purpose,
+    history: History,
     stderr: Stderr,
     sampled: u32,
+    /// No line has had the key so far, and that has not been said.
     key_is_doubtful: bool,
-    delimiter_is_doubtful: bool,
+    has_suggested_delimiter: bool,
 }
 
-impl Labeler {
-    pub fn new(options: &Options, history: History, stderr: Stderr) -> Self {
-        let extractor = |field: &Option<_>| {
-            field
-                .clone()
-                .map(|field| Extractor::new(field, options.delimiter))
-        };
+impl JobLabeler {
+    pub fn new(labels: Labels, history: History, stderr: Stderr) -> Self {
+        let extractor = |field| Extractor::new(field, labels.delimiter);
         Self {
-            key: extractor(&options.key),
-            cost: extractor(&options.cost),
-            dearest: options.rules.dearest_line(),
-            history: options.command.is_some().then_some(history),
+            key_is_doubtful: labels.key.is_some(),
+            key: labels.key.map(extractor),
+            cost: labels.cost.map(extractor),
+            dearest: labels.dearest,
+            purpose: labels.purpose,
+            history,
             stderr,
             sampled: 0,
-            key_is_doubtful: options.key.is_some(),
-            delimiter_is_doubtful: true,
+            has_suggested_delimiter: false,
         }
     }
 
-    /// Refuses, by its first lines, a file in which fields or arguments would be misread.
-    pub fn check_format(&self, first: &Run, is_all: bool) -> Result<()> {
-        let (start, terminator) = (&first.bytes, first.terminator);
-        if terminator == Terminator::Newline
-            && (self.key.is_some() || self.cost.is_some() || self.history.is_some())
+    fn add(&mut self, line: Chunk, arrival: &mut Arrival<Job>) {
+        let mut job = Job::new(line);
+        match self.fill_in(&mut job) {
+            Ok(()) => arrival.items.push(job),
+            Err(reason) => arrival.rejected.push((job.line, reason)),
+        }
+    }
+
+    fn fill_in(&mut self, job: &mut Job) -> Result<(), LossReason> {
+        let text = job.line.text();
+        let is_blank = text.trim_ascii().is_empty();
+        if let Purpose::Command(repeat) = self.purpose {
+            // Under -0 a line of blanks may well be a file's name.
+            if text.is_empty() || is_blank && job.line.terminator == Terminator::Newline {
+                return Err(LossReason::Blank);
+            }
+            job.attempts = earlier_attempts(self.history.take(text), repeat)?;
+        }
+        if let Some(key) = &mut self.key
+            && let Ok(value) = key.find(text)
         {
-            let utf16 = start.starts_with(b"\xFF\xFE") || start.starts_with(b"\xFE\xFF");
-            ensure!(
-                !utf16,
-                "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
-            );
-            let only_cr = is_all && start.trim_ascii_end().contains(&b'\r');
-            ensure!(
-                !only_cr,
-                "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
-            );
+            job.key = Digest::of(value).into();
+            self.key_is_doubtful = false;
+        }
+        if self.sampled < SAMPLE && !is_blank {
+            self.sample(&job.line);
+        }
+        if let Some(cost) = &mut self.cost
+            && !is_blank
+        {
+            job.points = field::points(cost.find(text))?;
+        }
+        if !job.cost().fits(self.dearest) {
+            return Err(LossReason::OverQuota);
         }
         Ok(())
     }
 
-    pub fn split(&mut self, mut run: Run) -> Vec<Run> {
-        let mut lines = Vec::with_capacity(run.count as usize);
-        while run.count > 1 {
-            lines.push(run.split_to(run.cost_of(1)));
-        }
-        let terminator = [run.terminator.byte()];
-        if self.key.is_some() && self.history.is_none() && !run.bytes.ends_with(&terminator) {
-            (run.bytes, run.padded) = ([&run.bytes[..], &terminator].concat().into(), true);
-        }
-        lines.push(run);
-        for line in &mut lines {
-            line.reason = self.label(line).err();
-        }
-        lines
-    }
-
-    fn label(&mut self, line: &mut Run) -> Result<(), LossReason> {
-        let text = line.text();
-        let blank = text.trim_ascii().is_empty();
-        if self.history.is_some()
-            && blank
-            && (line.terminator == Terminator::Newline || text.is_empty())
-        {
-            return Err(LossReason::Blank);
-        }
-        let attempts = self
-            .history
-            .as_mut()
-            .map_or(Ok(0), |history| history.earlier_attempts(text))?;
-        let key = self
-            .key
-            .as_mut()
-            .and_then(|key| key.find(text).ok())
-            .map(Digest::of);
-        self.key_is_doubtful &= key.is_none();
-        if self.sampled < SAMPLE && !blank {
-            self.sample(line);
-        }
-        let points = match &mut self.cost {
-            Some(cost) if !blank => field::points(cost.find(text))?,
-            _ => 0,
-        };
-        (line.key, line.points, line.attempts) = (key.unwrap_or_default(), points, attempts);
-        line.cost()
-            .fits(self.dearest)
-            .then_some(())
-            .ok_or(LossReason::OverQuota)
-    }
-
-    fn sample(&mut self, line: &Run) {
-        if self.delimiter_is_doubtful
-            && let Some(likely) = self
-                .key
-                .iter()
-                .chain(&self.cost)
-                .find_map(|f| f.likely_delimiter(line.text()))
+    fn sample(&mut self, line: &Chunk) {
+        let mut fields = self.key.iter().chain(&self.cost);
+        let likely = fields.find_map(|field| field.likely_delimiter(line.text()));
+        if let Some(likely) = likely
+            && !self.has_suggested_delimiter
         {
             let number = line.first;
             self.stderr.notice(format_args!(
                 "line {number} is all one column; to split it, add -d {likely:?}"
             ));
-            self.delimiter_is_doubtful = false;
+            self.has_suggested_delimiter = true;
         }
         self.sampled += 1;
         if self.sampled == SAMPLE {
-            self.finish();
+            self.mention_missing_key();
         }
     }
 
-    /// Says so, once, if no line has had the key.
-    pub fn finish(&mut self) {
-        if std::mem::take(&mut self.key_is_doubtful) && self.sampled > 0 {
+    fn mention_missing_key(&mut self) {
+        if self.key_is_doubtful && self.sampled > 0 {
             self.stderr
                 .say("no line so far has the field that --key names, so they all share one key");
+            self.key_is_doubtful = false;
         }
+    }
+}
+
+/// How many attempts to count as made for a line that ended like this earlier, or why it is not to run.
+fn earlier_attempts(ending: Option<Ending>, repeat: Repeat) -> Result<u16, LossReason> {
+    match (ending, repeat) {
+        (None, _) => Ok(0),
+        (Some(Ending::Succeeded), _) => Err(LossReason::DoneEarlier),
+        (Some(_), Repeat::Safe) => Ok(1),
+        (Some(Ending::Failed), Repeat::Never) => Err(LossReason::FailedEarlier),
+        (Some(Ending::Unknown), Repeat::Never) => Err(LossReason::OutcomeUnknown),
+    }
+}
+
+impl Labeler<Job> for JobLabeler {
+    fn read_size(&self) -> usize {
+        64 << 10
+    }
+
+    fn check_format(&self, first: &Chunk) -> Result<()> {
+        let reads_text =
+            self.key.is_some() || self.cost.is_some() || self.purpose != Purpose::Stdout;
+        if !reads_text || first.terminator != Terminator::Newline {
+            return Ok(());
+        }
+        let is_utf16 = first.bytes.starts_with(b"\xFF\xFE") || first.bytes.starts_with(b"\xFE\xFF");
+        ensure!(
+            !is_utf16,
+            "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
+        );
+        let has_only_cr = !first.is_terminated() && first.bytes.trim_ascii_end().contains(&b'\r');
+        ensure!(
+            !has_only_cr,
+            "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
+        );
+        Ok(())
+    }
+
+    fn label(&mut self, lines: Chunk, send: &mut dyn FnMut(Arrival<Job>)) {
+        let mut lines = lines.into_lines();
+        while lines.len() > 0 {
+            let mut arrival = Arrival::from(Vec::with_capacity(lines.len().min(JOBS_PER_MESSAGE)));
+            for line in lines.by_ref().take(JOBS_PER_MESSAGE) {
+                self.add(line, &mut arrival);
+            }
+            send(arrival);
+        }
+    }
+
+    fn finish(&mut self) {
+        self.mention_missing_key();
     }
 }

@@ -1,4 +1,4 @@
-//! The reader thread: it cuts the input into runs of whole lines and sends them into the bucket.
+//! The reader thread: it cuts the input into chunks of whole lines and sends them into the bucket.
 
 mod frame;
 mod label;
@@ -10,159 +10,206 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags};
 
-pub use label::Labeler;
+pub use label::{JobLabeler, Labels, Purpose, Repeat};
 pub use source::Source;
 
 use self::frame::Framer;
-use crate::bucket::{Inlet, InputEnd, Message};
-use crate::model::chunk::{LineNumber, Run, Terminator};
+use crate::bucket::{Arrival, Inlet};
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::exit::InputEnd;
+use crate::model::item::Item;
+use crate::model::terminator::Terminator;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
-use crate::os::waker::{Waker, readiness};
+use crate::os::waker::Waker;
 use crate::pace::Time;
 
-/// Reads are this large, or a quarter of it if each line becomes a run of its own.
-const READ_SIZE: usize = 256 << 10;
-
-/// The writer takes a message of single lines in one go. This many keep it from falling behind its schedule.
-const LINES_PER_MESSAGE: u64 = 2048;
-
 /// An input that has given this much is worth a larger pipe.
-const FLOOD: usize = 4 << 20;
+const FLOOD: u64 = 4 << 20;
 
-/// When the bucket closes in mid-line, this much more is read, if it is there, to finish the line.
+/// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
 
-pub struct Reader {
+pub struct Input {
     pub sources: Vec<Source>,
     pub terminator: Terminator,
-    /// Present if lines need looking at one by one.
-    pub labeler: Option<Labeler>,
-    pub inlet: Inlet,
-    /// Rings when the bucket is closed.
+}
+
+impl Input {
+    /// The size of the whole input, if it is all regular files.
+    pub fn size(&self) -> Option<u64> {
+        self.sources.iter().map(Source::size).sum()
+    }
+}
+
+/// Makes what travels through the bucket out of the chunks that are read.
+pub trait Labeler<T>: Send {
+    /// The most bytes to read at a time.
+    fn read_size(&self) -> usize;
+
+    /// Looks at the first lines of a file, and refuses one that would be misread.
+    fn check_format(&self, _first: &Chunk) -> Result<()> {
+        Ok(())
+    }
+
+    fn label(&mut self, lines: Chunk, send: &mut dyn FnMut(Arrival<T>));
+
+    /// Is called once the input has ended.
+    fn finish(&mut self) {}
+}
+
+/// The labeler of a plain run, in which chunks travel as they were read.
+pub struct NoLabels;
+
+impl Labeler<Chunk> for NoLabels {
+    fn read_size(&self) -> usize {
+        256 << 10
+    }
+
+    fn label(&mut self, lines: Chunk, send: &mut dyn FnMut(Arrival<Chunk>)) {
+        send(vec![lines].into());
+    }
+}
+
+/// The reader's connections to the rest of the run.
+pub struct Links<T> {
+    pub inlet: Inlet<T>,
+    /// Wakes the reader when the bucket is closed.
     pub waker: Waker,
     pub writer: Waker,
     pub stderr: Stderr,
 }
 
-impl Reader {
-    pub fn run(mut self) {
-        let size = if self.labeler.is_some() {
-            READ_SIZE / 4
-        } else {
-            READ_SIZE
+pub struct Reader<T> {
+    links: Links<T>,
+    labeler: Box<dyn Labeler<T>>,
+    terminator: Terminator,
+    framer: Framer,
+    next_line: LineNumber,
+    bytes_read: u64,
+}
+
+impl<T: Item> Reader<T> {
+    pub fn spawn(input: Input, labeler: Box<dyn Labeler<T>>, links: Links<T>) -> Result<()> {
+        let reader = Self {
+            framer: Framer::new(input.terminator, labeler.read_size()),
+            terminator: input.terminator,
+            labeler,
+            links,
+            next_line: LineNumber(1),
+            bytes_read: 0,
         };
-        let mut framer = Framer::new(self.terminator, size);
-        let end = self.read_all(&mut framer).unwrap_or_else(|error| {
-            self.stderr.say(format_args!("{error:#}"));
-            InputEnd::Failed
-        });
-        // Let go of stdin, so that a producer with more to say finds that nobody is listening.
-        if end != InputEnd::Complete {
-            let _ = File::open("/dev/null").map(rustix::stdio::dup2_stdin);
-        }
-        self.labeler.iter_mut().for_each(Labeler::finish);
-        self.send(Message::End(end));
+        let thread = std::thread::Builder::new().spawn(move || reader.run(&input.sources));
+        thread.context("cannot start the reader")?;
+        Ok(())
     }
 
-    fn read_all(&mut self, framer: &mut Framer) -> Result<InputEnd> {
-        let mut next = LineNumber(1);
-        let mut sources = std::mem::take(&mut self.sources).into_iter().peekable();
-        while let Some(source) = sources.next() {
+    fn run(mut self, sources: &[Source]) {
+        let end = self.read_all(sources).unwrap_or_else(|error| {
+            self.links.stderr.say(format_args!("{error:#}"));
+            InputEnd::Failed
+        });
+        if end != InputEnd::Complete {
+            source::let_go_of_stdin();
+        }
+        self.labeler.finish();
+        self.links.inlet.end(end);
+        self.links.writer.wake();
+    }
+
+    fn read_all(&mut self, sources: &[Source]) -> Result<InputEnd> {
+        for (index, source) in sources.iter().enumerate() {
             let file = source.open()?;
-            let end = self.read_one(&file, framer, &mut next, sources.peek().is_some());
-            if end.with_context(|| format!("cannot read {source}"))? == InputEnd::Cut {
+            let context = || format!("cannot read {source}");
+            let first_line = self.next_line;
+            if self.read_lines(&file).with_context(context)? == InputEnd::Cut {
                 return Ok(InputEnd::Cut);
+            }
+            if index + 1 < sources.len() {
+                self.framer.end_line();
+            }
+            if let Some(last_line) = self.framer.take_rest() {
+                self.send(last_line, first_line).with_context(context)?;
             }
         }
         Ok(InputEnd::Complete)
     }
 
-    fn read_one(
-        &mut self,
-        file: &File,
-        framer: &mut Framer,
-        next: &mut LineNumber,
-        more: bool,
-    ) -> Result<InputEnd> {
-        let (start, mut total, mut last_bytes) = (*next, 0, 0..LAST_BYTES);
+    /// Sends the whole lines of one file, until it ends or the bucket is closed.
+    fn read_lines(&mut self, file: &File) -> Result<InputEnd> {
+        let first_line = self.next_line;
+        let flood_at = self.bytes_read + FLOOD;
+        let mut last_bytes = 0;
         loop {
-            let most = match self.wait_for_input(file) {
-                true => usize::MAX,
-                false if has_last_byte(file, framer) && last_bytes.next().is_some() => 1,
-                false => return Ok(InputEnd::Cut),
-            };
-            let read = match framer.fill(file, most) {
+            let mut most = self.bytes_for(self.links.inlet.wait_for_room());
+            if !self.wait_for_input(file) {
+                if last_bytes == LAST_BYTES || !self.has_last_byte(file) {
+                    return Ok(InputEnd::Cut);
+                }
+                last_bytes += 1;
+                most = 1;
+            }
+            let read = match self.framer.fill(file, most) {
+                Ok(0) => return Ok(InputEnd::Complete),
+                Ok(read) => read as u64,
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
                 {
                     continue;
                 }
-                read => read?,
+                Err(error) => return Err(error.into()),
             };
-            if total < FLOOD && total + read >= FLOOD {
+            if (self.bytes_read..self.bytes_read + read).contains(&flood_at) {
                 fd::grow_pipe(file);
             }
-            total = total.saturating_add(read);
+            self.bytes_read += read;
+
+            let number = self.next_line;
             ensure!(
-                !framer.is_overlong(),
-                "line {next} is longer than 64 MiB: is it text, with -0 set to match?"
+                !self.framer.is_overlong(),
+                "line {number} is longer than 64 MiB: is it text, with -0 set to match?"
             );
-            if let Some(lines) = if read == 0 {
-                framer.finish(more)
-            } else {
-                framer.take()
-            } {
-                let run = Run::new(lines, *next, self.terminator);
-                *next = run.end();
-                if let Some(labeler) = self.labeler.as_ref().filter(|_| run.first == start) {
-                    labeler.check_format(&run, read == 0)?;
-                }
-                self.pour(run);
+            if let Some(lines) = self.framer.take_lines() {
+                self.send(lines, first_line)?;
             }
-            if read == 0 {
-                return Ok(InputEnd::Complete);
-            }
-            self.inlet.wait_for_room();
         }
     }
 
-    /// Returns false if the bucket is closed.
+    /// About how many bytes hold this many lines, going by the lines so far.
+    fn bytes_for(&self, lines: u64) -> usize {
+        let length = (self.bytes_read / self.next_line.0).max(2);
+        usize::try_from(lines.saturating_mul(length)).unwrap_or(usize::MAX)
+    }
+
+    /// Waits until the file can be read. Returns false if the bucket is closed first.
     fn wait_for_input(&self, file: &File) -> bool {
-        while !self.inlet.is_closed() {
-            if !self
-                .waker
-                .wait(Some(PollFd::new(file, PollFlags::IN)), Time::NEVER)
-                .is_empty()
-            {
+        while !self.links.inlet.is_closed() {
+            let mut watched = vec![PollFd::new(file, PollFlags::IN)];
+            self.links.waker.sleep(&mut watched, Time::NEVER);
+            if !watched[0].revents().is_empty() {
                 return true;
             }
         }
         false
     }
 
-    fn pour(&mut self, mut run: Run) {
-        if self.labeler.is_some() {
-            while u64::from(run.count) > LINES_PER_MESSAGE {
-                let part = run.split_to(run.cost_of(LINES_PER_MESSAGE));
-                self.pour(part);
-            }
+    /// Whether one more byte can be read without waiting, and would either help to finish a line or
+    /// show that the input had ended.
+    fn has_last_byte(&self, file: &File) -> bool {
+        let is_wanted = self.framer.is_mid_line() || rustix::io::ioctl_fionread(file) == Ok(0);
+        is_wanted && !fd::poll_now(file, PollFlags::IN).is_empty()
+    }
+
+    fn send(&mut self, bytes: bytes::Bytes, first_of_file: LineNumber) -> Result<()> {
+        let lines = Chunk::new(bytes, self.next_line, self.terminator);
+        self.next_line = lines.end();
+        if lines.first == first_of_file {
+            self.labeler.check_format(&lines)?;
         }
-        let runs = match &mut self.labeler {
-            Some(labeler) => labeler.split(run),
-            None => vec![run],
-        };
-        self.send(Message::Lines(runs));
+        self.labeler.label(lines, &mut |arrival| {
+            self.links.inlet.send(arrival);
+            self.links.writer.wake();
+        });
+        Ok(())
     }
-
-    fn send(&self, message: Message) {
-        self.inlet.send(message);
-        self.writer.wake();
-    }
-}
-
-/// Whether one more byte, read without waiting, helps to finish a line or shows that the input had ended.
-fn has_last_byte(file: &File, framer: &Framer) -> bool {
-    let wanted = framer.is_mid_line() || rustix::io::ioctl_fionread(file) == Ok(0);
-    wanted && !readiness(PollFd::new(file, PollFlags::IN)).is_empty()
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -39,8 +39,21 @@ impl Source {
         found.with_context(|| format!("cannot read {self}"))
     }
 
+    /// How many bytes there are to read, if it is a regular file.
+    pub fn size(&self) -> Option<u64> {
+        let stat = self.check().ok()?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+            return None;
+        }
+        let start = match self {
+            Self::Stdin => self.open().ok()?.stream_position().ok()?,
+            Self::File(_) => 0,
+        };
+        Some((stat.st_size as u64).saturating_sub(start))
+    }
+
     pub fn open(&self) -> Result<File> {
-        // Waiting for a FIFO's writer is then left to poll, which the writer can interrupt.
+        // A non-blocking open leaves the wait for a FIFO's writer to poll, which a stop can interrupt.
         let flags = if cfg!(target_os = "linux") {
             libc::O_NONBLOCK
         } else {
@@ -60,5 +73,12 @@ impl Display for Source {
             Self::Stdin => f.write_str("standard input"),
             Self::File(path) => path.display().fmt(f),
         }
+    }
+}
+
+/// Closes stdin, so that a producer with more to say finds that nobody is listening.
+pub fn let_go_of_stdin() {
+    if let Ok(nothing) = File::open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdin(nothing);
     }
 }

@@ -4,7 +4,10 @@
 use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use siphasher::sip128::SipHasher13;
+
+use crate::pace::Key;
 
 /// Logs and shared state hold digests: the function is part of both formats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,11 +20,6 @@ impl Digest {
         let hash = SipHasher13::new().hash(bytes);
         Self(hash.h1, hash.h2)
     }
-
-    pub fn from_hex(text: &str) -> Option<Self> {
-        let both = u128::from_str_radix(text, 16).ok()?;
-        Some(Self((both >> 64) as u64, both as u64))
-    }
 }
 
 impl Hash for Digest {
@@ -33,5 +31,25 @@ impl Hash for Digest {
 impl Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:016x}{:016x}", self.0, self.1)
+    }
+}
+
+impl From<Digest> for Key {
+    fn from(digest: Digest) -> Self {
+        Self(digest.0, digest.1)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = <&str>::deserialize(deserializer)?;
+        let both = u128::from_str_radix(text, 16).map_err(de::Error::custom)?;
+        Ok(Self((both >> 64) as u64, both as u64))
     }
 }

@@ -5,21 +5,24 @@ use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
-use crate::model::chunk::Run;
-use crate::model::loss::LossReason;
+use super::chunk::Chunk;
+use super::job::Job;
+use super::loss::LossReason;
 use crate::pace::Cost;
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
+    /// Lines of this size have come from the input.
     Read(Cost),
-    /// It has a place, and should leave after about this long.
-    Accepted(&'a Run, Duration),
-    /// It is written to stdout.
-    Released(&'a Run),
-    /// Its command is about to start.
-    Started(&'a Run),
-    Finished(&'a Run, &'a Outcome),
-    Lost(&'a Run, LossReason),
+    /// A line has a place in the bucket, and should leave after about this long.
+    Accepted(&'a Chunk, Duration),
+    /// Lines have been written to stdout.
+    Released(&'a Chunk),
+    /// A job's command is about to start.
+    Started(&'a Job),
+    Finished(&'a Job, &'a Outcome),
+    /// Lines will not be delivered.
+    Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long.
     Paused(Duration),
 }
@@ -28,8 +31,29 @@ pub trait Observer {
     fn emit(&mut self, event: Event);
 
     /// Makes sure that the events so far would survive a crash.
-    fn commit(&mut self) -> anyhow::Result<()> {
+    fn sync(&mut self) -> anyhow::Result<()> {
         Ok(())
+    }
+}
+
+/// What is keeping the next line from leaving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bottleneck {
+    Limit,
+    /// The process that reads stdout, which the manual calls the reader.
+    Consumer,
+    Jobs,
+    Input,
+}
+
+impl Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Limit => "limit",
+            Self::Consumer => "reader",
+            Self::Jobs => "jobs",
+            Self::Input => "input",
+        })
     }
 }
 
@@ -46,6 +70,16 @@ pub enum Outcome {
 
 impl Outcome {
     pub const SUCCESS: Self = Self::Exited(0);
+
+    /// The status as a shell would show it, if the command got as far as having one.
+    pub fn status(&self) -> Option<i32> {
+        match self {
+            Self::Exited(code) => Some(*code),
+            Self::Killed(signal) => Some(128 + signal),
+            Self::Unfit(_) => Some(126),
+            Self::NotStarted => None,
+        }
+    }
 }
 
 impl Display for Outcome {

@@ -2,9 +2,17 @@
 
 use std::ffi::c_int;
 use std::fmt::{self, Display};
-use std::process::ExitCode;
 
-use signal_hook::low_level::{emulate_default_handler, signal_name};
+use signal_hook::low_level::signal_name;
+
+/// How the input ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputEnd {
+    Complete,
+    /// The writer closed the bucket first.
+    Cut,
+    Failed,
+}
 
 /// A reason to stop before every line is dealt with.
 #[derive(Debug)]
@@ -79,23 +87,5 @@ impl Status {
             Self::CommandFailed => 4,
             Self::Signal(signal) => 128 + signal as u8,
         }
-    }
-
-    /// Makes sure that a signal ends the process soon, even if the last report is stuck on stderr.
-    pub fn insist(self) {
-        if matches!(self, Self::Signal(_)) {
-            let _ = std::thread::Builder::new().spawn(move || {
-                std::thread::sleep(std::time::Duration::from_secs(3));
-                self.exit()
-            });
-        }
-    }
-
-    /// A signal is died of, not turned into a code: only then does a calling shell stop its loop.
-    pub fn exit(self) -> ExitCode {
-        if let Self::Signal(signal) = self {
-            let _ = emulate_default_handler(signal);
-        }
-        self.code().into()
     }
 }

@@ -30,7 +30,7 @@ pub enum Class {
     Undelivered,
     Refused,
     Failed,
-    /// There was nothing to do. These alone are not spilled.
+    /// There was nothing to do for the line. Only these lines are not spilled.
     Skipped,
 }
 
@@ -39,7 +39,7 @@ impl LossReason {
         self.describe().0
     }
 
-    pub fn reason(self) -> &'static str {
+    pub fn text(self) -> &'static str {
         self.describe().1
     }
 

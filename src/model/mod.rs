@@ -4,4 +4,8 @@ pub mod chunk;
 pub mod digest;
 pub mod event;
 pub mod exit;
+pub mod history;
+pub mod item;
+pub mod job;
 pub mod loss;
+pub mod terminator;

@@ -4,9 +4,12 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
 use rustix::io::Errno;
+use rustix::stdio::stdout;
+
+const HUNG_UP: PollFlags = PollFlags::ERR.union(PollFlags::HUP);
 
 /// Unbuffered, and waits even if the descriptor was inherited as non-blocking.
 pub struct Blocking(pub BorrowedFd<'static>);
@@ -52,23 +55,42 @@ pub fn stdout_was_closed() -> bool {
     CLOSED.load(Relaxed)
 }
 
-pub fn consumer_is_gone() -> bool {
-    let stdout = PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::OUT);
-    crate::os::waker::readiness(stdout).intersects(PollFlags::ERR | PollFlags::HUP)
+/// Which of `events` hold for `fd` right now, and whether it has hung up.
+pub fn poll_now(fd: impl AsFd, events: PollFlags) -> PollFlags {
+    let mut fds = [PollFd::new(&fd, events)];
+    let _ = rustix::io::retry_on_intr(|| poll(&mut fds, Some(&Timespec::default())));
+    fds[0].revents()
 }
 
-/// Takes back the last `bytes` written, if they are still the end of a regular file. Says if it did.
+/// What to poll in order to learn that the consumer has gone, if stdout has a consumer.
+pub fn watch_consumer() -> Option<PollFd<'static>> {
+    let has_consumer = matches!(file_type(stdout()), FileType::Fifo | FileType::Socket);
+    // RDBAND never comes, but macOS reports a hang-up only if some event is asked for.
+    has_consumer.then(|| PollFd::from_borrowed_fd(stdout(), PollFlags::RDBAND))
+}
+
+pub fn has_hung_up(polled: &PollFd) -> bool {
+    polled.revents().intersects(HUNG_UP)
+}
+
+pub fn consumer_is_gone() -> bool {
+    poll_now(stdout(), PollFlags::OUT).intersects(HUNG_UP)
+}
+
+/// Takes back the last `bytes` written, if they are still the end of a regular file. Returns
+/// whether it did.
 pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
-    let attempt = || {
-        let end = seek(&fd, SeekFrom::Current(0)).ok()?;
-        let start = end
-            .checked_sub(bytes as u64)
-            .filter(|_| fstat(&fd).is_ok_and(|s| s.st_size as u64 == end))?;
-        ftruncate(&fd, start)
-            .and_then(|()| seek(&fd, SeekFrom::Start(start)))
-            .ok()
+    if bytes == 0 {
+        return true;
+    }
+    let (Ok(end), Ok(stat)) = (seek(&fd, SeekFrom::Current(0)), fstat(&fd)) else {
+        return false;
     };
-    bytes == 0 || attempt().is_some()
+    if stat.st_size as u64 != end || end < bytes as u64 {
+        return false;
+    }
+    let start = end - bytes as u64;
+    ftruncate(&fd, start).is_ok() && seek(&fd, SeekFrom::Start(start)).is_ok()
 }
 
 /// Raises a pipe's size as far as users may by default. It halves the wake-ups of a fast pipeline.

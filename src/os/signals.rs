@@ -1,4 +1,4 @@
-//! Signals become flags and a ring of the writer's waker; the writer acts on them.
+//! Signals become flags and wake the writer, which acts on them.
 
 use std::ffi::c_int;
 use std::io;
@@ -9,7 +9,8 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::{flag, low_level::pipe};
 
-use crate::os::waker::{self, Waker};
+use super::clock;
+use super::waker::Waker;
 use crate::pace::Time;
 
 /// timeout(1) signals its child and then the group. Signals this close together are one request.
@@ -21,6 +22,7 @@ pub struct Signals {
     status: Arc<AtomicBool>,
     first_stop: Option<c_int>,
     last_stop: Time,
+    stop_requests: u32,
 }
 
 impl Signals {
@@ -40,6 +42,7 @@ impl Signals {
             status,
             first_stop: None,
             last_stop: Time::ZERO,
+            stop_requests: 0,
         })
     }
 
@@ -55,25 +58,39 @@ impl Signals {
         Ok(())
     }
 
-    /// A request to stop that has come since the last call.
-    pub fn stop_requested(&mut self) -> Option<c_int> {
+    /// How many times a signal has asked the run to end.
+    pub fn stop_requests(&mut self) -> u32 {
         let signal = self.stop.swap(0, SeqCst) as c_int;
-        if signal == 0 || waker::now() < self.last_stop + ECHO {
-            return None;
+        if signal != 0 && clock::now() >= self.last_stop + ECHO {
+            self.last_stop = clock::now();
+            self.first_stop.get_or_insert(signal);
+            self.stop_requests += 1;
         }
-        self.last_stop = waker::now();
-        self.first_stop.get_or_insert(signal);
-        Some(signal)
+        self.stop_requests
     }
 
-    /// The first request to stop of the whole run.
+    /// The signal that first asked the run to end.
     pub fn first_stop(&mut self) -> Option<c_int> {
-        self.first_stop.or_else(|| self.stop_requested())
+        self.stop_requests();
+        self.first_stop
     }
 
-    pub fn status_requested(&self) -> bool {
+    pub fn take_status_request(&self) -> bool {
         self.status.swap(false, SeqCst)
     }
+}
+
+/// Ends the process by `signal`. Only a death by signal makes a calling shell stop its loop.
+pub fn die_of(signal: c_int) {
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+}
+
+/// Makes sure that the process dies of `signal` soon, even if its last report is stuck on stderr.
+pub fn die_soon_of(signal: c_int) {
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(Duration::from_secs(3));
+        die_of(signal);
+    });
 }
 
 #[expect(

@@ -7,13 +7,24 @@ use indicatif::ProgressBar;
 
 use crate::os::fd::Blocking;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verbosity {
+    #[default]
+    Notices,
+    ErrorsOnly,
+}
+
 #[derive(Clone, Default)]
 pub struct Stderr {
-    pub quiet: bool,
+    pub verbosity: Verbosity,
     pub bar: Option<ProgressBar>,
 }
 
 impl Stderr {
+    pub fn is_quiet(&self) -> bool {
+        self.verbosity == Verbosity::ErrorsOnly
+    }
+
     /// Prints even under `--quiet`.
     pub fn say(&self, message: impl Display) {
         let line = format!("leaky: {message}\n");
@@ -22,7 +33,7 @@ impl Stderr {
     }
 
     pub fn notice(&self, message: impl Display) {
-        if !self.quiet {
+        if !self.is_quiet() {
             self.say(message);
         }
     }

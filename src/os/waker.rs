@@ -1,62 +1,60 @@
-//! The clock, and the one way to sleep: until a deadline, a waker or a descriptor.
+//! The one way to sleep: until a deadline, a descriptor, or a call from another thread.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::clock;
 use crate::pace::Time;
 
-/// Monotonic time. It starts far from zero, so that a new account counts as long rested.
-pub fn now() -> Time {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    Time(1 << 50) + START.elapsed()
-}
-
-/// Whether `fd` is ready now, and how.
-pub fn readiness(fd: PollFd) -> PollFlags {
-    let mut fds = [fd];
-    while poll(&mut fds, Some(&Timespec::default())) == Err(rustix::io::Errno::INTR) {}
-    fds[0].revents()
-}
-
-/// Lets other threads and signal handlers wake a sleeper. A ring is kept until it is heard.
+/// Lets other threads and signal handlers wake a sleeper. A call that comes while the sleeper is
+/// awake ends its next sleep.
 #[derive(Clone)]
-pub struct Waker(Arc<(PipeReader, PipeWriter)>);
+pub struct Waker(Arc<Pipe>);
+
+struct Pipe {
+    read_end: PipeReader,
+    write_end: PipeWriter,
+}
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
         let (read_end, write_end) = io::pipe()?;
         rustix::io::ioctl_fionbio(&write_end, true)?;
-        Ok(Self(Arc::new((read_end, write_end))))
+        Ok(Self(Arc::new(Pipe {
+            read_end,
+            write_end,
+        })))
     }
 
     pub fn wake(&self) {
-        // A full pipe means that it is ringing already.
-        let _ = (&self.0.1).write(&[0]);
+        // The write fails only if the pipe is full, and then the sleeper wakes anyway.
+        let _ = (&self.0.write_end).write(&[0]);
     }
 
-    /// A descriptor that rings the waker when written to.
+    /// A descriptor that wakes the sleeper when it is written to.
     pub fn write_end(&self) -> io::Result<PipeWriter> {
-        self.0.1.try_clone()
+        self.0.write_end.try_clone()
     }
 
-    /// Sleeps, and returns what happened to `watch`. It may return early.
-    pub fn wait(&self, watch: Option<PollFd>, deadline: Time) -> PollFlags {
-        let read_end = PollFd::new(&self.0.0, PollFlags::IN);
-        let count = 1 + usize::from(watch.is_some());
-        let mut fds = [read_end.clone(), watch.unwrap_or(read_end)];
-        let mut timeout = deadline - now();
-        // Linux lets a poll run over by up to 0.5% of its timeout, so end a long one with a short one.
+    /// Sleeps, perhaps not for the whole time. Afterwards `watched` shows what happened to each.
+    pub fn sleep<'a>(&'a self, watched: &mut Vec<PollFd<'a>>, deadline: Time) {
+        let mut timeout = deadline - clock::now();
+        // Linux lets a poll run over by up to 0.5% of its timeout, so a long sleep stops short and
+        // leaves the rest to a short one.
         if timeout > Duration::from_millis(20) {
             timeout -= timeout / 128;
         }
         let timeout = Timespec::try_from(timeout.min(Duration::from_secs(86_400))).ok();
-        let _ = poll(&mut fds[..count], timeout.as_ref());
-        if !fds[0].revents().is_empty() {
-            let _ = (&self.0.0).read(&mut [0; 256]);
+
+        watched.push(PollFd::new(&self.0.read_end, PollFlags::IN));
+        // A poll that a signal interrupts is one more early return.
+        let _ = poll(watched, timeout.as_ref());
+        let own = watched.pop();
+        if own.is_some_and(|own| !own.revents().is_empty()) {
+            let _ = (&self.0.read_end).read(&mut [0; 256]);
         }
-        fds[1].revents()
     }
 }

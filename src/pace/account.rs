@@ -1,26 +1,24 @@
-//! What one scope (all lines, or one key) has spent under its rules.
-//!
-//! Spending takes two steps. [`Account::charge`] comes before lines leave and [`Account::stamp`]
-//! after, so the time on record is never earlier than the write, however late that ran.
+//! What one scope, which is all lines or one key, has spent under its rules.
 
 use smallvec::SmallVec;
 
 use super::{CATCH_UP, Cost, Due, Moment, Rule, Spacing, Time, Window};
 
-/// The state of one rule.
+/// What has been spent under one rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuleState {
     pub spacing: Spacing,
     pub window: Window,
 }
 
-/// Every method takes the rules that the account was made for.
+/// An account does not hold its rules, as a million keys share them. Every method is given the
+/// rules that the account was made for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     pub states: SmallVec<[RuleState; 1]>,
     pub paused_until: Time,
-    /// Charged, but not yet stamped.
-    pub leaving: Cost,
+    /// What has been reserved, but not yet committed.
+    pub reserved: Cost,
 }
 
 impl Account {
@@ -41,17 +39,23 @@ impl Account {
             if amount == 0 && ahead == 0 {
                 continue;
             }
-            if let Some(stride) = &rule.stride {
+            if let Some(spec) = &rule.spacing {
                 let mut spacing = state.spacing;
                 if ahead > 0 {
-                    spacing.charge(stride, ahead, Moment::at(now));
+                    spacing.charge(spec, ahead, Moment::at(now));
                 }
-                due = due.latest(spacing.due(stride, amount));
+                due = due.latest(spacing.due(spec, amount));
             }
-            let ahead = ahead.saturating_add(self.leaving[unit].min(rule.frame.most));
-            due = due.latest(Due::at(state.window.due(&rule.frame, ahead, amount, now)));
+            let ahead = ahead.saturating_add(self.reserved[unit].min(rule.window.most));
+            due = due.latest(Due::at(state.window.due(&rule.window, ahead, amount, now)));
         }
         due
+    }
+
+    /// When to wake for a line of this cost, unless it may leave now.
+    pub fn wait(&self, rules: &[Rule], cost: Cost, now: Time) -> Option<Time> {
+        let due = self.due(rules, Cost::default(), cost, now);
+        (due.at > now).then_some(due.wake)
     }
 
     /// How much all rules allow to leave together.
@@ -62,42 +66,70 @@ impl Account {
         let mut room = Cost::UNLIMITED;
         for (rule, state) in rules.iter().zip(&self.states) {
             let unit = rule.limit.unit;
-            let window = state.window.room(&rule.frame, moment.now);
-            room[unit] = room[unit].min(window.saturating_sub(self.leaving[unit]));
-            if let Some(stride) = &rule.stride {
-                room[unit] = room[unit].min(state.spacing.room(stride, moment));
+            let in_window = state.window.room(&rule.window, moment.now);
+            room[unit] = room[unit].min(in_window.saturating_sub(self.reserved[unit]));
+            if let Some(spec) = &rule.spacing {
+                room[unit] = room[unit].min(state.spacing.room(spec, moment));
             }
         }
         room
     }
 
-    pub fn charge(&mut self, rules: &[Rule], cost: Cost, moment: Moment) {
-        self.leaving += cost;
-        for (rule, state, amount) in self.touched(rules, cost) {
-            if let Some(stride) = &rule.stride {
-                state.spacing.charge(stride, amount, moment);
+    pub fn reserve(&mut self, rules: &[Rule], cost: Cost, moment: Moment) {
+        self.reserved += cost;
+        for (rule, state, amount) in self.rules_that_count(rules, cost) {
+            if let Some(spec) = &rule.spacing {
+                state.spacing.charge(spec, amount, moment);
             }
         }
     }
 
-    /// Records that everything charged has left by `now`.
-    pub fn stamp(&mut self, rules: &[Rule], now: Time) {
-        let left = std::mem::take(&mut self.leaving);
-        for (rule, state, amount) in self.touched(rules, left) {
-            state.window.record(&rule.frame, amount, now);
-            if let Some(stride) = &rule.stride {
-                state.spacing.postpone(stride, amount, now - CATCH_UP);
+    /// Records that everything reserved has left by `now`.
+    pub fn commit(&mut self, rules: &[Rule], now: Time) {
+        let reserved = std::mem::take(&mut self.reserved);
+        for (rule, state, amount) in self.rules_that_count(rules, reserved) {
+            state.window.record(&rule.window, amount, now);
+            if let Some(spec) = &rule.spacing {
+                state.spacing.postpone(spec, amount, now - CATCH_UP);
             }
         }
     }
 
-    /// Makes lines that were stamped at `since` or later count from `now` instead.
+    /// Makes lines that were committed at `since` or later count from `now` instead.
     pub fn postpone(&mut self, rules: &[Rule], cost: Cost, since: Time, now: Time) {
-        for (rule, state, amount) in self.touched(rules, cost) {
-            state.window.postpone(&rule.frame, amount, since, now);
-            if let Some(stride) = &rule.stride {
-                state.spacing.postpone(stride, amount, now);
+        for (rule, state, amount) in self.rules_that_count(rules, cost) {
+            // Once the first record may have expired, what is left belongs to other lines.
+            if since + rule.limit.period > now {
+                state.window.remove(amount, since);
             }
+            state.window.record(&rule.window, amount, now);
+            if let Some(spec) = &rule.spacing {
+                state.spacing.postpone(spec, amount, now);
+            }
+        }
+    }
+
+    /// The same account by a clock that shows `to` when this one's shows `from`.
+    pub fn by_other_clock(&self, from: Time, to: Time) -> Self {
+        let convert = |time: Time| {
+            if time < from {
+                to - (from - time)
+            } else {
+                to + (time - from)
+            }
+        };
+        let convert_state = |state: &RuleState| RuleState {
+            spacing: Spacing::paid_at(convert(state.spacing.paid())),
+            window: state
+                .window
+                .history()
+                .map(|(time, amount)| (convert(time), amount))
+                .collect(),
+        };
+        Self {
+            states: self.states.iter().map(convert_state).collect(),
+            paused_until: convert(self.paused_until),
+            ..*self
         }
     }
 
@@ -105,23 +137,25 @@ impl Account {
         self.paused_until = self.paused_until.max(until);
     }
 
-    /// When this account, once stamped, becomes as good as a new one.
+    /// When this account becomes as good as a new one.
     pub fn expires(&self, rules: &[Rule]) -> Time {
-        let states = rules.iter().zip(&self.states);
-        states
-            .map(|(rule, state)| state.spacing.paid().max(state.window.expires(&rule.frame)))
-            .fold(self.paused_until, Time::max)
+        let mut expires = self.paused_until;
+        for (rule, state) in rules.iter().zip(&self.states) {
+            expires = expires.max(state.spacing.paid());
+            expires = expires.max(state.window.expires(&rule.window));
+        }
+        expires
     }
 
-    fn touched<'a>(
+    /// Each rule that `cost` counts against, with its state and the amount in its unit.
+    fn rules_that_count<'a>(
         &'a mut self,
         rules: &'a [Rule],
         cost: Cost,
     ) -> impl Iterator<Item = (&'a Rule, &'a mut RuleState, u64)> {
-        let states = rules.iter().zip(&mut self.states);
-        states
-            .map(move |(rule, state)| (rule, state, cost[rule.limit.unit]))
-            .filter(|&(.., amount)| amount > 0)
+        let pairs = rules.iter().zip(&mut self.states);
+        let amounts = pairs.map(move |(rule, state)| (rule, state, cost[rule.limit.unit]));
+        amounts.filter(|&(.., amount)| amount > 0)
     }
 }
 
@@ -156,8 +190,8 @@ mod tests {
             };
             now = now.max(START + Duration::from_millis(arrival));
             now = now.max(account.due(rules, Cost::default(), cost, now).at);
-            account.charge(rules, cost, Moment::at(now));
-            account.stamp(rules, now);
+            account.reserve(rules, cost, Moment::at(now));
+            account.commit(rules, now);
             (now - START).as_millis()
         };
         lines.iter().map(&mut send).collect()

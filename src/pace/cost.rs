@@ -29,7 +29,7 @@ impl Cost {
         points: u64::MAX,
     };
 
-    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+    fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             lines: combine(self.lines, other.lines),
             bytes: combine(self.bytes, other.bytes),
@@ -37,6 +37,11 @@ impl Cost {
         }
     }
 
+    pub fn times(self, factor: u64) -> Self {
+        self.zip(self, |amount, _| amount.saturating_mul(factor))
+    }
+
+    /// The smaller amount in each unit.
     pub fn least(self, other: Self) -> Self {
         self.zip(other, u64::min)
     }

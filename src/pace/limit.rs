@@ -1,4 +1,4 @@
-//! The limits in force. They never change; what has been spent under them is an `Account`.
+//! The limits in force. What has been spent under them is kept apart, in an `Account`.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -28,25 +28,25 @@ pub struct Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     pub limit: Limit,
-    pub(super) frame: WindowSpec,
-    /// Absent for a quota.
-    pub(super) stride: Option<SpacingSpec>,
+    pub(super) window: WindowSpec,
+    /// A quota has no spacing.
+    pub(super) spacing: Option<SpacingSpec>,
 }
 
 impl Rule {
     pub fn rate(limit: Limit, burst: u64) -> Self {
         Self {
             limit,
-            frame: WindowSpec::new(limit.amount.saturating_add(burst), limit.period),
-            stride: Some(SpacingSpec::new(limit.amount, limit.period, burst)),
+            window: WindowSpec::new(limit.amount.saturating_add(burst), limit.period),
+            spacing: Some(SpacingSpec::new(limit.amount, limit.period, burst)),
         }
     }
 
     pub fn quota(limit: Limit) -> Self {
         Self {
             limit,
-            frame: WindowSpec::new(limit.amount, limit.period),
-            stride: None,
+            window: WindowSpec::new(limit.amount, limit.period),
+            spacing: None,
         }
     }
 }
@@ -70,10 +70,17 @@ impl Rules {
         self.common.iter().chain(&self.per_key)
     }
 
+    /// Whether the common limits might let one line go although they hold another back.
+    pub fn tell_lines_apart(&self) -> bool {
+        self.common
+            .iter()
+            .any(|rule| rule.limit.unit != Unit::Lines)
+    }
+
     /// The most that one line may cost: no wait would get a dearer one past the quotas.
     pub fn dearest_line(&self) -> Cost {
         let mut most = Cost::UNLIMITED;
-        for Rule { limit, .. } in self.iter().filter(|rule| rule.stride.is_none()) {
+        for Rule { limit, .. } in self.iter().filter(|rule| rule.spacing.is_none()) {
             most[limit.unit] = most[limit.unit].min(limit.amount);
         }
         most
@@ -94,14 +101,14 @@ impl Display for Rule {
         } else {
             ""
         };
-        let option = if self.stride.is_some() {
+        let option = if self.spacing.is_some() {
             "rate"
         } else {
             "quota"
         };
         let period = limit.period.as_secs_f64();
         write!(f, "--{option} {}/{period}s{scope}", amount(limit.amount))?;
-        match self.frame.most - limit.amount {
+        match self.window.most - limit.amount {
             0 => Ok(()),
             burst => write!(f, " --burst {}{scope}", amount(burst)),
         }

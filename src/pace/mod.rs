@@ -1,10 +1,13 @@
-//! The pacing arithmetic. It is told the time and answers with a deadline: no clock, thread or I/O.
+//! The pacing arithmetic. It is told the time and answers with a deadline, and has no clock,
+//! thread or I/O of its own.
 //!
-//! A `--quota` is a sliding [`Window`]. A `--rate` is that window plus even [`Spacing`].
-//! An [`Account`] holds both for every [`Rule`] of one scope, and checks and charges them together.
+//! A `--quota` is a sliding [`Window`]. A `--rate` is such a window plus even [`Spacing`].
+//! An [`Account`] holds both for every [`Rule`] of one scope, and a [`Ledger`] holds the account
+//! that all lines share and one for each key.
 
 mod account;
 mod cost;
+mod ledger;
 mod limit;
 mod spacing;
 mod time;
@@ -12,6 +15,7 @@ mod window;
 
 pub use account::{Account, RuleState};
 pub use cost::{Cost, POINT, Unit};
+pub use ledger::{Adjustment, Charge, Key, KeyMap, Ledger, Reservation, Wait};
 pub use limit::{Limit, Rule, Rules, Scope};
 pub use spacing::{CATCH_UP, Spacing};
 pub use time::{Due, Moment, Time};

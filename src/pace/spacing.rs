@@ -22,6 +22,7 @@ const MARGIN: u128 = 1000;
 /// Binary places below a nanosecond: at 1G/s and beyond, an interval is a fraction of one.
 const FRACTION: u32 = 32;
 
+/// A duration in the fractions of a nanosecond that the schedule is kept in.
 fn fine(duration: Duration) -> u128 {
     duration.as_nanos() << FRACTION
 }
@@ -30,6 +31,7 @@ fn fine_time(time: Time) -> u128 {
     u128::from(time.0) << FRACTION
 }
 
+/// A point on the schedule, rounded up to a whole nanosecond.
 fn coarse(fine: u128) -> Time {
     Time(u64::try_from(fine.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
 }
@@ -71,33 +73,37 @@ impl Spacing {
         coarse(self.paid)
     }
 
-    /// A line pays after it has left, so a rested schedule lets any line go at once.
-    pub fn due(&self, stride: &SpacingSpec, amount: u64) -> Due {
-        let span = stride.span(amount);
-        let at = self.paid.saturating_sub(stride.lead.saturating_sub(span));
+    /// When `amount` may leave. A line pays after it has left, so a rested schedule lets any line
+    /// go at once.
+    pub fn due(&self, spec: &SpacingSpec, amount: u64) -> Due {
+        let span = spec.span(amount);
+        let head_start = spec.lead.saturating_sub(span);
+        let at = self.paid.saturating_sub(head_start);
+        let rest_of_batch = fine(BATCH).saturating_sub(span);
         Due {
             at: coarse(at),
-            wake: coarse(at.saturating_add(fine(BATCH).saturating_sub(span))),
+            wake: coarse(at.saturating_add(rest_of_batch)),
         }
     }
 
     /// How much may leave together.
-    pub fn room(&self, stride: &SpacingSpec, moment: Moment) -> u64 {
-        let horizon = fine_time(moment.now).saturating_add(stride.lead);
-        let room = horizon.saturating_sub(self.start(moment)) / stride.interval;
+    pub fn room(&self, spec: &SpacingSpec, moment: Moment) -> u64 {
+        let horizon = fine_time(moment.now).saturating_add(spec.lead);
+        let room = horizon.saturating_sub(self.start(moment)) / spec.interval;
         u64::try_from(room).unwrap_or(u64::MAX)
     }
 
-    pub fn charge(&mut self, stride: &SpacingSpec, amount: u64, moment: Moment) {
-        self.paid = self.start(moment).saturating_add(stride.span(amount));
+    pub fn charge(&mut self, spec: &SpacingSpec, amount: u64, moment: Moment) {
+        self.paid = self.start(moment).saturating_add(spec.span(amount));
     }
 
     /// Makes `amount`, already charged, count from no earlier than `time`.
-    pub fn postpone(&mut self, stride: &SpacingSpec, amount: u64, time: Time) {
-        let paid = fine_time(time).saturating_add(stride.span(amount));
+    pub fn postpone(&mut self, spec: &SpacingSpec, amount: u64, time: Time) {
+        let paid = fine_time(time).saturating_add(spec.span(amount));
         self.paid = self.paid.max(paid);
     }
 
+    /// Where on the schedule the next line begins.
     fn start(&self, Moment { now, floor }: Moment) -> u128 {
         if self.paid < fine_time(now - REST) {
             fine_time(now)

@@ -31,9 +31,10 @@ impl WindowSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Window {
-    /// Oldest first.
+    /// When lines left and what they cost, oldest first, except for the latest entry.
     earlier: VecDeque<(Time, u64)>,
-    /// Kept apart, so that a key that is used once allocates nothing. An amount of zero is none.
+    /// The latest entry is kept apart, so that a key that is used once allocates nothing. An
+    /// amount of zero means that there is no entry.
     latest: (Time, u64),
     total: u64,
 }
@@ -48,76 +49,77 @@ impl Window {
 
     /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
     /// An amount too large for the window fits once the window is empty.
-    pub fn due(&self, frame: &WindowSpec, ahead: u64, amount: u64, now: Time) -> Time {
-        let wanted = ahead.saturating_add(amount.min(frame.most));
-        if self.total.saturating_add(wanted) <= frame.most {
+    pub fn due(&self, spec: &WindowSpec, ahead: u64, amount: u64, now: Time) -> Time {
+        let wanted = ahead.saturating_add(amount.min(spec.most));
+        if self.total.saturating_add(wanted) <= spec.most {
             return Time::ZERO;
         }
-        let periods = wanted.saturating_sub(1) / frame.most;
-        let wanted = wanted - periods * frame.most;
-        let mut excess = self.total.saturating_sub(frame.most - wanted);
+        // Every full window of what is ahead adds one whole period to the wait.
+        let periods = wanted.saturating_sub(1) / spec.most;
+        let wanted = wanted - periods * spec.most;
+        let mut excess = self.total.saturating_sub(spec.most - wanted);
         let mut due = Time::ZERO;
         for (time, spent) in self.history() {
             if excess == 0 {
                 break;
             }
             excess = excess.saturating_sub(spent);
-            due = time + frame.period;
+            due = time + spec.period;
         }
         match u32::try_from(periods) {
             Ok(0) => due,
-            Ok(periods) => due.max(now) + frame.period.saturating_mul(periods),
+            Ok(periods) => due.max(now) + spec.period.saturating_mul(periods),
             Err(_) => Time::NEVER,
         }
     }
 
     /// How much may leave together.
-    pub fn room(&self, frame: &WindowSpec, now: Time) -> u64 {
+    pub fn room(&self, spec: &WindowSpec, now: Time) -> u64 {
         let expired = self
             .history()
-            .take_while(|&(time, _)| time + frame.period <= now);
+            .take_while(|&(time, _)| time + spec.period <= now);
         let spent = expired.fold(self.total, |total, (_, spent)| total.saturating_sub(spent));
-        frame.most.saturating_sub(spent)
+        spec.most.saturating_sub(spent)
     }
 
-    pub fn record(&mut self, frame: &WindowSpec, amount: u64, now: Time) {
+    pub fn record(&mut self, spec: &WindowSpec, amount: u64, now: Time) {
         let (time, spent) = self.latest;
-        if time >= now || self.earlier.len() >= EXACT && frame.slice(time) == frame.slice(now) {
+        let is_long = self.earlier.len() >= EXACT;
+        let merges = time >= now || is_long && spec.slice(time) == spec.slice(now);
+        if merges {
             self.latest = (now.max(time), spent.saturating_add(amount));
         } else {
-            self.earlier.extend((spent > 0).then_some(self.latest));
+            if spent > 0 {
+                self.earlier.push_back(self.latest);
+            }
             self.latest = (now, amount);
         }
         self.total = self.total.saturating_add(amount);
         while let Some(&(time, spent)) = self.earlier.front()
-            && time + frame.period <= now
+            && time + spec.period <= now
         {
             self.total = self.total.saturating_sub(spent);
             self.earlier.pop_front();
         }
     }
 
-    /// Moves `amount`, recorded at `since` or later, to `now`.
-    pub fn postpone(&mut self, frame: &WindowSpec, amount: u64, since: Time, now: Time) {
-        // Once the original may have expired, what is left belongs to other lines.
-        if since + frame.period > now {
-            let mut left = amount;
-            let reduced = self.history().map(|(time, spent)| {
-                let moved = if time >= since { left.min(spent) } else { 0 };
-                left -= moved;
-                (time, spent - moved)
-            });
-            *self = reduced.collect();
+    /// Takes back `amount` that was recorded at `since` or later.
+    pub fn remove(&mut self, mut amount: u64, since: Time) {
+        let mut history: Vec<_> = self.history().collect();
+        for (_, spent) in history.iter_mut().filter(|(time, _)| *time >= since) {
+            let removed = amount.min(*spent);
+            *spent -= removed;
+            amount -= removed;
         }
-        self.record(frame, amount, now);
+        *self = history.into_iter().collect();
     }
 
     /// When the window is empty again.
-    pub fn expires(&self, frame: &WindowSpec) -> Time {
+    pub fn expires(&self, spec: &WindowSpec) -> Time {
         if self.total == 0 {
             Time::ZERO
         } else {
-            self.latest.0 + frame.period
+            self.latest.0 + spec.period
         }
     }
 }
@@ -147,27 +149,28 @@ mod tests {
 
     #[test]
     fn a_million_a_day_keeps_a_small_history() {
-        let frame = WindowSpec::new(1_000_000, DAY);
+        let spec = WindowSpec::new(1_000_000, DAY);
         let mut window = Window::default();
         for line in 0..3_000_000 {
-            window.record(&frame, 1, Time::ZERO + Duration::from_millis(87) * line);
+            window.record(&spec, 1, Time::ZERO + Duration::from_millis(87) * line);
             assert!(window.earlier.len() <= EXACT + SLICES as usize + 1);
         }
     }
 
     #[test]
     fn lines_ahead_are_counted_in_whole_periods() {
-        let frame = WindowSpec::new(2, Duration::from_nanos(100));
+        let spec = WindowSpec::new(2, Duration::from_nanos(100));
         let window = Window::from_iter([(Time(10), 1), (Time(20), 1)]);
-        let dues = [0, 1, 2, 3, 4].map(|ahead| window.due(&frame, ahead, 1, Time(30)).0);
+        let dues = [0, 1, 2, 3, 4].map(|ahead| window.due(&spec, ahead, 1, Time(30)).0);
         assert_eq!(dues, [110, 120, 210, 220, 310]);
     }
 
     #[test]
     fn a_postponed_amount_counts_once() {
-        let frame = WindowSpec::new(3, Duration::from_nanos(100));
+        let spec = WindowSpec::new(3, Duration::from_nanos(100));
         let mut window = Window::from_iter([(Time(10), 1), (Time(20), 2)]);
-        window.postpone(&frame, 2, Time(15), Time(50));
+        window.remove(2, Time(15));
+        window.record(&spec, 2, Time(50));
         assert_eq!(window, Window::from_iter([(Time(10), 1), (Time(50), 2)]));
     }
 }

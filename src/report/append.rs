@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use crate::model::chunk::Terminator;
+use crate::model::terminator::Terminator;
 use crate::os::fd;
 
 /// A buffer that has grown past this is written without waiting for a flush.
@@ -57,12 +57,21 @@ impl AppendFile {
             self.buffer.push(self.terminator.byte());
         }
         if self.buffer.len() > BUFFER {
-            self.flush();
+            // A failure is remembered, and the next flush reports it.
+            self.write_buffer();
         }
     }
 
-    /// After a failure, the file keeps its whole records and takes no more.
-    pub fn flush(&mut self) {
+    /// Once a write has failed, the file keeps its whole records and every flush fails.
+    pub fn flush(&mut self) -> Result<()> {
+        self.write_buffer();
+        if let Some(error) = &self.error {
+            bail!("cannot write to {}: {error}", self.path.display());
+        }
+        Ok(())
+    }
+
+    fn write_buffer(&mut self) {
         if self.buffer.is_empty() {
             return;
         }
@@ -86,22 +95,14 @@ impl AppendFile {
     }
 
     /// Flushes, and waits for the disk.
-    pub fn sync(&mut self) {
-        self.flush();
-        self.error = self
-            .error
-            .take()
-            .or_else(|| rustix::fs::fsync(&self.file).err().map(Into::into));
+    pub fn sync(&mut self) -> Result<()> {
+        self.flush()?;
+        self.error = rustix::fs::fsync(&self.file).err().map(Into::into);
+        self.flush()
     }
 
     /// How many records this run has written.
     pub fn written(&self) -> u64 {
         self.written
-    }
-
-    pub fn error(&self) -> Option<String> {
-        self.error
-            .as_ref()
-            .map(|error| format!("cannot write to {}: {error}", self.path.display()))
     }
 }

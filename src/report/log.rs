@@ -1,171 +1,135 @@
-//! `--log`: one JSON object a line. `crate::resume` reads it back.
+//! `--log`: writes one JSON record a line for each event.
 
 use std::fs::TryLockError;
-use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use serde::Serialize;
 
-use super::AppendFile;
-use super::tally::Tally;
-use crate::model::chunk::Run;
+use super::append::AppendFile;
+use super::record::{Kind, Record, Summary, VERSION};
+use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Outcome};
 use crate::model::exit::Status;
+use crate::model::job::Job;
 use crate::model::loss::Class;
-use crate::sink::command::Template;
-
-pub const VERSION: u32 = 1;
 
 /// A record quotes this many bytes of its line.
 const EXCERPT: usize = 200;
 
-pub struct Log {
-    pub file: AppendFile,
-    has_command: bool,
-    /// Starts go to the disk itself, so that not even a power cut makes a line run twice.
-    durable: bool,
-    /// The last time written, in milliseconds, and its text.
-    clock: (u128, String),
+/// What the log says about the command. Its arguments may hold secrets, and are left out.
+#[derive(Clone)]
+pub struct CommandId {
+    pub program: String,
+    pub digest: Digest,
 }
 
-/// Adds members to the record that is being written.
-struct Members<'a>(&'a mut Vec<u8>);
-
-impl Members<'_> {
-    /// Writing to memory cannot fail.
-    fn add(&mut self, name: &str, value: impl Serialize) -> &mut Self {
-        for part in [",\"", name, "\":"] {
-            self.0.extend_from_slice(part.as_bytes());
-        }
-        let _ = serde_json::to_writer(&mut *self.0, &value);
-        self
-    }
+pub struct Log {
+    pub file: AppendFile,
+    /// The time of the last record, in milliseconds since 1970, and as text.
+    millis: u128,
+    time: String,
 }
 
 impl Log {
     /// Takes the file for this run alone.
     pub fn lock(file: AppendFile) -> Result<Self> {
-        if file.file.metadata()?.is_file()
-            && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock))
-        {
+        let is_regular = file.file.metadata()?.is_file();
+        if is_regular && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock)) {
             bail!("another leaky is using the log {}", file.path.display());
         }
         Ok(Self {
             file,
-            has_command: false,
-            durable: false,
-            clock: Default::default(),
+            millis: 0,
+            time: String::new(),
         })
     }
 
-    pub fn begin(&mut self, limits: &str, command: Option<&Template>, durable: bool) {
-        (self.has_command, self.durable) = (command.is_some(), durable);
-        self.write("run", |record| {
-            record.add("version", VERSION).add("limits", limits);
-            if let Some(command) = command {
-                record
-                    .add("program", command.program())
-                    .add("command", command.digest().to_string());
-            }
+    pub fn begin(&mut self, limits: &str, command: Option<&CommandId>) {
+        self.write(Record {
+            event: Kind::Run,
+            version: Some(VERSION),
+            limits: Some(limits.into()),
+            program: command.map(|command| command.program.as_str().into()),
+            command: command.map(|command| command.digest),
+            ..Record::default()
         });
-    }
-
-    pub fn is_resumable(&self) -> bool {
-        self.has_command
-    }
-
-    pub fn commit(&mut self) {
-        if self.durable {
-            self.file.sync();
-        }
     }
 
     pub fn record(&mut self, event: Event) {
-        let attempt = |record: &mut Members, run: &Run| {
-            record
-                .add("digest", format_args!("{}", Digest::of(run.text())))
-                .add("attempt", run.attempts);
+        let record = match event {
+            Event::Read(_) | Event::Paused(_) => return,
+            Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
+            Event::Accepted(line, wait) => Record {
+                wait: Some(wait.as_millis() as f64 / 1000.0),
+                ..about(Kind::Accepted, line)
+            },
+            Event::Lost(line, reason) => Record {
+                reason: Some(reason.text().into()),
+                ..about(Kind::Rejected, line)
+            },
+            Event::Released(line) => about(Kind::Released, line),
+            Event::Started(job) => about_attempt(Kind::Started, job),
+            Event::Finished(job, outcome) => finished(job, outcome),
         };
-        match event {
-            Event::Read(_) | Event::Paused(_) => {}
-            Event::Lost(_, reason) if reason.class() == Class::Skipped => {}
-            Event::Accepted(run, wait) => self.about(run, "accepted", |record| {
-                _ = record.add("wait", seconds(wait))
-            }),
-            Event::Lost(run, reason) => self.about(run, "rejected", |record| {
-                _ = record.add("reason", reason.reason())
-            }),
-            Event::Released(run) => self.about(run, "released", |_| {}),
-            Event::Started(run) => self.about(run, "started", |record| attempt(record, run)),
-            Event::Finished(run, outcome) => self.about(run, "finished", |record| {
-                attempt(record, run);
-                match *outcome {
-                    Outcome::Exited(code) => record.add("status", code),
-                    Outcome::Killed(signal) => {
-                        record.add("status", 128 + signal).add("signal", signal)
-                    }
-                    Outcome::Unfit(why) => record.add("status", 126).add("error", why),
-                    Outcome::NotStarted => {
-                        record.add("status", ()).add("error", outcome.to_string())
-                    }
-                };
-            }),
-        }
+        self.write(record);
     }
 
-    pub fn summary(&mut self, tally: &Tally, input_complete: bool, status: Status) {
-        self.write("summary", |record| {
-            record
-                .add("read", tally.read)
-                .add("delivered", tally.delivered)
-                .add("dropped", tally.dropped)
-                .add("refused", tally.refused)
-                .add("failed", tally.failed)
-                .add("undelivered", tally.undelivered)
-                .add("skipped", tally.blank + tally.done_earlier)
-                .add("spilled", tally.spilled.unwrap_or(0))
-                .add("input_complete", input_complete)
-                .add("continue_at", tally.continue_at(input_complete))
-                .add("status", status.code());
+    pub fn end(&mut self, summary: Summary, status: Status) {
+        self.write(Record {
+            event: Kind::Summary,
+            status: Some(Some(status.code().into())),
+            summary: Some(summary),
+            ..Record::default()
         });
     }
 
-    /// With a log, every run is one line.
-    fn about(&mut self, run: &Run, event: &str, members: impl FnOnce(&mut Members)) {
-        let text = run.text();
-        self.write(event, |record| {
-            record.add("id", run.first.0);
-            members(record);
-            record.add(
-                "line",
-                String::from_utf8_lossy(&text[..text.len().min(EXCERPT)]),
-            );
-            if text.len() > EXCERPT {
-                record.add("bytes", text.len());
-            }
-        });
-    }
-
-    fn write(&mut self, event: &str, members: impl FnOnce(&mut Members)) {
+    fn write(&mut self, record: Record) {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        if self.clock.0 != since_1970.as_millis() {
-            let time = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_1970);
-            self.clock = (since_1970.as_millis(), time.to_string());
+        if self.millis != since_1970.as_millis() {
+            self.millis = since_1970.as_millis();
+            self.time =
+                humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_1970).to_string();
         }
+        let record = Record {
+            time: &self.time,
+            ..record
+        };
         self.file.append(|buffer| {
-            let _ = write!(
-                buffer,
-                "{{\"event\":\"{event}\",\"time\":\"{}\"",
-                self.clock.1
-            );
-            members(&mut Members(buffer));
-            buffer.push(b'}');
+            // Writing to memory cannot fail.
+            let _ = serde_json::to_writer(buffer, &record);
         });
     }
 }
 
-fn seconds(wait: Duration) -> f64 {
-    wait.as_millis() as f64 / 1000.0
+/// A record about one line. With a log, lines always travel singly.
+fn about(event: Kind, line: &Chunk) -> Record<'_> {
+    let text = line.text();
+    let excerpt = &text[..text.len().min(EXCERPT)];
+    Record {
+        event,
+        id: Some(line.first.0),
+        line: Some(String::from_utf8_lossy(excerpt)),
+        bytes: (text.len() > EXCERPT).then_some(text.len() as u64),
+        ..Record::default()
+    }
+}
+
+fn about_attempt(event: Kind, job: &Job) -> Record<'_> {
+    Record {
+        digest: Some(Digest::of(job.line.text())),
+        attempt: Some(job.attempts),
+        ..about(event, &job.line)
+    }
+}
+
+fn finished<'a>(job: &'a Job, outcome: &Outcome) -> Record<'a> {
+    let mut record = about_attempt(Kind::Finished, job);
+    record.status = Some(outcome.status());
+    match outcome {
+        Outcome::Exited(_) => {}
+        Outcome::Killed(signal) => record.signal = Some(*signal),
+        _ => record.error = Some(outcome.to_string().into()),
+    }
+    record
 }

@@ -1,35 +1,36 @@
 //! Turns events into counts, messages, the log, the spill file and progress.
 
 mod append;
+mod files;
 mod log;
 mod progress;
-pub mod replay;
+mod record;
+mod replay;
 mod tally;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
-pub use append::AppendFile;
-pub use log::{Log, VERSION as LOG_VERSION};
-pub use progress::{Bottleneck, Progress};
+pub use files::{FileOptions, Files, InUse, Resume};
+pub use log::CommandId;
+pub use progress::{Progress, Show};
 
+use self::append::AppendFile;
 use self::tally::Tally;
-use crate::bucket::InputEnd;
-use crate::model::chunk::Run;
-use crate::model::event::{Event, Observer};
-use crate::model::exit::{Status, Stop};
+use crate::model::chunk::Chunk;
+use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::loss::{Class, LossReason};
 use crate::os::stderr::Stderr;
-use crate::os::waker;
+use crate::os::{clock, signals};
 use crate::pace::Time;
 
 const DROP_NOTICE_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Report {
     tally: Tally,
-    log: Option<Log>,
-    spill: Option<AppendFile>,
+    files: Files,
     progress: Progress,
     stderr: Stderr,
     next_drop_notice: Time,
@@ -37,39 +38,33 @@ pub struct Report {
 }
 
 impl Observer for Report {
-    fn commit(&mut self) -> Result<()> {
-        self.log.iter_mut().for_each(Log::commit);
-        self.flush()
-    }
-
     fn emit(&mut self, event: Event) {
-        if let Event::Paused(pause) = event {
-            self.stderr.notice(format_args!(
-                "pausing for {:.1} s, as Retry-After asks",
-                pause.as_secs_f64()
-            ));
-        }
-        if let Event::Lost(run, reason) = event {
-            self.lost(run, reason);
+        match event {
+            Event::Lost(lines, reason) => self.lost(lines, reason),
+            Event::Paused(pause) => {
+                let seconds = pause.as_secs_f64();
+                self.stderr.notice(format_args!(
+                    "pausing for {seconds:.1} s, as Retry-After asks"
+                ));
+            }
+            _ => {}
         }
         self.tally.count(event);
-        if let Some(log) = &mut self.log {
+        if let Some(log) = &mut self.files.log {
             log.record(event);
         }
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.files.sync()
     }
 }
 
 impl Report {
-    pub fn new(
-        log: Option<Log>,
-        spill: Option<AppendFile>,
-        progress: Progress,
-        stderr: Stderr,
-    ) -> Self {
+    pub fn new(files: Files, progress: Progress, stderr: Stderr) -> Self {
         Self {
             tally: Tally::default(),
-            log,
-            spill,
+            files,
             progress,
             stderr,
             next_drop_notice: Time::ZERO,
@@ -77,47 +72,35 @@ impl Report {
         }
     }
 
-    fn lost(&mut self, run: &Run, reason: LossReason) {
+    fn lost(&mut self, lines: &Chunk, reason: LossReason) {
+        let number = lines.first;
         match (reason, reason.class()) {
             (_, Class::Skipped) => return,
             (LossReason::Overflow, _) if !self.tally.overflowed => {
                 self.stderr.say(format_args!(
-                    "rate limit exceeded: the bucket is full at line {}",
-                    run.first
+                    "rate limit exceeded: the bucket is full at line {number}"
                 ));
             }
             (_, Class::Dropped) if self.tally.dropped == 0 => {
                 self.stderr.notice(format_args!(
-                    "the bucket is full: dropping lines, from line {}",
-                    run.first
+                    "the bucket is full: dropping lines, from line {number}"
                 ));
-                self.next_drop_notice = waker::now() + DROP_NOTICE_EVERY;
+                self.next_drop_notice = clock::now() + DROP_NOTICE_EVERY;
             }
-            // The sink has said how it failed.
+            // The sink has already said how the command failed.
             (LossReason::Failed, _) => {}
-            (_, Class::Refused | Class::Failed) => {
-                self.stderr
-                    .say(format_args!("line {}: {}", run.first, reason.reason()))
-            }
+            (_, Class::Refused | Class::Failed) => self
+                .stderr
+                .say(format_args!("line {number}: {}", reason.text())),
             _ => {}
         }
-        if let Some(spill) = &mut self.spill {
-            spill.append(|buffer| buffer.extend_from_slice(&run.bytes));
+        if let Some(spill) = &mut self.files.spill {
+            spill.append(|buffer| buffer.extend_from_slice(&lines.bytes));
         }
     }
 
-    /// Writes out the log and the spill file. Once either has failed, this keeps failing.
     pub fn flush(&mut self) -> Result<()> {
-        self.files().for_each(AppendFile::flush);
-        self.files()
-            .find_map(|file| file.error())
-            .map_or(Ok(()), |error| Err(anyhow!(error)))
-    }
-
-    fn files(&mut self) -> impl Iterator<Item = &mut AppendFile> {
-        self.spill
-            .iter_mut()
-            .chain(self.log.iter_mut().map(|log| &mut log.file))
+        self.files.flush()
     }
 
     /// Brings progress up to date. Returns when to call again.
@@ -133,53 +116,86 @@ impl Report {
 
     pub fn status(&mut self) {
         self.stderr
-            .say(self.progress.line(&self.tally, waker::now()));
+            .say(self.progress.line(&self.tally, clock::now()));
     }
 
     /// Accounts for the whole run.
     pub fn finish(mut self, stop: Option<Stop>, input: InputEnd) -> Status {
-        let complete = input == InputEnd::Complete;
-        let cut_short = !complete || self.tally.undelivered > 0;
+        let is_cut_short = input != InputEnd::Complete || self.tally.undelivered > 0;
         let stop = match stop {
-            // A reader that leaves once it has everything has stopped nothing.
-            Some(Stop::ConsumerGone) if !cut_short => None,
+            // A consumer that leaves once it has everything has stopped nothing.
+            Some(Stop::ConsumerGone) if !is_cut_short => None,
             None if self.tally.left_unread => Some(Stop::ConsumerGone),
             stop => stop,
         };
         let mut status = match &stop {
-            _ if self.flush().is_err() => Status::Error,
             Some(stop) => Status::of(stop),
             None if input == InputEnd::Failed => Status::Error,
             None => self.tally.status(),
         };
-        self.tally.spilled = self.spill.as_ref().map(AppendFile::written);
-        self.log
-            .iter_mut()
-            .for_each(|log| log.summary(&self.tally, complete, status));
-        let mut causes = Vec::from_iter(stop.map(|stop| stop.to_string()));
-        if let Err(error) = self.flush() {
+        let mut causes = Vec::from_iter(stop.as_ref().map(Stop::to_string));
+        if let Err(error) = self.close_files(input, status) {
             status = Status::Error;
             causes.push(error.to_string());
             causes.dedup();
         }
 
-        status.insist();
+        if let Status::Signal(signal) = status {
+            signals::die_soon_of(signal);
+        }
         self.progress.clear();
         if status == Status::of(&Stop::ConsumerGone) {
-            self.progress.is_on().then(|| self.stderr.say(&self.tally));
+            if self.progress.is_on() {
+                self.stderr.say(&self.tally);
+            }
             return status;
         }
-        causes.iter().for_each(|cause| self.stderr.say(cause));
+        for cause in &causes {
+            self.stderr.say(cause);
+        }
         if self.progress.is_on() || status != Status::Success {
             self.stderr.say(&self.tally);
         } else if self.tally.dropped + self.tally.done_earlier > 0 {
             self.stderr.notice(&self.tally);
         }
-        if cut_short || !causes.is_empty() {
-            let resumable = self.log.as_ref().is_some_and(Log::is_resumable);
-            self.stderr
-                .say(self.tally.how_to_continue(complete, resumable));
+        if is_cut_short || !causes.is_empty() {
+            self.advise(input);
         }
         status
+    }
+
+    fn close_files(&mut self, input: InputEnd, mut status: Status) -> Result<()> {
+        if self.flush().is_err() {
+            status = Status::Error;
+        }
+        self.tally.spilled = self.files.spill.as_ref().map(AppendFile::written);
+        if let Some(log) = &mut self.files.log {
+            log.end(self.tally.summary(input), status);
+        }
+        self.flush()
+    }
+
+    /// Says how to go on after a run that did not finish.
+    fn advise(&self, input: InputEnd) {
+        let tally = &self.tally;
+        let mut advice = String::from(match input {
+            InputEnd::Complete => "the input was read to its end",
+            _ => "the input was not read to its end",
+        });
+        if let Some(line) = tally.continue_at(input) {
+            advice += &format!("; continue at line {line}");
+            if tally.last_delivered > line {
+                advice += " (some later lines were delivered)";
+            }
+            if self.files.is_resumable() {
+                advice += ", by running again with --resume";
+            } else if tally.undelivered > 0 && tally.spilled >= Some(tally.undelivered) {
+                advice += ", or with the spilled lines";
+                if input != InputEnd::Complete {
+                    advice += &format!(" and then line {}", tally.read + 1);
+                }
+            }
+        }
+        self.stderr.say(advice);
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::tally::Tally;
+use crate::model::event::Bottleneck;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
 
@@ -15,13 +16,11 @@ const PRINT_EVERY: Duration = Duration::from_secs(5);
 /// The rate shown is that of the last five to ten seconds, or of the last few lines if longer.
 const RATE_SPAN: Duration = Duration::from_secs(5);
 
-/// What is keeping the next line from leaving.
-#[derive(Clone, Copy, Debug)]
-pub enum Bottleneck {
-    Limit,
-    Reader,
-    Jobs,
-    Input,
+/// Whether `--progress` was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Show {
+    Nothing,
+    Progress,
 }
 
 pub struct Progress {
@@ -38,7 +37,10 @@ pub struct Progress {
 
 impl Progress {
     /// A bar, if stderr can show one.
-    pub fn bar() -> Option<ProgressBar> {
+    pub fn bar(show: Show) -> Option<ProgressBar> {
+        if show == Show::Nothing {
+            return None;
+        }
         let style = ProgressStyle::with_template("{wide_msg}").ok()?;
         std::io::stderr()
             .is_terminal()
@@ -46,7 +48,7 @@ impl Progress {
             .filter(|bar| !bar.is_hidden())
     }
 
-    pub fn new(on: bool, input_size: Option<u64>, stderr: Stderr, now: Time) -> Self {
+    pub fn new(show: Show, input_size: Option<u64>, stderr: Stderr, now: Time) -> Self {
         let input_size = input_size.filter(|&size| size > 0);
         if let Some(bar) = stderr.bar.as_ref().filter(|_| input_size.is_some())
             && let Ok(style) = ProgressStyle::with_template("[{bar:40}] {prefix}\n{wide_msg}")
@@ -54,7 +56,7 @@ impl Progress {
             bar.set_style(style.progress_chars("=> "));
         }
         let next = match stderr.bar {
-            _ if !on => Time::NEVER,
+            _ if show == Show::Nothing => Time::NEVER,
             Some(_) => now,
             None => now + Duration::from_secs(1),
         };
@@ -157,10 +159,7 @@ impl Progress {
             rate if rate >= 1.0 / 60.0 => format!("{:.1}/m", rate * 60.0),
             rate => format!("{:.1}/h", rate * 3600.0),
         });
-        parts.push(format!(
-            "held by {}",
-            format!("{:?}", self.bottleneck).to_lowercase()
-        ));
+        parts.push(format!("held by {}", self.bottleneck));
         parts.join(", ")
     }
 

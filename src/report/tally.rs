@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use crate::model::chunk::{LineNumber, Run};
+use super::record::Summary;
+use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Outcome};
-use crate::model::exit::Status;
+use crate::model::exit::{InputEnd, Status};
 use crate::model::loss::{Class, LossReason};
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ pub struct Tally {
     pub bytes_read: u64,
     first_undelivered: Option<LineNumber>,
     /// The number of the last line that was delivered.
-    last_delivered: u64,
+    pub last_delivered: u64,
 }
 
 impl Tally {
@@ -35,34 +36,38 @@ impl Tally {
                 self.read += cost.lines;
                 self.bytes_read += cost.bytes;
             }
-            Event::Released(run) | Event::Finished(run, &Outcome::SUCCESS) => {
-                self.delivered += u64::from(run.count);
-                self.last_delivered = self.last_delivered.max(run.end().0 - 1);
-            }
-            Event::Lost(run, reason) => self.lose(run, reason),
-            Event::Paused(_) | Event::Accepted(..) | Event::Started(_) | Event::Finished(..) => {}
+            Event::Released(lines) => self.deliver(lines),
+            Event::Finished(job, &Outcome::SUCCESS) => self.deliver(&job.line),
+            Event::Lost(lines, reason) => self.lose(lines, reason),
+            _ => {}
         }
     }
 
-    fn lose(&mut self, run: &Run, reason: LossReason) {
-        let lines = u64::from(run.count);
-        *match reason.class() {
-            Class::Dropped => &mut self.dropped,
-            Class::Refused => &mut self.refused,
-            Class::Failed => &mut self.failed,
-            Class::Undelivered => &mut self.undelivered,
-            Class::Skipped if reason == LossReason::Blank => &mut self.blank,
-            Class::Skipped => &mut self.done_earlier,
-        } += lines;
+    fn deliver(&mut self, chunk: &Chunk) {
+        self.delivered += u64::from(chunk.count);
+        self.last_delivered = self.last_delivered.max(chunk.end().0 - 1);
+    }
+
+    fn lose(&mut self, chunk: &Chunk, reason: LossReason) {
+        let lines = u64::from(chunk.count);
+        match reason.class() {
+            Class::Dropped => self.dropped += lines,
+            Class::Refused => self.refused += lines,
+            Class::Failed => self.failed += lines,
+            Class::Undelivered => self.undelivered += lines,
+            Class::Skipped if reason == LossReason::Blank => self.blank += lines,
+            Class::Skipped => self.done_earlier += lines,
+        }
         self.overflowed |= reason == LossReason::Overflow;
         if reason.class() == Class::Undelivered {
-            self.first_undelivered = self.first_undelivered.into_iter().chain([run.first]).min();
+            let earliest = self.first_undelivered.get_or_insert(chunk.first);
+            *earliest = chunk.first.min(*earliest);
         }
-        // It was counted as delivered when it was written.
+        // Unread lines were counted as delivered when they were written.
         if reason == LossReason::Unread {
             self.left_unread = true;
             self.delivered -= lines;
-            self.last_delivered = self.last_delivered.min(run.first.0 - 1);
+            self.last_delivered = self.last_delivered.min(chunk.first.0 - 1);
         }
     }
 
@@ -74,42 +79,37 @@ impl Tally {
 
     /// The status of a run that nothing stopped.
     pub fn status(&self) -> Status {
-        match () {
-            () if self.failed > 0 => Status::CommandFailed,
-            () if self.overflowed || self.refused > 0 => Status::Rejected,
-            () => Status::Success,
+        if self.failed > 0 {
+            Status::CommandFailed
+        } else if self.overflowed || self.refused > 0 {
+            Status::Rejected
+        } else {
+            Status::Success
         }
     }
 
     /// The first line that the end of the run kept from being delivered, if there is one.
-    pub fn continue_at(&self, input_complete: bool) -> Option<u64> {
-        self.first_undelivered
-            .map(|line| line.0)
-            .or((!input_complete).then_some(self.read + 1))
+    pub fn continue_at(&self, input: InputEnd) -> Option<u64> {
+        match (self.first_undelivered, input) {
+            (Some(line), _) => Some(line.0),
+            (None, InputEnd::Complete) => None,
+            (None, _) => Some(self.read + 1),
+        }
     }
 
-    pub fn how_to_continue(&self, input_complete: bool, resumable: bool) -> String {
-        let input = if input_complete {
-            "the input was read to its end"
-        } else {
-            "the input was not read to its end"
-        };
-        let Some(line) = self.continue_at(input_complete) else {
-            return input.into();
-        };
-        let mut text = format!("{input}; continue at line {line}");
-        if self.last_delivered > line {
-            text += " (some later lines were delivered)";
+    pub fn summary(&self, input: InputEnd) -> Summary {
+        Summary {
+            read: self.read,
+            delivered: self.delivered,
+            dropped: self.dropped,
+            refused: self.refused,
+            failed: self.failed,
+            undelivered: self.undelivered,
+            skipped: self.blank + self.done_earlier,
+            spilled: self.spilled.unwrap_or(0),
+            input_complete: input == InputEnd::Complete,
+            continue_at: self.continue_at(input),
         }
-        if resumable {
-            text += ", by running again with --resume";
-        } else if self.undelivered > 0 && self.spilled >= Some(self.undelivered) {
-            text += ", or with the spilled lines";
-            if !input_complete {
-                text += &format!(" and then line {}", self.read + 1);
-            }
-        }
-        text
     }
 }
 

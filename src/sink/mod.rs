@@ -8,41 +8,38 @@ mod xargs;
 
 use std::time::Duration;
 
+use rustix::event::PollFd;
+
 pub use output::Output;
+pub use pipe::Lag;
 
 use crate::bucket::Readiness;
-use crate::model::chunk::Run;
-use crate::model::event::Observer;
+use crate::model::event::{Bottleneck, Observer};
 use crate::model::exit::Stop;
-use crate::os::signals::Signals;
-use crate::pace::Time;
-use crate::report::Report;
+use crate::pace::{Charge, Cost, Time};
 
 /// What a sink has learned that bears on the pace.
-pub enum Feedback {
-    /// The reader has only now taken these lines, which were granted at that time.
-    TakenLate(Vec<Run>, Time),
-    Retry(Run),
+pub enum Feedback<T> {
+    /// The consumer has only now taken lines that were sent earlier.
+    TakenLate { charges: Vec<Charge>, sent: Time },
+    /// These lines are due for another attempt.
+    Retry(T),
+    /// The far side has asked for a pause.
     Pause(Duration),
 }
 
-/// What the writer should wake for on the sink's behalf, besides the waker.
-pub struct Interest {
-    pub stdout_writable: bool,
-    pub deadline: Time,
-}
-
-pub trait Sink {
+pub trait Sink<T> {
     /// Gets on with what is under way, and says how much more it can take.
     fn poll(
         &mut self,
         now: Time,
-        report: &mut dyn Observer,
-        feedback: &mut Vec<Feedback>,
+        observer: &mut dyn Observer,
+        feedback: &mut Vec<Feedback<T>>,
     ) -> Result<Readiness, Stop>;
 
-    /// Takes over lines granted at `now`, all of them even if it fails. Only follows `Readiness::Ready`.
-    fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut dyn Observer) -> Result<(), Stop>;
+    /// Takes over lines that were reserved at `now`, all of them even if it fails. This follows
+    /// only a poll that said `Ready`.
+    fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop>;
 
     /// Whether some of the last batch has yet to leave.
     fn is_sending(&self) -> bool;
@@ -50,14 +47,29 @@ pub trait Sink {
     /// Whether nothing is under way that the end of the run must wait for.
     fn is_idle(&self) -> bool;
 
-    fn interest(&self, now: Time) -> Interest;
+    /// When to poll again, if none of its descriptors is ready sooner.
+    fn deadline(&self, now: Time) -> Time;
+
+    /// Adds the descriptors that it waits for.
+    fn watch<'a>(&'a self, _watched: &mut Vec<PollFd<'a>>) {}
+
+    /// The lines that wait in the sink for another attempt.
+    fn waiting(&self) -> Cost {
+        Cost::default()
+    }
+
+    /// What to call it when this sink holds things up.
+    fn bottleneck(&self) -> Bottleneck;
 
     /// Tells a stalled sink when the limits would let the next line go.
     fn holds_back(&mut self, _due: Time) {}
 
-    /// Gives back the lines that have not left.
-    fn stop(&mut self, report: &mut dyn Observer) -> Vec<Run>;
+    /// Begins the end of the run. From now on, polling only finishes what cannot be taken back.
+    fn stop(&mut self, now: Time);
 
-    /// After `stop`, waits for what cannot be taken back.
-    fn finish(&mut self, _signals: &mut Signals, _report: &mut Report) {}
+    /// Tells a stopped sink how many times a signal has asked the run to end.
+    fn signalled(&mut self, _requests: u32, _now: Time) {}
+
+    /// Gives back the lines that have not left, once a stopped sink is no longer sending.
+    fn take_back(&mut self, observer: &mut dyn Observer) -> Vec<T>;
 }

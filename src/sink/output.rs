@@ -14,71 +14,74 @@ use rustix::io::Errno;
 use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
-use super::pipe::{PATIENCE, Pipe};
-use super::{Feedback, Interest, Sink};
+use super::pipe::{Lag, PATIENCE, Pipe};
+use super::{Feedback, Sink};
 use crate::bucket::Readiness;
-use crate::model::chunk::{self, Run, Terminator};
-use crate::model::event::{Event, Observer};
+use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
+use crate::model::item::{self, Item};
 use crate::model::loss::LossReason;
+use crate::model::terminator::Terminator;
+use crate::os::fd;
 use crate::os::stderr::Stderr;
-use crate::os::{fd, waker};
 use crate::pace::{Cost, Time};
 
-/// Bounds the time between a grant and its write.
+/// The largest batch. It bounds the time between reserving lines and writing them.
 const BATCH: Cost = Cost {
     bytes: 1 << 20,
     ..Cost::UNLIMITED
 };
 
-/// How long a stop waits for the reader to take the rest of a line that is partly written.
+/// How long a stop waits for the consumer to take the rest of a line that is partly written.
 const GRACE: Duration = Duration::from_millis(500);
 
-enum Kind {
-    Pipe(Pipe),
-    /// A terminal or socket.
-    Stream {
-        is_terminal: bool,
-    },
+enum Kind<T> {
+    Pipe(Pipe<T>),
+    Terminal,
+    Socket,
     File,
 }
 
-pub struct Output {
-    kind: Kind,
+pub struct Output<T> {
+    kind: Kind<T>,
     terminator: Terminator,
     stderr: Stderr,
     /// The lines of the batch that are not wholly written.
-    staged: VecDeque<Run>,
+    staged: VecDeque<T>,
+    /// The bytes that are still to be written.
     unwritten: Bytes,
     /// How much of the first staged line is written.
     partial: usize,
-    granted: Time,
+    /// When the batch was reserved.
+    reserved: Time,
     /// The next line does not fit yet, although poll calls stdout writable.
-    cramped: bool,
+    is_cramped: bool,
+    /// When a stop gives up on a line that is partly written.
+    give_up_at: Time,
 }
 
-impl Output {
-    pub fn new(terminator: Terminator, ignore_reader: bool, stderr: Stderr) -> Self {
-        // By default Linux adds 50 µs to each sleep. Commands would inherit this, so they go without.
+impl<T: Item> Output<T> {
+    pub fn new(terminator: Terminator, lag: Lag, stderr: Stderr) -> Self {
+        // By default Linux adds 50 µs to each sleep. Commands would inherit a change to that, so
+        // only this sink makes it.
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
-        let kind = match (fd::file_type(stdout()), io::stdout().is_terminal()) {
-            (FileType::Fifo, _) => Kind::Pipe(Pipe::new(ignore_reader, stderr.clone())),
-            (FileType::Socket, is_terminal) | (_, is_terminal @ true) => {
-                Kind::Stream { is_terminal }
-            }
+        let kind = match fd::file_type(stdout()) {
+            FileType::Fifo => Kind::Pipe(Pipe::new(lag, stderr.clone())),
+            FileType::Socket => Kind::Socket,
+            _ if io::stdout().is_terminal() => Kind::Terminal,
             _ => Kind::File,
         };
-        let (staged, unwritten) = Default::default();
         Self {
             kind,
             terminator,
             stderr,
-            staged,
-            unwritten,
+            staged: VecDeque::new(),
+            unwritten: Bytes::new(),
             partial: 0,
-            granted: Time::ZERO,
-            cramped: false,
+            reserved: Time::ZERO,
+            is_cramped: false,
+            give_up_at: Time::NEVER,
         }
     }
 
@@ -89,177 +92,177 @@ impl Output {
     /// How much to write next, which may be nothing.
     fn next_piece(&mut self) -> usize {
         let wanted = self.unwritten.len();
-        let (mut room, most) = match &mut self.kind {
+        let (mut room, largest_write) = match &mut self.kind {
             Kind::File => return wanted,
             Kind::Pipe(pipe) => (pipe.room(wanted), pipe.size()),
-            Kind::Stream { .. } => (0, 0),
+            Kind::Terminal | Kind::Socket => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
-            let full =
-                waker::readiness(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)).is_empty();
-            room = if full { 0 } else { PIPE_BUF };
-        }
-        if room == 0 || room >= wanted {
-            return room.min(wanted);
-        }
-        match self.terminator.whole(&self.unwritten[..room]) {
-            // A line is split only if it could never be written whole.
-            0 if self.partial == 0
-                && (wanted <= most || self.terminator.whole(&self.unwritten[..most]) > 0) =>
-            {
-                self.cramped = true;
-                0
+            if fd::poll_now(stdout(), PollFlags::OUT).is_empty() {
+                return 0;
             }
-            0 => room,
-            whole => whole,
+            room = PIPE_BUF;
         }
+        if room >= wanted {
+            return wanted;
+        }
+        let whole_lines = self.terminator.whole(&self.unwritten[..room]);
+        if whole_lines > 0 {
+            return whole_lines;
+        }
+        // A line is split only if it could never be written whole.
+        let first_line = self.terminator.span(&self.unwritten, 1);
+        self.is_cramped = self.partial == 0 && first_line <= largest_write;
+        if self.is_cramped { 0 } else { room }
     }
 
-    fn write(&mut self, report: &mut dyn Observer) -> Result<(), Stop> {
-        self.cramped = false;
+    fn write(&mut self, observer: &mut dyn Observer) -> Result<(), Stop> {
+        self.is_cramped = false;
         while !self.unwritten.is_empty() && !self.is_lagging() {
             let length = self.next_piece();
+            if length == 0 {
+                break;
+            }
             let write = || rustix::io::write(stdout(), &self.unwritten[..length]);
             let written = match self.kind {
-                _ if length == 0 => break,
-                Kind::Stream { is_terminal: true } => self.stderr.without_bar(write),
+                Kind::Terminal => self.stderr.without_bar(write),
                 _ => write(),
             };
             match written {
-                Ok(written) => self.advance(written, report),
+                Ok(written) => self.advance(written, observer),
                 Err(Errno::AGAIN | Errno::INTR) => break,
-                Err(Errno::PIPE | Errno::CONNRESET) => return Err(Stop::ConsumerGone),
                 Err(error) => {
                     // What is left must not be tried again at the stop.
                     self.unwritten.clear();
-                    return Err(anyhow!(io::Error::from(error))
-                        .context("cannot write to standard output")
-                        .into());
+                    return Err(write_failure(error));
                 }
             }
         }
         Ok(())
     }
 
-    fn advance(&mut self, written: usize, report: &mut dyn Observer) {
-        let whole = if written == self.unwritten.len() {
-            written
-        } else {
-            self.terminator.whole(&self.unwritten[..written])
-        };
+    /// Accounts for `written` more bytes, and reports the lines that they complete.
+    fn advance(&mut self, written: usize, observer: &mut dyn Observer) {
         self.unwritten.advance(written);
-        let mut done = Vec::new();
         if self.unwritten.is_empty() {
-            (done, self.unwritten) = (std::mem::take(&mut self.staged).into(), Bytes::new());
-        } else if whole > 0 {
-            done = chunk::take_whole(&mut self.staged, self.partial + whole);
+            // This lets go of the buffer.
+            self.unwritten = Bytes::new();
         }
-        self.partial = if whole > 0 {
-            written - whole
-        } else {
-            self.partial + written
-        };
-        done.iter()
-            .for_each(|run| report.emit(Event::Released(run)));
+        self.partial += written;
+        let done = item::take_whole(&mut self.staged, self.partial);
+        self.partial -= item::total_cost(&done).bytes as usize;
+        for item in &done {
+            observer.emit(Event::Released(item.chunk()));
+        }
         if let Kind::Pipe(pipe) = &mut self.kind {
-            pipe.wrote(written, done, self.granted);
+            pipe.wrote(written, done, self.reserved);
         }
-    }
-
-    /// Gives a reader that is still reading the chance to get a partly written line whole.
-    fn finish_line(&mut self, report: &mut dyn Observer) {
-        self.unwritten
-            .truncate(self.terminator.span(&self.unwritten, 1));
-        let mut rest = std::mem::take(&mut self.staged);
-        if let Some(first) = rest.front().map(|run| run.cost_of(1)) {
-            self.staged = chunk::take_whole(&mut rest, first.bytes as usize).into();
-        }
-        let deadline = waker::now() + GRACE;
-        while !self.unwritten.is_empty() && waker::now() < deadline {
-            if self.poll(waker::now(), report, &mut Vec::new()).is_err() {
-                break;
-            }
-            std::thread::sleep(Duration::from_micros(200));
-        }
-        self.staged.append(&mut rest);
     }
 }
 
-impl Sink for Output {
+fn write_failure(error: Errno) -> Stop {
+    match error {
+        Errno::PIPE | Errno::CONNRESET => Stop::ConsumerGone,
+        _ => anyhow!(io::Error::from(error))
+            .context("cannot write to standard output")
+            .into(),
+    }
+}
+
+impl<T: Item> Sink<T> for Output<T> {
     fn poll(
         &mut self,
         now: Time,
-        report: &mut dyn Observer,
-        feedback: &mut Vec<Feedback>,
+        observer: &mut dyn Observer,
+        feedback: &mut Vec<Feedback<T>>,
     ) -> Result<Readiness, Stop> {
-        if let Kind::Pipe(pipe) = &mut self.kind {
-            // A batch that is still being written will be stamped later than this anyway.
-            let unstamped = (!self.staged.is_empty()).then_some(self.granted);
-            feedback.extend(pipe.observe(now, unstamped));
+        if now >= self.give_up_at {
+            self.unwritten.clear();
         }
-        self.write(report)?;
-        Ok(match self.staged.is_empty() {
-            _ if self.is_lagging() => Readiness::Stalled,
-            true => Readiness::Ready(BATCH),
-            false if now < self.granted + PATIENCE => Readiness::Soon,
-            false => Readiness::Stalled,
-        })
+        // A batch that is still being written will be committed later than this anyway.
+        let uncommitted = self.is_sending().then_some(self.reserved);
+        if let Kind::Pipe(pipe) = &mut self.kind {
+            feedback.extend(pipe.observe(now, uncommitted));
+        }
+        self.write(observer)?;
+        if self.is_lagging() {
+            Ok(Readiness::Stalled)
+        } else if !self.is_sending() {
+            Ok(Readiness::Ready(BATCH))
+        } else if now < self.reserved + PATIENCE {
+            Ok(Readiness::Soon)
+        } else {
+            Ok(Readiness::Stalled)
+        }
     }
 
-    fn send(&mut self, batch: Vec<Run>, now: Time, report: &mut dyn Observer) -> Result<(), Stop> {
-        self.unwritten = match &batch[..] {
-            [run] => run.bytes.clone(),
-            runs => chunk::join(runs.iter()),
-        };
-        (self.staged, self.granted) = (batch.into(), now);
-        self.write(report)
+    fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
+        self.unwritten = item::join(&items);
+        self.staged = items.into();
+        self.reserved = now;
+        self.write(observer)
     }
 
     fn is_sending(&self) -> bool {
-        !self.staged.is_empty()
+        !self.unwritten.is_empty()
     }
 
     fn is_idle(&self) -> bool {
-        self.staged.is_empty()
+        !self.is_sending()
     }
 
-    fn interest(&self, now: Time) -> Interest {
-        let mut interest = match &self.kind {
-            Kind::Pipe(pipe) => pipe.interest(now, self.cramped),
-            _ => Interest {
-                stdout_writable: false,
-                deadline: Time::NEVER,
-            },
-        };
-        if self.is_sending() && !self.is_lagging() {
-            interest.stdout_writable = !self.cramped;
-            if now < self.granted + PATIENCE {
-                interest.deadline = interest.deadline.min(self.granted + PATIENCE);
+    fn deadline(&self, now: Time) -> Time {
+        let mut deadline = self.give_up_at;
+        if let Kind::Pipe(pipe) = &self.kind {
+            deadline = deadline.min(pipe.deadline(now));
+            if self.is_cramped {
+                deadline = deadline.min(pipe.next_look(now));
             }
         }
-        interest
+        let stalled_at = self.reserved + PATIENCE;
+        if self.is_sending() && now < stalled_at {
+            deadline = deadline.min(stalled_at);
+        }
+        deadline
     }
 
-    fn stop(&mut self, report: &mut dyn Observer) -> Vec<Run> {
-        if self.partial > 0 && !fd::consumer_is_gone() {
-            self.finish_line(report);
+    fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        let waits_for_room = self.is_sending() && !self.is_lagging() && !self.is_cramped;
+        let waits_until_empty = matches!(&self.kind, Kind::Pipe(pipe) if pipe.is_shrunk());
+        if waits_for_room || waits_until_empty {
+            watched.push(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT));
         }
+    }
+
+    fn bottleneck(&self) -> Bottleneck {
+        Bottleneck::Consumer
+    }
+
+    /// A consumer that is still reading gets the chance to take a partly written line whole.
+    fn stop(&mut self, now: Time) {
+        if self.partial == 0 || fd::consumer_is_gone() {
+            return self.unwritten.clear();
+        }
+        let rest_of_line = self.terminator.span(&self.unwritten, 1);
+        self.unwritten.truncate(rest_of_line);
+        self.give_up_at = now + GRACE;
+    }
+
+    fn take_back(&mut self, observer: &mut dyn Observer) -> Vec<T> {
         let unread = match &mut self.kind {
             Kind::Pipe(pipe) => pipe.close(self.partial),
             _ => None,
         };
-        unread
-            .iter()
-            .flatten()
-            .for_each(|run| report.emit(Event::Lost(run, LossReason::Unread)));
-        if let Some(cut) = self
-            .staged
-            .front()
-            .filter(|_| unread.is_none() && !fd::unwrite(stdout(), self.partial))
+        if let Some(unread) = unread {
+            for item in unread {
+                observer.emit(Event::Lost(item.chunk(), LossReason::Unread));
+            }
+        } else if let Some(cut) = self.staged.front()
+            && !fd::unwrite(stdout(), self.partial)
         {
+            let number = cut.chunk().first;
             self.stderr.say(format_args!(
-                "line {} went out only in part, with no terminator",
-                cut.first
+                "line {number} went out only in part, with no terminator"
             ));
         }
         std::mem::take(&mut self.staged).into()

@@ -1,42 +1,52 @@
-//! Follows what the reader has taken from the pipe on stdout.
+//! Follows what the consumer has taken from the pipe on stdout.
 //!
-//! Lines that pile up in a pipe run back to back once a slow reader gets to them. So when it lags,
-//! nothing more is written, and what it then takes counts from that moment.
+//! Lines that pile up in a pipe run back to back once a slow consumer gets to them. So when it
+//! lags, nothing more is written, and what it then takes counts from that moment.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use rustix::stdio::stdout;
 
-use super::{Feedback, Interest};
-use crate::model::chunk::{self, Run};
+use super::Feedback;
+use crate::model::item::{self, Item};
 use crate::os::stderr::Stderr;
-use crate::os::{fd, waker};
+use crate::os::{clock, fd};
 use crate::pace::Time;
 
-/// A reader that leaves a line in the pipe for longer than this lags.
+/// A consumer that leaves a line in the pipe for longer than this lags.
 pub const PATIENCE: Duration = Duration::from_millis(10);
 
-struct Write {
+/// What to do while the consumer lags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lag {
+    Wait,
+    Ignore,
+}
+
+struct Write<T> {
     bytes: usize,
-    /// The lines that it completed.
-    runs: Vec<Run>,
-    granted: Time,
+    /// The lines that this write completed.
+    items: Vec<T>,
+    reserved: Time,
     at: Time,
 }
 
-pub struct Pipe {
-    ignore_reader: bool,
+pub struct Pipe<T> {
+    lag: Lag,
     size: usize,
     may_grow: bool,
-    /// Cut down to one page, so that it polls as writable only once it is empty.
-    shrunk: bool,
-    /// Not wholly taken, oldest first. The first `late` of them are known to be overdue.
-    writes: VecDeque<Write>,
+    /// The pipe is cut down to one page, so that it polls as writable only once it is empty.
+    is_shrunk: bool,
+    /// The writes that the consumer has not wholly taken, oldest first.
+    writes: VecDeque<Write<T>>,
+    /// How many of those writes are known to be overdue.
     late: usize,
+    /// The size of those writes.
     bytes: usize,
-    /// The most that `writes` can take up: the kernel stores a pipe's contents in whole pages.
+    /// The most room that those writes can take up, as the kernel keeps a pipe's contents in pages.
     footprint: usize,
+    /// How many writes there have been in all.
     count: u64,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     stderr: Stderr,
@@ -64,13 +74,13 @@ fn unread() -> usize {
     }
 }
 
-impl Pipe {
-    pub fn new(ignore_reader: bool, stderr: Stderr) -> Self {
+impl<T: Item> Pipe<T> {
+    pub fn new(lag: Lag, stderr: Stderr) -> Self {
         Self {
-            ignore_reader,
+            lag,
             size: size(),
             may_grow: true,
-            shrunk: false,
+            is_shrunk: false,
             writes: VecDeque::new(),
             late: 0,
             bytes: 0,
@@ -85,111 +95,132 @@ impl Pipe {
     }
 
     pub fn is_lagging(&self) -> bool {
-        self.late > 0 && !self.ignore_reader
+        self.late > 0 && self.lag == Lag::Wait
     }
 
-    /// How much is sure to fit. A pipe that is small for what is `wanted` grows.
+    pub fn is_shrunk(&self) -> bool {
+        self.is_shrunk
+    }
+
+    /// How much is sure to fit. The pipe grows if it is small for what is `wanted`.
     pub fn room(&mut self, wanted: usize) -> usize {
-        if wanted > self.size / 4 && std::mem::take(&mut self.may_grow) {
+        if wanted > self.size / 4 && self.may_grow {
+            self.may_grow = false;
             self.size = fd::grow_pipe(stdout()).unwrap_or(self.size);
         }
         // Until the first write, the pipe may hold what an earlier command left there.
-        let foreign = if self.count == 0 && unread() > 0 {
-            self.size
-        } else {
-            0
-        };
-        self.size.saturating_sub(self.footprint + foreign)
+        if self.count == 0 && unread() > 0 {
+            return 0;
+        }
+        self.size.saturating_sub(self.footprint)
     }
 
-    pub fn wrote(&mut self, bytes: usize, runs: Vec<Run>, granted: Time) {
+    pub fn wrote(&mut self, bytes: usize, items: Vec<T>, reserved: Time) {
         self.writes.push_back(Write {
             bytes,
-            runs,
-            granted,
-            at: waker::now(),
+            items,
+            reserved,
+            at: clock::now(),
         });
         self.bytes += bytes;
         self.footprint += footprint(bytes);
         self.count += 1;
         // A second write means that there is a pace, which a batching xargs would undo.
         #[cfg(target_os = "linux")]
-        if self.count == 2 && !self.stderr.quiet {
+        if self.count == 2 && !self.stderr.is_quiet() {
             super::xargs::look_out(self.stderr.clone());
         }
     }
 
-    /// Catches up with the reader. Lines of the `unstamped` batch are left out of the feedback.
-    pub fn observe(&mut self, now: Time, unstamped: Option<Time>) -> Option<Feedback> {
+    /// Catches up with the consumer, and reports the lines that it took late. Lines of the batch
+    /// that was reserved at the time `uncommitted` are left out.
+    pub fn observe(&mut self, now: Time, uncommitted: Option<Time>) -> Option<Feedback<T>> {
         if self.writes.is_empty() {
             return None;
         }
         let unread = unread();
-        let (mut taken_late, mut since) = (Vec::new(), Time::NEVER);
-        while self
-            .writes
-            .front()
-            .is_some_and(|write| self.bytes - write.bytes >= unread)
-            && let Some(mut write) = self.writes.pop_front()
-        {
-            self.bytes -= write.bytes;
-            self.footprint -= footprint(write.bytes);
-            if self.is_lagging() && unstamped != Some(write.granted) {
-                taken_late.append(&mut write.runs);
-                since = since.min(write.granted);
+        let mut charges = Vec::new();
+        let mut sent = Time::NEVER;
+        while let Some(write) = self.pop_taken(unread) {
+            if self.is_lagging() && uncommitted != Some(write.reserved) {
+                charges.extend(write.items.iter().map(Item::charge));
+                sent = sent.min(write.reserved);
             }
             self.late = self.late.saturating_sub(1);
         }
-        while let Some(write) = self
-            .writes
-            .get_mut(self.late)
-            .filter(|write| write.at + PATIENCE <= now)
+        while let Some(write) = self.writes.get_mut(self.late)
+            && write.at + PATIENCE <= now
         {
-            chunk::compact(write.runs.iter_mut());
+            item::compact(write.items.iter_mut());
             self.late += 1;
         }
-        self.set_shrunk(self.is_lagging());
-        (!taken_late.is_empty()).then_some(Feedback::TakenLate(taken_late, since))
+        if self.is_lagging() {
+            self.shrink();
+        } else {
+            self.restore_size();
+        }
+        (!charges.is_empty()).then_some(Feedback::TakenLate { charges, sent })
     }
 
-    /// Shrinking fails while more than a page is in use.
-    fn set_shrunk(&mut self, shrunk: bool) {
-        if shrunk && !self.shrunk {
-            self.shrunk = fd::resize_pipe(stdout(), 1).is_some();
-        } else if !shrunk && std::mem::take(&mut self.shrunk) {
+    /// Removes the oldest write if none of it is among the `unread` bytes.
+    fn pop_taken(&mut self, unread: usize) -> Option<Write<T>> {
+        let bytes = self.writes.front()?.bytes;
+        if self.bytes - bytes < unread {
+            return None;
+        }
+        self.bytes -= bytes;
+        self.footprint -= footprint(bytes);
+        self.writes.pop_front()
+    }
+
+    /// The kernel refuses to shrink a pipe while more than a page of it is in use.
+    fn shrink(&mut self) {
+        if !self.is_shrunk {
+            self.is_shrunk = fd::resize_pipe(stdout(), 1).is_some();
+        }
+    }
+
+    fn restore_size(&mut self) {
+        if self.is_shrunk {
+            self.is_shrunk = false;
             self.size = fd::resize_pipe(stdout(), self.size).unwrap_or_else(size);
         }
     }
 
-    /// `cramped` means that a line waits for more room than poll can tell of.
-    pub fn interest(&self, now: Time, cramped: bool) -> Interest {
-        let oldest = self.writes.front().map(|write| write.at);
-        let deadline = match oldest {
-            _ if self.shrunk => Time::NEVER,
-            // No event will come, so look again, less and less often.
-            _ if cramped || self.is_lagging() => {
-                let age = now - oldest.unwrap_or(now - PATIENCE);
-                now + (age / 16).clamp(Duration::from_micros(100), Duration::from_millis(250))
-            }
-            Some(at) if !self.ignore_reader => at + PATIENCE,
+    /// When to look at the pipe again in order to tell whether the consumer lags.
+    pub fn deadline(&self, now: Time) -> Time {
+        match self.writes.front() {
+            _ if self.is_shrunk => Time::NEVER,
+            _ if self.is_lagging() => self.next_look(now),
+            Some(oldest) if self.lag == Lag::Wait => oldest.at + PATIENCE,
             _ => Time::NEVER,
-        };
-        Interest {
-            stdout_writable: self.shrunk,
-            deadline,
         }
     }
 
-    /// Leaves the pipe usable for later writers. If the reader has gone, returns the lines that it
-    /// never took whole. The last `partial` bytes written complete no line.
-    pub fn close(&mut self, partial: usize) -> Option<Vec<Run>> {
-        self.set_shrunk(false);
-        fd::consumer_is_gone().then(|| {
-            let mut runs: VecDeque<_> =
-                self.writes.drain(..).flat_map(|write| write.runs).collect();
-            let written = partial + runs.iter().map(|run| run.bytes.len()).sum::<usize>();
-            chunk::take_whole(&mut runs, written.saturating_sub(unread()));
-            runs.into()
-        })
+    /// No event tells that the consumer has taken a little, so the pipe is looked at again and
+    /// again, less often the longer the wait has lasted.
+    pub fn next_look(&self, now: Time) -> Time {
+        let waited = self
+            .writes
+            .front()
+            .map_or(PATIENCE, |oldest| now - oldest.at);
+        now + (waited / 16).clamp(Duration::from_micros(100), Duration::from_millis(250))
+    }
+
+    /// Leaves the pipe usable for later writers. If the consumer has gone, returns the lines that
+    /// it never took whole. The last `partial` bytes that were written complete no line.
+    pub fn close(&mut self, partial: usize) -> Option<Vec<T>> {
+        self.restore_size();
+        if !fd::consumer_is_gone() {
+            return None;
+        }
+        let mut items: VecDeque<_> = self
+            .writes
+            .drain(..)
+            .flat_map(|write| write.items)
+            .collect();
+        let written = partial + item::total_cost(&items).bytes as usize;
+        item::take_whole(&mut items, written.saturating_sub(unread()));
+        Some(items.into())
     }
 }

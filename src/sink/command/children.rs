@@ -11,17 +11,17 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use super::worker::{Done, Job};
+use super::worker::{Done, Task};
 use super::{Plan, Template};
-use crate::model::chunk::Run;
 use crate::model::event::Outcome;
+use crate::model::job::Job;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 
 pub struct Children {
-    running: HashMap<Pid, (Child, Run)>,
+    running: HashMap<Pid, (Child, Job)>,
     workers: usize,
-    jobs: (Sender<Job>, Receiver<Job>),
+    jobs: (Sender<Task>, Receiver<Task>),
     done: (Sender<Done>, Receiver<Done>),
     holds_output: bool,
     reads_stderr: bool,
@@ -30,13 +30,13 @@ pub struct Children {
 }
 
 pub struct Ended {
-    pub run: Run,
+    pub job: Job,
     pub outcome: Outcome,
     pub retry_after: Option<Duration>,
 }
 
 impl Ended {
-    fn new((mut child, run): (Child, Run), retry_after: Option<Duration>) -> Self {
+    fn new((mut child, job): (Child, Job), retry_after: Option<Duration>) -> Self {
         let status = child.wait().ok();
         let outcome = match status.and_then(|status| status.code()) {
             Some(code) => Outcome::Exited(code),
@@ -47,7 +47,7 @@ impl Ended {
             ),
         };
         Self {
-            run,
+            job,
             outcome,
             retry_after,
         }
@@ -76,7 +76,7 @@ impl Children {
         self.running.len()
     }
 
-    pub fn spawn(&mut self, template: &Template, run: &Run) -> io::Result<()> {
+    pub fn spawn(&mut self, template: &Template, job: &Job) -> io::Result<()> {
         if self.workers == self.running.len() {
             self.spawn_worker()?;
         }
@@ -87,7 +87,7 @@ impl Children {
                 Stdio::inherit()
             }
         };
-        let mut words = template.fill(run.text());
+        let mut words = template.fill(job.line.text());
         let mut child = Command::new(words.next().unwrap_or_default())
             .args(words)
             .stdin(if template.on_stdin {
@@ -101,16 +101,16 @@ impl Children {
             .process_group(0)
             .spawn()?;
         let input = if template.on_stdin {
-            [run.text(), &[run.terminator.byte()]].concat()
+            [job.line.text(), &[job.line.terminator.byte()]].concat()
         } else {
             Vec::new()
         };
         let _ = self
             .jobs
             .0
-            .send(Job::new(&mut child, input.into(), self.holds_output));
+            .send(Task::new(&mut child, input.into(), self.holds_output));
         self.running
-            .insert(Pid::from_child(&child), (child, run.clone()));
+            .insert(Pid::from_child(&child), (child, job.clone()));
         Ok(())
     }
 
@@ -155,13 +155,13 @@ impl Children {
         if stopped(WaitId::All, WaitIdOptions::NOWAIT).is_none() {
             return;
         }
-        for (&pid, (_, run)) in &self.running {
+        for (&pid, (_, job)) in &self.running {
             let signal = stopped(WaitId::Pid(pid), WaitIdOptions::empty())
                 .and_then(|status| status.stopping_signal());
             if matches!(signal, Some(libc::SIGTTIN | libc::SIGTTOU)) {
                 self.stderr.say(format_args!(
                     "line {}: a command cannot prompt on the terminal",
-                    run.first
+                    job.line.first
                 ));
                 let _ = kill_process_group(pid, Signal::KILL);
             }

@@ -16,18 +16,19 @@ pub use template::Template;
 
 use self::children::{Children, Ended};
 use self::retry::Backoff;
-use super::{Feedback, Interest, Sink};
+use super::{Feedback, Sink};
 use crate::bucket::Readiness;
-use crate::model::chunk::{self, Run};
-use crate::model::event::{Event, Observer, Outcome};
+use crate::model::event::{Bottleneck, Event, Observer, Outcome};
 use crate::model::exit::Stop;
+use crate::model::item;
+use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::os::fd;
-use crate::os::signals::Signals;
+
+use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::os::waker::{self, Waker};
+use crate::os::waker::Waker;
 use crate::pace::{Cost, Time};
-use crate::report::Report;
 
 /// Once lines have waited this long in all for a slot when the limits allowed them, it is said.
 const SLOT_WAIT_WORTH_SAYING: Duration = Duration::from_secs(3);
@@ -45,16 +46,28 @@ pub struct Plan {
     pub retries: u16,
 }
 
+/// How far the end of the run has got, and when each step gives way to the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Waiting,
+    Terminated(Time),
+    Killed(Time),
+}
+
 pub struct Commands {
     plan: Plan,
     slots: usize,
     /// Granted and not started, which outlasts `send` only if the run is stopping.
-    staged: VecDeque<Run>,
+    staged: VecDeque<Job>,
     children: Children,
     backoff: Backoff,
     stderr: Stderr,
     /// Since when a line could have started but for the slots, and the sum of such waits.
     slot_wait: (Option<Time>, Duration),
+    phase: Phase,
+    /// How many signals have asked the run to end.
+    stop_requests: u32,
 }
 
 impl Commands {
@@ -67,42 +80,43 @@ impl Commands {
             backoff: Backoff::default(),
             stderr,
             slot_wait: (None, Duration::ZERO),
+            phase: Phase::Running,
+            stop_requests: 0,
         }
     }
 
     /// Logs a line's start and then makes it. If that is an error, the line is staged again.
-    fn start(&mut self, mut run: Run, report: &mut dyn Observer) -> Result<(), Stop> {
-        chunk::compact([&mut run].into_iter());
-        run.attempts += 1;
-        report.emit(Event::Started(&run));
-        if let Err(error) = report.commit() {
-            self.staged.push_front(take_back(run, report));
+    fn start(&mut self, mut job: Job, report: &mut dyn Observer) -> Result<(), Stop> {
+        item::compact([&mut job].into_iter());
+        job.attempts += 1;
+        report.emit(Event::Started(&job));
+        if let Err(error) = report.sync() {
+            self.staged.push_front(take_back(job, report));
             return Err(error.into());
         }
-        let Err(error) = self.children.spawn(&self.plan.template, &run) else {
+        let Err(error) = self.children.spawn(&self.plan.template, &job) else {
             return Ok(());
         };
         let is_short = matches!(
             error.raw_os_error(),
             Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN)
         );
-        if let Some(why) = unfit(&run, &error) {
+        if let Some(why) = unfit(&job, &error) {
             self.record(
                 Ended {
-                    run,
+                    job,
                     outcome: Outcome::Unfit(why),
                     retry_after: None,
                 },
-                false,
                 report,
             );
         } else if is_short && self.children.running() > 0 {
             self.slots = self.children.running();
             self.stderr
                 .notice(format_args!("going on with --jobs {}: {error}", self.slots));
-            self.backoff.push(take_back(run, report), waker::now());
+            self.backoff.push(take_back(job, report), clock::now());
         } else {
-            self.staged.push_front(take_back(run, report));
+            self.staged.push_front(take_back(job, report));
             return Err(anyhow!(error)
                 .context(format!("cannot run {}", self.plan.template.program()))
                 .into());
@@ -111,37 +125,44 @@ impl Commands {
     }
 
     /// Records the end of an attempt. Returns the pause that it asked for.
-    fn record(
-        &mut self,
-        ended: Ended,
-        may_retry: bool,
-        report: &mut dyn Observer,
-    ) -> Option<Duration> {
+    fn record(&mut self, ended: Ended, report: &mut dyn Observer) -> Option<Duration> {
         let Ended {
-            run,
+            job,
             outcome,
             retry_after,
         } = ended;
-        report.emit(Event::Finished(&run, &outcome));
+        report.emit(Event::Finished(&job, &outcome));
         if outcome == Outcome::SUCCESS {
             return None;
         }
-        if may_retry && run.attempts <= self.plan.retries {
-            self.backoff.push(run, waker::now());
+        if self.phase == Phase::Running && job.attempts <= self.plan.retries {
+            self.backoff.push(job, clock::now());
         } else {
             // A run whose reader has gone ends in silence.
             if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::consumer_is_gone() {
-                let tries = if run.attempts > 1 {
-                    format!(", after {} attempts", run.attempts)
+                let tries = if job.attempts > 1 {
+                    format!(", after {} attempts", job.attempts)
                 } else {
                     String::new()
                 };
                 self.stderr
-                    .say(format_args!("line {}: {outcome}{tries}", run.first));
+                    .say(format_args!("line {}: {outcome}{tries}", job.line.first));
             }
-            report.emit(Event::Lost(&run, LossReason::Failed));
+            report.emit(Event::Lost(&job.line, LossReason::Failed));
         }
         retry_after.filter(|_| self.plan.retries > 0)
+    }
+
+    /// Takes the next step towards ending the running commands.
+    fn hurry(&mut self, now: Time) {
+        let (signal, phase) = match self.phase {
+            Phase::Running | Phase::Waiting => (Signal::TERM, Phase::Terminated(now + GRACE)),
+            Phase::Terminated(_) => (Signal::KILL, Phase::Killed(now + GRACE)),
+            Phase::Killed(_) => (Signal::KILL, Phase::Killed(Time::ZERO)),
+        };
+        self.children.signal_all(signal);
+        self.children.signal_all(Signal::CONT);
+        self.phase = phase;
     }
 
     fn note_slot_wait(&mut self, now: Time) {
@@ -158,16 +179,16 @@ impl Commands {
 }
 
 /// Undoes a start that was logged but not made.
-fn take_back(mut run: Run, report: &mut dyn Observer) -> Run {
-    report.emit(Event::Finished(&run, &Outcome::NotStarted));
-    run.attempts -= 1;
-    run
+fn take_back(mut job: Job, report: &mut dyn Observer) -> Job {
+    report.emit(Event::Finished(&job, &Outcome::NotStarted));
+    job.attempts -= 1;
+    job
 }
 
 /// Why the line is to blame for a failed start, if it is.
-fn unfit(run: &Run, error: &io::Error) -> Option<&'static str> {
+fn unfit(job: &Job, error: &io::Error) -> Option<&'static str> {
     match error.kind() {
-        io::ErrorKind::InvalidInput if run.text().contains(&0) => {
+        io::ErrorKind::InvalidInput if job.line.text().contains(&0) => {
             Some("an argument cannot hold a NUL byte; use --stdin")
         }
         io::ErrorKind::ArgumentListTooLong => Some("it is too long for an argument; use --stdin"),
@@ -175,23 +196,36 @@ fn unfit(run: &Run, error: &io::Error) -> Option<&'static str> {
     }
 }
 
-impl Sink for Commands {
+impl Sink<Job> for Commands {
     fn poll(
         &mut self,
         now: Time,
         report: &mut dyn Observer,
-        feedback: &mut Vec<Feedback>,
+        feedback: &mut Vec<Feedback<Job>>,
     ) -> Result<Readiness, Stop> {
         self.note_slot_wait(now);
+        if let Phase::Terminated(until) | Phase::Killed(until) = self.phase
+            && now >= until
+        {
+            self.hurry(now);
+        }
         self.children.end_prompts();
         while let Some((ended, output)) = self.children.reap() {
-            feedback.extend(self.record(ended, true, report).map(Feedback::Pause));
+            feedback.extend(self.record(ended, report).map(Feedback::Pause));
             match output {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                     return Err(Stop::ConsumerGone);
                 }
                 output => output.context("cannot pass on a command's output")?,
             }
+        }
+        if self.phase == Phase::Killed(Time::ZERO) {
+            for ended in self.children.abandon() {
+                self.record(ended, report);
+            }
+        }
+        if self.phase != Phase::Running {
+            return Ok(Readiness::Stalled);
         }
         feedback.extend(std::iter::from_fn(|| self.backoff.pop(now)).map(Feedback::Retry));
         Ok(match self.slots.saturating_sub(self.children.running()) {
@@ -203,10 +237,10 @@ impl Sink for Commands {
         })
     }
 
-    fn send(&mut self, batch: Vec<Run>, _: Time, report: &mut dyn Observer) -> Result<(), Stop> {
+    fn send(&mut self, batch: Vec<Job>, _: Time, report: &mut dyn Observer) -> Result<(), Stop> {
         self.staged = batch.into();
-        while let Some(run) = self.staged.pop_front() {
-            self.start(run, report)?;
+        while let Some(job) = self.staged.pop_front() {
+            self.start(job, report)?;
         }
         Ok(())
     }
@@ -219,66 +253,50 @@ impl Sink for Commands {
         self.children.running() == 0 && self.backoff.next_due().is_none()
     }
 
-    fn interest(&self, now: Time) -> Interest {
-        let check = if self.children.running() == 0 {
-            Time::NEVER
-        } else {
-            now + CHECK_EVERY
-        };
-        Interest {
-            stdout_writable: false,
-            deadline: self.backoff.next_due().map_or(check, |due| due.min(check)),
+    fn deadline(&self, now: Time) -> Time {
+        let mut deadline = self.backoff.next_due().unwrap_or(Time::NEVER);
+        if self.children.running() > 0 {
+            deadline = deadline.min(now + CHECK_EVERY);
         }
+        if let Phase::Terminated(until) | Phase::Killed(until) = self.phase {
+            deadline = deadline.min(until);
+        }
+        deadline
+    }
+
+    fn waiting(&self) -> Cost {
+        self.backoff.load()
+    }
+
+    fn bottleneck(&self) -> Bottleneck {
+        Bottleneck::Jobs
     }
 
     fn holds_back(&mut self, due: Time) {
         self.slot_wait.0 = (!self.backoff.is_full()).then_some(due);
     }
 
-    fn stop(&mut self, _: &mut dyn Observer) -> Vec<Run> {
+    fn stop(&mut self, _: Time) {
+        self.phase = Phase::Waiting;
+    }
+
+    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
         self.staged
             .drain(..)
             .chain(std::iter::from_fn(|| self.backoff.pop(Time::NEVER)))
             .collect()
     }
 
-    fn finish(&mut self, signals: &mut Signals, report: &mut Report) {
-        let mut asked = false;
-        let mut steps = [Signal::TERM, Signal::KILL].into_iter();
-        let mut deadline = Time::NEVER;
-        loop {
-            while let Some((ended, _)) = self.children.reap() {
-                self.record(ended, false, report);
-            }
-            if signals.status_requested() {
-                report.status();
-            }
-            // An error here is kept for the final report.
-            let _ = report.flush();
-            if self.children.running() == 0 {
-                return;
-            }
-            self.children.end_prompts();
-            if !asked && signals.first_stop().is_some() {
-                let running = self.children.running();
-                self.stderr.notice(format_args!(
-                    "waiting for {running} running; signal again to end them"
-                ));
-                asked = true;
-            }
-            if asked && signals.stop_requested().is_some() || waker::now() >= deadline {
-                let Some(signal) = steps.next() else { break };
-                self.children.signal_all(signal);
-                self.children.signal_all(Signal::CONT);
-                deadline = waker::now() + GRACE;
-            }
-            signals
-                .waker
-                .wait(None, deadline.min(waker::now() + CHECK_EVERY));
+    fn signalled(&mut self, requests: u32, now: Time) {
+        let earlier = std::mem::replace(&mut self.stop_requests, requests);
+        if earlier == 0 && requests > 0 {
+            let running = self.children.running();
+            self.stderr.notice(format_args!(
+                "waiting for {running} running; signal again to end them"
+            ));
         }
-        // They are dead, but their output is stuck.
-        for ended in self.children.abandon() {
-            self.record(ended, false, report);
+        if requests > earlier.max(1) {
+            self.hurry(now);
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::model::chunk::{LineNumber, Run};
+use crate::model::chunk::LineNumber;
+use crate::model::item::Item;
+use crate::model::job::Job;
 use crate::pace::{Cost, Time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -22,35 +24,39 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 /// Lines that wait out their backoff.
 #[derive(Default)]
 pub struct Backoff {
-    lines: BTreeMap<(Time, LineNumber), Run>,
+    lines: BTreeMap<(Time, LineNumber), Job>,
     load: Cost,
 }
 
 impl Backoff {
-    pub fn push(&mut self, run: Run, now: Time) {
-        let doublings = run.attempts.saturating_sub(1).min(10);
-        self.load += run.cost();
+    pub fn push(&mut self, job: Job, now: Time) {
+        let doublings = job.attempts.saturating_sub(1).min(10);
+        self.load += job.cost();
         self.lines.insert(
             (
                 now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF),
-                run.first,
+                job.line.first,
             ),
-            run,
+            job,
         );
     }
 
-    pub fn pop(&mut self, now: Time) -> Option<Run> {
-        let run = self
+    pub fn pop(&mut self, now: Time) -> Option<Job> {
+        let job = self
             .lines
             .first_entry()
             .filter(|first| first.key().0 <= now)?
             .remove();
-        self.load -= run.cost();
-        Some(run)
+        self.load -= job.cost();
+        Some(job)
     }
 
     pub fn next_due(&self) -> Option<Time> {
         self.lines.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    pub fn load(&self) -> Cost {
+        self.load
     }
 
     pub fn is_full(&self) -> bool {

@@ -21,7 +21,7 @@ use crate::os::stderr::Stderr;
 /// Output beyond this waits in a temporary file.
 const IN_MEMORY: usize = 64 << 10;
 
-pub struct Job {
+pub struct Task {
     pid: Pid,
     stdin: Option<File>,
     input: Bytes,
@@ -47,7 +47,7 @@ fn file(pipe: impl Into<OwnedFd>) -> File {
     File::from(pipe.into())
 }
 
-impl Job {
+impl Task {
     pub fn new(child: &mut Child, input: Bytes, hold_output: bool) -> Self {
         let stream = |from, to| Stream {
             from,

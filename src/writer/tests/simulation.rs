@@ -8,18 +8,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::bucket::{Bucket, InputEnd, Message, Readiness, channel};
-use crate::cli::Options;
-use crate::limiter::Pacer;
-use crate::limiter::store::Store;
-use crate::model::chunk::{LineNumber, Run, Terminator};
-use crate::model::digest::Digest;
-use crate::model::event::{Event, Observer};
-use crate::model::exit::Stop;
-use crate::os::stderr::Stderr;
-use crate::pace::{Cost, POINT, Time};
-use crate::report::Bottleneck;
-use crate::sink::{Feedback, Interest, Sink};
+use crate::bucket::{self, Readiness};
+use crate::cli::{Config, Destination};
+use crate::limiter::Local;
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::exit::{InputEnd, Stop};
+use crate::model::item::{Item, total_cost};
+use crate::model::job::Job;
+use crate::model::terminator::Terminator;
+use crate::pace::{Cost, Key, POINT, Time};
+use crate::sink::{Feedback, Sink};
 use crate::writer::Writer;
 
 const START: Time = Time(1 << 50);
@@ -72,8 +71,8 @@ impl Outcome {
     }
 }
 
-fn indexes(run: &Run) -> Range<usize> {
-    run.first.0 as usize - 1..run.end().0 as usize - 1
+fn indexes(lines: &Chunk) -> Range<usize> {
+    lines.first.0 as usize - 1..lines.end().0 as usize - 1
 }
 
 impl Observer for Outcome {
@@ -81,8 +80,8 @@ impl Observer for Outcome {
         match event {
             Event::Read(cost) => self.read += cost.lines as usize,
             Event::Accepted(_, wait) => self.waits.push(wait),
-            Event::Released(run) => self.delivered.extend(indexes(run)),
-            Event::Lost(run, _) => self.lost.extend(indexes(run)),
+            Event::Released(lines) => self.delivered.extend(indexes(lines)),
+            Event::Lost(lines, _) => self.lost.extend(indexes(lines)),
             _ => {}
         }
     }
@@ -111,23 +110,23 @@ impl World {
             .set(end_of(&self.noise.stops, time).unwrap_or(time));
     }
 
-    fn depart(&self, batch: &[Run]) {
+    fn depart(&self, batch: &[impl Item]) {
         let time = self.now.get() - START;
-        let lines = batch.iter().flat_map(indexes);
+        let lines = batch.iter().map(Item::chunk).flat_map(indexes);
         self.departures
             .borrow_mut()
             .extend(lines.map(|line| (line, time)));
     }
 }
 
-struct FakeSink {
+struct FakeSink<T> {
     world: Rc<World>,
     /// A batch that the consumer has not taken yet, and when it was sent.
-    unread: Option<(Vec<Run>, Time)>,
-    failed: Vec<Run>,
+    unread: Option<(Vec<T>, Time)>,
+    failed: Vec<T>,
 }
 
-impl FakeSink {
+impl<T> FakeSink<T> {
     fn stalled_until(&self, now: Time) -> Option<Time> {
         match self.unread {
             Some(_) => Some(end_of(&self.world.noise.lags, now).unwrap_or(now)),
@@ -136,18 +135,19 @@ impl FakeSink {
     }
 }
 
-impl Sink for FakeSink {
+impl<T: Item> Sink<T> for FakeSink<T> {
     fn poll(
         &mut self,
         now: Time,
         _: &mut dyn Observer,
-        feedback: &mut Vec<Feedback>,
+        feedback: &mut Vec<Feedback<T>>,
     ) -> Result<Readiness, Stop> {
         if end_of(&self.world.noise.lags, now).is_none()
             && let Some((batch, sent)) = self.unread.take()
         {
             self.world.depart(&batch);
-            feedback.push(Feedback::TakenLate(batch, sent));
+            let charges = batch.iter().map(Item::charge).collect();
+            feedback.push(Feedback::TakenLate { charges, sent });
         }
         feedback.extend(self.failed.drain(..).rev().map(Feedback::Retry));
         if self.stalled_until(now).is_some() {
@@ -160,20 +160,15 @@ impl Sink for FakeSink {
         }))
     }
 
-    fn send(
-        &mut self,
-        batch: Vec<Run>,
-        now: Time,
-        observer: &mut dyn Observer,
-    ) -> Result<(), Stop> {
-        let lines: u64 = batch.iter().map(|run| run.cost().lines).sum();
+    fn send(&mut self, batch: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
+        let lines = total_cost(&batch).lines;
         assert!(lines <= self.world.noise.room.unwrap_or(u64::MAX));
         self.world.advance(now, 0.2);
-        for run in &batch {
+        for item in &batch {
             if self.world.random.borrow_mut().f64() < self.world.noise.retries {
-                self.failed.push(run.clone());
+                self.failed.push(item.clone());
             } else {
-                observer.emit(Event::Released(run));
+                observer.emit(Event::Released(item.chunk()));
             }
         }
         match end_of(&self.world.noise.lags, self.world.now.get()) {
@@ -191,103 +186,111 @@ impl Sink for FakeSink {
         self.unread.is_none() && self.failed.is_empty()
     }
 
-    fn interest(&self, now: Time) -> Interest {
-        let mut deadline = self.stalled_until(now).unwrap_or(Time::NEVER);
-        if !self.failed.is_empty() {
-            deadline = now;
-        }
-        Interest {
-            stdout_writable: false,
-            deadline,
+    fn deadline(&self, now: Time) -> Time {
+        if self.failed.is_empty() {
+            self.stalled_until(now).unwrap_or(Time::NEVER)
+        } else {
+            now
         }
     }
 
-    fn stop(&mut self, _: &mut dyn Observer) -> Vec<Run> {
+    fn bottleneck(&self) -> Bottleneck {
+        Bottleneck::Consumer
+    }
+
+    fn stop(&mut self, _: Time) {}
+
+    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<T> {
         std::mem::take(&mut self.failed)
     }
 }
 
-/// Makes one message of the lines that arrive together.
-fn messages(lines: &[Line], by_line: bool) -> VecDeque<(Time, Message)> {
-    let mut messages = VecDeque::new();
-    let mut next = LineNumber(1);
-    let together = lines.chunk_by(|a, b| a.arrival == b.arrival);
-    for lines in together.flat_map(|lines| lines.chunks(5000)) {
-        let mut runs = Vec::new();
-        for lines in lines.chunks(if by_line { 1 } else { lines.len() }) {
-            let text: String = lines
-                .iter()
-                .map(|line| "x".repeat(line.length) + "\n")
-                .collect();
-            let run = Run::new(text.into(), next, Terminator::Newline);
-            next = run.end();
-            runs.push(Run {
-                key: Digest(lines[0].key, 0),
-                points: lines[0].points * POINT,
-                ..run
-            });
-        }
-        messages.push_back((START + lines[0].arrival, Message::Lines(runs)));
-    }
-    messages.push_back((START, Message::End(InputEnd::Complete)));
-    messages
-}
-
 /// Runs leaky with these arguments on these lines, to the end.
 pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
-    let Options {
-        rules,
-        capacity,
-        policy,
-        ..
-    } = Options::of(arguments);
+    let mut next = LineNumber(1);
+    let mut chunk = |lines: &[Line]| {
+        let text: String = lines
+            .iter()
+            .map(|line| "x".repeat(line.length) + "\n")
+            .collect();
+        let chunk = Chunk::new(text.into(), next, Terminator::Newline);
+        next = chunk.end();
+        chunk
+    };
+    // Lines that arrive together make one message.
+    let together = lines.chunk_by(|a, b| a.arrival == b.arrival);
+    let groups = together.flat_map(|lines| lines.chunks(5000));
+    let arrival = |lines: &[Line]| START + lines[0].arrival;
+    if matches!(
+        Config::of(arguments).destination,
+        Destination::Stdout(_, None)
+    ) {
+        let messages = groups.map(|lines| (arrival(lines), vec![chunk(lines)]));
+        return play(arguments, messages.collect(), noise);
+    }
+    let mut job = |line: &Line| Job {
+        key: Key(line.key, 0),
+        points: line.points * POINT,
+        ..Job::new(chunk(&[*line]))
+    };
+    let messages = groups.map(|lines| (arrival(lines), lines.iter().map(&mut job).collect()));
+    play(arguments, messages.collect(), noise)
+}
+
+fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise: Noise) -> Outcome {
+    let Config { rules, policy, .. } = Config::of(arguments);
     let world = Rc::new(World {
         random: Rng::with_seed(noise.seed).into(),
         noise,
         now: START.into(),
         departures: RefCell::default(),
     });
-    let (inlet, outlet) = channel(capacity, policy, || {});
-    let store = Store::open(None, &rules, &Stderr::default()).unwrap();
-    let mut writer = Writer {
-        bucket: Bucket::new(outlet, policy),
-        pacer: Pacer::new(rules, store),
-        sink: Box::new(FakeSink {
-            world: Rc::clone(&world),
-            unread: None,
-            failed: Vec::new(),
-        }),
-        sink_bottleneck: Bottleneck::Reader,
+    let (inlet, outlet) = bucket::channel(policy, || {});
+    let sink = FakeSink {
+        world: Rc::clone(&world),
+        unread: None,
+        failed: Vec::new(),
     };
-    let mut messages = messages(lines, policy.by_line);
+    let mut writer = Writer::new(
+        bucket::new(outlet, policy),
+        Box::new(Local::new(rules)),
+        Box::new(sink),
+    );
     let mut outcome = Outcome::default();
+    // An empty message stands for the end of the input.
+    messages.push_back((START, Vec::new()));
     loop {
         while inlet.has_room()
             && messages
                 .front()
                 .is_some_and(|(arrival, _)| *arrival <= world.now.get())
         {
-            inlet.send(messages.pop_front().unwrap().1);
+            let (_, items) = messages.pop_front().unwrap();
+            if items.is_empty() {
+                inlet.end(InputEnd::Complete);
+            } else {
+                inlet.send(items.into());
+            }
         }
         let (lost, delivered) = (outcome.lost.len(), outcome.delivered.len());
-        let (wake, _) = writer.step(&|| world.now.get(), &mut outcome).unwrap();
+        let mut wake = writer.step(&|| world.now.get(), &mut outcome).unwrap();
 
         // Under `fail`, every line after the first that is lost is lost too.
         let is_judged = lost == 0 || !arguments.contains("-o fail");
         if outcome.lost.len() > lost && is_judged {
             let fullest = outcome.unsettled() + outcome.delivered.len() - delivered;
             assert!(
-                fullest as u64 >= capacity,
+                fullest as u64 >= policy.capacity,
                 "{arguments}: a line was dropped from a bucket with room"
             );
         }
-        if writer.bucket.is_finished() && writer.sink.is_idle() {
+        if writer.is_finished() {
             outcome.departures = world.departures.take();
             return outcome;
         }
 
         let now = world.now.get();
-        let mut wake = wake.min(writer.sink.interest(now).deadline);
+
         if let Some((arrival, _)) = messages.front()
             && inlet.has_room()
         {

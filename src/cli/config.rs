@@ -1,101 +1,169 @@
-//! Arguments, checked against each other and with the defaults filled in.
+//! Checks the arguments against each other, and makes each part's own configuration of them.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Args;
 use super::quantity::{Burst, Capacity, LARGEST_CAPACITY};
-use crate::bucket::{Overflow, Policy};
+use crate::bucket::{Order, Overflow, Policy, Receipts};
 use crate::field::Field;
-use crate::input::Source;
-use crate::limiter::store::{Location, Name};
-use crate::model::chunk::Terminator;
+use crate::input::{Input, Labels, Purpose, Repeat, Source};
+use crate::limiter::shared::{Location, Name, Sharing};
+use crate::model::terminator::Terminator;
+use crate::os::stderr::Verbosity;
 use crate::pace::{Limit, Rule, Rules, Scope, Unit};
+use crate::report::{CommandId, FileOptions, Resume, Show};
+use crate::sink::Lag;
 use crate::sink::command::{Plan, Template};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
 
-pub struct Options {
-    pub sources: Vec<Source>,
-    pub terminator: Terminator,
-    pub rules: Rules,
-    pub capacity: u64,
+pub struct Config {
+    pub input: Input,
     pub policy: Policy,
-    pub key: Option<Field>,
-    pub cost: Option<Field>,
-    pub delimiter: Option<u8>,
-    pub spill: Option<PathBuf>,
-    pub log: Option<PathBuf>,
-    pub progress: bool,
-    pub quiet: bool,
-    pub ignore_reader: bool,
-    pub command: Option<Plan>,
-    pub resume: bool,
-    pub shared: Option<(Name, Location)>,
+    pub rules: Rules,
+    pub sharing: Option<Sharing>,
+    pub destination: Destination,
+    pub files: FileOptions,
+    pub show: Show,
+    pub verbosity: Verbosity,
 }
 
-impl TryFrom<Args> for Options {
+pub enum Destination {
+    /// Lines are labeled only if something has to look at them one by one.
+    Stdout(Lag, Option<Labels>),
+    Command(Plan, Labels),
+}
+
+impl TryFrom<Args> for Config {
     type Error = String;
 
     fn try_from(args: Args) -> Result<Self, String> {
         check(&args)?;
+        let input = input(&args);
         let rules = rules(&args)?;
-        let capacity = capacity(&args)?;
-        let command = match args.command.is_empty() {
-            true => None,
-            false => Some(Plan {
-                template: Template::new(args.command, args.stdin)?,
-                jobs: args.jobs.unwrap_or(1).into(),
-                retries: args.retries.unwrap_or(0),
+        let policy = policy(&args)?;
+        let destination = destination(&args, &rules, policy)?;
+        let command = match &destination {
+            Destination::Command(plan, _) => Some(CommandId {
+                program: plan.template.program(),
+                digest: plan.template.digest(),
             }),
+            Destination::Stdout(..) => None,
         };
-        let store = args.store.or_else(|| std::env::var_os("LEAKY_STORE"));
-        let shared = match args.shared {
-            Some(name) => Some((
-                Name::new(name.as_bytes()),
-                Location::parse(store.as_deref())?,
-            )),
-            None => None,
-        };
-        // A line's size can decide its reason: a quota refuses it, or a meter passes a shorter one.
-        let has_bytes = |limits: &[Limit]| limits.iter().any(|limit| limit.unit == Unit::Bytes);
-        let by_size = has_bytes(&args.quota) || capacity == 0 && has_bytes(&args.rate);
-        let (keyed, receipts) = (args.key.is_some(), args.log.is_some());
-        let by_line = keyed || receipts || by_size || args.cost.is_some() || command.is_some();
         Ok(Self {
-            sources: if args.files.is_empty() {
-                vec![Source::Stdin]
-            } else {
-                args.files.into_iter().map(Source::from).collect()
+            sharing: sharing(&args)?,
+            files: FileOptions {
+                spill: args.spill,
+                log: args.log,
+                resume: if args.resume { Resume::Yes } else { Resume::No },
+                terminator: input.terminator,
+                limits: rules.to_string(),
+                command,
             },
-            terminator: if args.null {
-                Terminator::Nul
+            show: if args.progress {
+                Show::Progress
             } else {
-                Terminator::Newline
+                Show::Nothing
             },
+            verbosity: if args.quiet {
+                Verbosity::ErrorsOnly
+            } else {
+                Verbosity::Notices
+            },
+            input,
+            policy,
             rules,
-            capacity,
-            policy: Policy {
-                overflow: args.overflow.unwrap_or(Overflow::Block),
-                keyed,
-                by_line,
-                receipts,
-            },
-            key: args.key,
-            cost: args.cost,
-            delimiter: args.delimiter,
-            spill: args.spill,
-            log: args.log,
-            progress: args.progress,
-            quiet: args.quiet,
-            ignore_reader: args.ignore_reader,
-            command,
-            resume: args.resume,
-            shared,
+            destination,
         })
     }
+}
+
+fn input(args: &Args) -> Input {
+    let mut sources: Vec<_> = args.files.iter().cloned().map(Source::from).collect();
+    if sources.is_empty() {
+        sources.push(Source::Stdin);
+    }
+    let terminator = if args.null {
+        Terminator::Nul
+    } else {
+        Terminator::Newline
+    };
+    Input {
+        sources,
+        terminator,
+    }
+}
+
+fn policy(args: &Args) -> Result<Policy, String> {
+    Ok(Policy {
+        capacity: capacity(args)?,
+        overflow: args.overflow.unwrap_or(Overflow::Block),
+        order: if args.key.is_some() {
+            Order::ByKey
+        } else {
+            Order::Arrival
+        },
+        receipts: if args.log.is_some() {
+            Receipts::On
+        } else {
+            Receipts::Off
+        },
+    })
+}
+
+fn sharing(args: &Args) -> Result<Option<Sharing>, String> {
+    let Some(name) = &args.shared else {
+        return Ok(None);
+    };
+    let store = args
+        .store
+        .clone()
+        .or_else(|| std::env::var_os("LEAKY_STORE"));
+    Ok(Some(Sharing {
+        name: Name::new(name.as_bytes()),
+        location: Location::parse(store.as_deref())?,
+    }))
+}
+
+fn destination(args: &Args, rules: &Rules, policy: Policy) -> Result<Destination, String> {
+    let labels = |purpose| Labels {
+        key: args.key.clone(),
+        cost: args.cost.clone(),
+        delimiter: args.delimiter,
+        dearest: rules.dearest_line(),
+        purpose,
+    };
+    if !args.command.is_empty() {
+        let plan = Plan {
+            template: Template::new(args.command.clone(), args.stdin)?,
+            jobs: args.jobs.unwrap_or(1).into(),
+            retries: args.retries.unwrap_or(0),
+        };
+        let repeat = if plan.retries > 0 {
+            Repeat::Safe
+        } else {
+            Repeat::Never
+        };
+        return Ok(Destination::Command(plan, labels(Purpose::Command(repeat))));
+    }
+
+    // A line's size can decide what becomes of it: a quota refuses it, or a meter passes a shorter one.
+    let counts_bytes = |limits: &[Limit]| limits.iter().any(|limit| limit.unit == Unit::Bytes);
+    let size_matters =
+        counts_bytes(&args.quota) || policy.capacity == 0 && counts_bytes(&args.rate);
+    let needs_labels =
+        size_matters || args.key.is_some() || args.cost.is_some() || args.log.is_some();
+    let lag = if args.ignore_reader {
+        Lag::Ignore
+    } else {
+        Lag::Wait
+    };
+    Ok(Destination::Stdout(
+        lag,
+        needs_labels.then(|| labels(Purpose::Stdout)),
+    ))
 }
 
 /// Refuses an option that lacks what it needs, or would have no effect.
@@ -224,7 +292,7 @@ fn capacity(args: &Args) -> Result<u64, String> {
 }
 
 #[cfg(test)]
-impl Options {
+impl Config {
     pub fn of(arguments: &str) -> Self {
         let words = std::iter::once("leaky").chain(arguments.split_whitespace());
         Self::try_from(<Args as clap::Parser>::parse_from(words)).unwrap()
@@ -249,7 +317,11 @@ mod tests {
             ("--quota 10/s", 100_000),
             ("-r 10/s -c 0", 0),
         ] {
-            assert_eq!(Options::of(arguments).capacity, capacity, "{arguments}");
+            assert_eq!(
+                Config::of(arguments).policy.capacity,
+                capacity,
+                "{arguments}"
+            );
         }
     }
 
@@ -260,7 +332,7 @@ mod tests {
             "-k 1 -r 10/s -b 5 --quota 100/2m -r 1/s/key",
             "-r 1/key --quota 100/120s -b 5 -r 10 -k 2",
         ] {
-            assert_eq!(Options::of(arguments).rules.to_string(), text);
+            assert_eq!(Config::of(arguments).rules.to_string(), text);
         }
     }
 }

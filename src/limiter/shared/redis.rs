@@ -10,7 +10,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{Client, Cmd, Connection, FromRedisValue, RedisError, RedisResult, Value, cmd};
 
 use super::Name;
-use super::shared::{Backend, BackendError, Change, Slot};
+use super::store::{Backend, BackendError, Change, Slot};
 use crate::pace::Time;
 
 /// For connecting and for each reply. The writer answers no signal meanwhile.
@@ -70,7 +70,9 @@ impl Redis {
 
     /// The braces keep one name's records in one cluster slot.
     fn key(&self, slot: Slot) -> String {
-        let key = slot.map(|key| format!(":{key}")).unwrap_or_default();
+        let key = slot
+            .map(|key| format!(":{:016x}{:016x}", key.0, key.1))
+            .unwrap_or_default();
         format!("leaky:{{{}}}{key}", self.name)
     }
 

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::memory::ExpiringMap;
 use super::record::Record;
-use super::{Accounts, StoreError};
-use crate::model::chunk::Key;
 use crate::model::exit::UsageError;
+use crate::os::clock::now;
 use crate::os::stderr::Stderr;
-use crate::os::waker::now;
-use crate::pace::{Account, Rule, Rules, Time};
+use crate::pace::{Account, Key, KeyMap, Ledger, Rule, Time};
+
+pub enum StoreError {
+    RetryAt(Time),
+    Fatal(anyhow::Error),
+}
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
@@ -56,39 +58,32 @@ struct Outage {
     mentioned: bool,
 }
 
-pub struct Shared {
+pub struct Store {
     backend: Box<dyn Backend>,
     limits: String,
     stderr: Stderr,
     /// The records as last seen: they stand in if the backend comes back without them.
     common: Record,
-    keys: ExpiringMap<Record>,
+    keys: KeyMap<Record>,
     /// The backend's time and ours at its last answer.
     clocks: (Time, Time),
-    /// Processes that wait for the same slot wake in a random order within this, and so share fairly.
-    jitter: Duration,
     outage: Option<Outage>,
 }
 
-impl Shared {
+impl Store {
     /// Fails at once if the backend is out of reach, damaged, or holds other limits.
-    pub fn open(backend: Box<dyn Backend>, rules: &Rules, stderr: Stderr) -> Result<Self> {
-        let shortest = rules
-            .iter()
-            .map(|rule| rule.limit.period)
-            .min()
-            .unwrap_or_default();
+    pub fn open(backend: Box<dyn Backend>, mirror: &mut Ledger, stderr: Stderr) -> Result<Self> {
+        let rules = &mirror.rules;
         let mut shared = Self {
             backend,
             limits: rules.to_string(),
             stderr,
             common: Record::new(rules.to_string(), Account::new(&rules.common)),
-            keys: ExpiringMap::default(),
+            keys: KeyMap::default(),
             clocks: (Time::ZERO, Time::ZERO),
-            jitter: shortest.min(Duration::from_secs(1)) / 1000,
             outage: None,
         };
-        match shared.attempt(rules, None, &mut |_| ()) {
+        match shared.attempt(mirror, None, &mut |_, _| ()) {
             Ok(()) | Err(BackendError::Busy(_)) => Ok(shared),
             Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => Err(error),
         }
@@ -96,9 +91,9 @@ impl Shared {
 
     pub(super) fn update<R>(
         &mut self,
-        rules: &Rules,
+        mirror: &mut Ledger,
         key: Slot,
-        mut change: impl FnMut(Accounts) -> R,
+        mut change: impl FnMut(&mut Ledger, Time) -> R,
     ) -> Result<R, StoreError> {
         if let Some(outage) = self
             .outage
@@ -108,7 +103,9 @@ impl Shared {
             return Err(StoreError::RetryAt(outage.retry_at));
         }
         let (mut result, started) = (None, now());
-        match self.attempt(rules, key, &mut |accounts| result = Some(change(accounts))) {
+        match self.attempt(mirror, key, &mut |ledger, now| {
+            result = Some(change(ledger, now))
+        }) {
             Ok(()) => {
                 if self.outage.take().is_some_and(|outage| outage.mentioned) {
                     self.stderr.notice("the store answers again");
@@ -152,10 +149,12 @@ impl Shared {
 
     fn attempt(
         &mut self,
-        rules: &Rules,
+        mirror: &mut Ledger,
         key: Slot,
-        change: &mut dyn FnMut(Accounts),
+        change: &mut dyn FnMut(&mut Ledger, Time),
     ) -> Result<(), BackendError> {
+        let rules = &mirror.rules;
+        let key = key.filter(|_| !rules.per_key.is_empty());
         let slots = &[None, key][..1 + usize::from(key.is_some())];
         let places: Vec<_> = slots
             .iter()
@@ -184,19 +183,23 @@ impl Shared {
             };
             let mut common = load(0, Some(&*common), &rules.common)?;
             let mut own = key
-                .map(|key| load(1, keys.get(key), &rules.per_key))
+                .map(|key| load(1, keys.get(&key), &rules.per_key))
                 .transpose()?;
             if common.restored {
                 common.record.account.pause(time + SETTLE);
             }
             let before = common.record.account.clone();
             let own_before = own.as_ref().map(|own| own.record.account.clone());
-            let own_account = own.as_mut().map(|own| &mut own.record.account);
-            change(Accounts {
-                common: &mut common.record.account,
-                own: own_account,
-                now: time,
-            });
+            let mut ledger = Ledger::new(rules.clone());
+            ledger.common = before.clone();
+            ledger.keys.extend(key.zip(own_before.clone()));
+            change(&mut ledger, time);
+            common.record.account = ledger.common;
+            if let Some(own) = &mut own
+                && let Some((_, account)) = ledger.keys.pop()
+            {
+                own.record.account = account;
+            }
 
             let mut dirty = common.close(Some(before), &rules.common, time);
             if let Some(own) = &mut own {
@@ -210,28 +213,21 @@ impl Shared {
                 .collect()
         })?;
         if let Some((record, own)) = outcome {
+            let (theirs, ours) = *clocks;
+            mirror.common = record.account.by_other_clock(theirs, ours);
             *common = record;
-            keys.map.extend(key.zip(own));
-            keys.tidy(|record| record.expires > clocks.0);
+            if let Some((key, own)) = key.zip(own) {
+                mirror
+                    .keys
+                    .insert(key, own.account.by_other_clock(theirs, ours));
+                keys.insert(key, own);
+                if keys.len() == keys.capacity() {
+                    keys.retain(|_, record| record.expires > theirs);
+                    keys.reserve(keys.len());
+                }
+            }
         }
         Ok(())
-    }
-
-    pub(super) fn peek(&self, key: Key, now: Time) -> (&Account, Option<&Account>, Time) {
-        let own = self.keys.get(key).map(|record| &record.account);
-        (
-            &self.common.account,
-            own,
-            self.clocks.0 + (now - self.clocks.1),
-        )
-    }
-
-    pub(super) fn local(&self, time: Time) -> Time {
-        self.clocks.1 + (time - self.clocks.0) + self.jitter.mul_f32(fastrand::f32())
-    }
-
-    pub(super) fn answered_at(&self) -> Time {
-        self.clocks.1
     }
 }
 
@@ -288,10 +284,10 @@ fn load(
 }
 
 impl Loaded {
-    /// Stamps what was charged, and says whether the record needs writing.
+    /// Dates the record, and says whether the record needs writing.
     fn close(&mut self, before: Option<Account>, rules: &[Rule], now: Time) -> bool {
         let record = &mut self.record;
-        record.account.stamp(rules, now);
+
         let changed = before.as_ref() != Some(&record.account);
         record.serial += u64::from(changed);
         record.saved = now;

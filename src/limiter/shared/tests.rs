@@ -7,70 +7,91 @@ mod server;
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::{Location, Name, Store};
-use crate::cli::Options;
-use crate::limiter::{Pacer, Verdict};
-use crate::model::chunk::{LineNumber, Run, Terminator};
-use crate::model::digest::Digest;
+use super::{Location, Name, Shared, Sharing};
+use crate::bucket::{self, Readiness};
+use crate::cli::Config;
+use crate::limiter::{Limiter, Local};
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::event::{Event, Observer};
+use crate::model::item::Item;
+use crate::model::job::Job;
+use crate::model::terminator::Terminator;
+use crate::os::clock::now;
 use crate::os::stderr::Stderr;
-use crate::os::waker::now;
-use crate::pace::{Cost, Moment, Time};
+use crate::pace::{Adjustment, Cost, Key};
 
-fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<Pacer> {
-    let rules = Options::of(limits).rules;
-    let shared = store.map(|store| {
-        (
-            Name::new(name.as_bytes()),
-            Location::parse(Some(store)).unwrap(),
-        )
-    });
-    let store = Store::open(shared, &rules, &Stderr::default())?;
-    Ok(Pacer::new(rules, store))
+type AnyLimiter = Box<dyn Limiter<Job>>;
+
+fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLimiter> {
+    let rules = Config::of(limits).rules;
+    if store.is_none() {
+        return Ok(Box::new(Local::new(rules)));
+    }
+    let sharing = Sharing {
+        name: Name::new(name.as_bytes()),
+        location: Location::parse(store).unwrap(),
+    };
+    Ok(Box::new(Shared::open(sharing, rules, Stderr::default())?))
 }
 
-fn lines(count: usize, key: u64) -> Run {
-    Run {
-        key: Digest(key, 0),
-        ..Run::new(
-            "x\n".repeat(count).into(),
-            LineNumber(1),
-            Terminator::Newline,
-        )
+fn line(key: u64) -> Job {
+    let line = Chunk::new("x\n".into(), LineNumber(1), Terminator::Newline);
+    Job {
+        key: Key(key, 0),
+        ..Job::new(line)
     }
+}
+
+struct Nobody;
+
+impl Observer for Nobody {
+    fn emit(&mut self, _: Event) {}
 }
 
 #[derive(Debug, PartialEq)]
 enum Answer {
     Lines(u64),
-    KeyWaitsMinutes(u64),
-    AllWaitMinutes(u64),
+    WaitsMinutes(u64),
 }
 use Answer::*;
 
-fn ask(pacer: &mut Pacer, count: usize, key: u64) -> Answer {
-    let verdict = pacer
-        .grant(&lines(count, key), Cost::UNLIMITED, Moment::at(now()))
-        .unwrap();
-    pacer.stamp(now());
-    let minutes = |time: Time| ((time - now()).as_secs() + 30) / 60;
-    match verdict {
-        Verdict::Go { cost, .. } => Lines(cost.lines),
-        Verdict::KeyWaits(time) => KeyWaitsMinutes(minutes(time)),
-        Verdict::AllWait(time) => AllWaitMinutes(minutes(time)),
+/// Offers `count` lines of one key, and says how many left, or else how long the first must wait.
+fn ask(limiter: &mut AnyLimiter, count: usize, key: u64) -> Answer {
+    let policy = Config::of("-r 1 -c 100").policy;
+    let (inlet, outlet) = bucket::channel(policy, || {});
+    let mut bucket = bucket::new(outlet, policy);
+    inlet.send(vec![line(key); count].into());
+    let mut left = 0;
+    loop {
+        let sink = Readiness::Ready(Cost::UNLIMITED);
+        let batch = limiter
+            .reserve(&mut *bucket, sink, now(), &mut Nobody)
+            .unwrap();
+        left += batch.items.len() as u64;
+        limiter.commit(batch.reservation, now());
+        let wait = batch.wake - now();
+        if wait.as_secs() > 5 {
+            return if left > 0 {
+                Lines(left)
+            } else {
+                WaitsMinutes((wait.as_secs() + 30) / 60)
+            };
+        }
+        std::thread::sleep(wait);
     }
 }
 
 fn keeps_accounts(store: Option<&OsStr>) {
-    let pacer = &mut open(store, "burst", "-r 6/h -b 3").unwrap();
+    let limiter = &mut open(store, "burst", "-r 6/h -b 3").unwrap();
     assert_eq!(
-        [ask(pacer, 10, 0), ask(pacer, 10, 0)],
-        [Lines(3), AllWaitMinutes(10)]
+        [ask(limiter, 10, 0), ask(limiter, 10, 0)],
+        [Lines(3), WaitsMinutes(10)]
     );
 
     // A key that must wait is charged to no limit.
-    let pacer = &mut open(store, "keys", "-k 1 --quota 3/2h -r 1/h/key").unwrap();
-    let answers = [1, 1, 2, 1, 3, 4].map(|key| ask(pacer, 1, key));
-    let waits = || KeyWaitsMinutes(60);
+    let limiter = &mut open(store, "keys", "-k 1 --quota 3/2h -r 1/h/key").unwrap();
+    let answers = [1, 1, 2, 1, 3, 4].map(|key| ask(limiter, 1, key));
+    let waits = || WaitsMinutes(60);
     assert_eq!(
         answers,
         [
@@ -79,26 +100,27 @@ fn keeps_accounts(store: Option<&OsStr>) {
             Lines(1),
             waits(),
             Lines(1),
-            AllWaitMinutes(120)
+            WaitsMinutes(120)
         ]
     );
 
-    let pacer = &mut open(store, "late", "--quota 10B/h").unwrap();
-    let granted = now() - Duration::from_secs(1);
-    assert_eq!(ask(pacer, 2, 0), Lines(2));
-    pacer.postpone(&[lines(2, 0)], granted, now());
-    assert_eq!(ask(pacer, 10, 0), Lines(3));
+    let limiter = &mut open(store, "late", "--quota 10B/h").unwrap();
 
-    let pacer = &mut open(store, "pause", "-r 1000/s").unwrap();
-    pacer.pause(Duration::from_secs(300), now());
-    assert_eq!(ask(pacer, 1, 0), AllWaitMinutes(5));
+    assert_eq!(ask(limiter, 2, 0), Lines(2));
+    let (charges, age) = (vec![line(0).charge(); 2], Duration::from_secs(1));
+    limiter.adjust(Adjustment::Late { charges, age }, now());
+    assert_eq!(ask(limiter, 10, 0), Lines(3));
+
+    let limiter = &mut open(store, "pause", "-r 1000/s").unwrap();
+    limiter.adjust(Adjustment::Pause(Duration::from_secs(300)), now());
+    assert_eq!(ask(limiter, 1, 0), WaitsMinutes(5));
 }
 
 /// Goes on from `keeps_accounts`.
 fn shares_accounts(store: Option<&OsStr>) {
     assert_eq!(
         ask(&mut open(store, "burst", "-b 3 -r 6/60m").unwrap(), 1, 0),
-        AllWaitMinutes(10)
+        WaitsMinutes(10)
     );
     assert_eq!(
         ask(
@@ -106,11 +128,11 @@ fn shares_accounts(store: Option<&OsStr>) {
             1,
             2
         ),
-        KeyWaitsMinutes(60)
+        WaitsMinutes(60)
     );
     assert_eq!(
         ask(&mut open(store, "pause", "-r 1000/s").unwrap(), 1, 0),
-        AllWaitMinutes(5)
+        WaitsMinutes(5)
     );
 
     let refusal = open(store, "burst", "-r 7/h").err().unwrap().to_string();
@@ -138,10 +160,10 @@ fn shares_accounts(store: Option<&OsStr>) {
     }
 
     let race = || {
-        let pacer = &mut open(store, "race", "--quota 200/h").unwrap();
-        let answers = std::iter::repeat_with(|| ask(pacer, 1, 0));
+        let limiter = &mut open(store, "race", "--quota 200/h").unwrap();
+        let answers = std::iter::repeat_with(|| ask(limiter, 1, 0));
         answers
-            .take_while(|answer| *answer != AllWaitMinutes(60))
+            .take_while(|answer| *answer != WaitsMinutes(60))
             .filter(|answer| *answer == Lines(1))
             .count()
     };
@@ -201,7 +223,7 @@ fn a_store_that_lost_its_state_gets_it_back_from_a_running_process() {
     std::fs::remove_dir_all(&folder).unwrap();
     assert_eq!(
         [ask(&mut behind, 1, 0), ask(&mut latest, 1, 0)],
-        [AllWaitMinutes(0), AllWaitMinutes(60)]
+        [Lines(1), WaitsMinutes(60)]
     );
-    assert_eq!(ask(&mut open(), 1, 0), AllWaitMinutes(60));
+    assert_eq!(ask(&mut open(), 1, 0), WaitsMinutes(60));
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::file::Folder;
-use super::shared::Backend;
+use super::store::Backend;
 use crate::model::digest::Digest;
 
 /// A `--shared` name, in a form that is safe as a file name and in a Redis key.

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 
 use super::Name;
-use super::shared::{Backend, BackendError, Change, Slot};
+use super::store::{Backend, BackendError, Change, Slot};
 use crate::pace::Time;
 
 const EXTENSION: &str = "leaky";
@@ -147,7 +147,9 @@ impl Folder {
     }
 
     fn file(&self, slot: Slot) -> PathBuf {
-        let key = slot.map(|key| format!(".{key}")).unwrap_or_default();
+        let key = slot
+            .map(|key| format!(".{:016x}{:016x}", key.0, key.1))
+            .unwrap_or_default();
         self.path.join(format!("{}{key}.{EXTENSION}", self.name))
     }
 

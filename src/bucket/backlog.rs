@@ -1,0 +1,329 @@
+//! The bucket of a run that drops lines, serves keys in turn or logs receipts.
+//!
+//! Each newcomer joins the queue, the lines that may leave are released, and the overflow policy
+//! then takes whatever is still over capacity. So a line that may leave at once takes no place.
+
+use super::channel::MOST_BYTES;
+use super::lane::Lane;
+use super::queue::Queue;
+use super::{BatchBuilder, Bucket, Outlet, Overflow, Policy, Receipts};
+use crate::model::chunk::LineNumber;
+use crate::model::event::{Event, Observer};
+use crate::model::exit::InputEnd;
+use crate::model::item::Item;
+use crate::model::loss::LossReason;
+use crate::pace::{Cost, Key, Time};
+
+pub struct Backlog<T> {
+    channel: Outlet<T>,
+    policy: Policy,
+    /// Lines that have been taken from the channel, but have no place yet.
+    incoming: Lane<T>,
+    queue: Queue<T>,
+    elsewhere: Cost,
+    /// Lines that a shared store has sent back, and that may have overfilled the queue.
+    returned: Vec<Newcomer>,
+    bytes_since_compaction: u64,
+    /// Under `fail`, no line gets a place after the first that found none.
+    has_overflowed: bool,
+    /// The last line of the input, if it had no terminator and has been lent one.
+    padded: Option<LineNumber>,
+}
+
+/// The lines that are being admitted.
+#[derive(Clone, Copy)]
+struct Newcomer {
+    key: Key,
+    first: LineNumber,
+    lines: u64,
+}
+
+impl Newcomer {
+    fn of(item: &impl Item) -> Self {
+        Self {
+            key: item.key(),
+            first: item.chunk().first,
+            lines: item.cost().lines,
+        }
+    }
+}
+
+/// How the lines of one message get to the batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    ThroughQueue,
+    /// No line could take another's place, so queueing and taking turns would only cost time.
+    Direct,
+}
+
+impl<T: Item> Backlog<T> {
+    pub fn new(channel: Outlet<T>, policy: Policy) -> Self {
+        Self {
+            channel,
+            policy,
+            incoming: Lane::default(),
+            queue: Queue::new(policy),
+            elsewhere: Cost::default(),
+            returned: Vec::new(),
+            bytes_since_compaction: 0,
+            has_overflowed: false,
+            padded: None,
+        }
+    }
+
+    fn receive(&mut self, batch: &BatchBuilder<T>, observer: &mut dyn Observer) -> Route {
+        if !self.incoming.is_empty() {
+            return Route::ThroughQueue;
+        }
+        let Some(items) = self.channel.receive(observer) else {
+            return Route::ThroughQueue;
+        };
+        self.incoming.extend(items);
+        let arrived = self.incoming.load();
+
+        // Compacting is rare enough to cost little per line, and frequent enough to bound the read
+        // buffers that the queue keeps alive.
+        self.bytes_since_compaction += arrived.bytes;
+        let worthwhile = (8 * self.queue.load().bytes).min(MOST_BYTES / 2) + (4 << 20);
+        if self.bytes_since_compaction > worthwhile {
+            self.queue.compact();
+            self.bytes_since_compaction = 0;
+        }
+
+        if self.queue.load().lines == 0 && batch.has_room_for(arrived) {
+            Route::Direct
+        } else {
+            Route::ThroughQueue
+        }
+    }
+
+    fn admit(
+        &mut self,
+        mut item: T,
+        route: Route,
+        batch: &mut BatchBuilder<T>,
+        observer: &mut dyn Observer,
+    ) {
+        if self.has_overflowed {
+            return observer.emit(Event::Lost(item.chunk(), LossReason::Overflow));
+        }
+        if !item.chunk().is_terminated() && self.queue.other_lanes(item.key()) > 0 {
+            if item.cost().bytes >= batch.ledger().rules.dearest_line().bytes {
+                return observer.emit(Event::Lost(item.chunk(), LossReason::OverQuota));
+            }
+            self.pad(&mut item);
+        }
+        let receipt = match self.policy.receipts {
+            Receipts::On => Some((item.chunk().clone(), self.forecast(&item, batch))),
+            Receipts::Off => None,
+        };
+        let newcomer = Newcomer::of(&item);
+
+        let goes_direct =
+            route == Route::Direct && newcomer.lines == 1 && self.is_first_of(newcomer.key);
+        let waiting = if goes_direct {
+            batch.take_line(item).err()
+        } else {
+            Some(item)
+        };
+        let mut has_place = true;
+        if let Some(item) = waiting {
+            self.queue.edit(newcomer.key, |lane| lane.push_back(item));
+            if self.excess_lines() > 0 || self.has_excess_bytes() {
+                self.release(batch);
+                has_place = self.shed(newcomer, batch, observer);
+            }
+        }
+        if has_place && let Some((line, due)) = receipt {
+            observer.emit(Event::Accepted(&line, due - batch.now()));
+        }
+    }
+
+    fn is_first_of(&self, key: Key) -> bool {
+        self.queue.load().lines == 0 || self.queue.load_of(key).lines == 0
+    }
+
+    /// Gives the last line of the input a terminator, as lines of other keys may leave after it.
+    fn pad(&mut self, item: &mut T) {
+        let line = item.chunk_mut();
+        line.bytes = [&line.bytes[..], &[line.terminator.byte()]].concat().into();
+        self.padded = Some(line.first);
+    }
+
+    /// Takes the terminator back if the padded line leaves last after all.
+    fn unpad(&self, batch: &mut BatchBuilder<T>) {
+        if self.queue.load().lines + self.elsewhere.lines == 0
+            && let Some(last) = batch.last_mut()
+            && Some(last.chunk().first) == self.padded
+        {
+            let bytes = &mut last.chunk_mut().bytes;
+            bytes.truncate(bytes.len() - 1);
+        }
+    }
+
+    /// About when a newcomer would leave. Each other key gets a turn for each of its key's turns.
+    fn forecast(&self, item: &T, batch: &BatchBuilder<T>) -> Time {
+        let own = self.queue.load_of(item.key());
+        let others = (own + item.cost()).times(self.queue.other_lanes(item.key()));
+        let ahead = (own + others).least(self.queue.load());
+        batch
+            .ledger()
+            .forecast(item.charge(), ahead, own, batch.now())
+    }
+
+    fn release(&mut self, batch: &mut BatchBuilder<T>) {
+        if batch.is_open() {
+            self.queue.serve(batch);
+        }
+    }
+
+    fn excess_lines(&self) -> u64 {
+        let waiting = self.queue.load().lines + self.elsewhere.lines;
+        waiting.saturating_sub(self.policy.capacity)
+    }
+
+    fn has_excess_bytes(&self) -> bool {
+        self.queue.load().bytes > MOST_BYTES
+    }
+
+    /// Brings the queue back within capacity. Returns whether the newcomer's first line kept its place.
+    fn shed(
+        &mut self,
+        newcomer: Newcomer,
+        batch: &mut BatchBuilder<T>,
+        observer: &mut dyn Observer,
+    ) -> bool {
+        // Lines that the limits would let go must not be dropped just because the batch is full.
+        let overflow = if batch.is_interrupted() {
+            Overflow::Block
+        } else {
+            self.policy.overflow
+        };
+        // Retries may have overfilled the bucket already. A newcomer answers only for itself.
+        let mut owed = self.excess_lines().min(newcomer.lines);
+        let mut has_place = true;
+        while owed > 0 || self.has_excess_bytes() {
+            let most = if owed > 0 { owed } else { u64::MAX };
+            let Some(loser) = self.take_loser(overflow, newcomer, most) else {
+                break;
+            };
+            owed = owed.saturating_sub(loser.cost().lines);
+            if loser.chunk().first == newcomer.first {
+                has_place = false;
+            }
+            let reason = match overflow {
+                Overflow::Block => {
+                    self.incoming.push_front(loser);
+                    continue;
+                }
+                Overflow::Fail => {
+                    self.has_overflowed = true;
+                    self.channel.close();
+                    LossReason::Overflow
+                }
+                _ if loser.attempts() > 0 => LossReason::RetryDropped,
+                Overflow::Drop => LossReason::Dropped,
+                Overflow::DropOldest => LossReason::Evicted,
+            };
+            observer.emit(Event::Lost(loser.chunk(), reason));
+            batch.reconsider();
+        }
+        has_place
+    }
+
+    /// Takes up to `lines` lines of those that pay for a newcomer.
+    fn take_loser(&mut self, overflow: Overflow, newcomer: Newcomer, lines: u64) -> Option<T> {
+        let queue = &mut self.queue;
+        let fullest = queue.fullest();
+        match overflow {
+            Overflow::Block | Overflow::Fail => queue.edit(newcomer.key, |lane| {
+                let is_newcomer = lane.back()?.chunk().first >= newcomer.first;
+                if is_newcomer {
+                    lane.pop_back(lines)
+                } else {
+                    None
+                }
+            }),
+            Overflow::Drop => {
+                let is_fuller = queue.load_of(fullest).lines > queue.load_of(newcomer.key).lines;
+                let payer = if is_fuller { fullest } else { newcomer.key };
+                queue.edit(payer, |lane| lane.pop_back(lines))
+            }
+            Overflow::DropOldest => queue.edit(fullest, |lane| lane.pop_front(lines)),
+        }
+    }
+
+    /// What the reader is told is waiting. Only lines that have no place yet may hold it up, unless
+    /// it is meant to wait.
+    fn level(&self) -> Cost {
+        let placed = self.queue.load() + self.elsewhere;
+        let most = Cost {
+            lines: self.policy.capacity,
+            bytes: MOST_BYTES,
+            points: 0,
+        };
+        placed.least(most) + self.incoming.load()
+    }
+}
+
+impl<T: Item> Bucket<T> for Backlog<T> {
+    fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer) {
+        if !self.returned.is_empty() {
+            self.release(batch);
+            if !batch.is_interrupted() {
+                for newcomer in std::mem::take(&mut self.returned) {
+                    self.shed(newcomer, batch, observer);
+                }
+            }
+        }
+        let route = self.receive(batch, observer);
+        while let Some(item) = self.incoming.pop_front(u64::MAX) {
+            let behind = self.incoming.load().lines;
+            self.admit(item, route, batch, observer);
+            let came_back = self.incoming.load().lines > behind;
+            if came_back {
+                break;
+            }
+        }
+        self.release(batch);
+        self.unpad(batch);
+        self.channel.update(self.level(), batch.lines());
+        if self.incoming.is_empty() && !self.channel.is_empty() {
+            batch.come_back_at_once();
+        }
+    }
+
+    fn put_back(&mut self, item: T) {
+        if item.attempts() == 0 && self.policy.overflow != Overflow::Block {
+            self.returned.push(Newcomer::of(&item));
+        }
+        self.queue.edit(item.key(), |lane| lane.push_front(item));
+    }
+
+    fn count_elsewhere(&mut self, waiting: Cost) {
+        self.elsewhere = waiting;
+    }
+
+    fn next(&self) -> Option<&T> {
+        self.queue.next().or(self.incoming.front())
+    }
+
+    fn waiting(&self) -> u64 {
+        self.channel.waiting()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.queue.load().lines == 0 && self.incoming.is_empty() && self.channel.is_empty()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.channel.has_ended() && self.is_empty()
+    }
+
+    fn close(&mut self, observer: &mut dyn Observer) -> (Vec<T>, InputEnd) {
+        let mut left = self.queue.take_all();
+        left.extend(self.incoming.take_all());
+        let end = self.channel.drain(&mut left, observer);
+        (left, end)
+    }
+}

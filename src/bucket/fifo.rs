@@ -1,0 +1,76 @@
+//! The plain bucket: lines wait in the channel, and the writer holds only those at its head.
+
+use super::lane::Lane;
+use super::{BatchBuilder, Bucket, Outlet};
+use crate::model::event::Observer;
+use crate::model::exit::InputEnd;
+use crate::model::item::Item;
+use crate::pace::Cost;
+
+pub struct Fifo<T> {
+    channel: Outlet<T>,
+    head: Lane<T>,
+    elsewhere: Cost,
+}
+
+impl<T: Item> Fifo<T> {
+    pub fn new(channel: Outlet<T>) -> Self {
+        Self {
+            channel,
+            head: Lane::default(),
+            elsewhere: Cost::default(),
+        }
+    }
+
+    /// Lines that trickle in take a slot each, and can use up the slots of a large bucket before
+    /// its capacity. The head then grows to make way for more.
+    fn wants_message(&self) -> bool {
+        self.head.is_empty() || self.channel.is_out_of_slots()
+    }
+}
+
+impl<T: Item> Bucket<T> for Fifo<T> {
+    fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer) {
+        if self.wants_message()
+            && let Some(items) = self.channel.receive(observer)
+        {
+            self.head.extend(items);
+        }
+        batch.take_in_order(&mut self.head);
+        self.channel
+            .update(self.head.load() + self.elsewhere, batch.lines());
+        if self.wants_message() && !self.channel.is_empty() {
+            batch.come_back_at_once();
+        }
+    }
+
+    fn put_back(&mut self, item: T) {
+        self.head.push_front(item);
+    }
+
+    fn count_elsewhere(&mut self, waiting: Cost) {
+        self.elsewhere = waiting;
+    }
+
+    fn next(&self) -> Option<&T> {
+        self.head.front()
+    }
+
+    fn waiting(&self) -> u64 {
+        self.channel.waiting()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.head.is_empty() && self.channel.is_empty()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.head.is_empty() && self.channel.has_ended()
+    }
+
+    fn close(&mut self, observer: &mut dyn Observer) -> (Vec<T>, InputEnd) {
+        let mut left = self.head.take_all();
+        let end = self.channel.drain(&mut left, observer);
+        (left, end)
+    }
+}

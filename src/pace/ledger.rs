@@ -1,0 +1,238 @@
+//! Everything that has been spent under the rules of a run.
+//!
+//! Spending takes two steps. [`Ledger::reserve`] comes before lines leave, and [`Ledger::commit`]
+//! after, so the time on record is never earlier than the write, however late the write ran.
+
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::{Account, Cost, Moment, Rules, Time};
+
+/// The accounts of idle keys are not swept until there are more than this many accounts.
+const FEW_KEYS: usize = 1024;
+
+/// The fingerprint of a line's `--key`. Lines that have no key share the default one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub u64, pub u64);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.0);
+    }
+}
+
+pub type KeyMap<V> = IndexMap<Key, V, foldhash::fast::RandomState>;
+
+/// What some lines of one key cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Charge {
+    pub key: Key,
+    pub cost: Cost,
+}
+
+/// Permission for some lines to leave. Committing it records when they did.
+#[must_use = "lines count against the limits from when their reservation is committed"]
+#[derive(Debug, Default)]
+pub struct Reservation {
+    charges: Vec<Charge>,
+}
+
+impl Reservation {
+    pub fn add(&mut self, charge: Charge) {
+        match self.charges.last_mut() {
+            Some(last) if last.key == charge.key => last.cost += charge.cost,
+            _ => self.charges.push(charge),
+        }
+    }
+
+    pub fn into_charges(self) -> Vec<Charge> {
+        self.charges
+    }
+}
+
+/// Why a line may not leave yet, and when to ask again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The line's key is over its own limits. Other keys may be able to go.
+    Key(Time),
+    /// The limits that all lines share are used up.
+    All(Time),
+}
+
+/// Something learned after lines have left that bears on the pace.
+#[derive(Clone, Debug)]
+pub enum Adjustment {
+    /// Lines that were sent `age` ago reached the far side only now, so they count from now.
+    Late { charges: Vec<Charge>, age: Duration },
+    /// Nothing may leave for this long.
+    Pause(Duration),
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub rules: Rules,
+    pub common: Account,
+    /// The keys that have spent something under `/key` limits.
+    pub keys: KeyMap<Account>,
+    sweep_above: usize,
+}
+
+impl Ledger {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            common: Account::new(&rules.common),
+            rules,
+            keys: KeyMap::default(),
+            sweep_above: FEW_KEYS,
+        }
+    }
+
+    /// Checks a line against every limit. If all allow it, it is charged to all, and added to
+    /// `reservation`. If any does not, it is charged to none.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        charge: Charge,
+        moment: Moment,
+        reservation: &mut Reservation,
+    ) -> Result<(), Wait> {
+        let Charge { key, cost } = charge;
+        let Self {
+            rules,
+            common,
+            keys,
+            ..
+        } = self;
+        let mut own = keys.get_mut(&key);
+        if let Some(own) = &own
+            && let Some(wake) = own.wait(&rules.per_key, cost, moment.now)
+        {
+            return Err(Wait::Key(wake));
+        }
+        if let Some(wake) = common.wait(&rules.common, cost, moment.now) {
+            return Err(Wait::All(wake));
+        }
+
+        common.reserve(&rules.common, cost, moment);
+        if own.is_none() && !rules.per_key.is_empty() {
+            own = Some(
+                keys.entry(key)
+                    .or_insert_with(|| Account::new(&rules.per_key)),
+            );
+        }
+        match own {
+            Some(own) => {
+                own.reserve(&rules.per_key, cost, moment);
+                reservation.add(charge);
+            }
+            None => reservation.add(Charge {
+                key: Key::default(),
+                cost,
+            }),
+        }
+        Ok(())
+    }
+
+    /// Records that the lines of `reservation` have all left by `now`.
+    pub fn commit(&mut self, reservation: Reservation, now: Time) {
+        self.common.commit(&self.rules.common, now);
+        for charge in reservation.charges {
+            if let Some(own) = self.keys.get_mut(&charge.key) {
+                own.commit(&self.rules.per_key, now);
+            }
+        }
+        self.forget_idle_keys(now);
+    }
+
+    /// Sweeps the keys each time their number has grown by half, which takes constant time per key
+    /// on average.
+    fn forget_idle_keys(&mut self, now: Time) {
+        let before = self.keys.len();
+        if before <= self.sweep_above {
+            return;
+        }
+        self.keys
+            .retain(|_, account| account.expires(&self.rules.per_key) > now);
+        self.keys.shrink_to(4 * before);
+        self.sweep_above = FEW_KEYS.max(self.keys.len() * 3 / 2);
+    }
+
+    pub fn adjust(&mut self, adjustment: &Adjustment, now: Time) {
+        match adjustment {
+            Adjustment::Late { charges, age } => self.postpone(charges, now - *age, now),
+            Adjustment::Pause(pause) => self.common.pause(now + *pause),
+        }
+    }
+
+    fn postpone(&mut self, charges: &[Charge], since: Time, now: Time) {
+        let total = charges.iter().map(|charge| charge.cost).sum();
+        self.common.postpone(&self.rules.common, total, since, now);
+        if self.rules.per_key.is_empty() {
+            return;
+        }
+        let mut costs = KeyMap::<Cost>::default();
+        for charge in charges {
+            *costs.entry(charge.key).or_default() += charge.cost;
+        }
+        let rules = &self.rules.per_key;
+        for (key, cost) in costs {
+            let own = self.keys.entry(key).or_insert_with(|| Account::new(rules));
+            own.postpone(rules, cost, since, now);
+        }
+    }
+
+    /// How much the common limits allow to leave together.
+    pub fn room(&self, moment: Moment) -> Cost {
+        self.common.room(&self.rules.common, moment)
+    }
+
+    /// About when a line would leave, if `ahead` leaves before it, `own_ahead` of that in its key.
+    pub fn forecast(&self, charge: Charge, ahead: Cost, own_ahead: Cost, now: Time) -> Time {
+        let common = self.common.due(&self.rules.common, ahead, charge.cost, now);
+        let unused = Account::new(&self.rules.per_key);
+        let own = self.keys.get(&charge.key).unwrap_or(&unused);
+        let own = own.due(&self.rules.per_key, own_ahead, charge.cost, now);
+        common.latest(own).at.max(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::{Limit, Rule, Scope, Unit};
+
+    #[test]
+    fn only_keys_that_no_longer_matter_are_forgotten() {
+        let period = Duration::from_nanos(100);
+        let limit = Limit {
+            scope: Scope::Key,
+            unit: Unit::Lines,
+            period,
+            amount: 1,
+        };
+        let mut ledger = Ledger::new(Rules::new(vec![Rule::quota(limit)]));
+        let cost = Cost {
+            lines: 1,
+            ..Cost::default()
+        };
+        for n in 1..100_000 {
+            let mut reservation = Reservation::default();
+            let charge = Charge {
+                key: Key(n, 0),
+                cost,
+            };
+            ledger
+                .reserve(charge, Moment::at(Time(n)), &mut reservation)
+                .unwrap();
+            ledger.commit(reservation, Time(n));
+            assert!(
+                ledger
+                    .keys
+                    .contains_key(&Key(n.saturating_sub(99).max(1), 0))
+            );
+            assert!(ledger.keys.len() <= FEW_KEYS + 1);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The files that a run writes, opened and checked before any input is read.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use rustix::fs::{FileType, Stat, fstat};
+
+use super::append::AppendFile;
+use super::log::{CommandId, Log};
+use super::replay;
+use crate::model::exit::UsageError;
+use crate::model::history::History;
+use crate::model::terminator::Terminator;
+
+/// Whether a batch goes on from its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    No,
+    Yes,
+}
+
+/// What the command line asks to be written.
+pub struct FileOptions {
+    pub spill: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    pub resume: Resume,
+    pub terminator: Terminator,
+    /// The limits, as the log states them.
+    pub limits: String,
+    pub command: Option<CommandId>,
+}
+
+pub struct Files {
+    pub(super) spill: Option<AppendFile>,
+    pub(super) log: Option<Log>,
+    pub(super) options: FileOptions,
+}
+
+/// The regular files that the run uses, each with what it is used as. A terminal or /dev/null may
+/// well serve several ends, and is not listed.
+#[derive(Default)]
+pub struct InUse(Vec<(Stat, String)>);
+
+impl InUse {
+    pub fn add(&mut self, stat: Stat, role: String) {
+        if FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile {
+            self.0.push((stat, role));
+        }
+    }
+
+    /// Adds a file that may serve no other end.
+    fn claim(&mut self, stat: Stat, role: &str) -> Result<()> {
+        let is_same = |other: &Stat| (other.st_dev, other.st_ino) == (stat.st_dev, stat.st_ino);
+        if let Some((_, other)) = self.0.iter().find(|(other, _)| is_same(other)) {
+            bail!(UsageError(format!(
+                "{role} is the same file as {other}; give it one of its own"
+            )));
+        }
+        self.add(stat, role.to_owned());
+        Ok(())
+    }
+
+    fn open(&mut self, path: &Path, terminator: Terminator, role: &str) -> Result<AppendFile> {
+        let file = AppendFile::open(path, terminator)?;
+        self.claim(fstat(&file.file)?, role)?;
+        Ok(file)
+    }
+}
+
+impl Files {
+    /// Also returns what the log shows to have been run, which is nothing without `--resume`.
+    pub fn open(options: FileOptions, mut in_use: InUse) -> Result<(Self, History)> {
+        in_use.claim(fstat(std::io::stdout())?, "standard output")?;
+        let mut files = Self {
+            spill: None,
+            log: None,
+            options,
+        };
+        let options = &files.options;
+        if let Some(path) = &options.spill {
+            files.spill = Some(in_use.open(path, options.terminator, "--spill")?);
+        }
+        let mut history = History::default();
+        if let Some(path) = &options.log {
+            let mut log = Log::lock(in_use.open(path, Terminator::Newline, "--log")?)?;
+            if options.resume == Resume::Yes
+                && let Some(command) = &options.command
+            {
+                history = replay::load(path, command.digest)?;
+            }
+            log.begin(&options.limits, options.command.as_ref());
+            files.log = Some(log);
+        }
+        files.flush()?;
+        Ok((files, history))
+    }
+
+    /// Writes out the log and the spill file. Once either has failed, this keeps failing.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let spilled = self.spill.as_mut().map_or(Ok(()), AppendFile::flush);
+        let logged = self.log.as_mut().map_or(Ok(()), |log| log.file.flush());
+        spilled.and(logged)
+    }
+
+    /// With `--resume` the log goes to the disk itself, so that not even a power cut makes a line
+    /// run twice.
+    pub(super) fn sync(&mut self) -> Result<()> {
+        if self.options.resume == Resume::Yes
+            && let Some(log) = &mut self.log
+        {
+            log.file.sync()?;
+        }
+        self.flush()
+    }
+
+    /// Whether `--resume` could go on from here.
+    pub(super) fn is_resumable(&self) -> bool {
+        self.log.is_some() && self.options.command.is_some()
+    }
+}
