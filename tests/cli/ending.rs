@@ -170,6 +170,22 @@ fn a_stop_leaves_the_input_at_the_start_of_a_line() {
 }
 
 #[test]
+fn a_stop_spills_little_more_than_the_capacity() {
+    let sandbox = Sandbox::new();
+    let urls: String = (1..=100_000)
+        .map(|number| format!("https://example.com/items/{number}\n"))
+        .collect();
+    sandbox.write("in", urls);
+    let mut leaky = sandbox.start("exec leaky -r 10/s -c 300 --spill spill < in > out");
+    until(|| !sandbox.read("out").is_empty());
+    pause(500);
+    leaky.signal(Signal::TERM);
+    assert_eq!(leaky.wait(), 143);
+    let spilled = sandbox.read("spill").lines().count();
+    assert!((300..=500).contains(&spilled), "{spilled} lines spilled");
+}
+
+#[test]
 fn a_line_too_long_for_the_pipe_is_named_and_spilled_whole_if_it_is_cut() {
     let sandbox = Sandbox::new();
     let input = "x".repeat(5_000_000) + "\nnext\n";
