@@ -1,10 +1,11 @@
 //! A command for each line.
 
 use std::io::Read;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, pause, seq, sorted, until};
+use crate::sandbox::{Sandbox, assert_takes, pause, seq, sorted, until};
 
 /// When each attempt was logged, in milliseconds from the first.
 fn starts(sandbox: &Sandbox) -> Vec<u128> {
@@ -78,7 +79,7 @@ fn no_more_than_jobs_run_at_once_and_that_is_said_once() {
         ran.err,
         "leaky: --jobs 2, not the limit, is holding the pace down\n"
     );
-    assert!(ran.seconds >= 4.5);
+    ran.takes(4.5);
 }
 
 #[test]
@@ -123,7 +124,7 @@ fn a_missing_command_stops_the_run_at_once() {
 fn more_jobs_than_descriptors_still_all_run() {
     let ran = Sandbox::new()
         .run("ulimit -n 40; seq 30 | leaky -r 1M -j 30 -- sh -c 'sleep 0.2; echo $1' sh");
-    assert_eq!(sorted(&ran.ends(0, "").out), sorted(&seq(1..=30)));
+    assert_eq!(sorted(&ran.has_status(0).out), sorted(&seq(1..=30)));
 }
 
 const FAILS_ONCE: &str = "sh -c '[ -e $1 ] || { touch $1; exit 1; }' sh";
@@ -146,11 +147,9 @@ fn retries_are_charged_to_the_limit() {
 fn a_backoff_holds_up_no_other_line_and_attempts_run_out() {
     let sandbox = Sandbox::new();
     let ran = sandbox.run("printf 'bad\\nok\\n' | leaky -r 1k --retries 2 --log log -- test ok =");
-    assert!(
-        ran.ends(4, "line 1: command failed with status 1, after 3 attempts")
-            .seconds
-            >= 1.5
-    );
+    // The two backoffs are random: 0.5 to 1 s, and then 1 to 2 s.
+    ran.ends(4, "line 1: command failed with status 1, after 3 attempts")
+        .takes_between(1.5, 3.0);
     let finished = sandbox.events("finished");
     let attempts: Vec<_> = finished
         .iter()
@@ -167,7 +166,7 @@ fn retry_after_pauses_every_start() {
         "seq 3 | leaky -r 1k --retries 1 --log log -- {command} sh"
     ));
     ran.ends(0, "retry-after: 1.5\n");
-    assert!(starts(&sandbox)[1] >= 1499);
+    assert_takes(Duration::from_millis(starts(&sandbox)[1] as u64), 1.499);
 }
 
 #[test]

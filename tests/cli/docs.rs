@@ -1,6 +1,6 @@
 //! Every example in the README and the man page runs.
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, assert_takes};
 use crate::server::Server;
 
 fn between(
@@ -40,19 +40,21 @@ fn manual_examples() -> Vec<String> {
         .collect()
 }
 
-/// Rust alone is enough for the other tests. `.ci/run` installs curl.
-fn has_curl() -> bool {
-    let version = Sandbox::new().run("curl --version").out;
-    let numbers = version
+/// Fails the test unless curl is installed, and recent enough for the examples.
+fn require_curl() {
+    let ran = Sandbox::new().run("curl --version");
+    // The output starts like "curl 7.88.1".
+    let version: Vec<u32> = ran
+        .out
         .split([' ', '.'])
         .skip(1)
         .take(2)
-        .filter_map(|number| number.parse().ok());
-    let recent = numbers.collect::<Vec<u32>>() >= vec![7, 84];
-    if !recent {
-        eprintln!("skipping the examples that need curl 7.84 or later");
-    }
-    recent
+        .filter_map(|number| number.parse().ok())
+        .collect();
+    assert!(
+        version >= vec![7, 84],
+        "this test needs curl 7.84 or later on PATH: {ran:?}"
+    );
 }
 
 /// Runs an example on small inputs that point at the server.
@@ -84,26 +86,37 @@ fn run(example: &str, server: &Server) {
     assert_eq!(ran.status, 0, "{example}{ran:?}");
 }
 
-#[test]
-fn the_examples_run() {
-    let examples = [readme_examples(), manual_examples()];
-    assert!(examples.iter().all(|examples| examples.len() >= 5));
+/// Runs the chosen examples side by side, each against a server of its own.
+fn run_examples(is_chosen: impl Fn(&str) -> bool) {
+    let readme = readme_examples();
+    let manual = manual_examples();
+    assert!(readme.len() >= 5 && manual.len() >= 5);
+    let mut examples = [readme, manual].concat();
+    examples.retain(|example| is_chosen(example));
+    assert!(!examples.is_empty());
     std::thread::scope(|scope| {
-        for example in examples
-            .iter()
-            .flatten()
-            .filter(|example| !example.contains("curl") || has_curl())
-        {
+        for example in &examples {
             scope.spawn(|| run(example, &Server::start()));
         }
     });
 }
 
 #[test]
+fn the_examples_without_curl_run() {
+    run_examples(|example| !example.contains("curl"));
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_examples_with_curl_run() {
+    require_curl();
+    run_examples(|example| example.contains("curl"));
+}
+
+#[test]
+#[ignore = "needs curl"]
 fn the_curl_recipe_honours_a_429() {
-    if !has_curl() {
-        return;
-    }
+    require_curl();
     let recipe = manual_examples()
         .into_iter()
         .find(|example| example.contains("Retry-After"))
@@ -117,5 +130,5 @@ fn the_curl_recipe_honours_a_429() {
         .map(|(time, _)| *time)
         .collect();
     assert_eq!((requests.len(), busy.len()), (3, 2));
-    assert!((busy[1] - busy[0]).as_millis() >= 1000);
+    assert_takes(busy[1] - busy[0], 1.0);
 }

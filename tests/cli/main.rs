@@ -1,6 +1,9 @@
 //! The binary, against real pipes, signals and servers.
 //!
-//! Timing is asserted only as "not sooner than". A time limit is there to catch a hang.
+//! A run may never be faster than its limits allow. It may be slower, up to the one generous bound
+//! in `sandbox.rs`.
+//!
+//! Tests that need curl are ignored by default. Run them with `cargo test -- --include-ignored`.
 
 mod commands;
 mod docs;

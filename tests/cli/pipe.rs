@@ -1,16 +1,16 @@
 //! Lines in, the same lines out, at the rate.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, pause, seq, until};
+use crate::sandbox::{Sandbox, assert_takes, pause, seq, until};
 
 #[test]
-fn lines_leave_no_sooner_than_the_limits_allow() {
+fn lines_leave_as_fast_as_the_limits_allow_and_no_faster() {
     for (count, limits, seconds) in [
         (11, "-r 20/s", 0.5),
         (30_001, "-r 100k/s", 0.29),
@@ -20,9 +20,18 @@ fn lines_leave_no_sooner_than_the_limits_allow() {
         (5, "-r 20B/s", 0.4),
     ] {
         let ran = Sandbox::new().run(&format!("seq {count} | leaky {limits}"));
-        assert_eq!(ran.ends(0, "").out, seq(1..=count));
-        assert!(ran.seconds >= seconds, "{limits}: {}", ran.seconds);
+        assert_eq!(ran.ends_silently(0).out, seq(1..=count));
+        println!("timing {limits}");
+        ran.takes(seconds);
     }
+}
+
+/// The waits are long so that oversleeping by half exceeds the allowance for a busy machine.
+#[test]
+fn long_waits_end_on_time() {
+    let ran = Sandbox::new().run("seq 4 | leaky -r 1/2s");
+    ran.ends_silently(0).takes(6.0);
+    assert_eq!(ran.out, seq(1..=4));
 }
 
 #[test]
@@ -42,13 +51,15 @@ fn neither_idling_nor_a_suspend_earns_credit() {
         );
         stdin.write_all(b"first\n").unwrap();
         lines.next();
-        suspend.then(|| leaky.signal(Signal::STOP));
+        if suspend {
+            leaky.signal(Signal::STOP);
+        }
         pause(400);
         let start = Instant::now();
         stdin.write_all(seq(1..=11).as_bytes()).unwrap();
         leaky.signal(Signal::CONT);
         assert_eq!(lines.nth(10).unwrap().unwrap(), "11");
-        assert!(start.elapsed().as_millis() >= 195);
+        assert_takes(start.elapsed(), 0.195);
     }
 }
 
@@ -136,9 +147,36 @@ fn fail_closes_the_input_while_it_still_delivers() {
 }
 
 #[test]
-fn block_stops_reading_and_drop_does_not_even_for_a_stuck_reader() {
+fn block_stops_reading_when_the_bucket_is_full() {
+    // This is room for the pipe and a few reads, and far less than the input on offer.
+    const MOST_BYTES: usize = 1 << 20;
     let sandbox = Sandbox::new();
-    let _blocked = sandbox.start("exec leaky -r 1/h -c 10 < <(seq 1000000; touch blocked)");
+    let mut leaky = sandbox.start("exec leaky -r 1/h -c 10 > out");
+    let mut stdin = leaky.0.stdin.take().unwrap();
+    stdin.write_all(b"first\n").unwrap();
+    until(|| !sandbox.read("out").is_empty());
+
+    // Offer lines until leaky has taken none for half a second.
+    rustix::io::ioctl_fionbio(&stdin, true).unwrap();
+    let lines = b"line\n".repeat(100);
+    let mut written = 0;
+    let mut last_write = Instant::now();
+    while last_write.elapsed() < Duration::from_millis(500) {
+        match stdin.write(&lines) {
+            Ok(count) => {
+                written += count;
+                last_write = Instant::now();
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => pause(2),
+            Err(error) => panic!("leaky closed its input: {error}"),
+        }
+        assert!(written <= MOST_BYTES, "leaky keeps reading");
+    }
+}
+
+#[test]
+fn drop_keeps_reading_even_for_a_stuck_reader() {
+    let sandbox = Sandbox::new();
     for policy in ["drop", "drop-oldest"] {
         let mut leaky = sandbox.start(&format!("exec leaky -r 1G/s -c 10 -o {policy}"));
         leaky
@@ -149,7 +187,6 @@ fn block_stops_reading_and_drop_does_not_even_for_a_stuck_reader() {
             .write_all(&b"line\n".repeat(4_000_000))
             .unwrap();
     }
-    assert!(!sandbox.path("blocked").exists());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::time::Instant;
 
-use crate::sandbox::{Sandbox, pause, seq, until};
+use crate::sandbox::{Sandbox, assert_takes, pause, seq, until};
 
 #[test]
 fn lines_do_not_pile_up_behind_a_stalled_reader() {
@@ -20,7 +20,7 @@ fn lines_do_not_pile_up_behind_a_stalled_reader() {
             .count(),
         5
     );
-    assert!(start.elapsed().as_millis() >= 395);
+    assert_takes(start.elapsed(), 0.395);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_failed_line_runs_again_only_with_retries() {
     );
     assert_eq!(
         (
-            &*run("--retries 1").ends(0, "").out,
+            &*run("--retries 1").ends_silently(0).out,
             &*sandbox.read("spill")
         ),
         ("contents", "file\n")
@@ -117,10 +117,10 @@ fn a_log_cut_off_anywhere_resumes_and_then_resumes_again() {
             0
         };
         assert_eq!(
-            sandbox.run(ECHO).ends(status, "").out,
+            sandbox.run(ECHO).has_status(status).out,
             if cut < end_of("started") { "a\n" } else { "" }
         );
-        assert_eq!(sandbox.run(ECHO).ends(status, "").out, "");
+        assert_eq!(sandbox.run(ECHO).has_status(status).out, "");
     }
 }
 

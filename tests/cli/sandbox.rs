@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
@@ -11,35 +12,45 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// A test that waits this long for anything has hung.
 const HANG: Duration = Duration::from_secs(90);
 
 pub struct Sandbox(TempDir);
 
+/// The result of a script that has ended.
 #[derive(Debug)]
 pub struct Ran {
     pub status: i32,
     pub out: String,
     pub err: String,
-    pub seconds: f64,
+    elapsed: Duration,
 }
 
-/// As a shell shows it.
-fn code(status: ExitStatus) -> i32 {
-    status
-        .code()
-        .unwrap_or_else(|| 128 + status.signal().unwrap())
+/// Returns the status as a shell shows it, where death by a signal is 128 plus its number.
+fn shell_status(status: ExitStatus) -> i32 {
+    match status.code() {
+        Some(code) => code,
+        None => 128 + status.signal().unwrap(),
+    }
+}
+
+/// Makes sure that the scripts start with the default action for the signals that tests send.
+///
+/// Under nohup or `&` the test process ignores these signals, and its children would inherit that.
+/// Children do not inherit a handler, so this installs one that takes the default action.
+fn stop_ignoring_signals() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGTTIN] {
+            let always = Arc::new(AtomicBool::new(true));
+            signal_hook::flag::register_conditional_default(signal, always).unwrap();
+        }
+    });
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        // Under nohup or `&` these are ignored, which children inherit. A handler is not inherited.
-        static RESET: Once = Once::new();
-        RESET.call_once(|| {
-            for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGTTIN] {
-                signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))
-                    .unwrap();
-            }
-        });
+        stop_ignoring_signals();
         Self(TempDir::new().unwrap())
     }
 
@@ -51,58 +62,57 @@ impl Sandbox {
         fs::write(self.path(name), contents).unwrap();
     }
 
-    /// A missing file is empty.
+    /// Returns the text of a file, or an empty string if the file does not exist.
     pub fn read(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+        let bytes = fs::read(self.path(name)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// The whole records of the file `log` that are of this event.
+    /// Returns the records of one kind of event from the file `log`.
     pub fn events(&self, event: &str) -> Vec<Value> {
-        let log = self.read("log");
-        let whole = log
-            .split_inclusive('\n')
-            .filter(|line| line.ends_with("}\n"));
-        whole
-            .map(|line| serde_json::from_str::<Value>(line).unwrap())
-            .filter(|record| record["event"] == event)
-            .collect()
+        let mut records = Vec::new();
+        for line in self.read("log").split_inclusive('\n') {
+            // A running leaky may have written only part of its last record.
+            if !line.ends_with("}\n") {
+                continue;
+            }
+            let record: Value = serde_json::from_str(line).unwrap();
+            if record["event"] == event {
+                records.push(record);
+            }
+        }
+        records
     }
 
     fn bash(&self, script: &str) -> Command {
-        let binaries = Path::new(env!("CARGO_BIN_EXE_leaky"))
-            .parent()
-            .unwrap()
-            .display();
+        let binaries = Path::new(env!("CARGO_BIN_EXE_leaky")).parent().unwrap();
+        let inherited_path = std::env::var("PATH").unwrap();
         let mut bash = Command::new("bash");
         bash.args(["-c", script])
             .current_dir(&self.0)
             .env_remove("LEAKY_STORE")
-            .env("no_proxy", "*");
-        bash.env(
-            "PATH",
-            format!("{binaries}:{}", std::env::var("PATH").unwrap()),
-        );
-        bash.env("XDG_STATE_HOME", self.path("state"));
+            .env("no_proxy", "*")
+            .env("PATH", format!("{}:{inherited_path}", binaries.display()))
+            .env("XDG_STATE_HOME", self.path("state"));
         bash
     }
 
+    /// Runs a script to its end.
     pub fn run(&self, script: &str) -> Ran {
         let start = Instant::now();
         let output = assert_cmd::Command::from_std(self.bash(script))
             .timeout(HANG)
             .output()
             .unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
-        let (out, err) = (text(&output.stdout), text(&output.stderr));
         Ran {
-            status: code(output.status),
-            out,
-            err,
-            seconds: start.elapsed().as_secs_f64(),
+            elapsed: start.elapsed(),
+            status: shell_status(output.status),
+            out: String::from_utf8_lossy(&output.stdout).into_owned(),
+            err: String::from_utf8_lossy(&output.stderr).into_owned(),
         }
     }
 
-    /// Runs a script that must succeed and say nothing.
+    /// Runs a script that must succeed with an empty stderr, and returns its stdout.
     #[track_caller]
     pub fn output(&self, script: &str) -> String {
         let ran = self.run(script);
@@ -113,28 +123,76 @@ impl Sandbox {
     /// Starts a script that ends in `exec leaky`, with pipes in and out and stderr in the file `err`.
     pub fn start(&self, script: &str) -> Running {
         let err = fs::File::create(self.path("err")).unwrap();
-        Running(
-            self.bash(script)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(err)
-                .spawn()
-                .unwrap(),
-        )
+        let child = self
+            .bash(script)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(err)
+            .spawn()
+            .unwrap();
+        Running(child)
     }
 }
 
 impl Ran {
+    /// Asserts the exit status, and that stderr contains `saying`.
     #[track_caller]
     pub fn ends(&self, status: i32, saying: &str) -> &Self {
         assert!(
-            self.status == status && self.err.contains(saying),
-            "expected {status} and {saying:?}: {self:?}"
+            !saying.is_empty(),
+            "any stderr contains the empty string: use ends_silently or has_status"
         );
+        self.has_status(status);
+        assert!(self.err.contains(saying), "expected {saying:?}: {self:?}");
+        self
+    }
+
+    /// Asserts the exit status, and that stderr is empty.
+    #[track_caller]
+    pub fn ends_silently(&self, status: i32) -> &Self {
+        self.has_status(status);
+        assert!(self.err.is_empty(), "expected an empty stderr: {self:?}");
+        self
+    }
+
+    /// Asserts the exit status, whatever stderr holds.
+    #[track_caller]
+    pub fn has_status(&self, status: i32) -> &Self {
+        assert!(self.status == status, "expected status {status}: {self:?}");
+        self
+    }
+
+    /// Asserts that the script took at least `seconds`, and not much longer.
+    #[track_caller]
+    pub fn takes(&self, seconds: f64) -> &Self {
+        self.takes_between(seconds, seconds)
+    }
+
+    /// Does the same as `takes`, for a script whose waits are chosen at random.
+    #[track_caller]
+    pub fn takes_between(&self, shortest: f64, longest: f64) -> &Self {
+        assert_within_bounds(self.elapsed, shortest, longest);
         self
     }
 }
 
+/// Does the same as `Ran::takes`, for a time that the test measured itself.
+#[track_caller]
+pub fn assert_takes(elapsed: Duration, seconds: f64) {
+    assert_within_bounds(elapsed, seconds, seconds);
+}
+
+/// The lower bound is exact. The upper bound leaves room for a busy machine.
+#[track_caller]
+fn assert_within_bounds(elapsed: Duration, shortest: f64, longest: f64) {
+    let allowed = shortest..=longest * 1.25 + 1.0;
+    assert!(
+        allowed.contains(&elapsed.as_secs_f64()),
+        "took {elapsed:?}, expected {allowed:?} seconds"
+    );
+}
+
+/// A script in the background. It is killed when this is dropped.
 pub struct Running(pub Child);
 
 impl Running {
@@ -142,10 +200,11 @@ impl Running {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
+    /// Waits for the script to end, and returns its status.
     #[track_caller]
     pub fn wait(&mut self) -> i32 {
         until(|| self.0.try_wait().unwrap().is_some());
-        code(self.0.wait().unwrap())
+        shell_status(self.0.wait().unwrap())
     }
 }
 
@@ -156,6 +215,7 @@ impl Drop for Running {
     }
 }
 
+/// Waits until `condition` holds, and fails the test if it never does.
 #[track_caller]
 pub fn until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -169,7 +229,7 @@ pub fn pause(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }
 
-/// What `seq` prints.
+/// Returns the numbers one to a line, as `seq` prints them.
 pub fn seq(numbers: impl IntoIterator<Item = usize>) -> String {
     numbers
         .into_iter()
@@ -177,6 +237,7 @@ pub fn seq(numbers: impl IntoIterator<Item = usize>) -> String {
         .collect()
 }
 
+/// Parses one number from each line, and sorts them.
 pub fn sorted(numbers: &str) -> Vec<usize> {
     let mut numbers: Vec<_> = numbers
         .lines()

@@ -19,15 +19,13 @@ fn share(store: &str) {
     let leaky = format!("LEAKY_STORE={store} leaky");
     let ran = sandbox
         .run(&format!("for n in 0 10 20 30; do seq $((n + 1)) $((n + 10)) | {leaky} -r 100/s --shared a & done; wait"));
-    assert!(
-        ran.ends(0, "").seconds >= 0.385 && sorted(&ran.out) == sorted(&seq(1..=40)),
-        "{ran:?}"
-    );
+    ran.ends_silently(0).takes(0.385);
+    assert_eq!(sorted(&ran.out), sorted(&seq(1..=40)));
 
     let ran = sandbox.run(&format!(
         "for n in 1 2 3; do echo $n | {leaky} -r 4/s --shared b; done"
     ));
-    assert!(ran.ends(0, "").seconds >= 0.5);
+    ran.ends_silently(0).takes(0.5);
 
     let meter = format!("{leaky} -q -k 1 -r 1/h/key -c 0 -o drop --shared c");
     assert_eq!(
@@ -155,7 +153,7 @@ fn a_bad_store_is_refused_without_showing_its_password() {
             "export LEAKY_STORE={store}; leaky --help; leaky -r 1 --shared x"
         ));
         assert!(
-            !format!("{:?}", ran.ends(2, "")).contains("hunter2"),
+            !format!("{:?}", ran.has_status(2)).contains("hunter2"),
             "{ran:?}"
         );
     }
@@ -207,7 +205,7 @@ mod with_redis {
             sandbox
                 .run(&format!("echo a | leaky -r 1k --log log --shared x --store redis://:{password}@127.0.0.1:{port}"))
         };
-        assert_eq!(run("hunter2").ends(0, "").out, "a\n");
+        assert_eq!(run("hunter2").ends_silently(0).out, "a\n");
         let wrong = run("hunter22");
         redis.stop();
         for ran in [wrong, run("hunter2")] {
