@@ -14,25 +14,21 @@ impl Path {
     pub fn parse(mut text: &str) -> Option<Self> {
         let mut steps = Vec::new();
         while !text.is_empty() {
-            let (step, rest) = if let Some(quoted) = text.strip_prefix(".\"") {
-                quoted.split_once('"')?
-            } else if let Some(index) = text.strip_prefix(".[").or(text.strip_prefix('[')) {
-                let (index, rest) = index.split_once(']')?;
-                let name = index
-                    .strip_prefix('"')
-                    .and_then(|name| name.strip_suffix('"'));
-                (name.or(index.parse::<usize>().ok().map(|_| index))?, rest)
-            } else {
-                let name = text.strip_prefix('.')?;
-                name.split_at(name.find(['.', '[']).unwrap_or(name.len()))
-            };
-            steps.push(Some(step).filter(|step| !step.is_empty())?.to_owned());
+            let (step, rest) = split_first_step(text)?;
+            if step.is_empty() {
+                return None;
+            }
+            steps.push(step.to_owned());
             text = rest;
         }
-        Some(Self(steps)).filter(|path| !path.0.is_empty())
+        if steps.is_empty() {
+            return None;
+        }
+        Some(Self(steps))
     }
 
-    /// A string's contents, or any other value's JSON. `null` counts as missing.
+    /// Returns the contents of a string, or the JSON text of any other value. A `null` counts as
+    /// missing. A string with escapes is decoded into `scratch`.
     pub fn find<'a>(
         &self,
         line: &'a [u8],
@@ -41,19 +37,46 @@ impl Path {
         let mut parser = serde_json::Deserializer::from_slice(line);
         let found = Descend(&self.0).deserialize(&mut parser)?;
         parser.end()?;
-        Ok(match found.map(RawValue::get) {
-            None | Some("null") => None,
-            Some(raw) if !raw.starts_with('"') => Some(raw.as_bytes()),
-            Some(raw) if !raw.contains('\\') => Some(&raw.as_bytes()[1..raw.len() - 1]),
-            Some(raw) => {
-                *scratch = serde_json::from_str::<String>(raw)?.into();
-                Some(scratch)
-            }
-        })
+        let Some(value) = found else {
+            return Ok(None);
+        };
+        let json = value.get();
+        if json == "null" {
+            return Ok(None);
+        }
+        if !json.starts_with('"') {
+            return Ok(Some(json.as_bytes()));
+        }
+        if !json.contains('\\') {
+            let between_quotes = &json.as_bytes()[1..json.len() - 1];
+            return Ok(Some(between_quotes));
+        }
+        let decoded: String = serde_json::from_str(json)?;
+        *scratch = decoded.into_bytes();
+        Ok(Some(scratch))
     }
 }
 
-/// The steps that are still to be taken.
+/// Splits a path into its first step and the rest. A step is written `."name"`, `["name"]`, `[0]`
+/// or `.name`, and a dot may stand before the brackets.
+fn split_first_step(text: &str) -> Option<(&str, &str)> {
+    if let Some(after_quote) = text.strip_prefix(".\"") {
+        return after_quote.split_once('"');
+    }
+    if let Some(after_bracket) = text.strip_prefix(".[").or(text.strip_prefix('[')) {
+        let (inside, rest) = after_bracket.split_once(']')?;
+        if inside.parse::<usize>().is_ok() {
+            return Some((inside, rest));
+        }
+        let name = inside.strip_prefix('"')?.strip_suffix('"')?;
+        return Some((name, rest));
+    }
+    let after_dot = text.strip_prefix('.')?;
+    let end = after_dot.find(['.', '[']).unwrap_or(after_dot.len());
+    Some(after_dot.split_at(end))
+}
+
+/// Follows the remaining steps of a path into a value, and yields the JSON at their end.
 struct Descend<'p>(&'p [String]);
 
 impl<'de> DeserializeSeed<'de> for Descend<'_> {
@@ -62,18 +85,15 @@ impl<'de> DeserializeSeed<'de> for Descend<'_> {
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
         match self.0.split_first() {
             None => Deserialize::deserialize(parser).map(Some),
-            Some((step, rest)) => parser.deserialize_any(Step(step, rest)),
+            Some((name, rest)) => parser.deserialize_any(Step { name, rest }),
         }
     }
 }
 
-struct Step<'p>(&'p str, &'p [String]);
-
-/// A scalar has nothing inside it.
-macro_rules! missing_in {
-    ($($visit:ident($($type:ty)?)),*) => {
-        $(fn $visit<E>(self $(, _: $type)?) -> Result<Self::Value, E> { Ok(None) })*
-    };
+/// Looks for the member or item `name` in a value, and follows `rest` from there.
+struct Step<'p> {
+    name: &'p str,
+    rest: &'p [String],
 }
 
 impl<'de> Visitor<'de> for Step<'_> {
@@ -85,9 +105,9 @@ impl<'de> Visitor<'de> for Step<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some(matches) = map.next_key_seed(NameIs(self.0))? {
+        while let Some(matches) = map.next_key_seed(NameIs(self.name))? {
             if matches {
-                found = map.next_value_seed(Descend(self.1))?;
+                found = map.next_value_seed(Descend(self.rest))?;
             } else {
                 map.next_value::<IgnoredAny>()?;
             }
@@ -97,26 +117,44 @@ impl<'de> Visitor<'de> for Step<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        if let Ok(index) = self.0.parse::<usize>() {
+        if let Ok(index) = self.name.parse::<usize>() {
             for _ in 0..index {
                 if items.next_element::<IgnoredAny>()?.is_none() {
                     return Ok(None);
                 }
             }
-            found = items.next_element_seed(Descend(self.1))?.flatten();
+            found = items.next_element_seed(Descend(self.rest))?.flatten();
         }
+        // The parser requires the rest of the array to be read.
         while items.next_element::<IgnoredAny>()?.is_some() {}
         Ok(found)
     }
 
-    missing_in!(
-        visit_unit(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
+    // A scalar has nothing inside it, so the path finds nothing in any of the following.
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self::Value, E> {
+        Ok(None)
+    }
 }
 
 /// Compares a member's name without copying it.

@@ -14,7 +14,7 @@ use crate::pace::POINT;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
-    /// Counted from 0.
+    /// The index of a column, counted from 0.
     Column(usize),
     Json(json::Path),
     Host,
@@ -36,16 +36,20 @@ impl FromStr for Field {
     }
 }
 
+/// Why a line yields no value.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Missing {
+    /// The field is absent or empty.
     Field,
+    /// The line is not valid JSON.
     Json,
 }
 
+/// Finds one field in line after line.
 pub struct Extractor {
     field: Field,
     columns: Columns,
-    /// Holds a value that is not in the line as it stands.
+    /// Holds a value that had to be unquoted or normalised, and so is not a slice of the line.
     scratch: Vec<u8>,
 }
 
@@ -58,44 +62,58 @@ impl Extractor {
         }
     }
 
-    /// The value, unquoted and never empty.
+    /// Returns the field's value, which is unquoted and never empty.
     pub fn find<'a>(&'a mut self, line: &'a [u8]) -> Result<&'a [u8], Missing> {
         let value = match &self.field {
             Field::Column(index) => self.columns.nth(line, *index, &mut self.scratch),
-            Field::Json(path) => path.find(line, &mut self.scratch).or(Err(Missing::Json))?,
+            Field::Json(path) => path
+                .find(line, &mut self.scratch)
+                .map_err(|_| Missing::Json)?,
             Field::Host => host::find(line, &mut self.scratch),
         };
-        value
-            .filter(|value| !value.is_empty())
-            .ok_or(Missing::Field)
+        match value {
+            Some(value) if !value.is_empty() => Ok(value),
+            _ => Err(Missing::Field),
+        }
     }
 
-    /// A delimiter that `line` seems to use, if the one in force does not split it.
+    /// Returns a delimiter that `line` seems to use, if the one in force does not split it.
     pub fn likely_delimiter(&self, line: &[u8]) -> Option<char> {
-        self.columns
-            .likely_delimiter(line)
-            .filter(|_| matches!(self.field, Field::Column(_)))
+        match self.field {
+            Field::Column(_) => self.columns.likely_delimiter(line),
+            Field::Json(_) | Field::Host => None,
+        }
     }
 }
 
 /// Reads a cost, rounding up to the next millionth.
-pub fn points(value: Result<&[u8], Missing>) -> Result<u64, LossReason> {
-    let text = match value {
-        Ok(value) => str::from_utf8(value.trim_ascii()).or(Err(LossReason::CostNotANumber))?,
-        Err(Missing::Field) => return Err(LossReason::CostMissing),
-        Err(Missing::Json) => return Err(LossReason::CostNotJson),
+pub fn points(value: Result<&[u8], Missing>) -> Result<u64, Fate> {
+    let bytes = match value {
+        Ok(bytes) => bytes.trim_ascii(),
+        Err(Missing::Field) => return Err(Fate::CostMissing),
+        Err(Missing::Json) => return Err(Fate::CostNotJson),
     };
-    match text.parse::<f64>() {
-        Ok(number) if number.is_nan() => Err(LossReason::CostNotANumber),
-        Ok(number) if number < 0.0 => Err(LossReason::CostNegative),
-        Ok(number) if number > 1e12 => Err(LossReason::CostTooLarge),
-        // Less a hair, or 0.07 would round up for being stored as 0.07000000000000001.
-        Ok(number) => {
-            Ok(number as u64 * POINT + (number.fract() * POINT as f64 - 1e-3).ceil() as u64)
+    let text = str::from_utf8(bytes).map_err(|_| Fate::CostNotANumber)?;
+    let Ok(number) = text.parse::<f64>() else {
+        // The comma in `1,500` could mark decimals or thousands.
+        if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() {
+            return Err(Fate::CostAmbiguous);
         }
-        Err(_) if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => {
-            Err(LossReason::CostAmbiguous)
-        }
-        Err(_) => Err(LossReason::CostNotANumber),
+        return Err(Fate::CostNotANumber);
+    };
+    if number.is_nan() {
+        return Err(Fate::CostNotANumber);
     }
+    if number < 0.0 {
+        return Err(Fate::CostNegative);
+    }
+    if number > 1e12 {
+        return Err(Fate::CostTooLarge);
+    }
+
+    // A float stores 0.07 as 0.07000000000000001, and that error must not be rounded up.
+    const FLOAT_ERROR: f64 = 1e-3;
+    let whole = number as u64 * POINT;
+    let fraction = (number.fract() * POINT as f64 - FLOAT_ERROR).ceil() as u64;
+    Ok(whole + fraction)
 }
