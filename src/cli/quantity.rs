@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::pace::{Limit, POINT, Scope, Unit};
 
-/// Both leave the arithmetic far from overflow.
+// These two bounds keep the pacing arithmetic far from overflow.
 const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
 const LARGEST_AMOUNT: u128 = 1_000_000_000_000_000_000;
 
@@ -24,67 +24,88 @@ pub enum Capacity {
 }
 
 pub fn limit(text: &str) -> Result<Limit, String> {
-    let parse = || {
-        let text = text.replace(" per ", "/");
-        let (text, scope) = scope(&text);
-        let (amount, period) = text.split_once('/').unwrap_or((text, "s"));
-        let amount = Amount::parse(amount)?;
-        // A fraction becomes its whole ratio: 2.5/s is 5/2s.
-        let period = duration(period)?.checked_mul(amount.denominator);
-        match period.filter(|&period| period <= LONGEST_PERIOD) {
-            None => Err("the period is longer than ten years".into()),
-            Some(Duration::ZERO) => Err("the period is zero".into()),
-            Some(period) => Ok(Limit {
-                scope,
-                unit: amount.unit,
-                period,
-                amount: amount.positive()?,
-            }),
-        }
-    };
-    parse().map_err(|why: String| {
-        format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key")
-    })
+    parse_limit(text)
+        .map_err(|why| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))
 }
 
 pub fn burst(text: &str) -> Result<Burst, String> {
-    let parse = || {
-        let (text, scope) = scope(text);
-        if text.contains('/') {
-            return Err("a burst has no period".into());
-        }
-        let amount = Amount::parse(text)?.whole()?;
-        Ok(Burst {
-            scope,
-            unit: amount.unit,
-            amount: amount.positive()?,
-        })
-    };
-    parse().map_err(|why: String| format!("{why}; a burst looks like 40, 1000points or 5/key"))
+    parse_burst(text).map_err(|why| format!("{why}; a burst looks like 40, 1000points or 5/key"))
 }
 
 pub fn capacity(text: &str) -> Result<Capacity, String> {
-    let parse = || match Amount::parse(text) {
-        Ok(amount) if amount.unit != Unit::Lines => Err("capacity counts lines".into()),
-        Ok(amount) if amount.numerator > LARGEST_CAPACITY => {
-            Err("the most is 10,000,000 lines".into())
-        }
-        Ok(amount) => Ok(Capacity::Lines(amount.whole()?.numerator)),
-        Err(why) if !text.trim_end().ends_with(char::is_alphabetic) => Err(why),
-        Err(why) if text.trim_start().starts_with(char::is_alphabetic) => Err(why),
-        Err(_) => duration(text).map(Capacity::Wait),
-    };
-    parse().map_err(|why: String| format!("{why}; a capacity looks like 300, 10k or 30s"))
+    parse_capacity(text).map_err(|why| format!("{why}; a capacity looks like 300, 10k or 30s"))
 }
 
-fn scope(text: &str) -> (&str, Scope) {
+fn parse_limit(text: &str) -> Result<Limit, String> {
+    let text = text.replace(" per ", "/");
+    let (text, scope) = split_scope(&text);
+    let (amount, period) = text.split_once('/').unwrap_or((text, "s"));
+    let amount = Amount::parse(amount)?;
+    // A fractional amount is made whole by stretching the period: 2.5/s becomes 5/2s.
+    let period = duration(period)?.saturating_mul(amount.denominator);
+    if period > LONGEST_PERIOD {
+        return Err("the period is longer than ten years".into());
+    }
+    if period.is_zero() {
+        return Err("the period is zero".into());
+    }
+    amount.check_positive()?;
+    Ok(Limit {
+        scope,
+        unit: amount.unit,
+        period,
+        amount: amount.numerator,
+    })
+}
+
+fn parse_burst(text: &str) -> Result<Burst, String> {
+    let (text, scope) = split_scope(text);
+    if text.contains('/') {
+        return Err("a burst has no period".into());
+    }
+    let amount = Amount::parse(text)?;
+    amount.check_whole()?;
+    amount.check_positive()?;
+    Ok(Burst {
+        scope,
+        unit: amount.unit,
+        amount: amount.numerator,
+    })
+}
+
+fn parse_capacity(text: &str) -> Result<Capacity, String> {
+    let amount = match Amount::parse(text) {
+        Ok(amount) => amount,
+        Err(_) if looks_like_duration(text) => return duration(text).map(Capacity::Wait),
+        Err(why) => return Err(why),
+    };
+    if amount.unit != Unit::Lines {
+        return Err("capacity counts lines".into());
+    }
+    if amount.numerator > LARGEST_CAPACITY {
+        return Err("the most is 10,000,000 lines".into());
+    }
+    amount.check_whole()?;
+    Ok(Capacity::Lines(amount.numerator))
+}
+
+/// A wait such as `30s` ends with a letter, but does not start with one.
+fn looks_like_duration(text: &str) -> bool {
+    let text = text.trim();
+    text.ends_with(char::is_alphabetic) && !text.starts_with(char::is_alphabetic)
+}
+
+/// Removes a final `/key`, and returns the remaining text with the scope that was meant.
+fn split_scope(text: &str) -> (&str, Scope) {
     match text.rsplit_once('/') {
         Some((rest, last)) if last.trim().eq_ignore_ascii_case("key") => (rest, Scope::Key),
         _ => (text, Scope::Common),
     }
 }
 
-/// A fraction in its lowest terms.
+/// A number with a unit, such as `1.5k tokens`, kept as an exact fraction.
+///
+/// The fraction is reduced to its lowest terms. For points, the numerator is then scaled by `POINT`.
 struct Amount {
     numerator: u64,
     denominator: u32,
@@ -95,55 +116,67 @@ impl Amount {
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         check_number(text)?;
-        let end = text
+        let number_end = text
             .find(|c| !matches!(c, '0'..='9' | '.' | '_'))
             .unwrap_or(text.len());
-        let (number, suffix) = (text[..end].replace('_', ""), &text[end..]);
-        let (whole, decimals) = number.split_once('.').unwrap_or((&number, ""));
-        if whole.len() > 19 {
+        let (number, suffix) = text.split_at(number_end);
+        let (digits, denominator) = parse_decimal(number)?;
+        let (multiple, unit) = parse_suffix(&suffix.replace(' ', ""))?;
+
+        let numerator = digits * multiple;
+        let common_factor = gcd(numerator, denominator);
+        let mut numerator = numerator / common_factor;
+        let denominator = denominator / common_factor;
+        if unit == Unit::Points {
+            numerator = numerator.saturating_mul(POINT.into());
+        }
+        if numerator > LARGEST_AMOUNT {
             return Err("the amount is too large".into());
         }
-        let digits: u128 = format!("{whole}{decimals}")
-            .parse()
-            .or(Err("the amount is not a number"))?;
-        if decimals.len() > 9 {
-            return Err("the amount has more than nine decimals".into());
-        }
-        let (multiple, unit) = unit(&suffix.replace(' ', ""))?;
-        let (numerator, denominator) = (digits * multiple, 10u128.pow(decimals.len() as u32));
-        let common = gcd(numerator, denominator);
-        let scale = if unit == Unit::Points {
-            POINT.into()
-        } else {
-            1
-        };
-        match (numerator / common).saturating_mul(scale) {
-            numerator @ ..=LARGEST_AMOUNT => Ok(Self {
-                numerator: numerator as u64,
-                denominator: (denominator / common) as u32,
-                unit,
-            }),
-            _ => Err("the amount is too large".into()),
-        }
+        Ok(Self {
+            numerator: numerator as u64,
+            denominator: denominator as u32,
+            unit,
+        })
     }
 
-    fn whole(self) -> Result<Self, String> {
-        (self.denominator == 1)
-            .then_some(self)
-            .ok_or("it must be a whole number".into())
+    fn check_whole(&self) -> Result<(), String> {
+        if self.denominator != 1 {
+            return Err("it must be a whole number".into());
+        }
+        Ok(())
     }
 
-    fn positive(&self) -> Result<u64, String> {
-        Some(self.numerator)
-            .filter(|&n| n > 0)
-            .ok_or("the amount is zero".into())
+    fn check_positive(&self) -> Result<(), String> {
+        if self.numerator == 0 {
+            return Err("the amount is zero".into());
+        }
+        Ok(())
     }
+}
+
+/// Reads a decimal number as a numerator and a denominator: `2.50` is 250 over 100.
+fn parse_decimal(text: &str) -> Result<(u128, u128), String> {
+    let text = text.replace('_', "");
+    let (whole, decimals) = text.split_once('.').unwrap_or((&text, ""));
+    if whole.len() > 19 {
+        return Err("the amount is too large".into());
+    }
+    let Ok(numerator) = format!("{whole}{decimals}").parse::<u128>() else {
+        return Err("the amount is not a number".into());
+    };
+    if decimals.len() > 9 {
+        return Err("the amount has more than nine decimals".into());
+    }
+    let denominator = 10u128.pow(decimals.len() as u32);
+    Ok((numerator, denominator))
 }
 
 fn gcd(a: u128, b: u128) -> u128 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
+/// Refuses a minus sign or a comma, with a better message than "not a number".
 fn check_number(text: &str) -> Result<(), String> {
     if text.starts_with('-') {
         return Err("it cannot be negative".into());
@@ -155,7 +188,7 @@ fn check_number(text: &str) -> Result<(), String> {
 }
 
 /// Reads what follows the number: a multiple, a unit, or both.
-fn unit(suffix: &str) -> Result<(u128, Unit), String> {
+fn parse_suffix(suffix: &str) -> Result<(u128, Unit), String> {
     const MULTIPLES: [(&str, u128); 7] = [
         ("", 1),
         ("k", 1_000),
@@ -189,25 +222,26 @@ fn unit(suffix: &str) -> Result<(u128, Unit), String> {
     Err(format!("'{suffix}' is not a unit"))
 }
 
+/// Reads a time such as `30s`. A unit alone, as in `10/s`, means one of that unit.
 fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     check_number(text)?;
-    if text
-        .split(|c: char| !c.is_alphabetic())
-        .any(|word| word == "M")
-    {
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    let has_capital_m = units.any(|unit| unit == "M");
+    if has_capital_m {
         return Err("'M' could mean month or minute: write month or m".into());
     }
     // humantime panics on sums near the end of its range, which so few digits cannot reach.
     if text.bytes().filter(u8::is_ascii_digit).count() > 11 {
         return Err("the time has too many digits".into());
     }
-    let lead = match text.chars().next() {
+    // humantime needs a leading digit, so `.5s` becomes `0.5s` and `s` becomes `1s`.
+    let leading_digit = match text.chars().next() {
         Some('.') => "0",
         Some('0'..='9') => "",
         _ => "1",
     };
-    humantime::parse_duration(&format!("{lead}{}", text.to_lowercase()))
+    humantime::parse_duration(&format!("{leading_digit}{}", text.to_lowercase()))
         .map_err(|_| format!("'{text}' is not a time such as s, 30s, 1.5m, h or d"))
 }
 

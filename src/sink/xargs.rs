@@ -1,82 +1,145 @@
 //! Notices an xargs on the other end of stdout that would collect the lines and run them at once.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::os::stderr::Stderr;
 
-/// Looks on a thread of its own, a few times: the shell may not have started the reader yet.
+/// Warns if such an xargs reads stdout. The search runs on a thread of its own, and is repeated
+/// because the shell may not have started xargs yet.
 pub fn look_out(stderr: Stderr) {
+    // The warning is only advice, so the run goes on if the thread cannot start.
     let _ = std::thread::Builder::new().spawn(move || {
-        let found = [0, 20, 200].into_iter().find_map(|pause| {
-            std::thread::sleep(Duration::from_millis(pause));
-            batching_reader()
-        });
-        if let Some(command) = found {
-            stderr.notice(format_args!(
-                "xargs collects the lines and runs them all at once; to keep the pace, use: {command}"
-            ));
+for pause in [0, 20, 200] {
+std::thread::sleep(Duration::from_millis(pause));
+if let Some(command) = find_batching_xargs() {
+                stderr.notice(format_args!(
+                    "xargs collects the lines and runs them all at once; to keep the pace, use: {command}"
+                ));
+return;
+}
+}
+});
+}
+
+/// Returns the corrected command line of a batching xargs whose stdin is our stdout.
+fn find_batching_xargs() -> Option<String> {
+    let our_stdout = fs::read_link("/proc/self/fd/1").ok()?;
+    let processes = fs::read_dir("/proc").ok()?;
+    for process in processes.flatten() {
+        let folder = process.path();
+        if !has_stdin(&folder, &our_stdout) {
+            continue;
         }
-    });
-}
-
-fn batching_reader() -> Option<String> {
-    let pipe = fs::read_link("/proc/self/fd/1").ok()?;
-    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
-        fs::read_link(process.path().join("fd/0"))
-            .ok()
-            .filter(|stdin| *stdin == pipe)?;
-        let words = fs::read(process.path().join("cmdline")).ok()?;
-        correction(String::from_utf8_lossy(&words).split_terminator('\0'))
-    })
-}
-
-/// The command line with `-n1` added, if it is that of an xargs that batches its stdin.
-/// The arguments of its command may hold secrets, and are left out.
-fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
-    words
-        .next()
-        .filter(|program| program.rsplit('/').next() == Some("xargs"))?;
-    let mut fixed = vec!["xargs", "-n1"];
-    while let Some(word) = words.next() {
-        fixed.push(word);
-        let takes_value = match word
-            .strip_prefix('-')
-            .map(|rest| (rest, rest.strip_prefix('-')))
-        {
-            None => break,
-            Some((_, Some(""))) => false,
-            Some((_, Some(long))) => {
-                // Long options may be cut short.
-                let (name, value) = long.split_at(long.find('=').unwrap_or(long.len()));
-                let is = |options: &[&str]| options.iter().any(|option| option.starts_with(name));
-                if is(&["max-args", "max-lines", "replace", "arg-file"]) {
-                    return None;
-                }
-                value.is_empty() && is(&["delimiter", "max-procs", "max-chars", "process-slot-var"])
-            }
-            Some((letters, None)) => {
-                match letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']) {
-                    rest if rest.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) => return None,
-                    rest => ["d", "E", "P", "s"].contains(&rest),
-                }
-            }
+        let Ok(command_line) = fs::read(folder.join("cmdline")) else {
+            continue;
         };
-        fixed.extend(takes_value.then(|| words.next()).flatten());
-    }
-    let plain = |word: &str| {
-        word.chars()
-            .all(|c| c.is_alphanumeric() || "-_=/.".contains(c))
-    };
-    let quote = |word: &&str| {
-        if plain(word) {
-            word.to_string()
-        } else {
-            format!("'{}'", word.replace('\n', "\\n"))
+        let command_line = String::from_utf8_lossy(&command_line);
+        if let Some(command) = correction(command_line.split_terminator('\0')) {
+            return Some(command);
         }
+    }
+    None
+}
+
+fn has_stdin(process_folder: &Path, pipe: &Path) -> bool {
+    fs::read_link(process_folder.join("fd/0")).is_ok_and(|stdin| stdin == pipe)
+}
+
+/// Returns the command line with `-n1` added, if it is that of an xargs that batches its stdin.
+/// The arguments of the command that xargs runs may hold secrets, so they are left out.
+fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
+    let program = words.next()?;
+    if program.rsplit('/').next() != Some("xargs") {
+        return None;
+    }
+    let mut corrected = String::from("xargs -n1");
+    while let Some(word) = words.next() {
+        push_quoted(&mut corrected, word);
+        match classify(word) {
+            Word::Command => break,
+            Word::PreventsBatching => return None,
+            Word::NeedsValue => {
+                if let Some(value) = words.next() {
+                    push_quoted(&mut corrected, value);
+                }
+            }
+            Word::OtherOption => {}
+        }
+    }
+    let has_arguments = words.next().is_some();
+    if has_arguments {
+        corrected.push_str(" ...");
+    }
+    Some(corrected)
+}
+
+/// What one word of an xargs command line is.
+enum Word {
+    /// The command that xargs runs, which ends the options.
+    Command,
+    /// An option that sets the size of a batch, or makes xargs read a file instead of stdin.
+    PreventsBatching,
+    /// An option whose value is the next word.
+    NeedsValue,
+    OtherOption,
+}
+
+fn classify(word: &str) -> Word {
+    if word == "--" {
+        Word::OtherOption
+    } else if let Some(option) = word.strip_prefix("--") {
+        classify_long_option(option)
+    } else if let Some(letters) = word.strip_prefix('-') {
+        classify_short_options(letters)
+    } else {
+        Word::Command
+    }
+}
+
+fn classify_long_option(option: &str) -> Word {
+    let (name, has_value) = match option.split_once('=') {
+        Some((name, _)) => (name, true),
+        None => (option, false),
     };
-    let more = if words.next().is_some() { " ..." } else { "" };
-    Some(fixed.iter().map(quote).collect::<Vec<_>>().join(" ") + more)
+    // xargs accepts an abbreviation of a long option's name.
+    let is_one_of = |names: &[&str]| names.iter().any(|full| full.starts_with(name));
+    if is_one_of(&["max-args", "max-lines", "replace", "arg-file"]) {
+        Word::PreventsBatching
+    } else if !has_value && is_one_of(&["delimiter", "max-procs", "max-chars", "process-slot-var"])
+    {
+        Word::NeedsValue
+    } else {
+        Word::OtherOption
+    }
+}
+
+fn classify_short_options(letters: &str) -> Word {
+    // Options without a value can share a word with one last option, as in `-r0n`.
+    let last_option = letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']);
+    if last_option.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) {
+        Word::PreventsBatching
+    } else if ["d", "E", "P", "s"].contains(&last_option) {
+        Word::NeedsValue
+    } else {
+        Word::OtherOption
+    }
+}
+
+/// Appends a space and `word`, in quotes if a shell could give it a special meaning.
+fn push_quoted(command: &mut String, word: &str) {
+    command.push(' ');
+    let is_plain = word
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-_=/.".contains(c));
+    if is_plain {
+        command.push_str(word);
+    } else {
+        command.push('\'');
+        command.push_str(&word.replace('\n', "\\n"));
+        command.push('\'');
+    }
 }
 
 #[cfg(test)]
