@@ -41,6 +41,12 @@ impl Bench {
             .find(|path| path.is_file())
     }
 
+    /// Returns the result of `action`, or `None` without running it if `program` is missing.
+    pub fn if_installed<T>(&self, program: &str, action: impl FnOnce() -> T) -> Option<T> {
+        self.find(program)?;
+        Some(action())
+    }
+
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         // Cargo's library path would add failed look-ups to every start.
@@ -60,15 +66,18 @@ impl Bench {
         command
     }
 
+    /// Writes an input file, unless an earlier section has written it.
     pub fn input(&self, name: &str, lines: u64, line: impl Fn(u64) -> String) {
         if !self.path(name).exists() {
             let mut file = BufWriter::new(File::create(self.path(name)).unwrap());
-            (0..lines).for_each(|n| file.write_all(line(n).as_bytes()).unwrap());
+            for n in 0..lines {
+                file.write_all(line(n).as_bytes()).unwrap();
+            }
             file.into_inner().unwrap().sync_all().unwrap();
         }
     }
 
-    /// Lines of 45 bytes with a thousand keys.
+    /// Writes an input of 45-byte lines with a thousand keys.
     pub fn urls(&self, name: &str, lines: u64) {
         self.input(name, lines, |n| {
             format!(
@@ -79,41 +88,34 @@ impl Bench {
         });
     }
 
-    /// The median milliseconds of each command. They take turns, so that noise falls on all alike.
+    /// Returns the median milliseconds of each command, or `None` for a tool that is not installed.
+    /// The commands take turns, so that noise affects them all alike.
     pub fn race(&self, rounds: usize, mut commands: Vec<Option<Command>>) -> Vec<Option<f64>> {
         let mut times = vec![Vec::new(); commands.len()];
         for _ in 0..rounds {
             for (command, times) in commands.iter_mut().zip(&mut times) {
                 let Some(command) = command else { continue };
                 let start = Instant::now();
-                assert!(
-                    command.stdout(Stdio::null()).status().unwrap().success(),
-                    "{command:?} failed"
-                );
+                let status = command.stdout(Stdio::null()).status().unwrap();
+                assert!(status.success(), "{command:?} failed");
                 times.push(start.elapsed().as_secs_f64() * 1e3);
             }
         }
-        times
-            .iter_mut()
-            .for_each(|times| times.sort_by(f64::total_cmp));
-        times
-            .iter()
-            .map(|times| times.get(rounds / 2).copied())
-            .collect()
+        let mut medians = Vec::new();
+        for mut samples in times {
+            samples.sort_by(f64::total_cmp);
+            medians.push(samples.get(rounds / 2).copied());
+        }
+        medians
     }
 
     /// Times leaky's script beside each peer's, given as (program, script), and prints the row.
     pub fn compare(&self, case: &str, rounds: usize, script: &str, peers: &[(&str, &str)]) {
-        let scripts = peers
-            .iter()
-            .map(|(program, script)| self.find(program).map(|_| self.shell(script)));
-        let times = self.race(
-            rounds,
-            [Some(self.shell(script))]
-                .into_iter()
-                .chain(scripts)
-                .collect(),
-        );
+        let mut commands = vec![Some(self.shell(script))];
+        for (program, script) in peers {
+            commands.push(self.if_installed(program, || self.shell(script)));
+        }
+        let times = self.race(rounds, commands);
         let peers: Vec<_> = peers
             .iter()
             .map(|(program, _)| *program)
@@ -122,40 +124,47 @@ impl Bench {
         row(case, times[0].unwrap(), " ms", &peers);
     }
 
-    /// Each store that can be run here, as (name, `--store`), and the server that one of them needs.
+    /// Returns the name and `--store` value of each store that can run here. The caller must keep
+    /// the Redis server for as long as it uses them.
     pub fn stores(&self) -> (Vec<(&'static str, String)>, Option<Redis>) {
-        let redis = (cfg!(feature = "redis") && self.find("redis-server").is_some())
-            .then(|| Redis::start(&[]));
-        if redis.is_none() {
+        let mut stores = vec![("file", "./store".to_owned())];
+        if !cfg!(feature = "redis") || self.find("redis-server").is_none() {
             skip("Redis", "needs redis-server and `--features redis`");
+            return (stores, None);
         }
-        let stores = [
-            Some(("file", "./store".into())),
-            redis.as_ref().map(|redis| ("Redis", redis.url())),
-        ];
-        (stores.into_iter().flatten().collect(), redis)
+        let redis = Redis::start(&[]);
+        stores.push(("Redis", redis.url()));
+        (stores, Some(redis))
     }
 }
 
+/// Prints one row of the table. Each peer's figure is followed by its ratio to leaky's.
 pub fn row(case: &str, leaky: f64, unit: &str, peers: &[Peer]) {
-    let figure = |value: f64| {
-        let decimals = match unit {
-            "" => 0,
-            "%" => 2,
-            _ => usize::from(value < 100.0) + usize::from(value < 10.0),
+    let mut cells = Vec::new();
+    for &(name, value) in peers {
+        let cell = match value {
+            None => format!("{name} not installed"),
+            Some(value) if leaky == 0.0 => format!("{name} {}", figure(value, unit)),
+            Some(value) => format!("{name} {} ({:.2})", figure(value, unit), value / leaky),
         };
-        format!("{value:.decimals$}{unit}")
-    };
-    let peer = |&(name, value): &Peer| match value {
-        None => format!("{name} not installed"),
-        Some(value) if leaky == 0.0 => format!("{name} {}", figure(value)),
-        Some(value) => format!("{name} {} ({:.2})", figure(value), value / leaky),
-    };
+        cells.push(cell);
+    }
     println!(
         "| {case} | {} | {} |",
-        figure(leaky),
-        peers.iter().map(peer).collect::<Vec<_>>().join(", ")
+        figure(leaky, unit),
+        cells.join(", ")
     );
+}
+
+fn figure(value: f64, unit: &str) -> String {
+    let decimals = match unit {
+        "" => 0,
+        "%" => 2,
+        _ if value < 10.0 => 2,
+        _ if value < 100.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}{unit}")
 }
 
 pub fn skip(case: &str, why: &str) {

@@ -24,26 +24,29 @@ impl Nginx {
             temporary.concat()
         );
         fs::write(bench.path("nginx.conf"), config).unwrap();
-        let mut command = bench.command("nginx");
-        let server = Self(
-            command
-                .args(["-e", "/dev/null", "-c", "nginx.conf", "-p"])
-                .arg(bench.path(""))
-                .spawn()
-                .unwrap(),
+        let child = bench
+            .command("nginx")
+            .args(["-e", "/dev/null", "-c", "nginx.conf", "-p"])
+            .arg(bench.path(""))
+            .spawn()
+            .unwrap();
+        let server = Self(child);
+        wait_until_listening(port);
+        let request = format!(
+            "curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}\\n' http://127.0.0.1:{port}/$1"
         );
-        let mut tries = (0..500).map(|_| std::thread::sleep(Duration::from_millis(10)));
-        assert!(
-            tries.any(|()| TcpStream::connect(("127.0.0.1", port)).is_ok()),
-            "nginx did not start"
-        );
-        (
-            server,
-            format!(
-                "curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}\\n' http://127.0.0.1:{port}/$1"
-            ),
-        )
+        (server, request)
     }
+}
+
+fn wait_until_listening(port: u16) {
+    for _ in 0..500 {
+        std::thread::sleep(Duration::from_millis(10));
+        if TcpStream::connect(("127.0.0.1", port)).is_ok() {
+            return;
+        }
+    }
+    panic!("nginx did not start");
 }
 
 impl Drop for Nginx {
@@ -53,9 +56,14 @@ impl Drop for Nginx {
     }
 }
 
-/// How many of the `jobs` requests that `script` makes are rejected, and how long it takes.
-fn trial(bench: &Bench, jobs: usize, script: &str) -> (f64, f64) {
-    // Lets the server's bucket empty.
+struct Trial {
+    rejected: f64,
+    milliseconds: f64,
+}
+
+/// Feeds `jobs` lines to a script that makes one request for each.
+fn trial(bench: &Bench, jobs: usize, script: &str) -> Trial {
+    // The server's bucket needs time to empty after the previous trial.
     std::thread::sleep(Duration::from_secs(1));
     let start = Instant::now();
     let statuses = bench
@@ -68,14 +76,14 @@ fn trial(bench: &Bench, jobs: usize, script: &str) -> (f64, f64) {
         .lines()
         .filter(|&status| status == "200")
         .count();
-    (
-        (jobs - accepted) as f64,
-        start.elapsed().as_secs_f64() * 1e3,
-    )
+    Trial {
+        rejected: (jobs - accepted) as f64,
+        milliseconds: start.elapsed().as_secs_f64() * 1e3,
+    }
 }
 
 pub fn nginx(bench: &Bench) {
-    if bench.find("nginx").and(bench.find("curl")).is_none() {
+    if bench.find("nginx").is_none() || bench.find("curl").is_none() {
         return skip("Rejected by nginx", "needs nginx and curl");
     }
     let (_server, request) = Nginx::start(bench, 10, 2);
@@ -88,8 +96,8 @@ pub fn nginx(bench: &Bench) {
         ("xargs -n1", "xargs -n1 sh job"),
         ("while read", "while read n; do sh job $n; done"),
     ] {
-        let rejected = |pacer| trial(bench, 40, &format!("{pacer} | {reader}")).0;
-        let pv = bench.find("pv").map(|_| rejected("pv -qlL 10"));
+        let rejected = |pacer| trial(bench, 40, &format!("{pacer} | {reader}")).rejected;
+        let pv = bench.if_installed("pv", || rejected("pv -qlL 10"));
         row(
             &format!("Rejected of 40 at 10/s with a stall, `{name}`"),
             rejected("leaky -r 10/s"),
@@ -101,20 +109,20 @@ pub fn nginx(bench: &Bench) {
     let (_server, request) = Nginx::start(bench, 20, 1);
     fs::write(bench.path("job"), format!("{request}\nsleep 0.2\n")).unwrap();
     let leaky = trial(bench, 60, "leaky -r 20/s -j 8 -- sh job");
-    let parallel = bench
-        .find("parallel")
-        .map(|_| trial(bench, 60, "parallel --delay 0.05 -j 8 sh job"));
+    let parallel = bench.if_installed("parallel", || {
+        trial(bench, 60, "parallel --delay 0.05 -j 8 sh job")
+    });
     row(
         "60 jobs of 200 ms at 20/s, `-j 8`: rejected",
-        leaky.0,
+        leaky.rejected,
         "",
-        &[("parallel", parallel.map(|run| run.0))],
+        &[("parallel", parallel.as_ref().map(|run| run.rejected))],
     );
     row(
         "60 jobs of 200 ms at 20/s, `-j 8`: time",
-        leaky.1,
+        leaky.milliseconds,
         " ms",
-        &[("parallel", parallel.map(|run| run.1))],
+        &[("parallel", parallel.as_ref().map(|run| run.milliseconds))],
     );
 }
 

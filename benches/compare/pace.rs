@@ -12,17 +12,17 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::bench::{Bench, Peer, row};
 use crate::stamps::{SECOND, Writes, socket};
 
-/// Each tool's name, and its script for pacing stdin if it is installed.
+/// Returns each tool's name, and its script for pacing stdin if it is installed.
 fn pacers(bench: &Bench, rate: u64) -> Vec<(&'static str, Option<String>)> {
-    let tool = |name, script| (name, bench.find(name).map(|_| script));
-    let each = format!(
+    let tool = |name, script| (name, bench.if_installed(name, || script));
+    let sleep_loop = format!(
         "while read -r line; do echo \"$line\"; sleep {}; done",
         1.0 / rate as f64
     );
     vec![
         tool("leaky", format!("exec leaky -r {rate}/s")),
         tool("pv", format!("exec pv -qlL {rate}")),
-        tool("sleep", each),
+        tool("sleep", sleep_loop),
         tool(
             "valve",
             format!("exec valve -l -p 0 {}ns", SECOND as u64 / rate),
@@ -30,6 +30,7 @@ fn pacers(bench: &Bench, rate: u64) -> Vec<(&'static str, Option<String>)> {
     ]
 }
 
+/// Prints a row with one figure from each run. The first run is leaky's.
 fn print<T>(case: &str, unit: &str, runs: &[(&str, Option<T>)], figure: impl Fn(&T) -> f64) {
     let figures: Vec<Peer> = runs
         .iter()
@@ -38,6 +39,7 @@ fn print<T>(case: &str, unit: &str, runs: &[(&str, Option<T>)], figure: impl Fn(
     row(case, figures[0].1.unwrap(), unit, &figures[1..]);
 }
 
+/// A script in a process group of its own, so that a signal reaches its whole pipeline.
 struct Group(Child);
 
 impl Group {
@@ -64,6 +66,7 @@ impl Drop for Group {
     }
 }
 
+/// Records the writes of a script for up to `seconds`, while `meanwhile` runs on another thread.
 fn record(
     bench: &Bench,
     script: &str,
@@ -82,7 +85,10 @@ pub fn rates(bench: &Bench) {
     bench.input("numbers", 6_000_000, |n| format!("{n:07}\n"));
     let measure = |case: &str, rate: u64, feed: &str, suspend: bool| {
         let meanwhile = |group: &Group| {
-            for signal in [Signal::STOP, Signal::CONT].into_iter().filter(|_| suspend) {
+            if !suspend {
+                return;
+            }
+            for signal in [Signal::STOP, Signal::CONT] {
                 sleep(Duration::from_millis(1300));
                 group.signal(signal);
             }
@@ -140,13 +146,18 @@ pub fn rates(bench: &Bench) {
 fn drain(bench: &Bench, script: &str, mut look: impl FnMut(&str)) -> f64 {
     let (mut pipe, theirs) = io::pipe().unwrap();
     let group = Group::start(bench.shell(script), theirs);
-    let (mut buffer, process) = (vec![0; 1 << 20], format!("/proc/{}", group.0.id()));
-    let (mut start, mut lines, mut rate) = (None, 0, 0.0);
-    while let read @ 1.. = pipe.read(&mut buffer).unwrap() {
-        let elapsed = start
-            .get_or_insert_with(Instant::now)
-            .elapsed()
-            .as_secs_f64();
+    let process = format!("/proc/{}", group.0.id());
+    let mut buffer = vec![0; 1 << 20];
+    let mut first_read = None;
+    let mut lines = 0;
+    let mut rate = 0.0;
+    loop {
+        let read = pipe.read(&mut buffer).unwrap();
+        if read == 0 {
+            break;
+        }
+        let start = *first_read.get_or_insert_with(Instant::now);
+        let elapsed = start.elapsed().as_secs_f64();
         rate = lines as f64 / elapsed;
         lines += memchr::memchr_iter(b'\n', &buffer[..read]).count();
         look(&process);
@@ -168,12 +179,17 @@ fn now_and_then(mut look: impl FnMut(&str)) -> impl FnMut(&str) {
     }
 }
 
+struct CpuRun {
+    percent_of_core: f64,
+    lines_per_second: f64,
+}
+
 pub fn cpu(bench: &Bench) {
     bench.urls("urls", 10_000_000);
-    // Each tool's share of a core, and the lines a second that arrived.
     let measure = |rate, feed: &str| {
         let run = |script| {
-            let (start, mut cpu) = (Instant::now(), 0.0);
+            let start = Instant::now();
+            let mut cpu = 0.0;
             let look = |process: &str| {
                 let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
                 let stats =
@@ -184,7 +200,10 @@ pub fn cpu(bench: &Bench) {
                 cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
             };
             let reached = drain(bench, &format!("{script} < <({feed})"), now_and_then(look));
-            (cpu, reached)
+            CpuRun {
+                percent_of_core: cpu,
+                lines_per_second: reached,
+            }
         };
         let pacers = pacers(bench, rate)
             .into_iter()
@@ -204,13 +223,13 @@ pub fn cpu(bench: &Bench) {
             &format!("{name} into a pipe: share of the rate"),
             "%",
             &runs,
-            |run| run.1 * 100.0 / rate as f64,
+            |run| run.lines_per_second * 100.0 / rate as f64,
         );
         print(
             &format!("{name} into a pipe: CPU of one core"),
             "%",
             &runs,
-            |run| run.0,
+            |run| run.percent_of_core,
         );
     }
     let runs = measure(1_000_000, "leaky -r 100/s urls");
@@ -218,7 +237,7 @@ pub fn cpu(bench: &Bench) {
         "A trickle of 100/s under 1M/s: CPU of one core",
         "%",
         &runs,
-        |run| run.0,
+        |run| run.percent_of_core,
     );
 }
 
@@ -232,17 +251,15 @@ pub fn memory(bench: &Bench) {
                 .split("VmHWM:")
                 .nth(1)
                 .and_then(|rest| rest.split_whitespace().next());
-            most = kilobytes.map_or(most, |kilobytes| {
-                kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6
-            });
+            if let Some(kilobytes) = kilobytes {
+                most = kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6;
+            }
         };
         drain(bench, &format!("exec {script}"), now_and_then(look));
         most
     };
     for (options, rate) in [("-r 10/s -c 300", 10), ("-r 10M/s", 10_000_000)] {
-        let pv = bench
-            .find("pv")
-            .map(|_| peak(&format!("pv -qlL {rate} < <(cat urls)")));
+        let pv = bench.if_installed("pv", || peak(&format!("pv -qlL {rate} < <(cat urls)")));
         let leaky = peak(&format!("leaky {options} < <(cat urls)"));
         row(
             &format!("Peak memory, `{options}`"),
@@ -279,7 +296,8 @@ pub fn shared(bench: &Bench) {
             })
         };
         let each = four(100);
-        let (all, case) = (Writes::merge(&each), format!("Four sharing 100/s, {name}"));
+        let all = Writes::merge(&each);
+        let case = format!("Four sharing 100/s, {name}");
         row(
             &format!("{case}: 400 lines"),
             all.seconds() * 1e3,
@@ -292,15 +310,16 @@ pub fn shared(bench: &Bench) {
             "",
             &[],
         );
-        let busy = each.iter().map(Writes::end).min().unwrap();
+        // Shares are compared only while all four processes still have lines to send.
+        let first_end = each.iter().map(Writes::end).min().unwrap();
         let least = each
             .iter()
-            .map(|writes| writes.lines_until(busy))
+            .map(|writes| writes.lines_until(first_end))
             .min()
             .unwrap();
         row(
             &format!("{case}: least of an equal share"),
-            least as f64 * 400.0 / all.lines_until(busy) as f64,
+            least as f64 * 400.0 / all.lines_until(first_end) as f64,
             "%",
             &[],
         );

@@ -86,25 +86,24 @@ pub fn fields(bench: &Bench) {
     );
 }
 
-/// Each feature on some lines and on ten times as many.
+/// Times each feature on some lines and on ten times as many.
 pub fn features(bench: &Bench) {
     let scale = |case: &str, lines: u64, prepare: &str, script: &str| {
         let sized = |lines| {
             bench.urls(&format!("urls{lines}"), lines);
             json(bench, &format!("json{lines}"), lines);
             let fill = |script: &str| bench.shell(&format!("N={lines}; rm -f out; {script}"));
-            assert!(fill(prepare).status().unwrap().success());
+            let status = fill(prepare).status().unwrap();
+            assert!(status.success());
             Some(fill(script))
         };
         let times = bench.race(3, vec![sized(lines / 10), sized(lines)]);
-        let case = format!(
-            "{case}, {} lines",
-            if lines < 1_000_000 {
-                format!("{}k", lines / 1000)
-            } else {
-                format!("{}M", lines / 1_000_000)
-            }
-        );
+        let count = if lines < 1_000_000 {
+            format!("{}k", lines / 1000)
+        } else {
+            format!("{}M", lines / 1_000_000)
+        };
+        let case = format!("{case}, {count} lines");
         row(
             &case,
             times[1].unwrap(),

@@ -14,7 +14,7 @@ pub struct Writes(pub Vec<(i64, u64)>);
 
 pub const SECOND: i64 = 1_000_000_000;
 
-/// The end to listen on, and the end to write to.
+/// Returns the end to listen on, and the end to write to.
 pub fn socket() -> (OwnedFd, OwnedFd) {
     let (ours, theirs) = socketpair(
         AddressFamily::Unix,
@@ -31,8 +31,9 @@ pub fn socket() -> (OwnedFd, OwnedFd) {
 impl Writes {
     /// Listens until the other end is closed, or for `span` from the first write.
     pub fn listen(socket: OwnedFd, span: i64) -> Self {
-        let (mut writes, mut buffer, mut control) =
-            (Vec::new(), vec![0; 1 << 20], nix::cmsg_space!(TimeSpec));
+        let mut writes = Vec::new();
+        let mut buffer = vec![0; 1 << 20];
+        let mut control = nix::cmsg_space!(TimeSpec);
         loop {
             let mut slices = [IoSliceMut::new(&mut buffer)];
             let packet = recvmsg::<()>(
@@ -46,14 +47,13 @@ impl Writes {
             else {
                 break;
             };
-            let (time, bytes) = (time.tv_sec() * SECOND + time.tv_nsec(), packet.bytes);
+            let time = time.tv_sec() * SECOND + time.tv_nsec();
+            let bytes = packet.bytes;
             if writes.first().is_some_and(|(first, _)| time - first > span) {
                 break;
             }
-            writes.push((
-                time,
-                memchr::memchr_iter(b'\n', &buffer[..bytes]).count() as u64,
-            ));
+            let lines = memchr::memchr_iter(b'\n', &buffer[..bytes]).count();
+            writes.push((time, lines as u64));
         }
         Self(writes)
     }
@@ -83,14 +83,17 @@ impl Writes {
         (self.end() - self.0[0].0) as f64 / SECOND as f64
     }
 
-    /// Lines a second, from the first write to the last, whose lines start the next interval.
+    /// Returns the lines a second between the first write and the last. The lines of the last write
+    /// are not counted, because they belong to the interval after it.
     pub fn rate(&self) -> f64 {
         self.lines_until(self.end()) as f64 / self.seconds()
     }
 
-    /// The most lines in any `span`, wherever it starts.
+    /// Returns the most lines in any `span`, wherever it starts.
     pub fn worst(&self, span: i64) -> f64 {
-        let (mut first, mut inside, mut most) = (0, 0, 0);
+        let mut first = 0;
+        let mut inside = 0;
+        let mut most = 0;
         for &(time, lines) in &self.0 {
             inside += lines;
             while time - self.0[first].0 >= span {
