@@ -147,9 +147,9 @@ fn retries_are_charged_to_the_limit() {
 fn a_backoff_holds_up_no_other_line_and_attempts_run_out() {
     let sandbox = Sandbox::new();
     let ran = sandbox.run("printf 'bad\\nok\\n' | leaky -r 1k --retries 2 --log log -- test ok =");
-    // The two backoffs are random: 0.5 to 1 s, and then 1 to 2 s.
+    // The two backoffs last 0.5 s and 1 s.
     ran.ends(4, "line 1: command failed with status 1, after 3 attempts")
-        .takes_between(1.5, 3.0);
+        .takes(1.5);
     let finished = sandbox.events("finished");
     let attempts: Vec<_> = finished
         .iter()

@@ -151,14 +151,16 @@ fn block_stops_reading_when_the_bucket_is_full() {
     // This is room for the pipe and a few reads, and far less than the input on offer.
     const MOST_BYTES: usize = 1 << 20;
     let sandbox = Sandbox::new();
-    let mut leaky = sandbox.start("exec leaky -r 1/h -c 10 > out");
+    // With a small capacity the channel would run out of slots, and so stop even a reader that
+    // never waits for room.
+    let mut leaky = sandbox.start("exec leaky -r 1/h -c 1000 > out");
     let mut stdin = leaky.0.stdin.take().unwrap();
     stdin.write_all(b"first\n").unwrap();
     until(|| !sandbox.read("out").is_empty());
 
     // Offer lines until leaky has taken none for half a second.
     rustix::io::ioctl_fionbio(&stdin, true).unwrap();
-    let lines = b"line\n".repeat(100);
+    let lines = b"line\n".repeat(2000);
     let mut written = 0;
     let mut last_write = Instant::now();
     while last_write.elapsed() < Duration::from_millis(500) {

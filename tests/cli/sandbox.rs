@@ -165,27 +165,15 @@ impl Ran {
     /// Asserts that the script took at least `seconds`, and not much longer.
     #[track_caller]
     pub fn takes(&self, seconds: f64) -> &Self {
-        self.takes_between(seconds, seconds)
-    }
-
-    /// Does the same as `takes`, for a script whose waits are chosen at random.
-    #[track_caller]
-    pub fn takes_between(&self, shortest: f64, longest: f64) -> &Self {
-        assert_within_bounds(self.elapsed, shortest, longest);
+        assert_takes(self.elapsed, seconds);
         self
     }
 }
 
-/// Does the same as `Ran::takes`, for a time that the test measured itself.
+/// Asserts that `elapsed` is at least `seconds`, and longer only by what a busy machine may add.
 #[track_caller]
 pub fn assert_takes(elapsed: Duration, seconds: f64) {
-    assert_within_bounds(elapsed, seconds, seconds);
-}
-
-/// The lower bound is exact. The upper bound leaves room for a busy machine.
-#[track_caller]
-fn assert_within_bounds(elapsed: Duration, shortest: f64, longest: f64) {
-    let allowed = shortest..=longest * 1.25 + 1.0;
+    let allowed = seconds..=seconds * 1.25 + 1.0;
     assert!(
         allowed.contains(&elapsed.as_secs_f64()),
         "took {elapsed:?}, expected {allowed:?} seconds"
