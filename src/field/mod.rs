@@ -87,28 +87,28 @@ impl Extractor {
 }
 
 /// Reads a cost, rounding up to the next millionth.
-pub fn points(value: Result<&[u8], Missing>) -> Result<u64, Fate> {
+pub fn points(value: Result<&[u8], Missing>) -> Result<u64, LossReason> {
     let bytes = match value {
         Ok(bytes) => bytes.trim_ascii(),
-        Err(Missing::Field) => return Err(Fate::CostMissing),
-        Err(Missing::Json) => return Err(Fate::CostNotJson),
+        Err(Missing::Field) => return Err(LossReason::CostMissing),
+        Err(Missing::Json) => return Err(LossReason::CostNotJson),
     };
-    let text = str::from_utf8(bytes).map_err(|_| Fate::CostNotANumber)?;
+    let text = str::from_utf8(bytes).map_err(|_| LossReason::CostNotANumber)?;
     let Ok(number) = text.parse::<f64>() else {
         // The comma in `1,500` could mark decimals or thousands.
         if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() {
-            return Err(Fate::CostAmbiguous);
+            return Err(LossReason::CostAmbiguous);
         }
-        return Err(Fate::CostNotANumber);
+        return Err(LossReason::CostNotANumber);
     };
     if number.is_nan() {
-        return Err(Fate::CostNotANumber);
+        return Err(LossReason::CostNotANumber);
     }
     if number < 0.0 {
-        return Err(Fate::CostNegative);
+        return Err(LossReason::CostNegative);
     }
     if number > 1e12 {
-        return Err(Fate::CostTooLarge);
+        return Err(LossReason::CostTooLarge);
     }
 
     // A float stores 0.07 as 0.07000000000000001, and that error must not be rounded up.

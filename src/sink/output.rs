@@ -111,8 +111,9 @@ impl<T: Item> Output<T> {
             return whole_lines;
         }
         // A line is split only if it could never be written whole.
-        let first_line = self.terminator.span(&self.unwritten, 1);
-        self.is_cramped = self.partial == 0 && first_line <= largest_write;
+        let writable = &self.unwritten[..wanted.min(largest_write)];
+        self.is_cramped =
+            self.partial == 0 && (wanted <= largest_write || self.terminator.whole(writable) > 0);
         if self.is_cramped { 0 } else { room }
     }
 
@@ -143,13 +144,19 @@ impl<T: Item> Output<T> {
 
     /// Accounts for `written` more bytes, and reports the lines that they complete.
     fn advance(&mut self, written: usize, observer: &mut dyn Observer) {
+        let ends_a_line = written == self.unwritten.len()
+            || self.terminator.whole(&self.unwritten[..written]) > 0;
         self.unwritten.advance(written);
         if self.unwritten.is_empty() {
             // This lets go of the buffer.
             self.unwritten = Bytes::new();
         }
         self.partial += written;
-        let done = item::take_whole(&mut self.staged, self.partial);
+        let done = if ends_a_line {
+            item::take_whole(&mut self.staged, self.partial)
+        } else {
+            Vec::new()
+        };
         self.partial -= item::total_cost(&done).bytes as usize;
         for item in &done {
             observer.emit(Event::Released(item.chunk()));

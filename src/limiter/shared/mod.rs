@@ -67,11 +67,18 @@ impl<T: Item> Limiter<T> for Shared {
                 ..Cost::UNLIMITED
             });
         }
+        let common = self.mirror.common.clone();
         let mut builder = BatchBuilder::new(&mut self.mirror, sink, Moment::at(now));
         bucket.fill(&mut builder, observer);
         let mut batch = builder.finish();
         self.mirror
             .commit(std::mem::take(&mut batch.reservation), now);
+
+        // The copy is charged only by what the store confirms.
+        self.mirror.common = common;
+        for item in &batch.items {
+            self.mirror.keys.swap_remove(&item.key());
+        }
 
         let mut confirmed = 0;
         let mut error = None;

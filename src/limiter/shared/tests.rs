@@ -122,14 +122,10 @@ fn shares_accounts(store: Option<&OsStr>) {
         ask(&mut open(store, "burst", "-b 3 -r 6/60m").unwrap(), 1, 0),
         WaitsMinutes(10)
     );
-    assert_eq!(
-        ask(
-            &mut open(store, "keys", "-k 1 --quota 3/2h -r 1/h/key").unwrap(),
-            1,
-            2
-        ),
-        WaitsMinutes(60)
-    );
+    for answer in [Lines(1), WaitsMinutes(60)] {
+        let limiter = &mut open(store, "key", "-k 1 -r 1/h/key").unwrap();
+        assert_eq!(ask(limiter, 1, 2), answer);
+    }
     assert_eq!(
         ask(&mut open(store, "pause", "-r 1000/s").unwrap(), 1, 0),
         WaitsMinutes(5)
@@ -221,9 +217,7 @@ fn a_store_that_lost_its_state_gets_it_back_from_a_running_process() {
         [Lines(2), Lines(3)]
     );
     std::fs::remove_dir_all(&folder).unwrap();
-    assert_eq!(
-        [ask(&mut behind, 1, 0), ask(&mut latest, 1, 0)],
-        [Lines(1), WaitsMinutes(60)]
-    );
+    latest.adjust(Adjustment::Pause(Duration::ZERO), now());
+    assert_eq!(ask(&mut behind, 1, 0), WaitsMinutes(60));
     assert_eq!(ask(&mut open(), 1, 0), WaitsMinutes(60));
 }
