@@ -150,8 +150,8 @@ pub fn features(bench: &Bench) {
     );
 
     // One real run is multiplied, as a million commands would take a quarter of an hour.
-    let log = "echo x | leaky -r 1G/s --log out -- true; \
-               { head -1 out; yes \"$(sed '1d;$d' out)\" | head -$((3 * N)); } > log$N; yes x | head -$N > done$N; true";
+    let log = "echo x | leaky -r 1G/s --log out -- true; { head -1 out; yes \"$(sed '1d;$d' \
+               out)\" | head -$((3 * N)); } > log$N; yes x | head -$N > done$N; true";
     scale(
         "`--resume`, all done",
         1_000_000,

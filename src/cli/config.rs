@@ -246,8 +246,8 @@ fn rules(args: &Args) -> Result<Rules, String> {
         .any(|burst| !args.rate.iter().any(|rate| applies(burst, rate)))
     {
         return Err(
-            "a --burst needs a --rate of its unit and scope, as in -r 2/s -b 40, \
-                    -r 1/s/key -b 5/key or -r 1MB/s -b 64KiB"
+            "a --burst needs a --rate of its unit and scope, as in -r 2/s -b 40, -r 1/s/key -b \
+             5/key or -r 1MB/s -b 64KiB"
                 .into(),
         );
     }
@@ -278,10 +278,14 @@ fn capacity(args: &Args) -> Result<u64, String> {
     match args.capacity {
         Some(Capacity::Lines(lines)) => Ok(lines),
         Some(Capacity::Wait(wait)) => match lines_in(wait) {
-            None => Err("a --capacity in time needs a --rate in lines; give a count, such as --capacity 300".into()),
-            Some(lines) if lines > LARGEST_CAPACITY => {
-                Err(format!("that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"))
-            }
+            None => Err(
+                "a --capacity in time needs a --rate in lines; give a count, such as --capacity \
+                 300"
+                .into(),
+            ),
+            Some(lines) if lines > LARGEST_CAPACITY => Err(format!(
+                "that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"
+            )),
             Some(lines) => Ok(lines),
         },
         None => {

@@ -72,7 +72,8 @@ impl LossReason {
             ),
             Self::OutcomeUnknown => (
                 Failed,
-                "outcome unknown: it was running when a run was cut off; --retries would run it again",
+                "outcome unknown: it was running when a run was cut off; --retries would run it \
+                 again",
             ),
             Self::Blank => (Skipped, "blank"),
             Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),

@@ -110,8 +110,8 @@ impl Replay {
         }) = self.run.take()
         {
             bail!(UsageError(format!(
-                "it was made with a different command (that one ran {program}): \
-                 repeat that command exactly, or give this one a new --log"
+                "it was made with a different command (that one ran {program}): repeat that \
+                 command exactly, or give this one a new --log"
             )));
         }
         Ok(())

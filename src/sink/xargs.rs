@@ -11,16 +11,17 @@ use crate::os::stderr::Stderr;
 pub fn look_out(stderr: Stderr) {
     // The warning is only advice, so the run goes on if the thread cannot start.
     let _ = std::thread::Builder::new().spawn(move || {
-for pause in [0, 20, 200] {
-std::thread::sleep(Duration::from_millis(pause));
-if let Some(command) = find_batching_xargs() {
+        for pause in [0, 20, 200] {
+            std::thread::sleep(Duration::from_millis(pause));
+            if let Some(command) = find_batching_xargs() {
                 stderr.notice(format_args!(
-                    "xargs collects the lines and runs them all at once; to keep the pace, use: {command}"
+                    "xargs collects the lines and runs them all at once; to keep the pace, use: \
+                     {command}"
                 ));
-return;
-}
-}
-});
+                return;
+            }
+        }
+    });
 }
 
 /// Returns the corrected command line of a batching xargs whose stdin is our stdout.

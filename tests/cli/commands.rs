@@ -62,7 +62,8 @@ fn a_command_cannot_take_leakys_input() {
 
 #[test]
 fn jobs_run_side_by_side_and_their_output_stays_whole() {
-    let script = "touch $1; echo $1; until [ -e 1 -a -e 2 -a -e 3 -o ! -e $1 ]; do sleep 0.01; done; yes $1 | head -200000";
+    let script = "touch $1; echo $1; until [ -e 1 -a -e 2 -a -e 3 -o ! -e $1 ]; do sleep 0.01; \
+                  done; yes $1 | head -200000";
     let out = Sandbox::new().output(&format!(
         "seq 3 | leaky -q -r 1k -j 3 -- sh -c '{script}' sh | uniq -c"
     ));

@@ -154,9 +154,9 @@ fn a_signal_during_a_read_says_where_to_continue_and_spills_no_half_line() {
     assert_eq!((leaky.wait(), sandbox.read("spill")), (130, seq(2..=3)));
     assert_eq!(
         sandbox.read("err"),
-        "leaky: stopped by SIGINT\n\
-         leaky: 3 lines read: 1 delivered, 2 undelivered; 2 spilled\n\
-         leaky: the input was not read to its end; continue at line 2, or with the spilled lines and then line 4\n"
+        "leaky: stopped by SIGINT\nleaky: 3 lines read: 1 delivered, 2 undelivered; 2 \
+         spilled\nleaky: the input was not read to its end; continue at line 2, or with the \
+         spilled lines and then line 4\n"
     );
 }
 
@@ -164,7 +164,8 @@ fn a_signal_during_a_read_says_where_to_continue_and_spills_no_half_line() {
 fn a_stop_leaves_the_input_at_the_start_of_a_line() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=200_000));
-    let script = "{ leaky -r 1/h --spill spill <&0 > out & until [ -s out ]; do sleep 0.01; done; kill $!; wait; cat > rest; } < in";
+    let script = "{ leaky -r 1/h --spill spill <&0 > out & until [ -s out ]; do sleep 0.01; done; \
+                  kill $!; wait; cat > rest; } < in";
     sandbox.run(script).ends(0, "not read to its end");
     sandbox.output("cat out spill rest | cmp - in");
 }

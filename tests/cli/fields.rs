@@ -27,7 +27,8 @@ fn files_as_people_save_them_give_the_same_keys_and_costs() {
         ),
         (
             "-k .k --cost .n",
-            "\u{feff}{\"k\":1,\"n\":4}\r\n{ \"n\": \"1\", \"k\": \"1\" }\r\n{\"k\":2,\"n\":4}\n{\"k\":3,\"n\":4}\n{\"k\":4,\"n\":2}",
+            "\u{feff}{\"k\":1,\"n\":4}\r\n{ \"n\": \"1\", \"k\": \"1\" \
+             }\r\n{\"k\":2,\"n\":4}\n{\"k\":3,\"n\":4}\n{\"k\":4,\"n\":2}",
         ),
     ] {
         let sandbox = Sandbox::new();

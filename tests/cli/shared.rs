@@ -17,8 +17,10 @@ fn state_files(sandbox: &Sandbox) -> Vec<PathBuf> {
 fn share(store: &str) {
     let sandbox = Sandbox::new();
     let leaky = format!("LEAKY_STORE={store} leaky");
-    let ran = sandbox
-        .run(&format!("for n in 0 10 20 30; do seq $((n + 1)) $((n + 10)) | {leaky} -r 100/s --shared a & done; wait"));
+    let ran = sandbox.run(&format!(
+        "for n in 0 10 20 30; do seq $((n + 1)) $((n + 10)) | {leaky} -r 100/s --shared a & done; \
+         wait"
+    ));
     ran.ends_silently(0).takes(0.385);
     assert_eq!(sorted(&ran.out), sorted(&seq(1..=40)));
 
@@ -105,7 +107,10 @@ fn state_of_format_version_1_opens() {
 #[test]
 fn expired_state_is_removed_and_other_files_are_not() {
     let sandbox = Sandbox::new();
-    sandbox.output("seq 20 | leaky -k 1 -r 1/10ms/key --shared old; sleep 0.1; echo mine > state/leaky/notes.leaky");
+    sandbox.output(
+        "seq 20 | leaky -k 1 -r 1/10ms/key --shared old; sleep 0.1; echo mine > \
+         state/leaky/notes.leaky",
+    );
     sandbox.output("echo a | leaky -r 1/h --shared new");
     assert_eq!(state_files(&sandbox).len(), 2);
 }
@@ -202,8 +207,10 @@ mod with_redis {
         let mut redis = Redis::start(&["--requirepass", "hunter2"]);
         let (sandbox, port) = (Sandbox::new(), redis.port);
         let run = |password| {
-            sandbox
-                .run(&format!("echo a | leaky -r 1k --log log --shared x --store redis://:{password}@127.0.0.1:{port}"))
+            sandbox.run(&format!(
+                "echo a | leaky -r 1k --log log --shared x --store \
+                 redis://:{password}@127.0.0.1:{port}"
+            ))
         };
         assert_eq!(run("hunter2").ends_silently(0).out, "a\n");
         let wrong = run("hunter22");

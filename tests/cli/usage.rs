@@ -56,6 +56,7 @@ fn completions_serve_three_shells() {
                 .contains("drop-oldest")
         );
     }
-    let script = "leaky --completions bash > c; . ./c; COMP_WORDS=(leaky --ret); COMP_CWORD=1; _leaky leaky --ret leaky; echo $COMPREPLY";
+    let script = "leaky --completions bash > c; . ./c; COMP_WORDS=(leaky --ret); COMP_CWORD=1; \
+                  _leaky leaky --ret leaky; echo $COMPREPLY";
     assert_eq!(sandbox.run(script).out, "--retries\n");
 }

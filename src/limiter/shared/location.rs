@@ -55,10 +55,21 @@ impl Location {
         let text = store.to_string_lossy();
         let text = text.trim();
         match text.split_once("://") {
-            Some((scheme, _)) if ["redis", "rediss"].contains(&&*scheme.to_lowercase()) => Self::redis(text),
+            Some((scheme, _)) if ["redis", "rediss"].contains(&&*scheme.to_lowercase()) => {
+                Self::redis(text)
+            }
             // Taken for a folder, a mistyped URL would quietly share nothing with other machines.
-            _ if text.contains("://") || text.split('/').next().is_some_and(|first| first.contains(':')) => {
-                Err("the store is neither a folder such as ./limits nor a URL such as redis://host:6379".into())
+            _ if text.contains("://")
+                || text
+                    .split('/')
+                    .next()
+                    .is_some_and(|first| first.contains(':')) =>
+            {
+                Err(
+                    "the store is neither a folder such as ./limits nor a URL such as \
+                     redis://host:6379"
+                        .into(),
+                )
             }
             _ => Ok(Self::Folder(store.into())),
         }

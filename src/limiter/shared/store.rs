@@ -262,7 +262,8 @@ fn load(
             Duration::from_secs((record.expires - now).as_secs() + 1),
         );
         return Err(anyhow!(UsageError(format!(
-            "other limits are in force under this --shared name, for {} more: {theirs}; this run has {limits}",
+            "other limits are in force under this --shared name, for {} more: {theirs}; this run \
+             has {limits}",
             humantime::format_duration(left)
         ))));
     }

@@ -28,9 +28,11 @@ impl Template {
             words.push(OsStr::from_bytes(PLACE).into());
         }
         if (0..words.len()).any(|at| shell_script(&words[at..]).is_some_and(has_place)) {
-            return Err("a line inside a shell's script would run as code; \
-                        pass it as an argument: sh -c '… \"$1\"' sh {}"
-                .into());
+            return Err(
+                "a line inside a shell's script would run as code; pass it as an argument: sh -c \
+                 '… \"$1\"' sh {}"
+                    .into(),
+            );
         }
         Ok(Self { words, on_stdin })
     }
