@@ -38,7 +38,7 @@ use crate::os::signals::{self, Signals};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
-use crate::pace::Rules;
+use crate::pace::Ledger;
 use crate::report::{Files, InUse, Progress, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Output, Sink};
@@ -77,7 +77,11 @@ fn run(config: Config) -> Result<Status> {
     for source in &config.input.sources {
         in_use.add(source.check()?, format!("an input ({source})"));
     }
-    let (files, history) = Files::open(config.files, in_use)?;
+    let mut files = Files::open(config.files, in_use)?;
+    let mut ledger = Ledger::new(config.rules);
+    let history = files.read_history(&mut ledger)?;
+    input::check_unchanged(&config.input, &history, |lines| files.were_read(lines))?;
+    files.begin()?;
     let progress = Progress::new(
         config.show,
         config.input.size(),
@@ -90,7 +94,7 @@ fn run(config: Config) -> Result<Status> {
     let parts = Parts {
         input: config.input,
         policy: config.policy,
-        rules: config.rules,
+        ledger,
         sharing: config.sharing,
         report: Report::new(files, progress, stderr.clone()),
         signals,
@@ -106,7 +110,7 @@ fn run(config: Config) -> Result<Status> {
             parts.run(jobs(labels), Box::new(Output::new(terminator, lag, stderr)))
         }
         Destination::Command(plan, labels) => {
-            parts.run(jobs(labels), Box::new(Commands::new(plan, waker, stderr)))
+            parts.run(jobs(labels), Box::new(Commands::new(plan, waker, stderr)?))
         }
     }
 }
@@ -115,7 +119,7 @@ fn run(config: Config) -> Result<Status> {
 struct Parts {
     input: Input,
     policy: Policy,
-    rules: Rules,
+    ledger: Ledger,
     sharing: Option<Sharing>,
     report: Report,
     signals: Signals,
@@ -132,9 +136,11 @@ impl Parts {
             ..
         } = self;
         let limiter: Box<dyn Limiter<T>> = match self.sharing {
-            None => Box::new(Local::new(self.rules)),
-            Some(sharing) => Box::new(Shared::open(sharing, self.rules, stderr.clone())?),
+            None => Box::new(Local::new(self.ledger)),
+            Some(sharing) => Box::new(Shared::open(sharing, self.ledger.rules, stderr.clone())?),
         };
+
+        let limiter = limiter::for_policy(limiter, self.policy);
 
         let waker = Waker::new()?;
         let reader = waker.clone();

@@ -66,7 +66,7 @@ impl<T: Item> Writer<T> {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.bucket.is_finished() && self.sink.is_idle()
+        self.bucket.is_finished() && self.limiter.waiting() == 0 && self.sink.is_idle()
     }
 
     /// Lets the sink get on with its work, and acts on what it has learned.
@@ -121,7 +121,9 @@ impl<T: Item> Writer<T> {
                 self.sink.bottleneck()
             };
         }
-        if self.bucket.is_finished() {
+        if self.limiter.waiting() > 0 {
+            Bottleneck::Limit
+        } else if self.bucket.is_finished() {
             self.sink.bottleneck()
         } else if self.bucket.is_empty() {
             Bottleneck::Input
@@ -148,8 +150,12 @@ impl<T: Item> Run<T> {
         let input_end = self.account_for_the_rest();
         self.wind_down_while(|sink| !sink.is_idle());
 
-        // Ctrl-C reaches the consumer too, which may be quicker to die than leaky is to notice.
-        if matches!(stop, Some(Stop::ConsumerGone))
+        // Dropping the sink makes the last of its output safe.
+        drop(self.writer);
+
+        // Ctrl-C reaches the consumer too, which may be quicker to die than leaky is to notice. A
+        // write that was given up after a signal is no error of its own either.
+        if stop.is_some()
             && let Some(signal) = self.signals.first_stop()
         {
             stop = Some(Stop::Signal(signal));
@@ -189,6 +195,7 @@ impl<T: Item> Run<T> {
 
     fn account_for_the_rest(&mut self) -> InputEnd {
         let (mut left, input_end) = self.writer.bucket.close(&mut self.report);
+        left.extend(self.writer.limiter.close());
         left.extend(self.writer.sink.take_back(&mut self.report));
         left.sort_unstable_by_key(|item| item.chunk().first);
         for item in left {
@@ -200,7 +207,11 @@ impl<T: Item> Run<T> {
 
     /// Shows progress, and sleeps until `wake` or until there is something new to do.
     fn sleep(&mut self, wake: Time, consumer: Option<PollFd<'static>>) -> Result<(), Stop> {
-        let waiting = self.writer.bucket.waiting();
+        let waiting = self
+            .writer
+            .bucket
+            .waiting()
+            .max(self.writer.limiter.waiting());
         let redraw = self
             .report
             .show(clock::now(), waiting, self.writer.bottleneck);

@@ -62,7 +62,7 @@ impl<T: Item> Backlog<T> {
             channel,
             policy,
             incoming: Lane::default(),
-            queue: Queue::new(policy),
+            queue: Queue::new(policy.order, policy.overflow),
             elsewhere: Cost::default(),
             returned: Vec::new(),
             bytes_since_compaction: 0,

@@ -16,6 +16,7 @@ pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
 pub use fifo::Fifo;
+pub use queue::Queue;
 
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
@@ -81,6 +82,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether lines are to pass only if they conform when they arrive.
+    pub fn is_meter(self) -> bool {
+        self.capacity == 0 && self.overflow != Overflow::Block
+    }
+
     /// Whether every line leaves, in order, and none has to be looked at before its turn.
     fn is_plain(self) -> bool {
         self.overflow == Overflow::Block

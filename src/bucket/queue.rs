@@ -2,7 +2,7 @@
 
 use super::lane::Lane;
 use super::turns::Turns;
-use super::{BatchBuilder, Order, Policy};
+use super::{BatchBuilder, Order, Overflow};
 use crate::model::item::{self, Item};
 use crate::pace::{Cost, Key};
 
@@ -12,10 +12,10 @@ pub enum Queue<T> {
 }
 
 impl<T: Item> Queue<T> {
-    pub fn new(policy: Policy) -> Self {
-        match policy.order {
+    pub fn new(order: Order, overflow: Overflow) -> Self {
+        match order {
             Order::Arrival => Self::Single(Lane::default()),
-            Order::ByKey => Self::Keyed(Turns::new(policy.overflow)),
+            Order::ByKey => Self::Keyed(Turns::new(overflow)),
         }
     }
 

@@ -6,15 +6,17 @@ use std::time::Duration;
 use super::Args;
 use super::quantity::{Burst, Capacity, LARGEST_CAPACITY};
 use crate::bucket::{Order, Overflow, Policy, Receipts};
-use crate::field::Field;
+use crate::field::{Feed, Field, Template};
 use crate::input::{Input, Labels, Purpose, Repeat, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
+use crate::model::history::Resume;
 use crate::model::terminator::Terminator;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Limit, Rule, Rules, Scope, Unit};
-use crate::report::{CommandId, FileOptions, Resume, Show};
+use crate::report::{CommandId, FileOptions, Show};
+
 use crate::sink::Lag;
-use crate::sink::command::{Plan, Template};
+use crate::sink::command::Plan;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
@@ -55,9 +57,10 @@ impl TryFrom<Args> for Config {
         Ok(Self {
             sharing: sharing(&args)?,
             files: FileOptions {
+                resume: resume(&args),
                 spill: args.spill,
                 log: args.log,
-                resume: if args.resume { Resume::Yes } else { Resume::No },
+
                 terminator: input.terminator,
                 limits: rules.to_string(),
                 command,
@@ -78,6 +81,10 @@ impl TryFrom<Args> for Config {
             destination,
         })
     }
+}
+
+fn resume(args: &Args) -> Resume {
+    if args.resume { Resume::Yes } else { Resume::No }
 }
 
 fn input(args: &Args) -> Input {
@@ -136,8 +143,17 @@ fn destination(args: &Args, rules: &Rules, policy: Policy) -> Result<Destination
         purpose,
     };
     if !args.command.is_empty() {
+        let feed = if args.stdin {
+            Feed::Stdin
+        } else {
+            Feed::Arguments
+        };
+        let template = Template::new(args.command.clone(), feed)?;
         let plan = Plan {
-            template: Template::new(args.command.clone(), args.stdin)?,
+            template: template.clone(),
+            capacity: policy.capacity,
+            log: args.log.clone(),
+            resume: resume(args),
             jobs: args.jobs.unwrap_or(1).into(),
             retries: args.retries.unwrap_or(0),
         };
@@ -146,7 +162,10 @@ fn destination(args: &Args, rules: &Rules, policy: Policy) -> Result<Destination
         } else {
             Repeat::Never
         };
-        return Ok(Destination::Command(plan, labels(Purpose::Command(repeat))));
+        return Ok(Destination::Command(
+            plan,
+            labels(Purpose::Command(template, repeat)),
+        ));
     }
 
     // A line's size can decide what becomes of it: a quota refuses it, or a meter passes a shorter one.

@@ -3,10 +3,13 @@
 mod column;
 mod host;
 mod json;
+mod template;
 #[cfg(test)]
 mod tests;
 
 use std::str::FromStr;
+
+pub use template::{Feed, Template};
 
 use self::column::Columns;
 use crate::model::loss::LossReason;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Labeler;
 use crate::bucket::Arrival;
-use crate::field::{self, Extractor, Field};
+use crate::field::{self, Extractor, Field, Template};
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::history::{Ending, History};
@@ -29,10 +29,9 @@ pub enum Repeat {
 }
 
 /// Where the lines are going.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Stdout,
-    Command(Repeat),
+    Command(Template, Repeat),
 }
 
 /// What to find out about each line.
@@ -85,12 +84,12 @@ impl JobLabeler {
     fn fill_in(&mut self, job: &mut Job) -> Result<(), LossReason> {
         let text = job.line.text();
         let is_blank = text.trim_ascii().is_empty();
-        if let Purpose::Command(repeat) = self.purpose {
-            // Under -0 a line of blanks may well be a file's name.
-            if text.is_empty() || is_blank && job.line.terminator == Terminator::Newline {
+        if let Purpose::Command(template, repeat) = &self.purpose {
+            if job.line.is_blank() {
                 return Err(LossReason::Blank);
             }
-            job.attempts = earlier_attempts(self.history.take(text), repeat)?;
+            job.attempts = earlier_attempts(self.history.take(text), *repeat)?;
+            template.check(text)?;
         }
         if let Some(key) = &mut self.key
             && let Ok(value) = key.find(text)
@@ -157,7 +156,7 @@ impl Labeler<Job> for JobLabeler {
 
     fn check_format(&self, first: &Chunk) -> Result<()> {
         let reads_text =
-            self.key.is_some() || self.cost.is_some() || self.purpose != Purpose::Stdout;
+            self.key.is_some() || self.cost.is_some() || !matches!(self.purpose, Purpose::Stdout);
         if !reads_text || first.terminator != Terminator::Newline {
             return Ok(());
         }

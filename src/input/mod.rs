@@ -3,6 +3,7 @@
 mod frame;
 mod label;
 mod source;
+mod survey;
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -12,6 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 
 pub use label::{JobLabeler, Labels, Purpose, Repeat};
 pub use source::Source;
+pub use survey::check_unchanged;
 
 use self::frame::Framer;
 use crate::bucket::{Arrival, Inlet};
@@ -184,6 +186,9 @@ impl<T: Item> Reader<T> {
     /// Waits until the file can be read. Returns false if the bucket is closed first.
     fn wait_for_input(&self, file: &File) -> bool {
         while !self.links.inlet.is_closed() {
+            if !fd::poll_sees_end_of(file) {
+                return true;
+            }
             let mut watched = vec![PollFd::new(file, PollFlags::IN)];
             self.links.waker.sleep(&mut watched, Time::NEVER);
             if !watched[0].revents().is_empty() {

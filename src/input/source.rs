@@ -54,7 +54,9 @@ impl Source {
 
     pub fn open(&self) -> Result<File> {
         // A non-blocking open leaves the wait for a FIFO's writer to poll, which a stop can interrupt.
-        let flags = if cfg!(target_os = "linux") {
+        // It would also fail on a leased file, where a plain open waits for the lease.
+        let is_fifo = FileType::from_raw_mode(self.check()?.st_mode) == FileType::Fifo;
+        let flags = if is_fifo && cfg!(target_os = "linux") {
             libc::O_NONBLOCK
         } else {
             0

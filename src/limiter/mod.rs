@@ -3,14 +3,17 @@
 //! The limiter of a plain run keeps its ledger in memory. The one in [`shared`] keeps it in a store
 //! that other processes use too.
 
+mod meter;
 pub mod shared;
 
 use anyhow::Result;
 
-use crate::bucket::{Batch, BatchBuilder, Bucket, Readiness};
+use self::meter::Meter;
+
+use crate::bucket::{Batch, BatchBuilder, Bucket, Policy, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::Item;
-use crate::pace::{Adjustment, CATCH_UP, Ledger, Moment, Reservation, Rules, Time};
+use crate::pace::{Adjustment, CATCH_UP, Ledger, Moment, Reservation, Time};
 
 pub trait Limiter<T> {
     /// Takes the lines that the limits and the sink allow out of the bucket, and reserves their
@@ -30,6 +33,30 @@ pub trait Limiter<T> {
 
     /// What has been spent, as far as this process knows.
     fn ledger(&self) -> &Ledger;
+
+    /// Whether other processes go by the same ledger.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// How many lines it has taken out of the bucket and not handed on yet.
+    fn waiting(&self) -> u64 {
+        0
+    }
+
+    /// Gives up those lines at the end of a run.
+    fn close(&mut self) -> Vec<T> {
+        Vec::new()
+    }
+}
+
+/// Makes a meter of `limiter` if the bucket's policy calls for one.
+pub fn for_policy<T: Item>(limiter: Box<dyn Limiter<T>>, policy: Policy) -> Box<dyn Limiter<T>> {
+    if policy.is_meter() {
+        Box::new(Meter::new(limiter, policy.order))
+    } else {
+        limiter
+    }
 }
 
 /// The limiter of a run that shares nothing.
@@ -40,11 +67,27 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn new(rules: Rules) -> Self {
+    pub fn new(ledger: Ledger) -> Self {
         Self {
-            ledger: Ledger::new(rules),
+            ledger,
             waiting_since: None,
         }
+    }
+
+    /// Makes a batch of the lines that `fill` offers. `fill` returns whether any are left waiting.
+    fn gather<T: Item>(
+        &mut self,
+        sink: Readiness,
+        now: Time,
+        fill: impl FnOnce(&mut BatchBuilder<T>) -> bool,
+    ) -> Batch<T> {
+        // Lateness is made up only as far back as a line was there to leave.
+        let since = self.waiting_since.unwrap_or(now);
+        let floor = since.max(now - CATCH_UP);
+        let mut batch = BatchBuilder::new(&mut self.ledger, sink, Moment { now, floor });
+        let is_waiting = fill(&mut batch) && sink != Readiness::Stalled;
+        self.waiting_since = is_waiting.then_some(since);
+        batch.finish()
     }
 }
 
@@ -56,15 +99,10 @@ impl<T: Item> Limiter<T> for Local {
         now: Time,
         observer: &mut dyn Observer,
     ) -> Result<Batch<T>> {
-        // Lateness is made up only as far back as a line was there to leave.
-        let since = self.waiting_since.unwrap_or(now);
-        let floor = since.max(now - CATCH_UP);
-        let mut batch = BatchBuilder::new(&mut self.ledger, sink, Moment { now, floor });
-        bucket.fill(&mut batch, observer);
-
-        let is_waiting = !bucket.is_empty() && sink != Readiness::Stalled;
-        self.waiting_since = is_waiting.then_some(since);
-        Ok(batch.finish())
+        Ok(self.gather(sink, now, |batch| {
+            bucket.fill(batch, observer);
+            !bucket.is_empty()
+        }))
     }
 
     fn commit(&mut self, reservation: Reservation, now: Time) {

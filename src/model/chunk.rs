@@ -103,6 +103,14 @@ impl Chunk {
         })
     }
 
+    /// Whether a single line has nothing to give a command. Under `-0`, blanks may be a file's name.
+    pub fn is_blank(&self) -> bool {
+        match self.terminator {
+            Terminator::Newline => self.text().trim_ascii().is_empty(),
+            Terminator::Nul => self.text().is_empty(),
+        }
+    }
+
     /// The text of a single line, without its terminator and without what editors add: a
     /// byte-order mark and a CR.
     pub fn text(&self) -> &[u8] {

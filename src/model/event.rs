@@ -66,10 +66,19 @@ pub enum Outcome {
     Unfit(&'static str),
     /// The command could not be started, through no fault of the line.
     NotStarted,
+    /// leaky ended the command, because it asked for input on the terminal.
+    Prompted,
+    /// The command's output could be neither passed on nor kept, for this reason.
+    OutputLost(String),
 }
 
 impl Outcome {
     pub const SUCCESS: Self = Self::Exited(0);
+
+    /// Whether this is a failure that another attempt might mend.
+    pub fn could_go_better(&self) -> bool {
+        matches!(self, Self::Exited(1..) | Self::Killed(_))
+    }
 
     /// The status as a shell would show it, if the command got as far as having one.
     pub fn status(&self) -> Option<i32> {
@@ -78,6 +87,8 @@ impl Outcome {
             Self::Killed(signal) => Some(128 + signal),
             Self::Unfit(_) => Some(126),
             Self::NotStarted => None,
+            Self::Prompted => Some(128 + libc::SIGKILL),
+            Self::OutputLost(_) => Some(1),
         }
     }
 }
@@ -93,6 +104,8 @@ impl Display for Outcome {
                     signal_name(*signal).unwrap_or("a signal")
                 )
             }
+            Self::Prompted => f.write_str("a command cannot prompt on the terminal"),
+            Self::OutputLost(why) => write!(f, "its output could not be kept: {why}"),
             Self::Unfit(why) => f.write_str(why),
             Self::NotStarted => f.write_str("command could not be started"),
         }

@@ -5,6 +5,13 @@
 
 use super::digest::{Digest, DigestMap};
 
+/// Whether a batch goes on from its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    No,
+    Yes,
+}
+
 /// How one occurrence of a line ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -14,7 +21,7 @@ pub enum Ending {
     Unknown,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     /// The number of occurrences with each ending, in the order in which `Ending` lists them.
     lines: DigestMap<[u32; 3]>,
@@ -26,10 +33,23 @@ impl History {
         *count = count.saturating_add(1);
     }
 
-    pub fn has(&self, line: Digest, ending: Ending) -> bool {
+    pub fn count(&self, line: Digest, ending: Ending) -> u32 {
         self.lines
             .get(&line)
-            .is_some_and(|counts| counts[ending as usize] > 0)
+            .map_or(0, |counts| counts[ending as usize])
+    }
+
+    /// How many occurrences there are in all.
+    pub fn len(&self) -> u64 {
+        self.lines
+            .values()
+            .flatten()
+            .map(|&count| u64::from(count))
+            .sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     pub fn remove(&mut self, line: Digest, ending: Ending) {

@@ -14,6 +14,7 @@ pub enum LossReason {
     CostAmbiguous,
     CostTooLarge,
     OverQuota,
+    LooksLikeOption,
     Failed,
     RetryDropped,
     FailedEarlier,
@@ -61,6 +62,11 @@ impl LossReason {
             ),
             Self::CostTooLarge => (Refused, "cost is too large"),
             Self::OverQuota => (Refused, "costs more than the whole quota"),
+            Self::LooksLikeOption => (
+                Refused,
+                "it starts with - and would be read as an option; put -- or a long option before \
+                 {}",
+            ),
             Self::Failed => (Failed, "command failed"),
             Self::RetryDropped => (
                 Failed,
@@ -68,12 +74,11 @@ impl LossReason {
             ),
             Self::FailedEarlier => (
                 Failed,
-                "failed in an earlier run; --retries would run it again",
+                "failed in an earlier run, and may have taken effect",
             ),
             Self::OutcomeUnknown => (
                 Failed,
-                "outcome unknown: it was running when a run was cut off; --retries would run it \
-                 again",
+                "outcome unknown: it was running when a run was cut off, and may have taken effect",
             ),
             Self::Blank => (Skipped, "blank"),
             Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),

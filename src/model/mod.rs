@@ -8,4 +8,5 @@ pub mod history;
 pub mod item;
 pub mod job;
 pub mod loss;
+pub mod secret;
 pub mod terminator;

@@ -1,13 +1,27 @@
 //! The clock that the pace is kept by.
 
-use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, SystemTime};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::pace::Time;
 
-/// The time, by a clock that is never set. It starts far from zero, so that a new account counts
-/// as long rested.
+/// Time that the machine spends suspended counts towards a wait. The monotonic clock includes it on
+/// macOS, but not on Linux.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
+/// The clock starts decades after zero, so that there is room for what was spent before the boot.
+const ORIGIN: Time = Time(1 << 60);
+
+/// The time, by a clock that is never set.
 pub fn now() -> Time {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    Time(1 << 60) + START.elapsed()
+    ORIGIN + Duration::try_from(clock_gettime(CLOCK)).unwrap_or_default()
+}
+
+/// What this clock showed at a past calendar time. A time in the future counts as now.
+pub fn at(time: SystemTime) -> Time {
+    now() - time.elapsed().unwrap_or_default()
 }

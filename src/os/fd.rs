@@ -1,33 +1,14 @@
-//! Writing to descriptors that leaky did not open, or that may fill up.
+//! Questions about descriptors that leaky did not open.
 
-use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
-use rustix::io::Errno;
+
 use rustix::stdio::stdout;
 
 const HUNG_UP: PollFlags = PollFlags::ERR.union(PollFlags::HUP);
-
-/// Unbuffered, and waits even if the descriptor was inherited as non-blocking.
-pub struct Blocking(pub BorrowedFd<'static>);
-
-impl Write for Blocking {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        loop {
-            match rustix::io::write(self.0, bytes) {
-                Err(Errno::AGAIN) => poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?,
-                written => return Ok(written?),
-            };
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 pub fn file_type(fd: impl AsFd) -> FileType {
     fstat(fd).map_or(FileType::Unknown, |stat| {
@@ -95,7 +76,8 @@ pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
 
 /// Raises a pipe's size as far as users may by default. It halves the wake-ups of a fast pipeline.
 pub fn grow_pipe(fd: impl AsFd) -> Option<usize> {
-    resize_pipe(fd, 1 << 20)
+    let size = pipe_size(&fd).max(1 << 20);
+    resize_pipe(fd, size)
 }
 
 /// Returns the new size.
@@ -107,4 +89,41 @@ pub fn resize_pipe(fd: impl AsFd, bytes: usize) -> Option<usize> {
 #[cfg(not(target_os = "linux"))]
 pub fn resize_pipe(_: impl AsFd, _: usize) -> Option<usize> {
     None
+}
+
+#[cfg(target_os = "linux")]
+pub fn pipe_size(fd: impl AsFd) -> usize {
+    rustix::pipe::fcntl_getpipe_size(fd).unwrap_or(rustix::pipe::PIPE_BUF)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn pipe_size(_: impl AsFd) -> usize {
+    16 << 10
+}
+
+/// How many bytes, from all its writers, wait in the pipe that `fd` writes to.
+#[cfg(target_os = "linux")]
+pub fn unread_bytes(fd: impl AsFd) -> usize {
+    rustix::io::ioctl_fionread(fd).map_or(0, |bytes| bytes as usize)
+}
+
+/// macOS forgets a pipe's contents when its consumer goes. All of it then counts as unread, so that
+/// nothing is taken for delivered that was not seen to be.
+#[cfg(not(target_os = "linux"))]
+pub fn unread_bytes(fd: impl AsFd) -> usize {
+    let bytes = fstat(&fd).map_or(0, |stat| stat.st_size as usize);
+    if poll_now(&fd, PollFlags::OUT).intersects(HUNG_UP) {
+        usize::MAX
+    } else {
+        bytes
+    }
+}
+
+/// Whether poll reports the end of this input. On macOS it does not for a named FIFO.
+pub fn poll_sees_end_of(fd: impl AsFd) -> bool {
+    if cfg!(target_os = "linux") {
+        return true;
+    }
+    let is_named = fstat(&fd).is_ok_and(|stat| stat.st_dev != 0);
+    !is_named || file_type(fd) != FileType::Fifo
 }

@@ -1,7 +1,10 @@
 //! The operating system: the clock, sleeping, signals and descriptors.
 
 pub mod clock;
+pub mod descriptor;
+pub mod disk;
 pub mod fd;
+pub mod process;
 pub mod signals;
 pub mod stderr;
 pub mod waker;

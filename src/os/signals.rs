@@ -2,22 +2,31 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
-use signal_hook::{flag, low_level::pipe};
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGXFSZ};
+use signal_hook::flag;
+use signal_hook::low_level::{emulate_default_handler, pipe};
 
-use super::clock;
 use super::waker::Waker;
+use super::{clock, process};
 use crate::pace::Time;
 
 /// timeout(1) signals its child and then the group. Signals this close together are one request.
 const ECHO: Duration = Duration::from_millis(50);
 
+static IS_STOPPING: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Whether a signal has asked the run to end. Any thread may ask.
+pub fn is_stopping() -> bool {
+    IS_STOPPING.load(SeqCst)
+}
+
 pub struct Signals {
     pub waker: Waker,
+    /// The latest signal to stop that has not been counted yet, or zero.
     stop: Arc<AtomicUsize>,
     status: Arc<AtomicBool>,
     first_stop: Option<c_int>,
@@ -27,15 +36,15 @@ pub struct Signals {
 
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        let (waker, status) = (Waker::new()?, Arc::default());
+        let waker = Waker::new()?;
+        let status = Arc::default();
         flag::register(SIGUSR1, Arc::clone(&status))?;
-        pipe::register(SIGUSR1, waker.write_end()?)?;
+        // A sleep that was stopped would go on for all that was left of it, so CONT has to end it.
+        for signal in [SIGUSR1, SIGCONT, SIGCHLD] {
+            pipe::register(signal, waker.write_end()?)?;
+        }
         // With a handler, a write past `ulimit -f` fails like one to a full disk.
         flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
-        // Left ignored, it would have the kernel discard every command's status.
-        if is_ignored(SIGCHLD) {
-            flag::register(SIGCHLD, Arc::<AtomicBool>::default())?;
-        }
         Ok(Self {
             waker,
             stop: Arc::default(),
@@ -46,11 +55,13 @@ impl Signals {
         })
     }
 
-    /// To be called just before input is read. Until then there is nothing to account for.
+    /// Takes over the signals that end a run. Until input is read there is nothing to account for,
+    /// so this comes just before that.
     pub fn catch_stops(&self) -> io::Result<()> {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
-            // One that the parent ignored, as nohup does, stays ignored.
+            // A signal that the parent ignored, as nohup does, stays ignored.
             if !is_ignored(signal) {
+                flag::register(signal, Arc::clone(&IS_STOPPING))?;
                 flag::register_usize(signal, Arc::clone(&self.stop), signal as usize)?;
                 pipe::register(signal, self.waker.write_end()?)?;
             }
@@ -80,17 +91,35 @@ impl Signals {
     }
 }
 
-/// Ends the process by `signal`. Only a death by signal makes a calling shell stop its loop.
-pub fn die_of(signal: c_int) {
-    let _ = signal_hook::low_level::emulate_default_handler(signal);
+/// Catches Ctrl-Z, so that leaky can stop its commands before it stops itself.
+pub struct Suspension(Arc<AtomicBool>);
+
+impl Suspension {
+    pub fn catch(waker: &Waker) -> io::Result<Self> {
+        let requested = Arc::default();
+        if !is_ignored(SIGTSTP) {
+            flag::register(SIGTSTP, Arc::clone(&requested))?;
+            pipe::register(SIGTSTP, waker.write_end()?)?;
+        }
+        Ok(Self(requested))
+    }
+
+    pub fn take_request(&self) -> bool {
+        self.0.swap(false, SeqCst)
+    }
+
+    /// Stops the process, and returns when it is continued.
+    pub fn suspend(&self) {
+        let _ = emulate_default_handler(SIGTSTP);
+    }
 }
 
-/// Makes sure that the process dies of `signal` soon, even if its last report is stuck on stderr.
-pub fn die_soon_of(signal: c_int) {
-    let _ = std::thread::Builder::new().spawn(move || {
-        std::thread::sleep(Duration::from_secs(3));
-        die_of(signal);
-    });
+/// Ends the process by `signal`, because only that makes a calling shell stop its loop. Process 1
+/// cannot die of a signal, so there this returns.
+pub fn die_of(signal: c_int) {
+    if !process::is_init() {
+        let _ = emulate_default_handler(signal);
+    }
 }
 
 #[expect(

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
 
-use crate::os::fd::Blocking;
+use super::descriptor::Descriptor;
+
+static DESCRIPTOR: Mutex<Option<Descriptor>> = Mutex::new(None);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verbosity {
@@ -25,17 +28,25 @@ impl Stderr {
         self.verbosity == Verbosity::ErrorsOnly
     }
 
-    /// Prints even under `--quiet`.
+    /// Prints a message even under `--quiet`.
     pub fn say(&self, message: impl Display) {
-        let line = format!("leaky: {message}\n");
-        // There is nowhere to report that stderr has failed.
-        let _ = self.without_bar(|| Blocking(rustix::stdio::stderr()).write_all(line.as_bytes()));
+        self.pass_on(format!("leaky: {message}\n").as_bytes());
     }
 
     pub fn notice(&self, message: impl Display) {
         if !self.is_quiet() {
             self.say(message);
         }
+    }
+
+    /// Writes bytes as they are. There is nowhere to report a failure, and it must not stop a run.
+    pub fn pass_on(&self, bytes: &[u8]) {
+        self.without_bar(|| {
+            let mut descriptor = DESCRIPTOR.lock().unwrap_or_else(PoisonError::into_inner);
+            let descriptor =
+                descriptor.get_or_insert_with(|| Descriptor::inherited(rustix::stdio::stderr()));
+            let _ = descriptor.write_all(bytes);
+        });
     }
 
     /// Takes the bar off the terminal while `print` runs.

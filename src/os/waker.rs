@@ -9,6 +9,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::clock;
 use crate::pace::Time;
 
+/// A poll's timeout stands still while the machine is suspended, so a long wait looks at the clock
+/// this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+
 /// Lets other threads and signal handlers wake a sleeper. A call that comes while the sleeper is
 /// awake ends its next sleep.
 #[derive(Clone)]
@@ -47,7 +51,10 @@ impl Waker {
         if timeout > Duration::from_millis(20) {
             timeout -= timeout / 128;
         }
-        let timeout = Timespec::try_from(timeout.min(Duration::from_secs(86_400))).ok();
+        let timeout = match deadline {
+            Time::NEVER => None,
+            _ => Timespec::try_from(timeout.min(LONGEST_SLEEP)).ok(),
+        };
 
         watched.push(PollFd::new(&self.0.read_end, PollFlags::IN));
         // A poll that a signal interrupts is one more early return.

@@ -47,8 +47,8 @@ impl Reservation {
         }
     }
 
-    pub fn into_charges(self) -> Vec<Charge> {
-        self.charges
+    pub fn charges(&self) -> &[Charge] {
+        &self.charges
     }
 }
 
@@ -144,6 +144,22 @@ impl Ledger {
             }
         }
         self.forget_idle_keys(now);
+    }
+
+    /// Records what an earlier run spent at `time`, whether or not the limits would have allowed it.
+    pub fn remember(&mut self, charge: Charge, time: Time) {
+        let mut reservation = Reservation::default();
+        self.common.reserved += charge.cost;
+        if !self.rules.per_key.is_empty() {
+            let rules = &self.rules.per_key;
+            let own = self
+                .keys
+                .entry(charge.key)
+                .or_insert_with(|| Account::new(rules));
+            own.reserved += charge.cost;
+        }
+        reservation.add(charge);
+        self.commit(reservation, time);
     }
 
     /// Sweeps the keys each time their number has grown by half, which takes constant time per key

@@ -1,6 +1,7 @@
 //! The limits in force. What has been spent under them is kept apart, in an `Account`.
 
 use std::fmt::{self, Display};
+use std::str::FromStr;
 use std::time::Duration;
 
 use super::spacing::SpacingSpec;
@@ -42,6 +43,23 @@ impl Rule {
         }
     }
 
+    pub fn is_rate(&self) -> bool {
+        self.spacing.is_some()
+    }
+
+    pub fn burst(&self) -> u64 {
+        self.window.most - self.limit.amount
+    }
+
+    /// A rule of the same kind and burst for another limit.
+    pub fn with_limit(&self, limit: Limit) -> Self {
+        if self.is_rate() {
+            Self::rate(limit, self.burst())
+        } else {
+            Self::quota(limit)
+        }
+    }
+
     pub fn quota(limit: Limit) -> Self {
         Self {
             limit,
@@ -68,6 +86,24 @@ impl Rules {
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.common.iter().chain(&self.per_key)
+    }
+
+    /// The same rules with months of 31 days and years of 366. Stored rules may have the average
+    /// lengths, 30.44 and 365.25 days, which let too much through in a long month or year.
+    pub fn with_calendar_periods(&self) -> Self {
+        const DAY: u64 = 86_400;
+        let mut rules = Vec::new();
+        for rule in self.iter() {
+            let mut limit = rule.limit;
+            let seconds = limit.period.as_secs();
+            for (average, longest) in [(2_630_016, 31 * DAY), (31_557_600, 366 * DAY)] {
+                if seconds > 0 && seconds.is_multiple_of(average) {
+                    limit.period = Duration::from_secs(seconds / average * longest);
+                }
+            }
+            rules.push(rule.with_limit(limit));
+        }
+        Self::new(rules)
     }
 
     /// Whether the common limits might let one line go although they hold another back.
@@ -108,7 +144,7 @@ impl Display for Rule {
         };
         let period = limit.period.as_secs_f64();
         write!(f, "--{option} {}/{period}s{scope}", amount(limit.amount))?;
-        match self.window.most - limit.amount {
+        match self.burst() {
             0 => Ok(()),
             burst => write!(f, " --burst {}{scope}", amount(burst)),
         }
@@ -119,5 +155,60 @@ impl Display for Rules {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let each: Vec<_> = self.iter().map(Rule::to_string).collect();
         f.write_str(&each.join(" "))
+    }
+}
+
+/// Reads the text that `Display` writes, and nothing else.
+impl FromStr for Rules {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let mut rules: Vec<Rule> = Vec::new();
+        let mut words = text.split_whitespace();
+        while let Some(option) = words.next() {
+            let value = words.next().ok_or(())?;
+            let rule = match option {
+                "--rate" => Rule::rate(read_limit(value).ok_or(())?, 0),
+                "--quota" => Rule::quota(read_limit(value).ok_or(())?),
+                "--burst" => {
+                    let (_, burst) = read_amount(value.trim_end_matches("/key")).ok_or(())?;
+                    Rule::rate(rules.pop().ok_or(())?.limit, burst)
+                }
+                _ => return Err(()),
+            };
+            rules.push(rule);
+        }
+        Ok(Self::new(rules))
+    }
+}
+
+fn read_limit(text: &str) -> Option<Limit> {
+    let (text, scope) = match text.strip_suffix("/key") {
+        Some(text) => (text, Scope::Key),
+        None => (text, Scope::Common),
+    };
+    let (amount, period) = text.split_once('/')?;
+    let (unit, amount) = read_amount(amount)?;
+    let seconds = period.strip_suffix('s')?.parse().ok()?;
+    let period = Duration::try_from_secs_f64(seconds).ok()?;
+    let is_valid = amount > 0 && !period.is_zero() && period.as_secs() < u32::MAX.into();
+    is_valid.then_some(Limit {
+        scope,
+        unit,
+        period,
+        amount,
+    })
+}
+
+fn read_amount(text: &str) -> Option<(Unit, u64)> {
+    if let Some(points) = text.strip_suffix("points") {
+        return Some((
+            Unit::Points,
+            points.parse::<u64>().ok()?.checked_mul(POINT)?,
+        ));
+    }
+    match text.strip_suffix('B') {
+        Some(bytes) => Some((Unit::Bytes, bytes.parse().ok()?)),
+        None => Some((Unit::Lines, text.parse().ok()?)),
     }
 }

@@ -2,19 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use crate::model::terminator::Terminator;
-use crate::os::fd;
+use crate::os::descriptor::Descriptor;
+use crate::os::{disk, fd};
 
 /// A buffer that has grown past this is written without waiting for a flush.
 const BUFFER: usize = 256 << 10;
 
 pub struct AppendFile {
     pub file: File,
+    /// The same file, for writes that a signal can get out of if it is a pipe.
+    descriptor: Descriptor,
     pub path: PathBuf,
     terminator: Terminator,
     buffer: Vec<u8>,
@@ -26,12 +29,8 @@ pub struct AppendFile {
 
 impl AppendFile {
     pub fn open(path: &Path, terminator: Terminator) -> Result<Self> {
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(path);
-        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        let file = disk::open_to_append(path)
+            .with_context(|| format!("cannot open {}", path.display()))?;
         let mut last = [terminator.byte()];
         let metadata = file.metadata()?;
         if let Some(at) = metadata.len().checked_sub(1).filter(|_| metadata.is_file()) {
@@ -39,6 +38,7 @@ impl AppendFile {
         }
         let unterminated = last != [terminator.byte()];
         Ok(Self {
+            descriptor: Descriptor::own(file.try_clone()?)?,
             file,
             path: path.into(),
             terminator,
@@ -76,13 +76,16 @@ impl AppendFile {
             return;
         }
         if std::mem::take(&mut self.unterminated) {
-            self.error = self.file.write_all(&[self.terminator.byte()]).err();
+            self.error = self.descriptor.write_all(&[self.terminator.byte()]).err();
         }
         let mut done = 0;
         while done < self.buffer.len() && self.error.is_none() {
-            match self.file.write(&self.buffer[done..]) {
+            match self.descriptor.write(&self.buffer[done..]) {
                 Ok(0) => self.error = Some(ErrorKind::WriteZero.into()),
-                Ok(written) => done += written,
+                Ok(written) => {
+                    done += written;
+                    self.descriptor.renew_patience();
+                }
                 Err(error) => self.error = Some(error),
             }
         }
@@ -97,7 +100,7 @@ impl AppendFile {
     /// Flushes, and waits for the disk.
     pub fn sync(&mut self) -> Result<()> {
         self.flush()?;
-        self.error = rustix::fs::fsync(&self.file).err().map(Into::into);
+        self.error = self.file.sync_data().err();
         self.flush()
     }
 

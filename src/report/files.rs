@@ -8,16 +8,13 @@ use rustix::fs::{FileType, Stat, fstat};
 use super::append::AppendFile;
 use super::log::{CommandId, Log};
 use super::replay;
+use super::spill::Spill;
+use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
-use crate::model::history::History;
+use crate::model::history::{History, Resume};
 use crate::model::terminator::Terminator;
-
-/// Whether a batch goes on from its log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resume {
-    No,
-    Yes,
-}
+use crate::os::disk;
+use crate::pace::Ledger;
 
 /// What the command line asks to be written.
 pub struct FileOptions {
@@ -31,7 +28,7 @@ pub struct FileOptions {
 }
 
 pub struct Files {
-    pub(super) spill: Option<AppendFile>,
+    pub(super) spill: Option<Spill>,
     pub(super) log: Option<Log>,
     pub(super) options: FileOptions,
 }
@@ -68,8 +65,7 @@ impl InUse {
 }
 
 impl Files {
-    /// Also returns what the log shows to have been run, which is nothing without `--resume`.
-    pub fn open(options: FileOptions, mut in_use: InUse) -> Result<(Self, History)> {
+    pub fn open(options: FileOptions, mut in_use: InUse) -> Result<Self> {
         in_use.claim(fstat(std::io::stdout())?, "standard output")?;
         let mut files = Self {
             spill: None,
@@ -78,26 +74,69 @@ impl Files {
         };
         let options = &files.options;
         if let Some(path) = &options.spill {
-            files.spill = Some(in_use.open(path, options.terminator, "--spill")?);
+            let file = in_use.open(path, options.terminator, "--spill")?;
+            files.spill = Some(Spill::new(file, options.terminator));
         }
-        let mut history = History::default();
         if let Some(path) = &options.log {
-            let mut log = Log::lock(in_use.open(path, Terminator::Newline, "--log")?)?;
-            if options.resume == Resume::Yes
-                && let Some(command) = &options.command
-            {
-                history = replay::load(path, command.digest)?;
-            }
-            log.begin(&options.limits, options.command.as_ref());
-            files.log = Some(log);
+            files.log = Some(Log::lock(in_use.open(
+                path,
+                Terminator::Newline,
+                "--log",
+            )?)?);
         }
-        files.flush()?;
-        Ok((files, history))
+        Ok(files)
+    }
+
+    /// Returns what the log shows to have been run, and enters what that has spent in `ledger`.
+    /// Without `--resume` that is nothing.
+    pub fn read_history(&mut self, ledger: &mut Ledger) -> Result<History> {
+        let (Some(path), Some(command)) = (&self.options.log, &self.options.command) else {
+            return Ok(History::default());
+        };
+        if self.options.resume == Resume::No {
+            if path.is_file() && replay::began_with_resume(path).unwrap_or(false) {
+                bail!(UsageError(format!(
+                    "the batch in {} was begun with --resume, and would run again from the start: \
+                     add --resume, or give a new --log",
+                    path.display()
+                )));
+            }
+            return Ok(History::default());
+        }
+        let history = replay::load(path, command.digest, ledger)?;
+        if let Some(spill) = &mut self.spill {
+            spill.resume(&history)?;
+        }
+        Ok(history)
+    }
+
+    /// Whether the log shows that every one of `lines` has been read before.
+    pub fn were_read(&self, lines: &[Chunk]) -> Result<bool> {
+        match &self.options.log {
+            Some(path) => Ok(replay::were_read(path, lines)?),
+            None => Ok(false),
+        }
+    }
+
+    /// Writes the first record of the run, once nothing can refuse the run any more.
+    pub fn begin(&mut self) -> Result<()> {
+        let options = &self.options;
+        if let Some(log) = &mut self.log {
+            log.begin(&options.limits, options.command.as_ref(), options.resume);
+            if options.command.is_some() {
+                // Some file systems cannot sync a folder, and then have no need to.
+                let _ = disk::sync_folder_of(&log.file.path);
+            }
+        }
+        self.flush()
     }
 
     /// Writes out the log and the spill file. Once either has failed, this keeps failing.
     pub(super) fn flush(&mut self) -> Result<()> {
-        let spilled = self.spill.as_mut().map_or(Ok(()), AppendFile::flush);
+        let spilled = self
+            .spill
+            .as_mut()
+            .map_or(Ok(()), |spill| spill.file.flush());
         let logged = self.log.as_mut().map_or(Ok(()), |log| log.file.flush());
         spilled.and(logged)
     }

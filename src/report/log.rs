@@ -1,5 +1,6 @@
 //! `--log`: writes one JSON record a line for each event.
 
+use std::borrow::Cow;
 use std::fs::TryLockError;
 use std::time::SystemTime;
 
@@ -11,8 +12,11 @@ use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Outcome};
 use crate::model::exit::Status;
+use crate::model::history::Resume;
 use crate::model::job::Job;
 use crate::model::loss::Class;
+use crate::model::secret;
+use crate::pace::{Key, POINT};
 
 /// A record quotes this many bytes of its line.
 const EXCERPT: usize = 200;
@@ -45,9 +49,10 @@ impl Log {
         })
     }
 
-    pub fn begin(&mut self, limits: &str, command: Option<&CommandId>) {
+    pub fn begin(&mut self, limits: &str, command: Option<&CommandId>, resume: Resume) {
         self.write(Record {
             event: Kind::Run,
+            resume: (resume == Resume::Yes).then_some(true),
             version: Some(VERSION),
             limits: Some(limits.into()),
             program: command.map(|command| command.program.as_str().into()),
@@ -69,7 +74,7 @@ impl Log {
                 ..about(Kind::Rejected, line)
             },
             Event::Released(line) => about(Kind::Released, line),
-            Event::Started(job) => about_attempt(Kind::Started, job),
+            Event::Started(job) => started(job),
             Event::Finished(job, outcome) => finished(job, outcome),
         };
         self.write(record);
@@ -105,14 +110,39 @@ impl Log {
 /// A record about one line. With a log, lines always travel singly.
 fn about(event: Kind, line: &Chunk) -> Record<'_> {
     let text = line.text();
-    let excerpt = &text[..text.len().min(EXCERPT)];
+
     Record {
         event,
         id: Some(line.first.0),
-        line: Some(String::from_utf8_lossy(excerpt)),
+        line: Some(excerpt(text)),
         bytes: (text.len() > EXCERPT).then_some(text.len() as u64),
         ..Record::default()
     }
+}
+
+/// The start of a line, as a record quotes it.
+pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
+    // A password that begins in the excerpt may end after it.
+    let surroundings = &text[..text.len().min(5 * EXCERPT)];
+    let mut shown = secret::hide_passwords(String::from_utf8_lossy(surroundings));
+    if shown.len() > EXCERPT {
+        shown = String::from_utf8_lossy(&shown.as_bytes()[..EXCERPT])
+            .into_owned()
+            .into();
+    }
+    shown
+}
+
+/// A start records what it was charged, so that a resumed run can count it against its limits.
+fn started(job: &Job) -> Record<'_> {
+    let mut record = about_attempt(Kind::Started, job);
+    if job.key != Key::default() {
+        record.key = Some(Digest(job.key.0, job.key.1));
+    }
+    if job.points > 0 {
+        record.cost = Some(job.points as f64 / POINT as f64);
+    }
+    record
 }
 
 fn about_attempt(event: Kind, job: &Job) -> Record<'_> {

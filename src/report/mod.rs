@@ -6,24 +6,24 @@ mod log;
 mod progress;
 mod record;
 mod replay;
+mod spill;
 mod tally;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-pub use files::{FileOptions, Files, InUse, Resume};
+pub use files::{FileOptions, Files, InUse};
 pub use log::CommandId;
 pub use progress::{Progress, Show};
 
-use self::append::AppendFile;
 use self::tally::Tally;
 use crate::model::chunk::Chunk;
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Bottleneck, Event, Observer, Outcome};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::loss::{Class, LossReason};
+use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::os::{clock, signals};
 use crate::pace::Time;
 
 const DROP_NOTICE_EVERY: Duration = Duration::from_secs(60);
@@ -41,6 +41,11 @@ impl Observer for Report {
     fn emit(&mut self, event: Event) {
         match event {
             Event::Lost(lines, reason) => self.lost(lines, reason),
+            Event::Finished(job, &Outcome::SUCCESS) => {
+                if let Some(spill) = &mut self.files.spill {
+                    spill.settle(&job.line);
+                }
+            }
             Event::Paused(pause) => {
                 let seconds = pause.as_secs_f64();
                 self.stderr.notice(format_args!(
@@ -73,6 +78,9 @@ impl Report {
     }
 
     fn lost(&mut self, lines: &Chunk, reason: LossReason) {
+        if let Some(spill) = &mut self.files.spill {
+            spill.settle(lines);
+        }
         let number = lines.first;
         match (reason, reason.class()) {
             (_, Class::Skipped) => return,
@@ -95,7 +103,7 @@ impl Report {
             _ => {}
         }
         if let Some(spill) = &mut self.files.spill {
-            spill.append(|buffer| buffer.extend_from_slice(&lines.bytes));
+            spill.add(lines);
         }
     }
 
@@ -135,14 +143,13 @@ impl Report {
         };
         let mut causes = Vec::from_iter(stop.as_ref().map(Stop::to_string));
         if let Err(error) = self.close_files(input, status) {
-            status = Status::Error;
+            if !matches!(stop, Some(Stop::Signal(_))) {
+                status = Status::Error;
+            }
             causes.push(error.to_string());
             causes.dedup();
         }
 
-        if let Status::Signal(signal) = status {
-            signals::die_soon_of(signal);
-        }
         self.progress.clear();
         if status == Status::of(&Stop::ConsumerGone) {
             if self.progress.is_on() {
@@ -160,6 +167,10 @@ impl Report {
         }
         if is_cut_short || !causes.is_empty() {
             self.advise(input);
+        } else if self.tally.read == 0 && self.files.options.command.is_some() {
+            self.stderr.notice(
+                "no line came, so the command did not run: it runs once for each line of input",
+            );
         }
         status
     }
@@ -168,11 +179,15 @@ impl Report {
         if self.flush().is_err() {
             status = Status::Error;
         }
-        self.tally.spilled = self.files.spill.as_ref().map(AppendFile::written);
+        self.tally.spilled = self.files.spill.as_ref().map(|spill| spill.file.written());
         if let Some(log) = &mut self.files.log {
             log.end(self.tally.summary(input), status);
         }
-        self.flush()
+        self.flush()?;
+        self.files
+            .spill
+            .as_mut()
+            .map_or(Ok(()), |spill| spill.tidy(input))
     }
 
     /// Says how to go on after a run that did not finish.

@@ -41,6 +41,8 @@ pub struct Record<'a> {
     pub program: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<bool>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<u64>,
@@ -52,6 +54,10 @@ pub struct Record<'a> {
     pub digest: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
     /// The status is null, not absent, if the command could not be started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Option<i32>>,
@@ -59,7 +65,7 @@ pub struct Record<'a> {
     pub signal: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[serde(skip_serializing_if = "Option::is_none", borrow)]
     pub line: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,

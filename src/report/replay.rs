@@ -1,20 +1,31 @@
 //! `--resume`: reads a log back in order to learn what has been run.
 
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
+use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::log;
 use super::record::{Kind, Record, VERSION};
-use crate::model::chunk::BYTE_ORDER_MARK;
+use crate::model::chunk::{BYTE_ORDER_MARK, Chunk};
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
 use crate::model::history::{Ending, History};
+use crate::os::clock;
+use crate::pace::{Charge, Cost, Ledger, POINT};
 
-pub fn load(path: &Path, command: Digest) -> Result<History> {
+/// A start is logged and synced before it is made, so it counts from this much later.
+const START_UP: Duration = Duration::from_millis(20);
+
+/// Returns what has been run, and enters what that has spent in `ledger`.
+pub fn load(path: &Path, command: Digest, ledger: &mut Ledger) -> Result<History> {
     let mut replay = Replay {
         command,
+        ledger,
         history: History::default(),
         run: None,
         cut_off_at: None,
@@ -25,8 +36,60 @@ pub fn load(path: &Path, command: Digest) -> Result<History> {
     Ok(replay.history)
 }
 
-struct Replay {
+/// The whole records of a log, for questions that damage makes no difference to.
+fn each_record(path: &Path, mut visit: impl FnMut(Record) -> ControlFlow<()>) -> io::Result<()> {
+    for line in BufReader::new(File::open(path)?).split(b'\n') {
+        if let Ok(record) = serde_json::from_slice(&line?)
+            && visit(record).is_break()
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the first command in the log was started by a run with `--resume`.
+pub fn began_with_resume(path: &Path) -> io::Result<bool> {
+    let mut is_resumable = false;
+    let mut has_started = false;
+    each_record(path, |record| {
+        match record.event {
+            Kind::Run if record.command.is_none() => return ControlFlow::Break(()),
+            Kind::Run => is_resumable = record.resume == Some(true),
+            Kind::Started => {
+                has_started = true;
+                return ControlFlow::Break(());
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    })?;
+    Ok(is_resumable && has_started)
+}
+
+/// Whether the log shows that every one of `lines` has been read before.
+pub fn were_read(path: &Path, lines: &[Chunk]) -> io::Result<bool> {
+    let digest = |excerpt: &str| Digest::of(excerpt.as_bytes());
+    let mut unseen: HashSet<_> = lines
+        .iter()
+        .map(|line| digest(&log::excerpt(line.text())))
+        .collect();
+    let mut has_long_line = false;
+    each_record(path, |record| {
+        if let Some(excerpt) = &record.line
+            && unseen.remove(&digest(excerpt))
+        {
+            // The start of a long line says too little about the rest.
+            has_long_line |= record.bytes.is_some();
+        }
+        ControlFlow::Continue(())
+    })?;
+    Ok(unseen.is_empty() && !has_long_line)
+}
+
+struct Replay<'a> {
     command: Digest,
+    ledger: &'a mut Ledger,
     history: History,
     /// The run whose records are being read.
     run: Option<EarlierRun>,
@@ -41,7 +104,7 @@ struct EarlierRun {
     starts: u64,
 }
 
-impl Replay {
+impl Replay<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         ensure!(path.metadata()?.is_file(), "it is not a regular file");
         let mut log = BufReader::with_capacity(256 << 10, File::open(path)?);
@@ -124,9 +187,12 @@ impl Replay {
         let is_repeat = record.attempt? > 1;
         if record.event == Kind::Started {
             run.starts += 1;
+            let time = humantime::parse_rfc3339_weak(record.time).ok()?;
+            self.ledger
+                .remember(charge_of(record), clock::at(time + START_UP));
             // A repeat stands in for an occurrence that has been counted already.
             if is_repeat {
-                let has_failed = history.has(line, Ending::Failed);
+                let has_failed = history.count(line, Ending::Failed) > 0;
                 history.remove(
                     line,
                     if has_failed {
@@ -152,6 +218,19 @@ impl Replay {
             }
         }
         Some(())
+    }
+}
+
+fn charge_of(start: &Record) -> Charge {
+    let quoted = start.line.as_ref().map_or(0, |line| line.len() as u64);
+    let cost = Cost {
+        lines: 1,
+        bytes: start.bytes.unwrap_or(quoted).saturating_add(1),
+        points: (start.cost.unwrap_or(0.0) * POINT as f64).round() as u64,
+    };
+    Charge {
+        key: start.key.unwrap_or_default().into(),
+        cost,
     }
 }
 

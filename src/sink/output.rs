@@ -1,6 +1,4 @@
-//! Writes lines to stdout, in pieces that end with a line and are too small to block.
-//!
-//! Making stdout non-blocking instead would change it for every process that shares it.
+//! Writes lines to stdout, in pieces that end with a line and never block.
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
@@ -22,8 +20,9 @@ use crate::model::exit::Stop;
 use crate::model::item::{self, Item};
 use crate::model::loss::LossReason;
 use crate::model::terminator::Terminator;
-use crate::os::fd;
+use crate::os::descriptor::Descriptor;
 use crate::os::stderr::Stderr;
+use crate::os::{fd, process};
 use crate::pace::{Cost, Time};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
@@ -43,6 +42,7 @@ enum Kind<T> {
 }
 
 pub struct Output<T> {
+    stdout: Descriptor,
     kind: Kind<T>,
     terminator: Terminator,
     stderr: Stderr,
@@ -73,6 +73,7 @@ impl<T: Item> Output<T> {
             _ => Kind::File,
         };
         Self {
+            stdout: Descriptor::inherited(stdout()),
             kind,
             terminator,
             stderr,
@@ -94,7 +95,7 @@ impl<T: Item> Output<T> {
         let wanted = self.unwritten.len();
         let (mut room, largest_write) = match &mut self.kind {
             Kind::File => return wanted,
-            Kind::Pipe(pipe) => (pipe.room(wanted), pipe.size()),
+            Kind::Pipe(pipe) => (pipe.room(wanted), pipe.largest_write()),
             Kind::Terminal | Kind::Socket => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
@@ -124,7 +125,7 @@ impl<T: Item> Output<T> {
             if length == 0 {
                 break;
             }
-            let write = || rustix::io::write(stdout(), &self.unwritten[..length]);
+            let write = || self.stdout.try_write(&self.unwritten[..length]);
             let written = match self.kind {
                 Kind::Terminal => self.stderr.without_bar(write),
                 _ => write(),
@@ -183,6 +184,7 @@ impl<T: Item> Sink<T> for Output<T> {
         observer: &mut dyn Observer,
         feedback: &mut Vec<Feedback<T>>,
     ) -> Result<Readiness, Stop> {
+        process::reap_orphans();
         if now >= self.give_up_at {
             self.unwritten.clear();
         }

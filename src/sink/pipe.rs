@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
 use super::Feedback;
@@ -16,6 +17,9 @@ use crate::pace::Time;
 
 /// A consumer that leaves a line in the pipe for longer than this lags.
 pub const PATIENCE: Duration = Duration::from_millis(10);
+
+/// After lagging for this long, a consumer is waited for without looking again and again.
+const STUCK: Duration = Duration::from_secs(1);
 
 /// What to do while the consumer lags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +40,10 @@ pub struct Pipe<T> {
     lag: Lag,
     size: usize,
     may_grow: bool,
+    /// Another process has been seen to write to the pipe, at any time.
+    has_other_writer: bool,
+    /// Bytes of another writer may be in the pipe now, so it cannot be told whose are unread.
+    holds_foreign_bytes: bool,
     /// The pipe is cut down to one page, so that it polls as writable only once it is empty.
     is_shrunk: bool,
     /// The writes that the consumer has not wholly taken, oldest first.
@@ -56,29 +64,13 @@ fn footprint(bytes: usize) -> usize {
     bytes.next_multiple_of(rustix::param::page_size())
 }
 
-#[cfg(target_os = "linux")]
-fn size() -> usize {
-    rustix::pipe::fcntl_getpipe_size(stdout()).unwrap_or(0)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn size() -> usize {
-    16 << 10
-}
-
-fn unread() -> usize {
-    if cfg!(target_os = "linux") {
-        rustix::io::ioctl_fionread(stdout()).map_or(0, |bytes| bytes as usize)
-    } else {
-        rustix::fs::fstat(stdout()).map_or(0, |stat| stat.st_size as usize)
-    }
-}
-
 impl<T: Item> Pipe<T> {
     pub fn new(lag: Lag, stderr: Stderr) -> Self {
         Self {
             lag,
-            size: size(),
+            size: fd::pipe_size(stdout()),
+            has_other_writer: false,
+            holds_foreign_bytes: false,
             may_grow: true,
             is_shrunk: false,
             writes: VecDeque::new(),
@@ -90,8 +82,13 @@ impl<T: Item> Pipe<T> {
         }
     }
 
-    pub fn size(&self) -> usize {
-        self.size
+    /// The longest line that can be written in one piece.
+    pub fn largest_write(&self) -> usize {
+        if self.has_other_writer {
+            PIPE_BUF
+        } else {
+            self.size
+        }
     }
 
     pub fn is_lagging(&self) -> bool {
@@ -108,11 +105,27 @@ impl<T: Item> Pipe<T> {
             self.may_grow = false;
             self.size = fd::grow_pipe(stdout()).unwrap_or(self.size);
         }
-        // Until the first write, the pipe may hold what an earlier command left there.
-        if self.count == 0 && unread() > 0 {
+        // Until the first write, the pipe may hold what another command has put there.
+        if self.count == 0 {
+            self.count_unread();
+        }
+        // A write of more than PIPE_BUF could be torn by another writer's, and the caller falls back on that size.
+        if self.has_other_writer {
             return 0;
         }
         self.size.saturating_sub(self.footprint)
+    }
+
+    /// How many of leaky's own bytes are known to be unread.
+    fn count_unread(&mut self) -> usize {
+        let unread = fd::unread_bytes(stdout());
+        if unread == 0 {
+            self.holds_foreign_bytes = false;
+        } else if unread > self.bytes && unread != usize::MAX {
+            self.holds_foreign_bytes = true;
+            self.has_other_writer = true;
+        }
+        if self.holds_foreign_bytes { 0 } else { unread }
     }
 
     pub fn wrote(&mut self, bytes: usize, items: Vec<T>, reserved: Time) {
@@ -138,7 +151,7 @@ impl<T: Item> Pipe<T> {
         if self.writes.is_empty() {
             return None;
         }
-        let unread = unread();
+        let unread = self.count_unread();
         let mut charges = Vec::new();
         let mut sent = Time::NEVER;
         while let Some(write) = self.pop_taken(unread) {
@@ -154,7 +167,11 @@ impl<T: Item> Pipe<T> {
             item::compact(write.items.iter_mut());
             self.late += 1;
         }
-        if self.is_lagging() {
+        let is_stuck = self
+            .writes
+            .front()
+            .is_some_and(|oldest| oldest.at + STUCK <= now);
+        if self.is_lagging() && is_stuck && !self.has_other_writer {
             self.shrink();
         } else {
             self.restore_size();
@@ -183,7 +200,8 @@ impl<T: Item> Pipe<T> {
     fn restore_size(&mut self) {
         if self.is_shrunk {
             self.is_shrunk = false;
-            self.size = fd::resize_pipe(stdout(), self.size).unwrap_or_else(size);
+            fd::resize_pipe(stdout(), self.size);
+            self.size = fd::pipe_size(stdout());
         }
     }
 
@@ -214,13 +232,14 @@ impl<T: Item> Pipe<T> {
         if !fd::consumer_is_gone() {
             return None;
         }
+        let unread = self.count_unread();
         let mut items: VecDeque<_> = self
             .writes
             .drain(..)
             .flat_map(|write| write.items)
             .collect();
         let written = partial + item::total_cost(&items).bytes as usize;
-        item::take_whole(&mut items, written.saturating_sub(unread()));
+        item::take_whole(&mut items, written.saturating_sub(unread));
         Some(items.into())
     }
 }

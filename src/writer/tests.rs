@@ -90,6 +90,29 @@ fn the_meter_passes_a_cheap_line_after_dropping_a_dear_one() {
 }
 
 #[test]
+fn the_meter_judges_by_the_limits_alone() {
+    let stall = Duration::ZERO..Duration::from_millis(450);
+    let noise = || Noise {
+        stalls: vec![stall.clone()],
+        room: Some(1),
+        ..Noise::default()
+    };
+    let outcome = simulate("-k 1 -r 1/m/key -c 0 -o drop", &keyed("abca"), noise());
+    assert_eq!((outcome.delivered, outcome.lost), (vec![0, 1, 2], vec![3]));
+
+    let lines = [0, 50, 150, 300].map(|ms| Line {
+        arrival: Duration::from_millis(ms),
+        ..Line::default()
+    });
+    let departures = simulate("-r 10/s -c 0 -o drop", &lines, noise()).departures;
+    let left: Vec<_> = departures
+        .iter()
+        .map(|(line, time)| (*line, time.as_millis()))
+        .collect();
+    assert_eq!(left, [(0, 450), (2, 550), (3, 650)]);
+}
+
+#[test]
 fn a_quiet_key_is_served_within_one_round() {
     assert_eq!(
         delivered("-r 10/s -k 1", &keyed(&("a".repeat(50) + "b")))[..3],

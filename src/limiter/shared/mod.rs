@@ -125,7 +125,7 @@ impl<T: Item> Limiter<T> for Shared {
     fn commit(&mut self, reservation: Reservation, now: Time) {
         let age = now - self.reserved_at;
         if age > CATCH_UP {
-            let charges = reservation.into_charges();
+            let charges = reservation.charges().to_vec();
             Limiter::<T>::adjust(self, Adjustment::Late { charges, age }, now);
         }
     }
@@ -150,6 +150,10 @@ impl<T: Item> Limiter<T> for Shared {
                     ledger.adjust(&late, now)
                 });
         }
+    }
+
+    fn is_shared(&self) -> bool {
+        true
     }
 
     fn ledger(&self) -> &Ledger {

@@ -8,7 +8,7 @@ use super::record::Record;
 use crate::model::exit::UsageError;
 use crate::os::clock::now;
 use crate::os::stderr::Stderr;
-use crate::pace::{Account, Key, KeyMap, Ledger, Rule, Time};
+use crate::pace::{Account, Key, KeyMap, Ledger, Rule, Rules, Time};
 
 pub enum StoreError {
     RetryAt(Time),
@@ -252,7 +252,15 @@ fn load(
         .map(|bytes| Record::decode(bytes, now))
         .transpose()
         .with_context(unusable)?;
-    let stored = stored.filter(|(record, _)| record.expires > now);
+    let mut stored = stored.filter(|(record, _)| record.expires > now);
+    if let Some((record, _)) = &mut stored
+        && record
+            .limits
+            .parse::<Rules>()
+            .is_ok_and(|old| old.with_calendar_periods().to_string() == limits)
+    {
+        record.limits = limits.into();
+    }
     if let Some((record, _)) = stored
         .as_ref()
         .filter(|(record, _)| record.limits != limits)

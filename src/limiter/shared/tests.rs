@@ -18,14 +18,14 @@ use crate::model::job::Job;
 use crate::model::terminator::Terminator;
 use crate::os::clock::now;
 use crate::os::stderr::Stderr;
-use crate::pace::{Adjustment, Cost, Key};
+use crate::pace::{Adjustment, Cost, Key, Ledger};
 
 type AnyLimiter = Box<dyn Limiter<Job>>;
 
 fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLimiter> {
     let rules = Config::of(limits).rules;
     if store.is_none() {
-        return Ok(Box::new(Local::new(rules)));
+        return Ok(Box::new(Local::new(Ledger::new(rules))));
     }
     let sharing = Sharing {
         name: Name::new(name.as_bytes()),

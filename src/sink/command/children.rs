@@ -1,176 +1,109 @@
-//! The running commands.
-//!
-//! The writer thread starts them, so that it knows when each began; worker threads supervise to them.
+//! The running commands. The writer thread starts and serves them, so it knows when each began.
 
-use std::collections::HashMap;
-use std::io::{self, IsTerminal};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::io;
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::event::{PollFd, Timespec, poll};
+use rustix::process::{Signal, WaitStatus};
 
-use super::worker::{Done, Task};
-use super::{Plan, Template};
+use super::child::{Attempt, Child, Setup};
+use super::locks::Locks;
 use crate::model::event::Outcome;
 use crate::model::job::Job;
-use crate::os::stderr::Stderr;
-use crate::os::waker::Waker;
+use crate::os::process;
 
 pub struct Children {
-    running: HashMap<Pid, (Child, Job)>,
-    workers: usize,
-    jobs: (Sender<Task>, Receiver<Task>),
-    done: (Sender<Done>, Receiver<Done>),
-    holds_output: bool,
-    reads_stderr: bool,
-    waker: Waker,
-    stderr: Stderr,
-}
-
-pub struct Ended {
-    pub job: Job,
-    pub outcome: Outcome,
-    pub retry_after: Option<Duration>,
-}
-
-impl Ended {
-    fn new((mut child, job): (Child, Job), retry_after: Option<Duration>) -> Self {
-        let status = child.wait().ok();
-        let outcome = match status.and_then(|status| status.code()) {
-            Some(code) => Outcome::Exited(code),
-            None => Outcome::Killed(
-                status
-                    .and_then(|status| status.signal())
-                    .unwrap_or(libc::SIGKILL),
-            ),
-        };
-        Self {
-            job,
-            outcome,
-            retry_after,
-        }
-    }
+    pub setup: Setup,
+    locks: Option<Locks>,
+    running: Vec<Child>,
+    buffer: Vec<u8>,
 }
 
 impl Children {
-    pub fn new(plan: &Plan, waker: Waker, stderr: Stderr) -> Self {
-        // Output that shares a terminal with the progress bar has to come between its redraws.
-        let holds_output = plan.jobs > 1 || stderr.bar.is_some() && io::stdout().is_terminal();
-        let reads_stderr = holds_output || plan.retries > 0;
-        let (jobs, done) = (unbounded(), unbounded());
+    pub fn new(setup: Setup, locks: Option<Locks>) -> Self {
         Self {
-            running: HashMap::new(),
-            workers: 0,
-            jobs,
-            done,
-            holds_output,
-            reads_stderr,
-            waker,
-            stderr,
+            setup,
+            locks,
+            running: Vec::new(),
+            buffer: Vec::new(),
         }
     }
 
-    pub fn running(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.running.len()
     }
 
-    pub fn spawn(&mut self, template: &Template, job: &Job) -> io::Result<()> {
-        if self.workers == self.running.len() {
-            self.spawn_worker()?;
-        }
-        let piped_if = |piped| {
-            if piped {
-                Stdio::piped()
-            } else {
-                Stdio::inherit()
-            }
+    pub fn start(&mut self, job: &Job) -> io::Result<()> {
+        let start = || Child::start(job, &self.setup);
+        let child = match &self.locks {
+            Some(locks) => locks.pass_to(job, start)?,
+            None => start()?,
         };
-        let mut words = template.fill(job.line.text());
-        let mut child = Command::new(words.next().unwrap_or_default())
-            .args(words)
-            .stdin(if template.on_stdin {
-                Stdio::piped()
-            } else {
-                Stdio::null()
-            })
-            .stdout(piped_if(self.holds_output))
-            .stderr(piped_if(self.reads_stderr))
-            // Out of the reach of Ctrl-C, which is to let running commands finish.
-            .process_group(0)
-            .spawn()?;
-        let input = if template.on_stdin {
-            [job.line.text(), &[job.line.terminator.byte()]].concat()
-        } else {
-            Vec::new()
-        };
-        let _ = self
-            .jobs
-            .0
-            .send(Task::new(&mut child, input.into(), self.holds_output));
-        self.running
-            .insert(Pid::from_child(&child), (child, job.clone()));
+        self.running.push(child);
         Ok(())
     }
 
-    fn spawn_worker(&mut self) -> io::Result<()> {
-        let (jobs, done) = (self.jobs.1.clone(), self.done.0.clone());
-        let (waker, stderr) = (self.waker.clone(), self.stderr.clone());
-        std::thread::Builder::new().spawn(move || {
-            for job in jobs {
-                let _ = done.send(job.supervise(&stderr));
-                waker.wake();
-            }
-        })?;
-        self.workers += 1;
-        Ok(())
-    }
-
-    /// A command that has ended, and whether its output could be passed on.
-    pub fn reap(&mut self) -> Option<(Ended, io::Result<()>)> {
-        let Done {
-            pid,
-            retry_after,
-            output,
-        } = self.done.1.try_recv().ok()?;
-        Some((Ended::new(self.running.remove(&pid)?, retry_after), output))
-    }
-
-    /// After a KILL: all that are left, without waiting for their output.
-    pub fn abandon(&mut self) -> Vec<Ended> {
-        self.running
-            .drain()
-            .map(|(_, running)| Ended::new(running, None))
-            .collect()
-    }
-
-    /// A command that prompts on the terminal is stopped by it, and would hold its slot for ever.
-    pub fn end_prompts(&self) {
-        let stopped = |id, more| {
-            waitid(id, WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | more)
-                .ok()
-                .flatten()
-        };
-        if stopped(WaitId::All, WaitIdOptions::NOWAIT).is_none() {
-            return;
+    pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        for child in &self.running {
+            child.watch(watched);
         }
-        for (&pid, (_, job)) in &self.running {
-            let signal = stopped(WaitId::Pid(pid), WaitIdOptions::empty())
-                .and_then(|status| status.stopping_signal());
-            if matches!(signal, Some(libc::SIGTTIN | libc::SIGTTOU)) {
-                self.stderr.say(format_args!(
-                    "line {}: a command cannot prompt on the terminal",
-                    job.line.first
-                ));
-                let _ = kill_process_group(pid, Signal::KILL);
+    }
+
+    /// Serves the pipes that are ready, and returns the attempts whose commands have ended.
+    pub fn poll(&mut self) -> Vec<Attempt> {
+        for index in self.ready() {
+            self.running[index].serve(&self.setup, &mut self.buffer);
+        }
+        let mut ended = Vec::new();
+        while let Some((pid, status)) = process::next_change() {
+            let Some(index) = self.running.iter().position(|child| child.pid == pid) else {
+                continue;
+            };
+            if let Some(exit) = exit_of(status) {
+                let child = self.running.swap_remove(index);
+                let attempt = child.finish(exit, &self.setup, &mut self.buffer);
+                if let Some(locks) = &self.locks {
+                    locks.remove(&attempt.job);
+                }
+                ended.push(attempt);
+            } else if matches!(
+                status.stopping_signal(),
+                Some(libc::SIGTTIN | libc::SIGTTOU)
+            ) {
+                // The terminal stops a command that prompts, which would hold its slot for ever.
+                self.running[index].kill(Outcome::Prompted);
             }
         }
+        ended
+    }
+
+    /// The indexes of the commands that have a pipe to serve.
+    fn ready(&self) -> Vec<usize> {
+        let mut watched = Vec::new();
+        let mut owners = Vec::new();
+        for (index, child) in self.running.iter().enumerate() {
+            child.watch(&mut watched);
+            owners.resize(watched.len(), index);
+        }
+        if watched.is_empty() || poll(&mut watched, Some(&Timespec::default())).is_err() {
+            return Vec::new();
+        }
+        let polled = owners.into_iter().zip(&watched);
+        let mut ready: Vec<_> = polled
+            .filter(|(_, fd)| !fd.revents().is_empty())
+            .map(|(owner, _)| owner)
+            .collect();
+        ready.dedup();
+        ready
     }
 
     pub fn signal_all(&self, signal: Signal) {
-        self.running
-            .keys()
-            .for_each(|&pid| _ = kill_process_group(pid, signal));
+        for child in &self.running {
+            child.signal(signal);
+        }
     }
+}
+
+fn exit_of(status: WaitStatus) -> Option<Outcome> {
+    let killed = status.terminating_signal().map(Outcome::Killed);
+    status.exit_status().map(Outcome::Exited).or(killed)
 }

@@ -1,198 +1,219 @@
-//! Starts a command for each line, and decides what its end means for the line.
+//! Starts a command for each job, and decides what the command's end means for the job.
 
+mod child;
 mod children;
+mod delivery;
+mod locks;
+mod plan;
+mod printer;
 mod retry;
-mod template;
-mod worker;
+mod slots;
+mod spool;
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Result, anyhow};
+use rustix::event::PollFd;
 use rustix::process::Signal;
 
-pub use template::Template;
+pub use plan::Plan;
 
-use self::children::{Children, Ended};
+use self::child::Attempt;
+use self::children::Children;
+use self::delivery::Delivery;
+use self::printer::{Printed, Printer, Sequel, Task};
 use self::retry::Backoff;
+use self::slots::Slots;
 use super::{Feedback, Sink};
 use crate::bucket::Readiness;
 use crate::model::event::{Bottleneck, Event, Observer, Outcome};
 use crate::model::exit::Stop;
+use crate::model::history::Resume;
 use crate::model::item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
-use crate::os::fd;
-
-use crate::os::clock;
+use crate::os::signals::Suspension;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
+use crate::os::{clock, fd};
 use crate::pace::{Cost, Time};
 
-/// Once lines have waited this long in all for a slot when the limits allowed them, it is said.
-const SLOT_WAIT_WORTH_SAYING: Duration = Duration::from_secs(3);
-
-/// Between TERM and KILL, and between KILL and giving up on a command's output.
+/// How long a command gets between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// How often running commands are checked for a prompt. A SIGCHLD handler would know sooner, but
-/// would also break off reads from Redis.
-const CHECK_EVERY: Duration = Duration::from_secs(1);
-
-pub struct Plan {
-    pub template: Template,
-    pub jobs: usize,
-    pub retries: u16,
-}
-
-/// How far the end of the run has got, and when each step gives way to the next.
+/// How far the end of the run has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
-    Waiting,
+    /// Nothing more starts, and the running commands get to finish.
+    Finishing,
+    /// The running commands have been sent TERM, and get KILL at this time.
     Terminated(Time),
-    Killed(Time),
+    Killed,
 }
 
 pub struct Commands {
-    plan: Plan,
-    slots: usize,
-    /// Granted and not started, which outlasts `send` only if the run is stopping.
+    retries: u16,
+    slots: Slots,
+    /// Jobs that are reserved but not started. They outlast `send` only if the run is stopping.
     staged: VecDeque<Job>,
     children: Children,
+    printer: Printer,
     backoff: Backoff,
+    suspension: Suspension,
     stderr: Stderr,
-    /// Since when a line could have started but for the slots, and the sum of such waits.
-    slot_wait: (Option<Time>, Duration),
     phase: Phase,
     /// How many signals have asked the run to end.
     stop_requests: u32,
 }
 
 impl Commands {
-    pub fn new(plan: Plan, waker: Waker, stderr: Stderr) -> Self {
-        Self {
-            slots: plan.jobs,
-            children: Children::new(&plan, waker, stderr.clone()),
-            plan,
+    pub fn new(plan: Plan, waker: Waker, stderr: Stderr) -> Result<Self> {
+        let locks = plan.locks();
+        if plan.resume == Resume::Yes
+            && plan.retries > 0
+            && let Some(locks) = &locks
+        {
+            locks.wait_for_orphans(&stderr);
+        }
+        let delivery = Delivery::new(plan.kept_output(), stderr.clone());
+        let mut printer = Printer::spawn(delivery, stderr.clone(), waker.clone())?;
+        if plan.resume == Resume::Yes {
+            printer.send(Task::Resume);
+        }
+        Ok(Self {
+            retries: plan.retries,
+            slots: Slots::new(plan.jobs, stderr.clone()),
             staged: VecDeque::new(),
-            backoff: Backoff::default(),
+            backoff: Backoff::new(plan.capacity),
+            children: Children::new(plan.setup(stderr.clone()), locks),
+            printer,
+            suspension: Suspension::catch(&waker)?,
             stderr,
-            slot_wait: (None, Duration::ZERO),
             phase: Phase::Running,
             stop_requests: 0,
-        }
+        })
     }
 
-    /// Logs a line's start and then makes it. If that is an error, the line is staged again.
-    fn start(&mut self, mut job: Job, report: &mut dyn Observer) -> Result<(), Stop> {
+    /// A job keeps its slot until its output is safe.
+    fn busy(&self) -> usize {
+        self.children.count() + self.printer.pending()
+    }
+
+    /// Logs a job's start and then makes it. If that is an error, the job is staged again.
+    fn start(&mut self, mut job: Job, observer: &mut dyn Observer) -> Result<(), Stop> {
         item::compact([&mut job].into_iter());
         job.attempts += 1;
-        report.emit(Event::Started(&job));
-        if let Err(error) = report.sync() {
-            self.staged.push_front(take_back(job, report));
+        observer.emit(Event::Started(&job));
+        if let Err(error) = observer.sync() {
+            self.staged.push_front(undo_start(job, observer));
             return Err(error.into());
         }
-        let Err(error) = self.children.spawn(&self.plan.template, &job) else {
+        let Err(error) = self.children.start(&job) else {
             return Ok(());
         };
-        let is_short = matches!(
+
+        let is_short_of_resources = matches!(
             error.raw_os_error(),
             Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN)
         );
-        if let Some(why) = unfit(&job, &error) {
-            self.record(
-                Ended {
-                    job,
-                    outcome: Outcome::Unfit(why),
-                    retry_after: None,
-                },
-                report,
-            );
-        } else if is_short && self.children.running() > 0 {
-            self.slots = self.children.running();
-            self.stderr
-                .notice(format_args!("going on with --jobs {}: {error}", self.slots));
-            self.backoff.push(take_back(job, report), clock::now());
+        if let Some(why) = blame_line(&job, &error) {
+            self.ended(Attempt::new(job, Outcome::Unfit(why)), observer);
+        } else if is_short_of_resources && self.busy() > 0 {
+            self.slots.cut_down_to(self.busy(), &error);
+            self.backoff.push(undo_start(job, observer), clock::now());
         } else {
-            self.staged.push_front(take_back(job, report));
+            self.staged.push_front(undo_start(job, observer));
+            let program = self.children.setup.template.program();
             return Err(anyhow!(error)
-                .context(format!("cannot run {}", self.plan.template.program()))
+                .context(format!("cannot run {program}"))
                 .into());
         }
         Ok(())
     }
 
-    /// Records the end of an attempt. Returns the pause that it asked for.
-    fn record(&mut self, ended: Ended, report: &mut dyn Observer) -> Option<Duration> {
-        let Ended {
-            job,
-            outcome,
-            retry_after,
-        } = ended;
-        report.emit(Event::Finished(&job, &outcome));
-        if outcome == Outcome::SUCCESS {
-            return None;
-        }
-        if self.phase == Phase::Running && job.attempts <= self.plan.retries {
-            self.backoff.push(job, clock::now());
+    /// Decides what follows an attempt. That takes effect once its output is safe.
+    fn ended(&mut self, attempt: Attempt, observer: &mut dyn Observer) {
+        let may_retry = self.phase == Phase::Running && attempt.job.attempts <= self.retries;
+        let sequel = if may_retry && attempt.outcome.could_go_better() {
+            Sequel::Retry
         } else {
-            // A run whose reader has gone ends in silence.
-            if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::consumer_is_gone() {
-                let tries = if job.attempts > 1 {
-                    format!(", after {} attempts", job.attempts)
-                } else {
-                    String::new()
-                };
-                self.stderr
-                    .say(format_args!("line {}: {outcome}{tries}", job.line.first));
-            }
-            report.emit(Event::Lost(&job.line, LossReason::Failed));
-        }
-        retry_after.filter(|_| self.plan.retries > 0)
-    }
-
-    /// Takes the next step towards ending the running commands.
-    fn hurry(&mut self, now: Time) {
-        let (signal, phase) = match self.phase {
-            Phase::Running | Phase::Waiting => (Signal::TERM, Phase::Terminated(now + GRACE)),
-            Phase::Terminated(_) => (Signal::KILL, Phase::Killed(now + GRACE)),
-            Phase::Killed(_) => (Signal::KILL, Phase::Killed(Time::ZERO)),
+            Sequel::Done
         };
-        self.children.signal_all(signal);
-        self.children.signal_all(Signal::CONT);
-        self.phase = phase;
+        if attempt.stdout.is_empty() && attempt.stderr.is_empty() {
+            self.record(attempt, sequel, observer);
+        } else {
+            self.printer.send(Task::Print(Box::new(attempt), sequel));
+        }
     }
 
-    fn note_slot_wait(&mut self, now: Time) {
-        let (since, total) = &mut self.slot_wait;
-        let before = *total;
-        *total += now - since.take().unwrap_or(now);
-        if before < SLOT_WAIT_WORTH_SAYING && *total >= SLOT_WAIT_WORTH_SAYING {
-            let jobs = self.slots;
-            self.stderr.notice(format_args!(
-                "--jobs {jobs}, not the limit, is holding the pace down"
-            ));
+    fn record(&mut self, attempt: Attempt, sequel: Sequel, observer: &mut dyn Observer) {
+        let Attempt { job, outcome, .. } = attempt;
+        observer.emit(Event::Finished(&job, &outcome));
+        if outcome == Outcome::SUCCESS {
+            return;
         }
+        if sequel == Sequel::Retry && self.phase == Phase::Running {
+            return self.backoff.push(job, clock::now());
+        }
+        // A run whose consumer has gone ends in silence.
+        let is_silent = outcome == Outcome::Killed(libc::SIGPIPE) && fd::consumer_is_gone();
+        if !is_silent {
+            let mut message = format!("line {}: {outcome}", job.line.first);
+            if job.attempts > 1 {
+                message += &format!(", after {} attempts", job.attempts);
+            }
+            self.stderr.say(message);
+        }
+        observer.emit(Event::Lost(&job.line, LossReason::Failed));
+    }
+
+    /// Sends the running commands TERM, or KILL if they have had that.
+    fn hurry(&mut self, now: Time) {
+        if matches!(self.phase, Phase::Running | Phase::Finishing) {
+            self.children.signal_all(Signal::TERM);
+            self.children.signal_all(Signal::CONT);
+            self.phase = Phase::Terminated(now + GRACE);
+        } else {
+            self.children.signal_all(Signal::KILL);
+            self.phase = Phase::Killed;
+        }
+    }
+
+    /// Ctrl-Z does not reach the commands' process groups, so it is passed on.
+    fn suspend(&mut self) {
+        self.children.signal_all(Signal::STOP);
+        self.suspension.suspend();
+        self.children.signal_all(Signal::CONT);
     }
 }
 
 /// Undoes a start that was logged but not made.
-fn take_back(mut job: Job, report: &mut dyn Observer) -> Job {
-    report.emit(Event::Finished(&job, &Outcome::NotStarted));
+fn undo_start(mut job: Job, observer: &mut dyn Observer) -> Job {
+    observer.emit(Event::Finished(&job, &Outcome::NotStarted));
     job.attempts -= 1;
     job
 }
 
-/// Why the line is to blame for a failed start, if it is.
-fn unfit(job: &Job, error: &io::Error) -> Option<&'static str> {
+/// Says why the line itself is the cause of a failed start, if it is.
+fn blame_line(job: &Job, error: &io::Error) -> Option<&'static str> {
     match error.kind() {
-        io::ErrorKind::InvalidInput if job.line.text().contains(&0) => {
+        ErrorKind::InvalidInput if job.line.text().contains(&0) => {
             Some("an argument cannot hold a NUL byte; use --stdin")
         }
-        io::ErrorKind::ArgumentListTooLong => Some("it is too long for an argument; use --stdin"),
+        ErrorKind::ArgumentListTooLong => Some("it is too long for an argument; use --stdin"),
         _ => None,
+    }
+}
+
+fn stop_for(failure: io::Error) -> Stop {
+    match failure.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Stop::ConsumerGone,
+        _ => anyhow!(failure)
+            .context("cannot pass on a command's output")
+            .into(),
     }
 }
 
@@ -200,47 +221,50 @@ impl Sink<Job> for Commands {
     fn poll(
         &mut self,
         now: Time,
-        report: &mut dyn Observer,
+        observer: &mut dyn Observer,
         feedback: &mut Vec<Feedback<Job>>,
     ) -> Result<Readiness, Stop> {
-        self.note_slot_wait(now);
-        if let Phase::Terminated(until) | Phase::Killed(until) = self.phase
-            && now >= until
-        {
+        self.slots.end_wait(now);
+        if self.suspension.take_request() {
+            self.suspend();
+        }
+        if matches!(self.phase, Phase::Terminated(kill_at) if now >= kill_at) {
             self.hurry(now);
         }
-        self.children.end_prompts();
-        while let Some((ended, output)) = self.children.reap() {
-            feedback.extend(self.record(ended, report).map(Feedback::Pause));
-            match output {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    return Err(Stop::ConsumerGone);
-                }
-                output => output.context("cannot pass on a command's output")?,
+        for mut attempt in self.children.poll() {
+            if self.retries > 0 && attempt.outcome != Outcome::SUCCESS {
+                feedback.extend(attempt.retry_after.finish().map(Feedback::Pause));
             }
+            self.ended(attempt, observer);
         }
-        if self.phase == Phase::Killed(Time::ZERO) {
-            for ended in self.children.abandon() {
-                self.record(ended, report);
+        let mut first_failure = None;
+        while let Some(Printed { task, failure }) = self.printer.receive() {
+            if let Task::Print(attempt, sequel) = task {
+                self.record(*attempt, sequel, observer);
             }
+            first_failure = first_failure.or(failure);
         }
-        if self.phase != Phase::Running {
+        if let Some(failure) = first_failure {
+            return Err(stop_for(failure));
+        }
+
+        let free = self.slots.free(self.busy());
+        while let Some(job) = self.backoff.pop(now) {
+            feedback.push(Feedback::Retry(job));
+        }
+        if free == 0 || self.backoff.is_full() {
             return Ok(Readiness::Stalled);
         }
-        feedback.extend(std::iter::from_fn(|| self.backoff.pop(now)).map(Feedback::Retry));
-        Ok(match self.slots.saturating_sub(self.children.running()) {
-            free if free == 0 || self.backoff.is_full() => Readiness::Stalled,
-            free => Readiness::Ready(Cost {
-                lines: free as u64,
-                ..Cost::UNLIMITED
-            }),
-        })
+        Ok(Readiness::Ready(Cost {
+            lines: free as u64,
+            ..Cost::UNLIMITED
+        }))
     }
 
-    fn send(&mut self, batch: Vec<Job>, _: Time, report: &mut dyn Observer) -> Result<(), Stop> {
-        self.staged = batch.into();
+    fn send(&mut self, jobs: Vec<Job>, _: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
+        self.staged = jobs.into();
         while let Some(job) = self.staged.pop_front() {
-            self.start(job, report)?;
+            self.start(job, observer)?;
         }
         Ok(())
     }
@@ -250,18 +274,18 @@ impl Sink<Job> for Commands {
     }
 
     fn is_idle(&self) -> bool {
-        self.children.running() == 0 && self.backoff.next_due().is_none()
+        self.busy() == 0 && self.backoff.next_due().is_none()
     }
 
-    fn deadline(&self, now: Time) -> Time {
-        let mut deadline = self.backoff.next_due().unwrap_or(Time::NEVER);
-        if self.children.running() > 0 {
-            deadline = deadline.min(now + CHECK_EVERY);
+    fn deadline(&self, _: Time) -> Time {
+        match self.phase {
+            Phase::Terminated(kill_at) => kill_at,
+            _ => self.backoff.next_due().unwrap_or(Time::NEVER),
         }
-        if let Phase::Terminated(until) | Phase::Killed(until) = self.phase {
-            deadline = deadline.min(until);
-        }
-        deadline
+    }
+
+    fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        self.children.watch(watched);
     }
 
     fn waiting(&self) -> Cost {
@@ -273,24 +297,19 @@ impl Sink<Job> for Commands {
     }
 
     fn holds_back(&mut self, due: Time) {
-        self.slot_wait.0 = (!self.backoff.is_full()).then_some(due);
+        if self.slots.free(self.busy()) == 0 {
+            self.slots.begin_wait(due);
+        }
     }
 
     fn stop(&mut self, _: Time) {
-        self.phase = Phase::Waiting;
-    }
-
-    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
-        self.staged
-            .drain(..)
-            .chain(std::iter::from_fn(|| self.backoff.pop(Time::NEVER)))
-            .collect()
+        self.phase = Phase::Finishing;
     }
 
     fn signalled(&mut self, requests: u32, now: Time) {
         let earlier = std::mem::replace(&mut self.stop_requests, requests);
-        if earlier == 0 && requests > 0 {
-            let running = self.children.running();
+        let running = self.children.count();
+        if earlier == 0 && requests > 0 && running > 0 {
             self.stderr.notice(format_args!(
                 "waiting for {running} running; signal again to end them"
             ));
@@ -298,5 +317,13 @@ impl Sink<Job> for Commands {
         if requests > earlier.max(1) {
             self.hurry(now);
         }
+    }
+
+    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
+        let mut left = Vec::from(std::mem::take(&mut self.staged));
+        while let Some(job) = self.backoff.pop(Time::NEVER) {
+            left.push(job);
+        }
+        left
     }
 }

@@ -11,7 +11,7 @@ use crate::pace::{Cost, Time};
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
-/// With this much backing off, the far side is down, and no new line is started.
+/// With this much backing off the far side is down, and no new line starts, whatever the capacity.
 const MOST: Cost = Cost {
     lines: 1000,
     bytes: 64 << 20,
@@ -22,13 +22,22 @@ const MOST: Cost = Cost {
 const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 
 /// Lines that wait out their backoff.
-#[derive(Default)]
 pub struct Backoff {
+    /// No new line starts while this many back off.
+    most: u64,
     lines: BTreeMap<(Time, LineNumber), Job>,
     load: Cost,
 }
 
 impl Backoff {
+    pub fn new(capacity: u64) -> Self {
+        Self {
+            most: capacity.clamp(1, MOST.lines),
+            lines: BTreeMap::new(),
+            load: Cost::default(),
+        }
+    }
+
     pub fn push(&mut self, job: Job, now: Time) {
         let doublings = job.attempts.saturating_sub(1).min(10);
         self.load += job.cost();
@@ -60,7 +69,7 @@ impl Backoff {
     }
 
     pub fn is_full(&self) -> bool {
-        !self.load.fits(MOST)
+        self.load.lines >= self.most || self.load.bytes > MOST.bytes
     }
 }
 
@@ -81,7 +90,7 @@ impl RetryAfter {
         }
     }
 
-    pub fn finish(mut self) -> Option<Duration> {
+    pub fn finish(&mut self) -> Option<Duration> {
         self.end_line();
         self.longest
     }

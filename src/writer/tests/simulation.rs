@@ -10,14 +10,14 @@ use fastrand::Rng;
 
 use crate::bucket::{self, Readiness};
 use crate::cli::{Config, Destination};
-use crate::limiter::Local;
+use crate::limiter::{self, Local};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::{InputEnd, Stop};
 use crate::model::item::{Item, total_cost};
 use crate::model::job::Job;
 use crate::model::terminator::Terminator;
-use crate::pace::{Cost, Key, POINT, Time};
+use crate::pace::{Cost, Key, Ledger, POINT, Time};
 use crate::sink::{Feedback, Sink};
 use crate::writer::Writer;
 
@@ -253,7 +253,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
     };
     let mut writer = Writer::new(
         bucket::new(outlet, policy),
-        Box::new(Local::new(rules)),
+        limiter::for_policy(Box::new(Local::new(Ledger::new(rules))), policy),
         Box::new(sink),
     );
     let mut outcome = Outcome::default();

@@ -1,0 +1,108 @@
+//! The limiter of a meter, which has no bucket to wait in and passes only the lines that conform.
+//!
+//! A line is judged when it arrives, by the limits alone. If the sink is busy at that moment, the
+//! line waits for it here. A second ledger then paces the lines that have waited, so that they do
+//! not all leave at once when the sink is free again.
+
+use anyhow::Result;
+
+use super::{Limiter, Local};
+use crate::bucket::{Batch, Bucket, Order, Overflow, Queue, Readiness};
+use crate::model::event::Observer;
+use crate::model::item::{self, Item};
+use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Reservation, Time};
+
+/// When this much waits for a sink that is stuck, even lines that conform are dropped.
+const MOST: Cost = Cost {
+    lines: 100_000,
+    bytes: 256 << 20,
+    ..Cost::UNLIMITED
+};
+
+pub struct Meter<T> {
+    judge: Box<dyn Limiter<T>>,
+    passed: Queue<T>,
+    exit: Local,
+    /// When the judge last passed a line.
+    judged_at: Time,
+}
+
+impl<T: Item> Meter<T> {
+    pub fn new(judge: Box<dyn Limiter<T>>, order: Order) -> Self {
+        let exit = Local::new(judge.ledger().clone());
+        Self {
+            judge,
+            passed: Queue::new(order, Overflow::Block),
+            exit,
+            judged_at: Time::ZERO,
+        }
+    }
+}
+
+impl<T: Item> Limiter<T> for Meter<T> {
+    fn reserve(
+        &mut self,
+        bucket: &mut dyn Bucket<T>,
+        sink: Readiness,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<Batch<T>> {
+        let room = MOST - self.passed.load();
+        let readiness = match sink {
+            _ if room.lines > 0 && room.bytes > 0 => Readiness::Ready(room),
+            Readiness::Stalled => Readiness::Stalled,
+            _ => Readiness::Soon,
+        };
+        let judged = self.judge.reserve(bucket, readiness, now, observer)?;
+        self.judge.commit(judged.reservation, now);
+        for mut item in judged.items {
+            if sink == Readiness::Stalled {
+                item::compact([&mut item].into_iter());
+            }
+            self.passed.edit(item.key(), |lane| lane.push_back(item));
+            self.judged_at = now;
+        }
+
+        let mut batch = self.exit.gather(sink, now, |batch| {
+            self.passed.serve(batch);
+            self.passed.load().lines > 0
+        });
+        batch.wake = batch.wake.min(judged.wake);
+        if readiness == Readiness::Soon && !batch.items.is_empty() {
+            batch.wake = now;
+        }
+        Ok(batch)
+    }
+
+    fn commit(&mut self, reservation: Reservation, now: Time) {
+        // Other processes go by the judge's ledger, so there a line counts from when it really left.
+        let age = now - self.judged_at;
+        if self.judge.is_shared() && age > CATCH_UP {
+            let charges = reservation.charges().to_vec();
+            self.judge.adjust(Adjustment::Late { charges, age }, now);
+        }
+        Limiter::<T>::commit(&mut self.exit, reservation, now);
+    }
+
+    fn adjust(&mut self, adjustment: Adjustment, now: Time) {
+        let is_about_the_sink = matches!(adjustment, Adjustment::Late { .. });
+        if !is_about_the_sink || self.judge.is_shared() {
+            self.judge.adjust(adjustment.clone(), now);
+        }
+        Limiter::<T>::adjust(&mut self.exit, adjustment, now);
+    }
+
+    fn ledger(&self) -> &Ledger {
+        self.judge.ledger()
+    }
+
+    fn waiting(&self) -> u64 {
+        self.passed.load().lines + self.judge.waiting()
+    }
+
+    fn close(&mut self) -> Vec<T> {
+        let mut left = self.passed.take_all();
+        left.extend(self.judge.close());
+        left
+    }
+}

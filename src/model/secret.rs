@@ -1,0 +1,49 @@
+//! Keeps the passwords in a line out of logs and messages.
+
+use std::borrow::Cow;
+
+/// Replaces the password of every `scheme://user:password@host` in `text` with stars.
+pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
+    if !text.contains('@') {
+        return text;
+    }
+    let mut shown = String::with_capacity(text.len());
+    let mut rest = &*text;
+    while let Some(at) = rest.find("://") {
+        let (before, url) = rest.split_at(at + "://".len());
+        shown.push_str(before);
+        rest = url;
+        let authority = url
+            .split(|c: char| c == '/' || c.is_whitespace())
+            .next()
+            .unwrap_or(url);
+        if let Some((login, _)) = authority.rsplit_once('@')
+            && let Some((user, _)) = login.split_once(':')
+        {
+            shown.push_str(user);
+            shown.push_str(":***");
+            rest = &url[login.len()..];
+        }
+    }
+    shown.push_str(rest);
+    shown.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_passwords_are_hidden() {
+        for (text, shown) in [
+            ("https://u:p@ss@h/a", "https://u:***@h/a"),
+            (
+                "a ftp://u:1@h b http://v:2@i:80",
+                "a ftp://u:***@h b http://v:***@i:80",
+            ),
+            ("https://h:80/a@b me@h", "https://h:80/a@b me@h"),
+        ] {
+            assert_eq!(hide_passwords(text.into()), shown);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Writes that a signal can always get out of.
+//!
+//! Setting `O_NONBLOCK` on an inherited descriptor would change it for every process that shares
+//! it. On Linux a pipe or terminal can be opened again instead, which gives leaky a non-blocking
+//! descriptor of its own. Elsewhere a write follows a poll, and is small enough not to block.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use rustix::pipe::PIPE_BUF;
+
+use super::{clock, fd, signals};
+
+/// After a signal to stop, a blocked write is given up when it has waited this long.
+pub const PATIENCE_AFTER_SIGNAL: Duration = Duration::from_millis(400);
+
+/// A signal may go to another thread, so a blocked write looks for one this often.
+const LOOK_EVERY: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
+
+enum Route {
+    /// A descriptor that no other process shares, and that is non-blocking if it could block.
+    Own(File),
+    /// An inherited regular file or device, which does not wait for a consumer.
+    Direct(BorrowedFd<'static>),
+    Socket(BorrowedFd<'static>),
+    Polled(BorrowedFd<'static>),
+}
+
+pub struct Descriptor {
+    route: Route,
+    /// How long writes have waited since a signal asked the run to stop.
+    waited: Duration,
+}
+
+impl Descriptor {
+    pub fn inherited(fd: BorrowedFd<'static>) -> Self {
+        let route = match fd::file_type(fd) {
+            FileType::Socket => Route::Socket(fd),
+            kind if kind == FileType::Fifo || fd.is_terminal() => {
+                reopen(fd).map_or(Route::Polled(fd), Route::Own)
+            }
+            _ => Route::Direct(fd),
+        };
+        Self {
+            route,
+            waited: Duration::ZERO,
+        }
+    }
+
+    pub fn own(file: File) -> io::Result<Self> {
+        // On macOS, opening /dev/stderr shares the inherited descriptor, so that is left as it is.
+        if cfg!(target_os = "linux") {
+            rustix::io::ioctl_fionbio(&file, true)?;
+        }
+        Ok(Self {
+            route: Route::Own(file),
+            waited: Duration::ZERO,
+        })
+    }
+
+    /// Writes what fits now, or fails with `AGAIN`.
+    pub fn try_write(&self, bytes: &[u8]) -> Result<usize, Errno> {
+        match &self.route {
+            Route::Own(file) => rustix::io::write(file, bytes),
+            Route::Direct(fd) => rustix::io::write(fd, bytes),
+            Route::Socket(fd) => rustix::net::send(fd, bytes, SendFlags::DONTWAIT),
+            Route::Polled(fd) if fd::poll_now(fd, PollFlags::OUT).is_empty() => Err(Errno::AGAIN),
+            Route::Polled(fd)
+                if fd::file_type(fd) == FileType::Fifo && fd::unread_bytes(fd) == 0 =>
+            {
+                rustix::io::write(fd, &bytes[..bytes.len().min(fd::pipe_size(fd))])
+            }
+            Route::Polled(fd) => rustix::io::write(fd, &bytes[..bytes.len().min(PIPE_BUF)]),
+        }
+    }
+
+    /// Starts the wait after a signal afresh. A caller whose bytes must not be lost does this after
+    /// every write, and so keeps going for as long as its consumer does.
+    pub fn renew_patience(&mut self) {
+        self.waited = Duration::ZERO;
+    }
+
+    fn wait_for_room(&mut self) -> io::Result<()> {
+        if self.waited >= PATIENCE_AFTER_SIGNAL {
+            return Err(io::Error::new(ErrorKind::TimedOut, "nothing is reading it"));
+        }
+        let start = clock::now();
+        let _ = poll(&mut [PollFd::new(self, PollFlags::OUT)], Some(&LOOK_EVERY));
+        if signals::is_stopping() {
+            self.waited += clock::now() - start;
+        }
+        Ok(())
+    }
+}
+
+impl Write for Descriptor {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.try_write(bytes) {
+                Err(Errno::AGAIN | Errno::INTR) => self.wait_for_room()?,
+                written => return Ok(written?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match &self.route {
+            Route::Own(file) => file.as_fd(),
+            Route::Direct(fd) | Route::Socket(fd) | Route::Polled(fd) => *fd,
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn reopen(fd: BorrowedFd) -> Option<File> {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::OpenOptionsExt;
+
+    // Opening the controlling side of a pseudo-terminal again would make a new terminal.
+    if rustix::fs::fstat(fd).ok()?.st_rdev == rustix::fs::makedev(5, 2) {
+        return None;
+    }
+    let mut options = File::options();
+    options
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    options
+        .open(format!("/proc/self/fd/{}", fd.as_raw_fd()))
+        .ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn reopen(_: BorrowedFd) -> Option<File> {
+    None
+}

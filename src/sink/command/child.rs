@@ -1,0 +1,251 @@
+//! One running command: starting it, feeding its stdin and collecting its output.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use bytes::{Buf, Bytes};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::retry::RetryAfter;
+use super::spool::Spool;
+use crate::field::Template;
+use crate::model::event::Outcome;
+use crate::model::job::Job;
+use crate::os::stderr::Stderr;
+
+/// The most that is read from a pipe at a time, so that one command cannot hold up the pace.
+const READ_SIZE: usize = 64 << 10;
+
+/// What becomes of one of a command's output streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The command writes straight to leaky's own stream.
+    Inherit,
+    /// leaky reads it, and passes it on at once.
+    Relay,
+    /// leaky reads it, and passes it on whole when the command has ended.
+    Hold,
+}
+
+/// How every command of a run is started.
+pub struct Setup {
+    pub template: Template,
+    pub stdout: Route,
+    pub stderr: Route,
+    /// Where held output goes if the usual folder for temporary files is unusable.
+    pub spare_folder: Option<PathBuf>,
+    pub messages: Stderr,
+}
+
+/// An attempt whose command has ended.
+pub struct Attempt {
+    pub job: Job,
+    pub outcome: Outcome,
+    pub stdout: Spool,
+    pub stderr: Spool,
+    pub retry_after: RetryAfter,
+}
+
+impl Attempt {
+    pub fn new(job: Job, outcome: Outcome) -> Self {
+        Self {
+            job,
+            outcome,
+            stdout: Spool::default(),
+            stderr: Spool::default(),
+            retry_after: RetryAfter::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stream {
+    Stdout,
+    Stderr,
+}
+
+pub struct Child {
+    pub pid: Pid,
+    /// The outcome is `NotStarted` until the command ends, or until leaky has a reason to end it.
+    attempt: Attempt,
+    stdin: Option<File>,
+    unsent: Bytes,
+    /// The output pipes that have not reached their end.
+    pipes: Vec<(Stream, File)>,
+}
+
+fn non_blocking(pipe: impl Into<OwnedFd>) -> File {
+    let file = File::from(pipe.into());
+    // This cannot fail on a pipe that has just been made.
+    let _ = rustix::io::ioctl_fionbio(&file, true);
+    file
+}
+
+fn spawn(words: &[OsString], setup: &Setup) -> io::Result<std::process::Child> {
+    let stdio = |route| match route {
+        Route::Inherit => Stdio::inherit(),
+        Route::Relay | Route::Hold => Stdio::piped(),
+    };
+    let stdin = if setup.template.is_on_stdin() {
+        Stdio::piped()
+    } else {
+        Stdio::null()
+    };
+    let (program, arguments) = words.split_first().ok_or(ErrorKind::NotFound)?;
+    Command::new(program)
+        .args(arguments)
+        .stdin(stdin)
+        .stdout(stdio(setup.stdout))
+        .stderr(stdio(setup.stderr))
+        // A group of its own puts the command out of the reach of Ctrl-C, which lets it finish.
+        .process_group(0)
+        .spawn()
+}
+
+impl Child {
+    pub fn start(job: &Job, setup: &Setup) -> io::Result<Self> {
+        let text = job.line.text();
+        let words = setup.template.fill(text);
+        let mut process = match spawn(&words, setup) {
+            // A shell runs a script that has no `#!` line, as it does for xargs.
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from);
+                spawn(&[&shell[..], &words].concat(), setup)?
+            }
+            process => process?,
+        };
+
+        let mut child = Self {
+            pid: Pid::from_child(&process),
+            attempt: Attempt::new(job.clone(), Outcome::NotStarted),
+            stdin: process.stdin.take().map(non_blocking),
+            unsent: Bytes::new(),
+            pipes: Vec::new(),
+        };
+        child.pipes.extend(
+            process
+                .stdout
+                .take()
+                .map(|pipe| (Stream::Stdout, non_blocking(pipe))),
+        );
+        child.pipes.extend(
+            process
+                .stderr
+                .take()
+                .map(|pipe| (Stream::Stderr, non_blocking(pipe))),
+        );
+        if child.stdin.is_some() {
+            child.unsent = [text, &[job.line.terminator.byte()]].concat().into();
+            child.feed();
+        }
+        Ok(child)
+    }
+
+    pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        watched.extend(
+            self.stdin
+                .iter()
+                .map(|stdin| PollFd::new(stdin, PollFlags::OUT)),
+        );
+        watched.extend(
+            self.pipes
+                .iter()
+                .map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)),
+        );
+    }
+
+    /// Serves all its pipes once. A command may fill one of them while leaky waits on another.
+    pub fn serve(&mut self, setup: &Setup, buffer: &mut Vec<u8>) {
+        self.feed();
+        for (stream, pipe) in std::mem::take(&mut self.pipes) {
+            if self.collect(stream, &pipe, READ_SIZE, setup, buffer) {
+                self.pipes.push((stream, pipe));
+            }
+        }
+    }
+
+    fn feed(&mut self) {
+        let Some(stdin) = &mut self.stdin else { return };
+        match stdin.write(&self.unsent) {
+            Ok(written) if written < self.unsent.len() => self.unsent.advance(written),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            // Either all is written, or the command wants no more, which is its own business.
+            _ => self.stdin = None,
+        }
+    }
+
+    /// Reads up to `most` bytes that are waiting in a pipe. Returns whether more could follow.
+    fn collect(
+        &mut self,
+        stream: Stream,
+        pipe: &File,
+        most: usize,
+        setup: &Setup,
+        buffer: &mut Vec<u8>,
+    ) -> bool {
+        buffer.clear();
+        let is_open = match pipe.take(most as u64).read_to_end(buffer) {
+            Ok(read) => read == most,
+            Err(error) => error.kind() == ErrorKind::WouldBlock,
+        };
+        let (route, spool) = match stream {
+            Stream::Stdout => (setup.stdout, &mut self.attempt.stdout),
+            Stream::Stderr => {
+                self.attempt.retry_after.scan(buffer);
+                (setup.stderr, &mut self.attempt.stderr)
+            }
+        };
+        if route == Route::Relay {
+            setup.messages.pass_on(buffer);
+        } else if let Err(error) = spool.push(buffer, setup.spare_folder.as_deref()) {
+            *spool = Spool::default();
+            self.kill(Outcome::OutputLost(error.to_string()));
+            return false;
+        }
+        is_open
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(self.pid, signal);
+    }
+
+    /// Ends the command, and records why.
+    pub fn kill(&mut self, outcome: Outcome) {
+        self.attempt.outcome = outcome;
+        self.signal(Signal::KILL);
+    }
+
+    /// Collects what a command that has exited left in its pipes.
+    pub fn finish(mut self, exit: Outcome, setup: &Setup, buffer: &mut Vec<u8>) -> Attempt {
+        if self.attempt.outcome == Outcome::NotStarted {
+            self.attempt.outcome = exit;
+        }
+        for (stream, pipe) in std::mem::take(&mut self.pipes) {
+            // One byte more than is waiting shows whether the pipe has reached its end.
+            let waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize;
+            if self.collect(stream, &pipe, waiting + 1, setup, buffer) {
+                hand_over(stream, pipe);
+            }
+        }
+        self.attempt
+    }
+}
+
+/// Connects a pipe that a child of the command still holds to leaky's own stream, for as long as
+/// that child lives. Closing the pipe instead would kill the child at its next write.
+fn hand_over(stream: Stream, pipe: File) {
+    let _ = rustix::io::ioctl_fionbio(&pipe, false);
+    let mut cat = Command::new("cat");
+    cat.stdin(pipe).stderr(Stdio::null()).process_group(0);
+    if stream == Stream::Stderr {
+        cat.stdout(io::stderr());
+    }
+    // It is reaped with the other children if it ends before leaky does.
+    let _ = cat.spawn();
+}

@@ -1,0 +1,239 @@
+//! Gets the output of jobs to stdout, or else into a file from which a later run can pass it on.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::FileType;
+use rustix::stdio::stdout;
+
+use super::spool::Spool;
+use crate::model::chunk::LineNumber;
+use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
+use crate::os::stderr::Stderr;
+use crate::os::{clock, disk, fd, signals};
+
+/// Output that is on its way, and how much of it has been written to stdout.
+struct Parcel {
+    /// Output that an earlier run kept belongs to no line of this run.
+    line: Option<LineNumber>,
+    output: Spool,
+    written: u64,
+}
+
+pub struct Delivery {
+    stdout: Descriptor,
+    is_pipe: bool,
+    /// The output that the consumer may not have taken yet, oldest first.
+    in_transit: VecDeque<Parcel>,
+    /// Why stdout takes no more.
+    failure: Option<ErrorKind>,
+    /// Where output is kept that cannot be passed on. Without a log a place is found when needed.
+    kept_path: Option<PathBuf>,
+    has_kept: bool,
+    stderr: Stderr,
+}
+
+/// Writes to stdout, and counts how much got there.
+struct Counter<'a> {
+    stdout: &'a mut Descriptor,
+    written: &'a mut u64,
+}
+
+impl Write for Counter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.stdout.write(bytes)?;
+        self.stdout.renew_patience();
+        *self.written += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What became of one job's output.
+pub struct Receipt {
+    /// Why stdout failed, if this output was the first that it did not take.
+    pub failure: Option<io::Error>,
+    /// Why the output is neither passed on nor kept, if it is not.
+    pub loss: Option<io::Error>,
+}
+
+impl Delivery {
+    pub fn new(kept_path: Option<PathBuf>, stderr: Stderr) -> Self {
+        Self {
+            stdout: Descriptor::inherited(stdout()),
+            is_pipe: fd::file_type(stdout()) == FileType::Fifo,
+            in_transit: VecDeque::new(),
+            failure: None,
+            kept_path,
+            has_kept: false,
+            stderr,
+        }
+    }
+
+    /// Passes on what an earlier run had to keep.
+    pub fn resume(&mut self) -> io::Result<()> {
+        let Some(path) = self.kept_path.clone() else {
+            return Ok(());
+        };
+        let output = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            file => Spool::of_file(file?)?,
+        };
+        let mut parcel = Parcel {
+            line: None,
+            output,
+            written: 0,
+        };
+        let Err(error) = self.write(&mut parcel) else {
+            self.in_transit.push_back(parcel);
+            return fs::remove_file(path);
+        };
+        let taken = parcel.written.saturating_sub(self.abandoned_bytes());
+        self.has_kept = true;
+        if taken > 0 {
+            disk::replace(&path, |file| parcel.output.copy_to(taken, file))?;
+        }
+        Err(error)
+    }
+
+    pub fn deliver(&mut self, line: LineNumber, output: Spool) -> Receipt {
+        let mut parcel = Parcel {
+            line: Some(line),
+            output,
+            written: 0,
+        };
+        let failure = if self.failure.is_none() {
+            self.write(&mut parcel).err()
+        } else {
+            None
+        };
+        self.in_transit.push_back(parcel);
+        if self.failure.is_some() {
+            return Receipt {
+                failure,
+                loss: self.keep_undelivered(Some(line)),
+            };
+        }
+        self.forget_taken(self.unread_bytes());
+        Receipt {
+            failure,
+            loss: None,
+        }
+    }
+
+    fn write(&mut self, parcel: &mut Parcel) -> io::Result<()> {
+        let mut counter = Counter {
+            stdout: &mut self.stdout,
+            written: &mut parcel.written,
+        };
+        let copied = self
+            .stderr
+            .without_bar(|| parcel.output.copy_to(0, &mut counter));
+        self.failure = copied.as_ref().err().map(io::Error::kind);
+        copied
+    }
+
+    fn unread_bytes(&self) -> u64 {
+        if self.is_pipe {
+            fd::unread_bytes(stdout()) as u64
+        } else {
+            0
+        }
+    }
+
+    /// How much was left in the pipe by a consumer that has gone.
+    fn abandoned_bytes(&self) -> u64 {
+        if fd::consumer_is_gone() {
+            self.unread_bytes()
+        } else {
+            0
+        }
+    }
+
+    /// Drops the parcels that the consumer has taken whole, given that the last `unread` bytes
+    /// written are still in the pipe. Returns how much of the first that is left it has taken.
+    fn forget_taken(&mut self, unread: u64) -> u64 {
+        let written: u64 = self.in_transit.iter().map(|parcel| parcel.written).sum();
+        let mut taken = written.saturating_sub(unread);
+        while let Some(first) = self.in_transit.front()
+            && first.output.len() <= taken
+        {
+            taken -= first.output.len();
+            self.in_transit.pop_front();
+        }
+        taken
+    }
+
+    /// Keeps all that will never reach the consumer. If that fails for the job at line `current`,
+    /// the error is returned. Jobs that have been counted as delivered already are named here.
+    fn keep_undelivered(&mut self, current: Option<LineNumber>) -> Option<io::Error> {
+        let mut taken = self.forget_taken(self.abandoned_bytes());
+        let mut loss = None;
+        while let Some(parcel) = self.in_transit.pop_front() {
+            match (self.keep(&parcel.output, taken), parcel.line) {
+                (Ok(()), _) => {}
+                (Err(error), line) if line.is_some() && line == current => loss = Some(error),
+                (Err(error), Some(line)) => self
+                    .stderr
+                    .say(format_args!("line {line}: its output was lost: {error}")),
+                (Err(error), None) => self.stderr.say(format_args!(
+                    "the output of an earlier run was lost: {error}"
+                )),
+            }
+            taken = 0;
+        }
+        loss
+    }
+
+    fn keep(&mut self, output: &Spool, offset: u64) -> io::Result<()> {
+        let path = match &self.kept_path {
+            Some(path) => path,
+            // A consumer such as head wants no more, and with no log nobody will ask for the rest.
+            None if fd::consumer_is_gone() && !signals::is_stopping() => return Ok(()),
+            None => {
+                let file = tempfile::Builder::new()
+                    .prefix("leaky-output-")
+                    .tempfile()?;
+                self.kept_path.insert(file.keep()?.1)
+            }
+        };
+        let mut file = disk::open_to_append(path)?;
+        let length = file.metadata()?.len();
+        if let Err(error) = output.copy_to(offset, &mut file) {
+            let _ = file.set_len(length);
+            return Err(error);
+        }
+        self.has_kept = true;
+        file.sync_data()?;
+        disk::sync_folder_of(path)
+    }
+
+    /// Keeps what a consumer that has gone left unread, and says where kept output is.
+    pub fn finish(&mut self) {
+        // The signal may have reached the consumer too, which can take a moment to die of it.
+        let give_up_at = clock::now() + PATIENCE_AFTER_SIGNAL;
+        while signals::is_stopping()
+            && !self.in_transit.is_empty()
+            && self.unread_bytes() > 0
+            && !fd::consumer_is_gone()
+            && clock::now() < give_up_at
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.keep_undelivered(None);
+        if self.has_kept
+            && let Some(path) = &self.kept_path
+        {
+            self.stderr.say(format_args!(
+                "output that could not be passed on is kept in {}",
+                path.display()
+            ));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! How many commands may run at once.
+
+use std::io;
+use std::time::Duration;
+
+use crate::os::stderr::Stderr;
+use crate::pace::Time;
+
+/// Once jobs that the limits allowed have waited this long in all for a slot, the user is told.
+const WAIT_WORTH_SAYING: Duration = Duration::from_secs(3);
+
+pub struct Slots {
+    count: usize,
+    /// Since when a job could have started but for the slots.
+    waiting_since: Option<Time>,
+    waited: Duration,
+    stderr: Stderr,
+}
+
+impl Slots {
+    pub fn new(count: usize, stderr: Stderr) -> Self {
+        Self {
+            count,
+            waiting_since: None,
+            waited: Duration::ZERO,
+            stderr,
+        }
+    }
+
+    pub fn free(&self, busy: usize) -> usize {
+        self.count.saturating_sub(busy)
+    }
+
+    /// Goes on with fewer slots, because the system has refused one more command.
+    pub fn cut_down_to(&mut self, count: usize, cause: &io::Error) {
+        if count < self.count {
+            self.count = count;
+            self.stderr
+                .notice(format_args!("going on with --jobs {count}: {cause}"));
+        }
+    }
+
+    pub fn begin_wait(&mut self, since: Time) {
+        self.waiting_since = Some(since);
+    }
+
+    pub fn end_wait(&mut self, now: Time) {
+        let Some(since) = self.waiting_since.take() else {
+            return;
+        };
+        let was_said = self.waited >= WAIT_WORTH_SAYING;
+        self.waited += now - since;
+        if !was_said && self.waited >= WAIT_WORTH_SAYING {
+            let count = self.count;
+            self.stderr.notice(format_args!(
+                "--jobs {count}, not the limit, is holding the pace down"
+            ));
+        }
+    }
+}
