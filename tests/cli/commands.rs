@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, assert_takes, pause, seq, sorted, until};
+use crate::sandbox::{Sandbox, assert_takes, pause, seq, sorted, until, within};
 
 /// When each attempt was logged, in milliseconds from the first.
-fn starts(sandbox: &Sandbox) -> Vec<u128> {
+pub fn starts(sandbox: &Sandbox) -> Vec<u128> {
     let time = |record: &serde_json::Value| {
         humantime::parse_rfc3339(record["time"].as_str().unwrap()).unwrap()
     };
@@ -30,8 +30,8 @@ fn a_line_is_one_unchanged_argument() {
     let line = r#"it's $(touch x) "a  b" {}"#;
     sandbox.write("in", format!("\u{feff}{line}\r\n\r\n \n-n"));
     assert_eq!(
-        sandbox.output("leaky -r 1k in -- printf '[%s]'"),
-        format!("[{line}][-n]")
+        sandbox.output("leaky -r 1k in -- printf '[%s]' -- {}"),
+        format!("[--][{line}][--][-n]")
     );
     assert_eq!(
         sandbox.output("leaky -r 1k in -- printf %s '<{}>'"),
@@ -157,6 +157,30 @@ fn a_backoff_holds_up_no_other_line_and_attempts_run_out() {
         .map(|record| ["id", "attempt", "status"].map(|name| record[name].as_u64().unwrap()))
         .collect();
     assert_eq!(attempts, [[1, 1, 1], [2, 1, 0], [1, 2, 1], [1, 3, 1]]);
+}
+
+#[test]
+fn lines_that_back_off_count_as_waiting() {
+    let sandbox = Sandbox::new();
+    let leaky = sandbox.start("exec leaky -q -r 1k --retries 3 --log log < <(seq 3) -- false");
+    until(|| sandbox.events("finished").len() >= 3);
+    pause(100);
+    within(1.0, || {
+        leaky.signal(Signal::USR1);
+        sandbox.read("err").contains(" 3 waiting")
+    });
+}
+
+#[test]
+fn no_new_line_starts_while_as_many_as_the_capacity_back_off() {
+    let sandbox = Sandbox::new();
+    let _leaky =
+        sandbox.start("exec leaky -q -r 1k -c 5 --retries 3 --log log < <(seq 500) -- false");
+    until(|| sandbox.events("finished").len() >= 5);
+    pause(300);
+    let started = sandbox.events("started");
+    let first_attempts = started.iter().filter(|record| record["attempt"] == 1);
+    assert_eq!(first_attempts.count(), 5);
 }
 
 #[test]

@@ -3,12 +3,19 @@
 //! A run may never be faster than its limits allow. It may be slower, up to the one generous bound
 //! in `sandbox.rs`.
 //!
-//! Tests that need curl are ignored by default. Run them with `cargo test -- --include-ignored`.
+//! Tests that need curl or unshare are ignored by default. Run them with `cargo test -- --include-ignored`.
 
+mod arguments;
 mod commands;
 mod docs;
 mod ending;
 mod fields;
+#[cfg(target_os = "linux")]
+mod job_control;
+mod job_output;
+mod meter;
+#[cfg(target_os = "linux")]
+mod neighbours;
 mod pipe;
 mod reader;
 #[cfg(feature = "redis")]
@@ -16,7 +23,14 @@ mod reader;
 mod redis;
 mod report;
 mod resume;
+#[cfg(target_os = "linux")]
+mod resume_at_random;
+mod resume_safety;
 mod sandbox;
 mod server;
 mod shared;
+#[cfg(target_os = "linux")]
+mod stopping;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod usage;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, assert_takes, pause, seq, until};
+use crate::sandbox::{Sandbox, assert_takes, pause, seq, until, within};
 
 #[test]
 fn lines_leave_as_fast_as_the_limits_allow_and_no_faster() {
@@ -60,6 +60,32 @@ fn neither_idling_nor_a_suspend_earns_credit() {
         leaky.signal(Signal::CONT);
         assert_eq!(lines.nth(10).unwrap().unwrap(), "11");
         assert_takes(start.elapsed(), 0.195);
+    }
+}
+
+#[test]
+fn time_spent_stopped_counts_towards_a_wait() {
+    for limit in ["--quota 1/2s", "-r 1/2s"] {
+        let sandbox = Sandbox::new();
+        let leaky = sandbox.start(&format!("exec leaky {limit} < <(seq 3) > out"));
+        until(|| !sandbox.read("out").is_empty());
+        pause(100);
+        leaky.signal(Signal::STOP);
+        pause(2000);
+        leaky.signal(Signal::CONT);
+        within(0.0, || sandbox.read("out") != seq(1..=1));
+        pause(100);
+        assert_eq!(sandbox.read("out"), seq(1..=2), "{limit}");
+    }
+}
+
+#[test]
+fn a_last_line_with_no_terminator_costs_the_same_with_a_key() {
+    for key in ["", "-k 1"] {
+        let script = format!("printf abcd | leaky {key} --quota 4B/h");
+        assert_eq!(Sandbox::new().output(&script), "abcd");
+        let script = format!("printf abcd > in; leaky {key} --quota 4B/h in");
+        assert_eq!(Sandbox::new().output(&script), "abcd");
     }
 }
 

@@ -1,14 +1,14 @@
 //! A scratch folder in which `leaky` is on the path.
 
 use std::fs;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -41,7 +41,13 @@ fn shell_status(status: ExitStatus) -> i32 {
 fn stop_ignoring_signals() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGTTIN] {
+        for signal in [
+            libc::SIGINT,
+            libc::SIGHUP,
+            libc::SIGTSTP,
+            libc::SIGTTIN,
+            libc::SIGTTOU,
+        ] {
             let always = Arc::new(AtomicBool::new(true));
             signal_hook::flag::register_conditional_default(signal, always).unwrap();
         }
@@ -84,7 +90,8 @@ impl Sandbox {
         records
     }
 
-    fn bash(&self, script: &str) -> Command {
+    /// Returns the command that runs a script in this folder.
+    pub fn bash(&self, script: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_leaky")).parent().unwrap();
         let inherited_path = std::env::var("PATH").unwrap();
         let mut bash = Command::new("bash");
@@ -122,14 +129,18 @@ impl Sandbox {
 
     /// Starts a script that ends in `exec leaky`, with pipes in and out and stderr in the file `err`.
     pub fn start(&self, script: &str) -> Running {
+        self.spawn(self.bash(script).stdout(Stdio::piped()))
+    }
+
+    /// Like `start`, but in a process group of its own, as an interactive shell starts a pipeline.
+    pub fn start_group(&self, script: &str) -> Running {
+        self.spawn(self.bash(script).stdout(Stdio::piped()).process_group(0))
+    }
+
+    /// Starts a command with a pipe in and stderr in the file `err`.
+    pub fn spawn(&self, command: &mut Command) -> Running {
         let err = fs::File::create(self.path("err")).unwrap();
-        let child = self
-            .bash(script)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(err)
-            .spawn()
-            .unwrap();
+        let child = command.stdin(Stdio::piped()).stderr(err).spawn().unwrap();
         Running(child)
     }
 }
@@ -170,10 +181,15 @@ impl Ran {
     }
 }
 
+/// Returns how many seconds a busy machine may take for something that needs `seconds`.
+fn longest_allowed(seconds: f64) -> f64 {
+    seconds * 1.25 + 1.0
+}
+
 /// Asserts that `elapsed` is at least `seconds`, and longer only by what a busy machine may add.
 #[track_caller]
 pub fn assert_takes(elapsed: Duration, seconds: f64) {
-    let allowed = seconds..=seconds * 1.25 + 1.0;
+    let allowed = seconds..=longest_allowed(seconds);
     assert!(
         allowed.contains(&elapsed.as_secs_f64()),
         "took {elapsed:?}, expected {allowed:?} seconds"
@@ -186,6 +202,18 @@ pub struct Running(pub Child);
 impl Running {
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// Signals every process of a script from `start_group`, as a key on the terminal does.
+    pub fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// Like `wait`, but fails the test if the script runs for much more than `seconds`.
+    #[track_caller]
+    pub fn wait_within(&mut self, seconds: f64) -> i32 {
+        within(seconds, || self.0.try_wait().unwrap().is_some());
+        self.wait()
     }
 
     /// Waits for the script to end, and returns its status.
@@ -209,6 +237,19 @@ pub fn until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < HANG, "it never happened");
+        pause(2);
+    }
+}
+
+/// Waits until `condition` holds, and fails the test if that takes much more than `seconds`.
+#[track_caller]
+pub fn within(seconds: f64, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(
+            start.elapsed().as_secs_f64() <= longest_allowed(seconds),
+            "it did not happen within {seconds} seconds"
+        );
         pause(2);
     }
 }
