@@ -7,6 +7,11 @@ use url::{Host, Url};
 /// In a URL, these end the authority, which is the `user@host:port` part.
 const AUTHORITY_ENDS: [char; 3] = ['/', '?', '#'];
 
+/// Quotes, brackets and emphasis that prose and markup put around a URL.
+const WRAPPERS: [char; 14] = [
+    '[', ']', '{', '}', '`', '*', '!', '“', '”', '„', '‘', '’', '«', '»',
+];
+
 /// Finds the host in `line`, and writes its normal form into `scratch`.
 pub fn find<'a>(line: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let mut line = String::from_utf8_lossy(line);
@@ -14,10 +19,38 @@ pub fn find<'a>(line: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     if line.contains('\\') {
         line = line.replace("\\/", "/").into();
     }
+    if line.contains('@') {
+        line = without_users(&line).into();
+    }
     let host = first_host(&line)?.to_string();
     scratch.clear();
     scratch.extend(host.trim_end_matches('.').bytes());
     Some(scratch)
+}
+
+/// Removes the `user:password@` of each URL, as it may hold characters that otherwise end a word.
+fn without_users(line: &str) -> String {
+    let pieces = line.split_inclusive("//").enumerate();
+    pieces
+        .map(|(index, piece)| match user_end(piece) {
+            Some(end) if index > 0 => &piece[end..],
+            _ => piece,
+        })
+        .collect()
+}
+
+/// Returns the length of the `user:password@` that starts the text after a `//`.
+fn user_end(text: &str) -> Option<usize> {
+    let ends_authority = |c: char| c.is_whitespace() || "/?#\"<>|\\".contains(c);
+    let authority = text.split(ends_authority).next()?;
+    let (user, _) = authority.rsplit_once('@')?;
+    // In `https://example.com,me@other.org`, the `@` belongs to the next column.
+    if let Some((column, _)) = user.split_once([',', ';'])
+        && parse_authority(column.trim_end_matches(['\'', ')'])).is_some()
+    {
+        return None;
+    }
+    Some(user.len() + 1)
 }
 
 /// A word with a scheme or a path is certainly a URL. A bare `example.com` could be a file name, so
@@ -37,7 +70,8 @@ fn first_host(line: &str) -> Option<Host> {
             return Some(host);
         }
     }
-    parse_authority(first_bare_host?)
+    let bare_host = first_bare_host?;
+    parse_authority(bare_host).or_else(|| parse_authority(bare_host.trim_start_matches(WRAPPERS)))
 }
 
 fn is_word_separator(c: char) -> bool {
@@ -60,13 +94,24 @@ fn host_of_url(start: &str, rest: &str) -> Option<Host> {
 
 /// Returns the same host whatever the letter case, port, user or spelling of an international name.
 fn parse_authority(authority: &str) -> Option<Host> {
-    let has_port_or_user = authority.contains([':', '@']);
-    if !has_port_or_user {
+    let authority = without_wrapper(authority.rsplit('@').next()?);
+    let has_port = authority.contains(':');
+    if !has_port {
         return Host::parse(authority).ok();
     }
     let url = Url::parse(&format!("http://{authority}")).ok()?;
     let host = url.host()?;
     Some(host.to_owned())
+}
+
+/// Cuts off a closing quote or bracket, and what follows it. An IPv6 address keeps its own brackets.
+fn without_wrapper(authority: &str) -> &str {
+    let end = if authority.starts_with('[') {
+        authority.find(']').map(|bracket| bracket + 1)
+    } else {
+        authority.find(WRAPPERS)
+    };
+    &authority[..end.unwrap_or(authority.len())]
 }
 
 /// Tells a host from the words, numbers, dates and times that may stand before it.
