@@ -1,6 +1,7 @@
 //! The command line. These definitions also make `--help`, the completions and the man page's options.
 
 mod config;
+mod hints;
 #[cfg(test)]
 mod manual;
 mod quantity;
@@ -29,7 +30,19 @@ pub enum Request {
 }
 
 pub fn parse() -> Result<Request> {
-    let args = Args::parse();
+    let parsed = Args::try_parse();
+    // The hints come before clap's errors, which could quote the arguments of a misplaced command.
+    let may_hold_slip = match &parsed {
+        Ok(args) => !args.files.is_empty(),
+        Err(error) => error.use_stderr(),
+    };
+    if may_hold_slip {
+        let words: Vec<_> = std::env::args_os().skip(1).collect();
+        if let Some(hint) = hints::find(&Args::command(), &words) {
+            return Err(UsageError(hint).into());
+        }
+    }
+    let args = parsed.unwrap_or_else(|error| error.exit());
     if let Some(shell) = args.completions {
         return Ok(Request::Completions(shell));
     }
@@ -47,15 +60,15 @@ pub fn print_completions(shell: Shell) -> Result<Status> {
     }
 }
 
-/// BatchBuilder lines on at an even rate, never over the limit
+/// Pass lines on at an even rate, never over the limit
 #[derive(Parser)]
 #[command(
     version,
     max_term_width = 100,
     override_usage = "leaky [OPTIONS] [FILE]... [-- COMMAND [ARG]...]",
     help_template = "{about}\n{usage-heading} {usage}\n\n{options}{after-help}",
-    after_long_help = "Example: cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 \
-                       curl\nThe manual, leaky(1), has the rest."
+    after_long_help = "Example: leaky --rate 10/s urls.txt -- curl -gfsS --url '{}#'\n\
+                       The manual, leaky(1), has the rest."
 )]
 pub struct Args {
     /// Space lines evenly: 10/s, 100/2m, 1MB/s, 1/s/key
@@ -67,7 +80,7 @@ pub struct Args {
     /// Cap every sliding window, without spacing
     ///
     /// Repeatable.
-    #[arg(long, value_name = "LIMIT", value_parser = quantity::limit, allow_hyphen_values = true)]
+    #[arg(long, value_name = "LIMIT", value_parser = quantity::quota, allow_hyphen_values = true)]
     quota: Vec<Limit>,
 
     /// Let this much leave at once after a rest

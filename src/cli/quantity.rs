@@ -28,6 +28,47 @@ pub fn limit(text: &str) -> Result<Limit, String> {
         .map_err(|why| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))
 }
 
+/// Reads a limit whose whole amount may leave at once. Stretching the period of a fraction would
+/// raise that amount, so a fraction is refused unless it means one per some period.
+pub fn quota(text: &str) -> Result<Limit, String> {
+    let limit = limit(text)?;
+    let text = with_slashes(text);
+    let (amount, period, _) = split_limit(&text);
+    let stretch = Amount::parse(amount)?.denominator;
+    let (count, unit) = match limit.unit {
+        Unit::Lines => (limit.amount, ""),
+        Unit::Bytes => (limit.amount, "B"),
+        Unit::Points => (limit.amount / POINT, "tokens"),
+    };
+    if stretch == 1 || count == 1 {
+        return Ok(limit);
+    }
+
+    let period = period.replace(' ', "");
+    let times = |factor: u64| {
+        if period.chars().all(char::is_alphabetic) {
+            return format!("{factor}{period}");
+        }
+        let seconds = (limit.period / stretch).as_secs_f64();
+        format!("{}s", seconds * factor as f64)
+    };
+    let stretch = u64::from(stretch);
+    let key = if limit.scope == Scope::Key {
+        "/key"
+    } else {
+        ""
+    };
+    let rounded = match count / stretch {
+        0 => format!("1{unit}/{}", times(stretch.div_ceil(count))),
+        whole => format!("{whole}{unit}/{period}"),
+    };
+    Err(format!(
+        "a quota is a whole number: write {rounded}{key}, or {count}{unit}/{}{key} to let that \
+         many leave at once",
+        times(stretch)
+    ))
+}
+
 pub fn burst(text: &str) -> Result<Burst, String> {
     parse_burst(text).map_err(|why| format!("{why}; a burst looks like 40, 1000points or 5/key"))
 }
@@ -37,10 +78,9 @@ pub fn capacity(text: &str) -> Result<Capacity, String> {
 }
 
 fn parse_limit(text: &str) -> Result<Limit, String> {
-    let text = text.replace(" per ", "/");
-    let (text, scope) = split_scope(&text);
-    let (amount, period) = text.split_once('/').unwrap_or((text, "s"));
-    let amount = Amount::parse(amount)?;
+    let text = with_slashes(text);
+    let (amount, period, scope) = split_limit(&text);
+    let amount = Amount::parse(amount).map_err(|why| explain_interval(&text).unwrap_or(why))?;
     // A fractional amount is made whole by stretching the period: 2.5/s becomes 5/2s.
     let period = duration(period)?.saturating_mul(amount.denominator);
     if period > LONGEST_PERIOD {
@@ -56,6 +96,45 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
         period,
         amount: amount.numerator,
     })
+}
+
+/// Rewrites `10 per s` and `10rps` as `10/s`.
+fn with_slashes(text: &str) -> String {
+    let text = text.replace(" per ", "/");
+    let (rate, scope) = split_scope(&text);
+    let rate = rate.trim_end();
+    let key = if scope == Scope::Key { "/key" } else { "" };
+    for (suffix, period) in [
+        ("rps", "s"),
+        ("qps", "s"),
+        ("rpm", "m"),
+        ("rph", "h"),
+        ("rpd", "d"),
+    ] {
+        if rate.to_ascii_lowercase().ends_with(suffix) {
+            let amount = &rate[..rate.len() - suffix.len()];
+            return format!("{amount}/{period}{key}");
+        }
+    }
+    text
+}
+
+/// Splits a limit into its amount, its period and its scope.
+fn split_limit(text: &str) -> (&str, &str, Scope) {
+    let (text, scope) = split_scope(text);
+    let (amount, period) = text.split_once('/').unwrap_or((text, "s"));
+    (amount, period, scope)
+}
+
+/// Shows the limit that was meant, if `text` is the time between two lines.
+fn explain_interval(text: &str) -> Option<String> {
+    let (time, scope) = split_scope(text);
+    if !looks_like_duration(time) || duration(time).ok()?.is_zero() {
+        return None;
+    }
+    let time = time.replace(' ', "");
+    let key = if scope == Scope::Key { "/key" } else { "" };
+    Some(format!("for one line every {time}, write 1/{time}{key}"))
 }
 
 fn parse_burst(text: &str) -> Result<Burst, String> {
@@ -241,8 +320,28 @@ fn duration(text: &str) -> Result<Duration, String> {
         Some('0'..='9') => "",
         _ => "1",
     };
-    humantime::parse_duration(&format!("{leading_digit}{}", text.to_lowercase()))
-        .map_err(|_| format!("'{text}' is not a time such as s, 30s, 1.5m, h or d"))
+    sum_of_terms(&format!("{leading_digit}{}", text.to_lowercase()))
+        .ok_or_else(|| format!("'{text}' is not a time such as s, 30s, 1.5m, h or d"))
+}
+
+/// Adds up terms such as `1h 30m`. A month and a year have their greatest lengths, not humantime's
+/// averages, so that no calendar month or year holds more than the limit.
+fn sum_of_terms(mut text: &str) -> Option<Duration> {
+    let mut sum = Duration::ZERO;
+    while !text.is_empty() {
+        let (number, rest) = text.split_at(text.find(char::is_alphabetic)?);
+        let unit_end = rest.find(|c: char| !c.is_alphabetic());
+        let (unit, rest) = rest.split_at(unit_end.unwrap_or(rest.len()));
+        let (unit, multiple) = match unit {
+            "month" | "months" => ("d", 31),
+            "y" | "yr" | "yrs" | "year" | "years" => ("d", 366),
+            _ => (unit, 1),
+        };
+        let term = humantime::parse_duration(&format!("{number}{unit}")).ok()?;
+        sum = sum.saturating_add(term.saturating_mul(multiple));
+        text = rest;
+    }
+    Some(sum)
 }
 
 #[cfg(test)]
@@ -261,12 +360,21 @@ mod tests {
                     "10/S",
                     " 10 / s ",
                     "10r/s",
+                    "10rps",
+                    "10 QPS",
                     "10 lines per second",
                 ],
                 "10/1s",
             ),
             (&["0.5/s", ".5", "1/2s", "0.50/s"], "1/2s"),
             (&["30/m", "30/minute", "30/MIN"], "30/60s"),
+            (&["600rpm", "0.6k RPM"], "600/60s"),
+            (&["1/month", "1/31d", "1/1 Months"], "1/2678400s"),
+            (
+                &["1/year", "1/y", "1/366d", "1/11months 25d"],
+                "1/31622400s",
+            ),
+            (&["1/10years"], "1/316224000s"),
             (&["2.5/s"], "5/2s"),
             (&["100/2m"], "100/120s"),
             (&["5000/h", "5k/1H", "5K/hour", "5_000/h"], "5000/3600s"),
@@ -287,7 +395,10 @@ mod tests {
                 ],
                 "30000points/60s",
             ),
-            (&["1/s/key", "1/S/KEY", "1 / s / key", "1/key"], "1/1s/key"),
+            (
+                &["1/s/key", "1/S/KEY", "1 / s / key", "1/key", "1rps/key"],
+                "1/1s/key",
+            ),
         ];
         for (spellings, meaning) in table {
             for text in *spellings {
@@ -312,6 +423,9 @@ mod tests {
             ("10/5M", "month or minute"),
             ("10m/s", "milli or million"),
             ("2Mb/s", "bits or bytes"),
+            ("100ms", "write 1/100ms;"),
+            ("2s/key", "write 1/2s/key;"),
+            ("rps", "not a number"),
             ("10/", "not a time"),
             ("10/60", "not a time"),
             ("10/s/host", "not a time"),
@@ -327,6 +441,28 @@ mod tests {
                 error.contains(cause) && error.contains("10/s"),
                 "{text}: {error}"
             );
+        }
+    }
+
+    #[test]
+    fn a_quota_is_whole_or_one_per_period() {
+        for text in ["16/s", "16.0/s", "0.5/s", "1.5k/d", "0.25tokens/s"] {
+            assert_eq!(quota(text).unwrap(), limit(text).unwrap(), "{text}");
+        }
+        for (text, rounded, exact) in [
+            ("16.67/s", "16/s", "1667/100s"),
+            ("2.5rpm/key", "2/m/key", "5/2m/key"),
+            ("0.3/s", "1/4s", "3/10s"),
+            ("2.5 tokens/2m", "2tokens/2m", "5tokens/240s"),
+            ("1.5B/s", "1B/s", "3B/2s"),
+        ] {
+            let error = quota(text).unwrap_err();
+            assert!(
+                error.contains(&format!("{rounded}, or {exact} ")),
+                "{error}"
+            );
+            assert!(quota(rounded).is_ok());
+            assert_eq!(quota(exact), limit(text));
         }
     }
 

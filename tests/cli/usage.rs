@@ -60,3 +60,46 @@ fn completions_serve_three_shells() {
                   _leaky leaky --ret leaky; echo $COMPREPLY";
     assert_eq!(sandbox.run(script).out, "--retries\n");
 }
+
+#[test]
+fn a_slip_shows_the_command_that_was_meant_and_no_secret() {
+    let sandbox = Sandbox::new();
+    sandbox.write("jobs", "1\n");
+    for (arguments, meant) in [
+        ("-r 10/s cat", "leaky -r 10/s -- cat\n"),
+        ("-r10/s cat secret", "leaky -r 10/s -- cat ...\n"),
+        ("-r 10/s cat -d secret", "leaky -r 10/s -- cat ...\n"),
+        ("-r 10/s jobs cat --secret", "-r 10/s ... -- cat ...\n"),
+        ("--store secret -r 1 cat", "leaky -r 1 ... -- cat\n"),
+        ("-r 1 TOKEN=secret cat", "TOKEN=... leaky -r 1 -- COMMAND"),
+        ("-r 1 token=secret cat", "token=... leaky"),
+        ("-r 1 TOKEN=secret -- cat", "TOKEN=... leaky"),
+        ("10/s", "leaky -r 10/s\n"),
+        ("10 -- cat secret", "leaky -r 10"),
+        ("-r 100ms", "write 1/100ms"),
+        ("--limit 5", "leaky --rate 5/s"),
+        ("--limit=5/m", "leaky --rate 5/m"),
+        ("--limit secret", "--limit"),
+        ("-L 1M", "leaky --rate 1MiB/s"),
+        ("-qlL 10", "leaky --rate 10/s"),
+        ("--delay 0.5", "leaky --rate 1/0.5s"),
+        ("-r 1 -P4 -- cat secret", "--jobs 4"),
+        ("--quota 16.67/s", "16/s, or 1667/100s"),
+    ] {
+        let ran = sandbox.run(&format!("leaky {arguments}"));
+        ran.ends(2, meant);
+        assert!(!ran.err.contains("secret"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_file_is_not_taken_for_a_slip() {
+    let sandbox = Sandbox::new();
+    for operands in ["jobs.txt", "2027", "day=1/part.txt", "cat -- echo"] {
+        let ran = sandbox.run(&format!("leaky -r 10/s {operands}"));
+        ran.ends(1, "cannot read");
+    }
+    sandbox.write("cat", "1\n");
+    sandbox.write("A=b", "2\n");
+    assert_eq!(sandbox.output("leaky -r 100rps cat A=b"), "1\n2\n");
+}

@@ -1,0 +1,197 @@
+//! Recognises common slips on the command line, and says what was meant.
+//!
+//! Any word may be a secret, so a hint repeats only limits, a program's name and a variable's name.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use clap::{Arg, Command};
+use rustix::fs::{Access, access};
+
+use super::quantity;
+
+/// Returns a message if `words`, the arguments, hold a known slip. The run could not start then.
+pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
+    let mut parts = words.split(|word| word == "--");
+    let mut rest = parts.next()?.iter();
+    let has_command = parts.next().is_some();
+    let mut seen = Seen::default();
+    while let Some(word) = rest.next() {
+        let text = word.to_string_lossy();
+        if text == "-" || !text.starts_with('-') {
+            if text != "-" && is_missing(Path::new(word)) {
+                return seen.missing_file(&text, rest.as_slice(), has_command);
+            }
+            seen.has_others = true;
+            continue;
+        }
+        let (name, attached) = split_option(definition, &text);
+        let mut value = || match attached {
+            Some(value) => Some(value.to_owned()),
+            None => Some(rest.next()?.to_string_lossy().into_owned()),
+        };
+        match lookup(definition, &name) {
+            None => return foreign_option(&name, &value()?, words),
+            Some(option) if takes_value(option) => seen.option(option, &name, &value()?),
+            Some(_) => seen.has_others = true,
+        }
+    }
+    None
+}
+
+/// What stood before the slip.
+#[derive(Default)]
+struct Seen {
+    /// The options that set limits, each after a space.
+    limits: String,
+    has_others: bool,
+}
+
+impl Seen {
+    fn option(&mut self, option: &Arg, name: &str, value: &str) {
+        let sets_limit = matches!(option.get_long(), Some("rate" | "quota"));
+        if sets_limit && quantity::limit(value).is_ok() {
+            self.limits += &format!(" {name} {}", quoted(value));
+        } else {
+            self.has_others = true;
+        }
+    }
+
+    /// Explains an operand that names no file, unless it is plainly meant as one.
+    fn missing_file(&self, word: &str, later: &[OsString], has_command: bool) -> Option<String> {
+        let limits = &self.limits;
+        let others = if self.has_others { " ..." } else { "" };
+        let more = if later.is_empty() { "" } else { " ..." };
+        if quantity::limit(word).is_ok() && (limits.is_empty() || word.contains('/')) {
+            let limit = quoted(word);
+            return Some(format!(
+                "a limit follows -r, as in: leaky{limits}{others} -r {limit}{more}"
+            ));
+        }
+        if let Some(name) = variable_name(word, later) {
+            return Some(format!(
+                "a variable is set before leaky, as in: {name}=... leaky{limits}{others} -- COMMAND"
+            ));
+        }
+        if !has_command && is_program(word) {
+            return Some(format!(
+                "there is no file {word}; a command follows --, as in: leaky{limits}{others} -- \
+                 {word}{more}"
+            ));
+        }
+        None
+    }
+}
+
+fn lookup<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
+    definition.get_arguments().find(|option| {
+        let long = option.get_long().map(|long| format!("--{long}"));
+        let short = option.get_short().map(|short| format!("-{short}"));
+        long.as_deref() == Some(name) || short.as_deref() == Some(name)
+    })
+}
+
+fn takes_value(option: &Arg) -> bool {
+    option.get_action().takes_values()
+}
+
+/// Splits `--rate=5` or `-pr5` into the option that may take a value, and the value it holds.
+fn split_option<'a>(definition: &Command, word: &'a str) -> (String, Option<&'a str>) {
+    if word.starts_with("--") {
+        return match word.split_once('=') {
+            Some((name, value)) => (name.to_owned(), Some(value)),
+            None => (word.to_owned(), None),
+        };
+    }
+    let mut name = String::new();
+    let mut letters = word.chars();
+    letters.next();
+    while let Some(letter) = letters.next() {
+        name = format!("-{letter}");
+        // pv's -l, as in `-qlL 10`, takes no value.
+        let is_flag = lookup(definition, &name).map_or(letter == 'l', |flag| !takes_value(flag));
+        if !is_flag && !letters.as_str().is_empty() {
+            return (name, Some(letters.as_str().trim_start_matches('=')));
+        }
+    }
+    (name, None)
+}
+
+/// Translates an option of pv, GNU parallel or xargs, or a likely guess.
+fn foreign_option(name: &str, value: &str, words: &[OsString]) -> Option<String> {
+    let is_number = value.parse::<f64>().is_ok();
+    let limit = match name {
+        "-P" | "--max-procs" | "--parallel" | "--concurrency" => {
+            let jobs: u16 = value.parse().ok()?;
+            return Some(format!(
+                "there is no option {name}; write: leaky --jobs {jobs} ... -- COMMAND"
+            ));
+        }
+        "--limit" | "--rps" if is_number => format!("{value}/s"),
+        "--rpm" => format!("{value}/m"),
+        "--limit" => value.to_owned(),
+        "--delay" | "--interval" | "--sleep" if is_number => format!("1/{value}s"),
+        "--delay" | "--interval" | "--sleep" => format!("1/{value}"),
+        "-L" | "--rate-limit" | "--limit-rate" | "--bwlimit" if value.contains('/') => value.into(),
+        "-L" | "--rate-limit" if words.iter().any(is_line_mode) => format!("{value}/s"),
+        "-L" | "--rate-limit" | "--limit-rate" => {
+            // pv and curl count bytes, in powers of 1024.
+            let unit = if is_number { "B" } else { "iB" };
+            let bytes = format!("{}{unit}/s", value.to_uppercase());
+            quantity::limit(&bytes).ok()?;
+            return Some(format!(
+                "there is no option {name}; write: leaky --rate {} (or, for lines, --rate {}/s)",
+                quoted(&bytes),
+                quoted(&value.to_uppercase())
+            ));
+        }
+        _ => return None,
+    };
+    quantity::limit(&limit).ok()?;
+    let limit = quoted(&limit);
+    Some(format!(
+        "there is no option {name}; write: leaky --rate {limit}"
+    ))
+}
+
+/// Recognises pv's `-l`, alone or among other letters.
+fn is_line_mode(word: &OsString) -> bool {
+    let word = word.to_string_lossy();
+    word.starts_with('-') && !word.starts_with("--") && word.contains('l')
+}
+
+fn is_missing(path: &Path) -> bool {
+    // A long token makes a name that is too long for a file.
+    let kinds = [ErrorKind::NotFound, ErrorKind::InvalidFilename];
+    path.symlink_metadata()
+        .is_err_and(|error| kinds.contains(&error.kind()))
+}
+
+/// Returns the name in `NAME=value`. A path such as `day=1/part.txt` has the same shape, so a name
+/// in lower case counts only before a program.
+fn variable_name<'a>(word: &'a str, later: &[OsString]) -> Option<&'a str> {
+    let (name, _) = word.split_once('=')?;
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_upper_case = !name.contains(char::is_lowercase);
+    let before_program = later.iter().any(|word| is_program(&word.to_string_lossy()));
+    (is_name && (is_upper_case || before_program)).then_some(name)
+}
+
+fn is_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    !name.contains('/')
+        && std::env::split_paths(&path).any(|folder| {
+            let program = folder.join(name);
+            program.is_file() && access(&program, Access::EXEC_OK).is_ok()
+        })
+}
+
+/// Quotes a limit that holds blanks, which are the only special characters that it can hold.
+fn quoted(limit: &str) -> String {
+    if limit.contains(char::is_whitespace) {
+        format!("'{limit}'")
+    } else {
+        limit.to_owned()
+    }
+}
