@@ -49,15 +49,18 @@ fn has_stdin(process_folder: &Path, pipe: &Path) -> bool {
 }
 
 /// Returns the command line with `-n1` added, if it is that of an xargs that batches its stdin.
+/// With no delimiter, xargs would remove quotes and split lines at blanks, so one is added too.
 /// The arguments of the command that xargs runs may hold secrets, so they are left out.
 fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
     let program = words.next()?;
     if program.rsplit('/').next() != Some("xargs") {
         return None;
     }
-    let mut corrected = String::from("xargs -n1");
+    let mut corrected = String::new();
+    let mut has_delimiter = false;
     while let Some(word) = words.next() {
         push_quoted(&mut corrected, word);
+        has_delimiter |= sets_delimiter(word);
         match classify(word) {
             Word::Command => break,
             Word::PreventsBatching => return None,
@@ -73,7 +76,21 @@ fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
     if has_arguments {
         corrected.push_str(" ...");
     }
-    Some(corrected)
+    let delimiter = if has_delimiter { "" } else { r" -d '\n'" };
+    Some(format!("xargs -n1{delimiter}{corrected}"))
+}
+
+fn sets_delimiter(word: &str) -> bool {
+    if let Some(option) = word.strip_prefix("--") {
+        let name = option.split('=').next().unwrap_or(option);
+        return !name.is_empty() && ("null".starts_with(name) || "delimiter".starts_with(name));
+    }
+    let Some(letters) = word.strip_prefix('-') else {
+        return false;
+    };
+    letters
+        .trim_start_matches(['o', 'p', 'r', 't', 'x'])
+        .starts_with(['0', 'd'])
 }
 
 /// What one word of an xargs command line is.
@@ -150,8 +167,10 @@ mod tests {
     #[test]
     fn only_a_batching_xargs_is_corrected() {
         for (command, fixed) in [
-            ("xargs", Some("xargs -n1")),
-            ("/usr/bin/xargs curl", Some("xargs -n1 curl")),
+            ("xargs", Some(r"xargs -n1 -d '\n'")),
+            ("/usr/bin/xargs curl", Some(r"xargs -n1 -d '\n' curl")),
+            ("xargs -P10 curl", Some(r"xargs -n1 -d '\n' -P10 curl")),
+            ("xargs --null curl", Some("xargs -n1 --null curl")),
             (
                 "xargs -0 -P 4 curl -H secret -n",
                 Some("xargs -n1 -0 -P 4 curl ..."),
