@@ -113,6 +113,69 @@ fn the_examples_with_curl_run() {
     run_examples(|example| example.contains("curl"));
 }
 
+/// Runs each example that gives curl a line as its URL, and checks the paths that were requested.
+/// In `lines`, HOST stands for the server.
+fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
+    require_curl();
+    let mut examples = [readme_examples(), manual_examples()].concat();
+    // The README says of its plain `xargs -n1 curl` that it is for plain URLs only.
+    examples.retain(|example| {
+        example.contains("curl")
+            && !example.contains("--stdin")
+            && !example.ends_with("xargs -n1 curl\n")
+    });
+    assert!(examples.len() >= 7);
+    let run_one = |example: &str| {
+        let (sandbox, server) = (Sandbox::new(), Server::start());
+        let host = server.url.trim_start_matches("http://");
+        let input = lines.join("\n").replace("HOST", host) + "\n";
+        for name in ["jobs.txt", "urls.txt", "refunds.txt"] {
+            sandbox.write(name, &input);
+        }
+        // This is the file that a line `@HOST` names.
+        sandbox.write(host, format!("{}/listed\n", server.url));
+        let faster = example
+            .replace("1/s/key", "10/s/key")
+            .replace("--retries 3", "--retries 1");
+        sandbox.run(&faster);
+        let requests = server.take_requests().into_iter();
+        check(requests.map(|(_, path)| path).collect(), example);
+    };
+    std::thread::scope(|scope| {
+        for example in &examples {
+            scope.spawn(|| run_one(example));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_recipes_send_one_intact_request_a_line() {
+    let lines = [
+        "http://HOST/?f[a]=1",
+        "http://HOST/?n=[1-20]",
+        r#"http://HOST/?q={"a":1,"b":2}"#,
+        "http://HOST/a%20blank#top",
+        "http://HOST/rock'n'roll",
+    ];
+    let expected = lines.map(|line| line.replace("http://HOST", "").replace("#top", ""));
+    check_requests(&lines, |mut paths, example| {
+        paths.sort();
+        assert_eq!(paths, expected, "{example}");
+    });
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_recipes_never_turn_a_line_into_several_requests() {
+    let lines = ["http://HOST/a http://HOST/b", "@HOST", "http://HOST/last"];
+    check_requests(&lines, |mut paths, example| {
+        // curl refuses the blank. Before 8.13, it reads `@HOST` as a URL with an empty user.
+        paths.retain(|path| path != "/");
+        assert_eq!(paths, ["/last"], "{example}");
+    });
+}
+
 #[test]
 #[ignore = "needs curl"]
 fn the_curl_recipe_honours_a_429() {
