@@ -221,11 +221,11 @@ fn check(args: &Args) -> Result<(), String> {
         ),
         (
             piped && args.jobs.is_some(),
-            "--jobs needs a command, as in --jobs 8 -- curl --url {}",
+            "--jobs needs a command, as in --jobs 8 -- curl -g --url {}",
         ),
         (
             piped && args.retries.is_some(),
-            "--retries needs a command, as in --retries 3 -- curl -f --url {}",
+            "--retries needs a command, as in --retries 3 -- curl -gf --url {}",
         ),
         (
             piped && args.stdin,
@@ -233,7 +233,7 @@ fn check(args: &Args) -> Result<(), String> {
         ),
         (
             args.resume && (piped || args.log.is_none()),
-            "--resume needs a log and a command, as in --log run.log --resume -- curl -f --url {}",
+            "--resume needs a log and a command, as in --log run.log --resume -- curl -gf --url {}",
         ),
         (
             !piped && args.ignore_reader,

@@ -71,7 +71,8 @@ impl Seen {
         }
         if let Some(name) = variable_name(word, later) {
             return Some(format!(
-                "a variable is set before leaky, as in: {name}=... leaky{limits}{others} -- COMMAND"
+                "a variable is set before leaky, as in: {name}=... leaky{limits}{others} -- \
+                 COMMAND"
             ));
         }
         if !has_command && is_program(word) {

@@ -67,8 +67,8 @@ pub fn print_completions(shell: Shell) -> Result<Status> {
     max_term_width = 100,
     override_usage = "leaky [OPTIONS] [FILE]... [-- COMMAND [ARG]...]",
     help_template = "{about}\n{usage-heading} {usage}\n\n{options}{after-help}",
-    after_long_help = "Example: leaky --rate 10/s urls.txt -- curl -gfsS --url '{}#'\n\
-                       The manual, leaky(1), has the rest."
+    after_long_help = "Example: leaky --rate 10/s urls.txt -- curl -gfsS --url '{}#'\nThe manual, \
+                       leaky(1), has the rest."
 )]
 pub struct Args {
     /// Space lines evenly: 10/s, 100/2m, 1MB/s, 1/s/key

@@ -1,5 +1,6 @@
 //! The operating system: the clock, sleeping, signals and descriptors.
 
+pub mod alarm;
 pub mod clock;
 pub mod descriptor;
 pub mod disk;

@@ -22,7 +22,7 @@ use crate::model::loss::LossReason;
 use crate::model::terminator::Terminator;
 use crate::os::descriptor::Descriptor;
 use crate::os::stderr::Stderr;
-use crate::os::{fd, process};
+use crate::os::{alarm, fd, process};
 use crate::pace::{Cost, Time};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
@@ -90,6 +90,24 @@ impl<T: Item> Output<T> {
         matches!(&self.kind, Kind::Pipe(pipe) if pipe.is_lagging())
     }
 
+    fn has_other_writer(&self) -> bool {
+        matches!(&self.kind, Kind::Pipe(pipe) if pipe.has_other_writer())
+    }
+
+    fn write_piece(&self, piece: &[u8]) -> Result<usize, Errno> {
+        let write = || self.stdout.try_write(piece);
+        match &self.kind {
+            Kind::Terminal => self.stderr.without_bar(write),
+            // In a full pipe, new room goes to the writers that are blocked. One that polls would
+            // hardly ever get a turn, so this write blocks too, for a moment.
+            Kind::Pipe(pipe) if pipe.has_other_writer() => match write() {
+                Err(Errno::AGAIN) => alarm::with_time_limit(|| rustix::io::write(stdout(), piece)),
+                written => written,
+            },
+            _ => write(),
+        }
+    }
+
     /// How much to write next, which may be nothing.
     fn next_piece(&mut self) -> usize {
         let wanted = self.unwritten.len();
@@ -99,7 +117,7 @@ impl<T: Item> Output<T> {
             Kind::Terminal | Kind::Socket => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
-            if fd::poll_now(stdout(), PollFlags::OUT).is_empty() {
+            if !self.has_other_writer() && fd::poll_now(stdout(), PollFlags::OUT).is_empty() {
                 return 0;
             }
             room = PIPE_BUF;
@@ -125,12 +143,7 @@ impl<T: Item> Output<T> {
             if length == 0 {
                 break;
             }
-            let write = || self.stdout.try_write(&self.unwritten[..length]);
-            let written = match self.kind {
-                Kind::Terminal => self.stderr.without_bar(write),
-                _ => write(),
-            };
-            match written {
+            match self.write_piece(&self.unwritten[..length]) {
                 Ok(written) => self.advance(written, observer),
                 Err(Errno::AGAIN | Errno::INTR) => break,
                 Err(error) => {
@@ -224,7 +237,7 @@ impl<T: Item> Sink<T> for Output<T> {
         let mut deadline = self.give_up_at;
         if let Kind::Pipe(pipe) = &self.kind {
             deadline = deadline.min(pipe.deadline(now));
-            if self.is_cramped {
+            if self.is_cramped || self.is_sending() && pipe.has_other_writer() {
                 deadline = deadline.min(pipe.next_look(now));
             }
         }

@@ -95,6 +95,10 @@ impl<T: Item> Pipe<T> {
         self.late > 0 && self.lag == Lag::Wait
     }
 
+    pub fn has_other_writer(&self) -> bool {
+        self.has_other_writer
+    }
+
     pub fn is_shrunk(&self) -> bool {
         self.is_shrunk
     }

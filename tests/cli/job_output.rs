@@ -51,8 +51,8 @@ fn output_is_held_in_memory_if_no_temporary_file_can_be_made() {
 #[test]
 fn output_survives_a_lack_of_descriptors() {
     let ran = Sandbox::new().run(
-        "ulimit -n 40; set -o pipefail; \
-         seq 30 | leaky -r 1M -j 30 -- sh -c 'head -c 200000 /dev/zero; sleep 0.2' sh | wc -c",
+        "ulimit -n 40; set -o pipefail; seq 30 | leaky -r 1M -j 30 -- sh -c 'head -c 200000 \
+         /dev/zero; sleep 0.2' sh | wc -c",
     );
     assert_eq!(ran.has_status(0).out.trim(), "6000000");
 }

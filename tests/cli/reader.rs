@@ -74,7 +74,7 @@ mod linux {
         let sandbox = Sandbox::new();
         let ran = sandbox.run("seq 8 | leaky -r 5/s | xargs echo secret");
         assert_eq!(
-            ran.ends(0, "use: xargs -n1 echo ...\n").out,
+            ran.ends(0, "use: xargs -n1 -d '\\n' echo ...\n").out,
             "secret 1 2 3 4 5 6 7 8\n"
         );
         assert_eq!(ran.err.lines().count(), 1);

@@ -11,7 +11,8 @@ const ECHO: &str = "leaky -r 1k --log log --resume in -- echo";
 fn after_a_resumed_run_the_spill_file_holds_just_the_lines_still_owed() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=50));
-    let script = "exec leaky -r 50/s --log log --resume --spill spill in -- sh -c '[ $(($1 % 10)) != 1 ]' sh";
+    let script = "exec leaky -r 50/s --log log --resume --spill spill in -- sh -c '[ $(($1 % 10)) \
+                  != 1 ]' sh";
     let mut leaky = sandbox.start(script);
     until(|| sandbox.events("finished").len() >= 2);
     leaky.signal(Signal::INT);
