@@ -137,7 +137,13 @@ impl Parts {
         } = self;
         let limiter: Box<dyn Limiter<T>> = match self.sharing {
             None => Box::new(Local::new(self.ledger)),
-            Some(sharing) => Box::new(Shared::open(sharing, self.ledger.rules, stderr.clone())?),
+            Some(sharing) => Box::new(Shared::open(
+                sharing,
+                self.ledger.rules,
+                self.policy,
+                signals.waker.clone(),
+                stderr.clone(),
+            )?),
         };
 
         let limiter = limiter::for_policy(limiter, self.policy);

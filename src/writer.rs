@@ -7,7 +7,7 @@ use rustix::event::PollFd;
 
 use crate::bucket::{Bucket, Readiness};
 use crate::limiter::Limiter;
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Bottleneck, Event, Observer, PauseCause};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
@@ -50,7 +50,8 @@ impl<T: Item> Writer<T> {
         let readiness = self.poll_sink(clock, observer)?;
 
         let now = clock();
-        self.bucket.count_elsewhere(self.sink.waiting());
+        self.bucket
+            .count_elsewhere(self.sink.waiting() + self.limiter.waiting());
         let batch = self
             .limiter
             .reserve(&mut *self.bucket, readiness, now, observer)?;
@@ -66,7 +67,9 @@ impl<T: Item> Writer<T> {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.bucket.is_finished() && self.limiter.waiting() == 0 && self.sink.is_idle()
+        self.bucket.is_finished()
+            && self.limiter.waiting() == Cost::default()
+            && self.sink.is_idle()
     }
 
     /// Lets the sink get on with its work, and acts on what it has learned.
@@ -82,13 +85,18 @@ impl<T: Item> Writer<T> {
             let now = clock();
             match feedback {
                 Feedback::TakenLate { charges, sent } => {
-                    let age = now - sent;
-                    self.limiter.adjust(Adjustment::Late { charges, age }, now);
+                    self.limiter.adjust(
+                        Adjustment::Late {
+                            charges,
+                            since: sent,
+                        },
+                        now,
+                    );
                 }
                 Feedback::Retry(item) => self.bucket.put_back(item),
                 Feedback::Pause(pause) => {
-                    observer.emit(Event::Paused(pause));
-                    self.limiter.adjust(Adjustment::Pause(pause), now);
+                    observer.emit(Event::Paused(pause, PauseCause::RetryAfter));
+                    self.limiter.adjust(Adjustment::Pause(now + pause), now);
                 }
             }
         }
@@ -121,7 +129,7 @@ impl<T: Item> Writer<T> {
                 self.sink.bottleneck()
             };
         }
-        if self.limiter.waiting() > 0 {
+        if self.limiter.waiting().lines > 0 {
             Bottleneck::Limit
         } else if self.bucket.is_finished() {
             self.sink.bottleneck()
@@ -211,7 +219,7 @@ impl<T: Item> Run<T> {
             .writer
             .bucket
             .waiting()
-            .max(self.writer.limiter.waiting());
+            .max(self.writer.limiter.waiting().lines);
         let redraw = self
             .report
             .show(clock::now(), waiting, self.writer.bottleneck);

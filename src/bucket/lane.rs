@@ -74,12 +74,7 @@ impl<T: Item> Lane<T> {
 
     /// Takes up to `lines` lines from the end of the last item.
     pub fn pop_back(&mut self, lines: u64) -> Option<T> {
-        let mut last = self.items.pop_back()?;
-        let kept = last.cost().lines.saturating_sub(lines);
-        if kept > 0 {
-            let front = last.split_front(last.cost_of(kept));
-            self.items.push_back(front);
-        }
+        let last = item::pop_last(&mut self.items, lines)?;
         self.load -= last.cost();
         Some(last)
     }

@@ -244,9 +244,7 @@ fn check(args: &Args) -> Result<(), String> {
             "--store needs a name, as in --shared api --store ./limits",
         ),
         (
-            name.is_some_and(|name| {
-                name.is_empty() || name.starts_with("redis://") || name.starts_with("rediss://")
-            }),
+            name.is_some_and(|name| name.is_empty() || looks_like_url(&name)),
             "--shared takes a name, as in --shared api --store redis://host",
         ),
     ];
@@ -254,6 +252,14 @@ fn check(args: &Args) -> Result<(), String> {
         .iter()
         .find(|(found, _)| *found)
         .map_or(Ok(()), |(_, fault)| Err(fault.to_string()))
+}
+
+/// A name goes into file names and messages, so a store's address given by mistake must not pass for one.
+fn looks_like_url(name: &str) -> bool {
+    let has_password = name
+        .split_once('@')
+        .is_some_and(|(login, _)| login.contains(':'));
+    name.contains("://") || has_password
 }
 
 fn rules(args: &Args) -> Result<Rules, String> {

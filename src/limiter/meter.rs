@@ -23,18 +23,24 @@ pub struct Meter<T> {
     judge: Box<dyn Limiter<T>>,
     passed: Queue<T>,
     exit: Local,
-    /// When the judge last passed a line.
-    judged_at: Time,
+    /// When the judge passed a line while none was waiting. No waiting line was judged earlier.
+    first_judged: Time,
 }
 
 impl<T: Item> Meter<T> {
     pub fn new(judge: Box<dyn Limiter<T>>, order: Order) -> Self {
-        let exit = Local::new(judge.ledger().clone());
+        // Other processes' lines are the judge's concern alone.
+        let ledger = judge.ledger();
+        let exit = Local::new(if judge.is_shared() {
+            Ledger::new(ledger.rules.clone())
+        } else {
+            ledger.clone()
+        });
         Self {
             judge,
             passed: Queue::new(order, Overflow::Block),
             exit,
-            judged_at: Time::ZERO,
+            first_judged: Time::ZERO,
         }
     }
 }
@@ -55,12 +61,14 @@ impl<T: Item> Limiter<T> for Meter<T> {
         };
         let judged = self.judge.reserve(bucket, readiness, now, observer)?;
         self.judge.commit(judged.reservation, now);
+        if self.passed.load().lines == 0 && !judged.items.is_empty() {
+            self.first_judged = now;
+        }
         for mut item in judged.items {
             if sink == Readiness::Stalled {
                 item::compact([&mut item].into_iter());
             }
             self.passed.edit(item.key(), |lane| lane.push_back(item));
-            self.judged_at = now;
         }
 
         let mut batch = self.exit.gather(sink, now, |batch| {
@@ -76,10 +84,10 @@ impl<T: Item> Limiter<T> for Meter<T> {
 
     fn commit(&mut self, reservation: Reservation, now: Time) {
         // Other processes go by the judge's ledger, so there a line counts from when it really left.
-        let age = now - self.judged_at;
-        if self.judge.is_shared() && age > CATCH_UP {
+        let since = self.first_judged;
+        if self.judge.is_shared() && now > since + CATCH_UP {
             let charges = reservation.charges().to_vec();
-            self.judge.adjust(Adjustment::Late { charges, age }, now);
+            self.judge.adjust(Adjustment::Late { charges, since }, now);
         }
         Limiter::<T>::commit(&mut self.exit, reservation, now);
     }
@@ -96,8 +104,8 @@ impl<T: Item> Limiter<T> for Meter<T> {
         self.judge.ledger()
     }
 
-    fn waiting(&self) -> u64 {
-        self.passed.load().lines + self.judge.waiting()
+    fn waiting(&self) -> Cost {
+        self.passed.load() + self.judge.waiting()
     }
 
     fn close(&mut self) -> Vec<T> {

@@ -13,7 +13,7 @@ use self::meter::Meter;
 use crate::bucket::{Batch, BatchBuilder, Bucket, Policy, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::Item;
-use crate::pace::{Adjustment, CATCH_UP, Ledger, Moment, Reservation, Time};
+use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Moment, Reservation, Time};
 
 pub trait Limiter<T> {
     /// Takes the lines that the limits and the sink allow out of the bucket, and reserves their
@@ -39,9 +39,9 @@ pub trait Limiter<T> {
         false
     }
 
-    /// How many lines it has taken out of the bucket and not handed on yet.
-    fn waiting(&self) -> u64 {
-        0
+    /// The lines that it has taken out of the bucket and not handed on yet.
+    fn waiting(&self) -> Cost {
+        Cost::default()
     }
 
     /// Gives up those lines at the end of a run.

@@ -24,7 +24,24 @@ pub enum Event<'a> {
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long.
-    Paused(Duration),
+    Paused(Duration, PauseCause),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseCause {
+    RetryAfter,
+    OtherProcess,
+    StateRestored,
+}
+
+impl Display for PauseCause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::RetryAfter => "Retry-After asks",
+            Self::OtherProcess => "Retry-After has asked another process under this --shared name",
+            Self::StateRestored => "the store lost its state, which is being put back",
+        })
+    }
 }
 
 pub trait Observer {

@@ -87,6 +87,17 @@ pub fn pop_part<T: Item>(items: &mut VecDeque<T>, part: Cost) -> Option<T> {
     items.pop_front()
 }
 
+/// Takes the last item, or only its last `lines` lines if it has more.
+pub fn pop_last<T: Item>(items: &mut VecDeque<T>, lines: u64) -> Option<T> {
+    let mut last = items.pop_back()?;
+    let kept = last.cost().lines.saturating_sub(lines);
+    if kept > 0 {
+        let front = last.split_front(last.cost_of(kept));
+        items.push_back(front);
+    }
+    Some(last)
+}
+
 /// Takes the lines that lie wholly within the first `bytes` bytes of `items`.
 pub fn take_whole<T: Item>(items: &mut VecDeque<T>, bytes: usize) -> Vec<T> {
     if total_cost(&*items).bytes <= bytes as u64 {

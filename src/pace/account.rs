@@ -109,28 +109,56 @@ impl Account {
         }
     }
 
-    /// The same account by a clock that shows `to` when this one's shows `from`.
-    pub fn by_other_clock(&self, from: Time, to: Time) -> Self {
-        let convert = |time: Time| {
-            if time < from {
-                to - (from - time)
-            } else {
-                to + (time - from)
+    /// Charges `cost` for a turn in the future, and has the windows count it from `until`.
+    pub fn book(&mut self, rules: &[Rule], cost: Cost, turn: Moment, until: Time, now: Time) {
+        for (rule, state, amount) in self.rules_that_count(rules, cost) {
+            state.window.add(&rule.window, amount, until);
+            state.window.forget_expired(&rule.window, now);
+            if let Some(spec) = &rule.spacing {
+                state.spacing.charge(spec, amount, turn);
             }
-        };
-        let convert_state = |state: &RuleState| RuleState {
-            spacing: Spacing::paid_at(convert(state.spacing.paid())),
-            window: state
-                .window
-                .history()
-                .map(|(time, amount)| (convert(time), amount))
-                .collect(),
-        };
-        Self {
-            states: self.states.iter().map(convert_state).collect(),
-            paused_until: convert(self.paused_until),
-            ..*self
         }
+    }
+
+    /// Takes back what was booked for a turn that has not been used.
+    pub fn refund(&mut self, rules: &[Rule], cost: Cost, turn: Time, now: Time) {
+        for (rule, state, amount) in self.rules_that_count(rules, cost) {
+            if turn + rule.limit.period > now {
+                state.window.remove(amount, turn);
+            }
+            if let Some(spec) = &rule.spacing {
+                state.spacing.refund(spec, amount, turn);
+            }
+        }
+    }
+
+    /// Goes over from the `old` rules to the `new` ones. What has been spent still counts: each new
+    /// rule starts from the longest history that an old rule has in its unit.
+    pub fn carry_over(&mut self, old: &[Rule], new: &[Rule], now: Time) {
+        if old == new {
+            return;
+        }
+        let mut states = SmallVec::new();
+        for rule in new {
+            let pairs = old.iter().zip(&self.states);
+            let related = pairs.filter(|(old, _)| old.limit.unit == rule.limit.unit);
+            let mut state = RuleState::default();
+            if let Some((_, longest)) = related.clone().max_by_key(|(old, _)| old.limit.period) {
+                state.window = longest.window.clone();
+            }
+            let closest_rate = related
+                .filter(|(old, _)| old.is_rate())
+                .min_by_key(|(old, _)| old.limit.period.abs_diff(rule.limit.period));
+            if let Some((old, old_state)) = closest_rate
+                && let (Some(old_spec), Some(spec)) = (&old.spacing, &rule.spacing)
+            {
+                state.spacing = old_state.spacing;
+                let most = rule.limit.period.max(spec.lead());
+                state.spacing.carry_over(old_spec, spec, most, now);
+            }
+            states.push(state);
+        }
+        self.states = states;
     }
 
     pub fn pause(&mut self, until: Time) {

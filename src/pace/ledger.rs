@@ -4,11 +4,10 @@
 //! after, so the time on record is never earlier than the write, however late the write ran.
 
 use std::hash::{Hash, Hasher};
-use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{Account, Cost, Moment, Rules, Time};
+use super::{Account, Cost, Moment, Rule, Rules, Time};
 
 /// The accounts of idle keys are not swept until there are more than this many accounts.
 const FEW_KEYS: usize = 1024;
@@ -64,10 +63,24 @@ pub enum Wait {
 /// Something learned after lines have left that bears on the pace.
 #[derive(Clone, Debug)]
 pub enum Adjustment {
-    /// Lines that were sent `age` ago reached the far side only now, so they count from now.
-    Late { charges: Vec<Charge>, age: Duration },
-    /// Nothing may leave for this long.
-    Pause(Duration),
+    /// Lines that were sent at `since` have reached the far side only now, so they count from now.
+    Late { charges: Vec<Charge>, since: Time },
+    /// Lines that were booked for this turn have not used it.
+    Refund { charges: Vec<Charge>, turn: Time },
+    /// Nothing may leave until this time.
+    Pause(Time),
+}
+
+impl Adjustment {
+    /// The keys whose accounts it changes.
+    pub fn keys(&self) -> Vec<Key> {
+        match self {
+            Self::Late { charges, .. } | Self::Refund { charges, .. } => {
+                charges.iter().map(|charge| charge.key).collect()
+            }
+            Self::Pause(_) => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -177,14 +190,40 @@ impl Ledger {
 
     pub fn adjust(&mut self, adjustment: &Adjustment, now: Time) {
         match adjustment {
-            Adjustment::Late { charges, age } => self.postpone(charges, now - *age, now),
-            Adjustment::Pause(pause) => self.common.pause(now + *pause),
+            Adjustment::Late { charges, since } => self
+                .for_accounts_of(charges, |account, rules, cost| {
+                    account.postpone(rules, cost, *since, now)
+                }),
+            Adjustment::Refund { charges, turn } => self
+                .for_accounts_of(charges, |account, rules, cost| {
+                    account.refund(rules, cost, *turn, now)
+                }),
+            Adjustment::Pause(until) => self.common.pause(*until),
         }
     }
 
-    fn postpone(&mut self, charges: &[Charge], since: Time, now: Time) {
+    /// Goes over to other rules. What has been spent still counts.
+    pub fn change_rules(&mut self, rules: Rules, now: Time) {
+        self.common
+            .carry_over(&self.rules.common, &rules.common, now);
+        if rules.per_key.is_empty() {
+            self.keys.clear();
+        } else if rules.per_key != self.rules.per_key {
+            for account in self.keys.values_mut() {
+                account.carry_over(&self.rules.per_key, &rules.per_key, now);
+            }
+        }
+        self.rules = rules;
+    }
+
+    /// Calls `change` once for each account that `charges` count against, with their sum for it.
+    fn for_accounts_of(
+        &mut self,
+        charges: &[Charge],
+        change: impl Fn(&mut Account, &[Rule], Cost),
+    ) {
         let total = charges.iter().map(|charge| charge.cost).sum();
-        self.common.postpone(&self.rules.common, total, since, now);
+        change(&mut self.common, &self.rules.common, total);
         if self.rules.per_key.is_empty() {
             return;
         }
@@ -195,7 +234,7 @@ impl Ledger {
         let rules = &self.rules.per_key;
         for (key, cost) in costs {
             let own = self.keys.entry(key).or_insert_with(|| Account::new(rules));
-            own.postpone(rules, cost, since, now);
+            change(own, rules, cost);
         }
     }
 
@@ -216,8 +255,10 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::pace::{Limit, Rule, Scope, Unit};
+    use crate::pace::{Limit, Scope, Unit};
 
     #[test]
     fn only_keys_that_no_longer_matter_are_forgotten() {

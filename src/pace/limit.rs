@@ -70,7 +70,7 @@ impl Rule {
 }
 
 /// Every rule of a run, in an order that does not depend on the order of the options.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub common: Vec<Rule>,
     pub per_key: Vec<Rule>,
@@ -82,6 +82,10 @@ impl Rules {
         rules.dedup();
         let (common, per_key) = rules.iter().partition(|r| r.limit.scope == Scope::Common);
         Self { common, per_key }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.common.is_empty() && self.per_key.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {

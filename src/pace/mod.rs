@@ -6,6 +6,7 @@
 //! that all lines share and one for each key.
 
 mod account;
+mod booking;
 mod cost;
 mod ledger;
 mod limit;
@@ -14,6 +15,7 @@ mod time;
 mod window;
 
 pub use account::{Account, RuleState};
+pub use booking::{Terms, Wish};
 pub use cost::{Cost, POINT, Unit};
 pub use ledger::{Adjustment, Charge, Key, KeyMap, Ledger, Reservation, Wait};
 pub use limit::{Limit, Rule, Rules, Scope};

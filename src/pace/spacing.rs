@@ -6,7 +6,7 @@ use super::{Due, Moment, Time};
 
 /// Lines closer together than this leave as one batch: a wake-up costs up to 50 µs of CPU,
 /// which this keeps to 4% of a core.
-const BATCH: Duration = Duration::from_micros(1250);
+pub const BATCH: Duration = Duration::from_micros(1250);
 
 /// The most lateness that is made up. With one batch on top, 20 ms hold under 1.25 times
 /// their share.
@@ -50,6 +50,11 @@ impl SpacingSpec {
         let interval = (fine(period) + fine(period) / MARGIN).div_ceil(amount.into());
         let lead = interval.saturating_mul(burst.into()).max(fine(BATCH));
         Self { interval, lead }
+    }
+
+    /// How far ahead of the schedule lines may leave.
+    pub fn lead(&self) -> Duration {
+        coarse(self.lead) - Time::ZERO
     }
 
     fn span(&self, amount: u64) -> u128 {
@@ -101,6 +106,22 @@ impl Spacing {
     pub fn postpone(&mut self, spec: &SpacingSpec, amount: u64, time: Time) {
         let paid = fine_time(time).saturating_add(spec.span(amount));
         self.paid = self.paid.max(paid);
+    }
+
+    /// Takes back `amount` that was booked for `turn`, unless something has been booked after it.
+    pub fn refund(&mut self, spec: &SpacingSpec, amount: u64, turn: Time) {
+        let without = self.paid.saturating_sub(spec.span(amount));
+        let latest_start = fine_time(turn + BATCH).saturating_add(spec.lead);
+        if without <= latest_start {
+            self.paid = without;
+        }
+    }
+
+    /// Goes over to another rate. What is still owed is paid at the new rate, within `most`.
+    pub fn carry_over(&mut self, old: &SpacingSpec, new: &SpacingSpec, most: Duration, now: Time) {
+        let owed = self.paid.saturating_sub(fine_time(now)) as f64;
+        let owed = owed * new.interval as f64 / old.interval as f64;
+        self.paid = fine_time(now) + (owed as u128).min(fine(most));
     }
 
     /// Where on the schedule the next line begins.

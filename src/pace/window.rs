@@ -83,18 +83,27 @@ impl Window {
     }
 
     pub fn record(&mut self, spec: &WindowSpec, amount: u64, now: Time) {
+        self.add(spec, amount, now);
+        self.forget_expired(spec, now);
+    }
+
+    /// Enters `amount` as leaving at `at`, which may be in the future.
+    pub fn add(&mut self, spec: &WindowSpec, amount: u64, at: Time) {
         let (time, spent) = self.latest;
         let is_long = self.earlier.len() >= EXACT;
-        let merges = time >= now || is_long && spec.slice(time) == spec.slice(now);
+        let merges = time >= at || is_long && spec.slice(time) == spec.slice(at);
         if merges {
-            self.latest = (now.max(time), spent.saturating_add(amount));
+            self.latest = (at.max(time), spent.saturating_add(amount));
         } else {
             if spent > 0 {
                 self.earlier.push_back(self.latest);
             }
-            self.latest = (now, amount);
+            self.latest = (at, amount);
         }
         self.total = self.total.saturating_add(amount);
+    }
+
+    pub fn forget_expired(&mut self, spec: &WindowSpec, now: Time) {
         while let Some(&(time, spent)) = self.earlier.front()
             && time + spec.period <= now
         {

@@ -63,7 +63,7 @@ impl Log {
 
     pub fn record(&mut self, event: Event) {
         let record = match event {
-            Event::Read(_) | Event::Paused(_) => return,
+            Event::Read(_) | Event::Paused(..) => return,
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
             Event::Accepted(line, wait) => Record {
                 wait: Some(wait.as_millis() as f64 / 1000.0),

@@ -9,7 +9,7 @@ mod replay;
 mod spill;
 mod tally;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
@@ -46,10 +46,11 @@ impl Observer for Report {
                     spill.settle(&job.line);
                 }
             }
-            Event::Paused(pause) => {
+            Event::Paused(pause, cause) => {
                 let seconds = pause.as_secs_f64();
+                let end = humantime::format_rfc3339_seconds(SystemTime::now() + pause);
                 self.stderr.notice(format_args!(
-                    "pausing for {seconds:.1} s, as Retry-After asks"
+                    "pausing for {seconds:.1} s, as {cause}: paused until {end}"
                 ));
             }
             _ => {}

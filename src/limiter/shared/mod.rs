@@ -1,30 +1,59 @@
 //! The limiter of a run that shares its limits with other processes.
 //!
-//! Lines are chosen by a copy of the shared ledger, and the store then confirms each of them.
+//! The writer picks the next lines by a copy of the shared ledger, a little ahead of time. The
+//! [`agent`] books a stretch of turns for them in one transaction, and the writer then spends those
+//! turns on time. Transactions are rare, their round trip is hidden, and processes queue up in the
+//! order of their bookings.
 
-mod file;
-mod location;
-mod record;
-#[cfg(feature = "redis")]
-mod redis;
+mod agent;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tolerance;
+mod turns;
+
+use std::time::Duration;
 
 use anyhow::Result;
 
-pub use location::{Location, Name};
+pub use store::{Location, Name};
 
-use self::store::{Store, StoreError};
+use self::agent::{Agent, Booking, Client, Message, Request, SHORTEST_STRETCH};
+use self::store::{State, Store};
+use self::tolerance::Tolerance;
+use self::turns::{Turn, Turns};
 use super::Limiter;
-use crate::bucket::{Batch, BatchBuilder, Bucket, Readiness};
-use crate::model::event::Observer;
+use crate::bucket::{Batch, BatchBuilder, Bucket, Policy, Readiness};
+use crate::model::event::{Event, Observer, PauseCause};
 use crate::model::item::Item;
+use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Moment, Reservation, Rules, Time};
+use crate::os::waker::Waker;
+use crate::pace::{
+    Adjustment, CATCH_UP, Charge, Cost, Key, Ledger, Moment, Reservation, Rules, Time, Wish,
+};
 
-/// A transaction takes time, so few lines are confirmed before the first of them is sent.
-const MOST_KEYED_LINES: u64 = 8;
+/// No booking begins further ahead than this.
+const HORIZON: Duration = Duration::from_secs(3);
+
+/// The most that is held for bookings at a time.
+const MOST_HELD: Cost = Cost {
+    bytes: 8 << 20,
+    ..Cost::UNLIMITED
+};
+const MOST_WISHES: usize = 32_768;
+
+/// Picking lines for one booking takes in no more than this many messages from the reader.
+const MOST_FILLS: usize = 256;
+
+/// A line that the limits seem to allow is not dropped while the store has taken less than this.
+const STORE_PATIENCE: Duration = Duration::from_millis(250);
+
+/// A write that is this late spoils the turns after it, which were spaced from an earlier time.
+const VERY_LATE: Duration = Duration::from_millis(10);
+
+/// How long the end of a run waits to give back turns and pass on a pause.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 /// The name that limits are shared under, and where they are kept.
 pub struct Sharing {
@@ -32,131 +61,456 @@ pub struct Sharing {
     pub location: Location,
 }
 
-pub struct Shared {
-    store: Store,
-    /// The ledger as the store last showed it, by this process's clock.
-    mirror: Ledger,
-    reserved_at: Time,
+/// A request that has not been answered yet.
+struct Asked {
+    at: Time,
+    /// What each wish costs, and how many lines it is for.
+    wishes: Vec<(Charge, u32)>,
+    /// Something has happened since that its turns do not allow for.
+    is_spoiled: bool,
 }
 
-impl Shared {
-    pub fn open(sharing: Sharing, rules: Rules, stderr: Stderr) -> Result<Self> {
-        let mut mirror = Ledger::new(rules);
-        let store = Store::open(sharing.location.open(sharing.name)?, &mut mirror, stderr)?;
-        Ok(Self {
+pub struct Shared<T: Item> {
+    agent: Agent,
+    /// The ledger as the store last showed it, and what has been asked for since.
+    mirror: Ledger,
+    /// The name has been paused with `leaky pause`.
+    is_held: bool,
+    turns: Turns<T>,
+    asked: Option<Asked>,
+    /// What the store has yet to hear.
+    adjustments: Vec<Adjustment>,
+    /// The first turn of the batch that is being sent.
+    in_use: Option<Turn>,
+    tolerance: Tolerance,
+    horizon: Duration,
+    stretch: Duration,
+    latency: Duration,
+}
+
+impl<T: Item> Shared<T> {
+    pub fn open(
+        sharing: Sharing,
+        rules: Rules,
+        policy: Policy,
+        writer: Waker,
+        stderr: Stderr,
+    ) -> Result<Self> {
+        let store = Store::open(sharing.location, sharing.name)?;
+        let mut client = Client {
             store,
+            own: rules.clone(),
+            stderr,
+        };
+        let mut mirror = Ledger::new(rules);
+        if let Some(state) = client.join()? {
+            mirror = state.ledger;
+            // The first answer brings any pause, and with it the notice.
+            mirror.common.paused_until = Time::ZERO;
+        }
+        Ok(Self {
+            latency: 2 * client.store.round_trip,
+            agent: client.spawn(writer)?,
             mirror,
-            reserved_at: Time::ZERO,
+            is_held: false,
+            turns: Turns::default(),
+            asked: None,
+            adjustments: Vec::new(),
+            in_use: None,
+            tolerance: Tolerance::default(),
+            // A meter's lines leave now or never.
+            horizon: if policy.is_meter() {
+                Duration::ZERO
+            } else {
+                HORIZON
+            },
+            stretch: SHORTEST_STRETCH,
         })
+    }
+
+    fn receive(&mut self, message: Message, now: Time, observer: &mut dyn Observer) -> Result<()> {
+        match message {
+            Message::Answer(state, booking) => {
+                self.take_state(*state, now, observer);
+                self.take_booking(booking);
+            }
+            // News that crossed a request does not know of the wishes, and an answer follows soon.
+            Message::News(_) if self.asked.is_some() => {}
+            Message::News(state) => self.take_state(*state, now, observer),
+            Message::Failed(error) => {
+                self.asked = None;
+                self.adjustments.clear();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_state(&mut self, state: State, now: Time, observer: &mut dyn Observer) {
+        let State {
+            ledger,
+            is_held,
+            restored,
+            ..
+        } = state;
+        let paused_until = ledger.common.paused_until;
+        let is_new_pause = paused_until > self.mirror.common.paused_until.max(now) + STORE_PATIENCE;
+        if is_new_pause {
+            let is_settling = paused_until - restored < 2 * LAST_WORD;
+            let cause = if is_settling {
+                PauseCause::StateRestored
+            } else {
+                PauseCause::OtherProcess
+            };
+            observer.emit(Event::Paused(paused_until - now, cause));
+        }
+        let has_new_rules = ledger.rules != self.mirror.rules;
+        if is_new_pause || has_new_rules || is_held {
+            self.turns.give_up_all();
+        }
+        self.is_held = is_held;
+
+        self.mirror.change_rules(ledger.rules, now);
+        self.mirror.common = ledger.common;
+        for (charge, _) in self.asked.iter().flat_map(|asked| &asked.wishes) {
+            if !ledger.keys.contains_key(&charge.key) {
+                self.mirror.keys.swap_remove(&charge.key);
+            }
+        }
+        self.mirror.keys.extend(ledger.keys);
+        for adjustment in &self.adjustments {
+            self.mirror.adjust(adjustment, now);
+        }
+    }
+
+    fn take_booking(&mut self, booking: Booking) {
+        let Some(asked) = self.asked.take() else {
+            return;
+        };
+        self.stretch = booking.stretch;
+        self.latency = booking.latency;
+        for ((charge, count), turn) in asked.wishes.into_iter().zip(booking.turns) {
+            match turn {
+                Some(at) => self.turns.add(Turn {
+                    charge,
+                    count,
+                    at,
+                    until: at + booking.tolerance,
+                }),
+                None => self.turns.uncover(charge.key, count),
+            }
+        }
+        if asked.is_spoiled {
+            self.turns.give_up_all();
+        }
+    }
+
+    /// Gives up every turn, including those that are on their way.
+    fn spoil_turns(&mut self) {
+        self.turns.give_up_all();
+        if let Some(asked) = &mut self.asked {
+            asked.is_spoiled = true;
+        }
+    }
+
+    /// Makes a batch of the lines whose turn it is.
+    fn spend_turns(&mut self, sink: Readiness, now: Time) -> Batch<T> {
+        let has_missed = self.turns.first().is_some_and(|turn| turn.until < now);
+        if has_missed && sink != Readiness::Stalled {
+            self.tolerance.missed(now);
+        }
+        while self.turns.first().is_some_and(|turn| turn.until < now) {
+            self.turns.give_up_first();
+        }
+
+        let mut batch = Batch {
+            items: Vec::new(),
+            reservation: Reservation::default(),
+            wake: Time::NEVER,
+        };
+        let mut room = match sink {
+            Readiness::Ready(room) => room,
+            _ => Cost::default(),
+        };
+        while let Some(&turn) = self.turns.first()
+            && turn.at <= now
+            && room.lines > 0
+            && room.bytes > 0
+        {
+            if batch.items.is_empty() {
+                self.in_use = Some(turn);
+            }
+            let cost = self.turns.use_first(&mut batch.items);
+            batch.reservation.add(Charge {
+                cost,
+                ..turn.charge
+            });
+            room -= cost;
+        }
+        if let Some(next) = self.turns.first() {
+            let is_ready = matches!(sink, Readiness::Ready(_));
+            batch.wake = if is_ready {
+                next.at
+            } else {
+                next.until + CATCH_UP
+            };
+        }
+        batch
+    }
+
+    /// The earliest time for which a turn could be asked now.
+    fn next_opening(&self, now: Time) -> Time {
+        let after_own = self.turns.last().map_or(Time::ZERO, |turn| turn.at);
+        let start = after_own.max(now + self.latency);
+        let least = Cost {
+            lines: 1,
+            bytes: 1,
+            points: 1,
+        };
+        self.mirror
+            .common
+            .wait(&self.mirror.rules.common, least, start)
+            .unwrap_or(start)
+    }
+
+    /// When the next booking may be asked for. A process books again once its last stretch has
+    /// begun, so it never holds more than two.
+    fn next_request(&self, opening: Time) -> Time {
+        if self.asked.is_some() || self.is_held {
+            return Time::NEVER;
+        }
+        let after_own = self
+            .turns
+            .last()
+            .map_or(Time::ZERO, |turn| turn.at - self.stretch);
+        after_own.max(opening - self.horizon - self.latency)
+    }
+
+    /// Runs the bucket against the mirror for one stretch from `start`, and holds the lines that
+    /// would leave. Returns their wishes, and when more lines could leave after them.
+    fn pick_lines(
+        &mut self,
+        bucket: &mut dyn Bucket<T>,
+        mut room: Cost,
+        start: Time,
+        observer: &mut dyn Observer,
+    ) -> (Vec<(Wish, u32)>, Time) {
+        let end = start + self.stretch.min(self.horizon);
+        let mut wishes = Vec::new();
+        let mut time = start;
+        for _ in 0..MOST_FILLS {
+            let moment = Moment {
+                now: time,
+                floor: start.max(time - CATCH_UP),
+            };
+            let mut builder = BatchBuilder::new(&mut self.mirror, Readiness::Ready(room), moment);
+            bucket.fill(&mut builder, observer);
+            let batch = builder.finish();
+            self.mirror.commit(batch.reservation, time);
+            for item in batch.items {
+                let mut charge = item.charge();
+                if self.mirror.rules.per_key.is_empty() {
+                    charge.key = Key::default();
+                }
+                room -= charge.cost;
+                wishes.push((
+                    Wish {
+                        charge,
+                        planned: time,
+                    },
+                    item.chunk().count,
+                ));
+                self.turns.hold(charge.key, item);
+            }
+            time = time.max(batch.wake);
+            if time > end || room.lines == 0 || room.bytes == 0 || wishes.len() >= MOST_WISHES {
+                break;
+            }
+        }
+        (wishes, time)
+    }
+
+    /// Sends the wishes and all that the store has yet to hear, if there is anything.
+    fn ask(&mut self, wishes: Vec<(Wish, u32)>, now: Time) {
+        let has_news = !self.adjustments.is_empty() || self.turns.has_refunds();
+        if self.asked.is_some() || wishes.is_empty() && !has_news {
+            return;
+        }
+        let mut adjustments = self.turns.take_refunds();
+        adjustments.append(&mut self.adjustments);
+        let request = Request {
+            adjustments,
+            wishes: wishes.iter().map(|&(wish, _)| wish).collect(),
+            horizon: self.horizon,
+            tolerance: self
+                .tolerance
+                .for_booking(&self.mirror.rules, wishes.len(), now),
+            has_keys: !self.mirror.rules.per_key.is_empty(),
+        };
+        let wishes = wishes
+            .into_iter()
+            .map(|(wish, count)| (wish.charge, count))
+            .collect();
+        self.asked = Some(Asked {
+            at: now,
+            wishes,
+            is_spoiled: false,
+        });
+        // The thread lives for as long as this end of its channel does.
+        let _ = self.agent.requests.send(request);
+    }
+
+    /// Books the next stretch if it is time to, and lets the bucket take in what has arrived.
+    /// Returns when to call again.
+    fn look_ahead(
+        &mut self,
+        bucket: &mut dyn Bucket<T>,
+        sink: Readiness,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Time {
+        let slots = match sink {
+            Readiness::Ready(room) => Cost {
+                lines: room.lines,
+                ..MOST_HELD
+            },
+            Readiness::Soon => MOST_HELD,
+            Readiness::Stalled => Cost::default(),
+        };
+        let room = slots - self.turns.load();
+        let has_room = room.lines > 0 && room.bytes > 0;
+        let opening = self.next_opening(now);
+        let request_at = self.next_request(opening);
+        if has_room && request_at <= now {
+            let (wishes, more_at) = self.pick_lines(bucket, room, opening, observer);
+            self.ask(wishes, now);
+            let lead = self.latency + self.stretch.min(self.horizon) / 2;
+            let again = if more_at == Time::NEVER {
+                more_at
+            } else {
+                more_at - lead
+            };
+            return if self.asked.is_some() { now } else { again };
+        }
+        self.ask(Vec::new(), now);
+
+        // While only the store's answer or a busy sink is in the way, nothing is dropped.
+        let patience_ends = self
+            .asked
+            .as_ref()
+            .map_or(Time::NEVER, |asked| asked.at + STORE_PATIENCE);
+        let is_allowed = opening <= now + self.latency && !self.is_held;
+        let is_coming = is_allowed && sink != Readiness::Stalled && now < patience_ends;
+        let readiness = if is_coming {
+            Readiness::Soon
+        } else {
+            Readiness::Stalled
+        };
+        let mut builder = BatchBuilder::new(&mut self.mirror, readiness, Moment::at(now));
+        bucket.fill(&mut builder, observer);
+
+        let mut wake = builder.finish().wake;
+        if is_coming {
+            wake = wake.min(patience_ends);
+        }
+        if has_room && !bucket.is_empty() {
+            wake = wake.min(request_at);
+        }
+        wake
     }
 }
 
-impl<T: Item> Limiter<T> for Shared {
+impl<T: Item> Limiter<T> for Shared<T> {
     fn reserve(
         &mut self,
         bucket: &mut dyn Bucket<T>,
-        mut sink: Readiness,
+        sink: Readiness,
         now: Time,
         observer: &mut dyn Observer,
     ) -> Result<Batch<T>> {
-        if let Readiness::Ready(room) = &mut sink
-            && !self.mirror.rules.per_key.is_empty()
-        {
-            *room = room.least(Cost {
-                lines: MOST_KEYED_LINES,
-                ..Cost::UNLIMITED
-            });
+        while let Ok(message) = self.agent.messages.try_recv() {
+            self.receive(message, now, observer)?;
         }
-        let common = self.mirror.common.clone();
-        let mut builder = BatchBuilder::new(&mut self.mirror, sink, Moment::at(now));
-        bucket.fill(&mut builder, observer);
-        let mut batch = builder.finish();
-        self.mirror
-            .commit(std::mem::take(&mut batch.reservation), now);
-
-        // The copy is charged only by what the store confirms.
-        self.mirror.common = common;
-        for item in &batch.items {
-            self.mirror.keys.swap_remove(&item.key());
+        let mut batch = self.spend_turns(sink, now);
+        if !batch.items.is_empty() {
+            // Lines whose turn it is are sent before any more work is done.
+            batch.wake = now;
+            return Ok(batch);
         }
-
-        let mut confirmed = 0;
-        let mut error = None;
-        for item in &batch.items {
-            let charge = item.charge();
-            let answer = self
-                .store
-                .update(&mut self.mirror, Some(charge.key), |ledger, now| {
-                    let mut reservation = Reservation::default();
-                    let answer = ledger.reserve(
-                        charge,
-                        Moment {
-                            now,
-                            floor: now - CATCH_UP,
-                        },
-                        &mut reservation,
-                    );
-                    ledger.commit(reservation, now);
-                    answer
-                });
-            match answer {
-                Ok(Ok(())) => {
-                    batch.reservation.add(charge);
-                    confirmed += 1;
-                    continue;
-                }
-                Ok(Err(_)) => batch.wake = now,
-                Err(StoreError::RetryAt(time)) => batch.wake = time,
-                Err(StoreError::Fatal(fatal)) => error = Some(fatal),
+        if self.asked.is_none() {
+            for item in self.turns.take_uncovered() {
+                bucket.put_back(item);
             }
-            break;
         }
-        if error.is_some() {
-            confirmed = 0;
-        }
-        for item in batch.items.drain(confirmed..).rev() {
-            bucket.put_back(item);
-        }
-        self.reserved_at = now;
-        error.map_or(Ok(batch), Err)
+        batch.wake = batch.wake.min(self.look_ahead(bucket, sink, now, observer));
+        Ok(batch)
     }
 
-    /// The store dated the lines when it confirmed them, so only a late write has to be passed on.
+    /// The store has dated the lines at the end of their turn, so only a later write is news.
     fn commit(&mut self, reservation: Reservation, now: Time) {
-        let age = now - self.reserved_at;
-        if age > CATCH_UP {
-            let charges = reservation.charges().to_vec();
-            Limiter::<T>::adjust(self, Adjustment::Late { charges, age }, now);
-        }
-    }
-
-    /// Trouble with the store is left to the next reservation, which cannot succeed without it.
-    fn adjust(&mut self, adjustment: Adjustment, now: Time) {
-        self.mirror.adjust(&adjustment, now);
-        let Adjustment::Late { charges, age } = adjustment else {
-            let _ = self.store.update(&mut self.mirror, None, |ledger, now| {
-                ledger.adjust(&adjustment, now)
-            });
+        let Some(turn) = self.in_use.take().filter(|turn| now > turn.until) else {
             return;
         };
-        for charge in charges {
-            let late = Adjustment::Late {
-                charges: vec![charge],
-                age,
-            };
-            let _ = self
-                .store
-                .update(&mut self.mirror, Some(charge.key), |ledger, now| {
-                    ledger.adjust(&late, now)
-                });
+        let rules = self.mirror.rules.iter();
+        let period = rules
+            .map(|rule| rule.limit.period)
+            .min()
+            .unwrap_or_default();
+        let counts_on_expiry = self
+            .turns
+            .last()
+            .is_some_and(|last| last.at >= turn.at + period);
+        if now > turn.until + VERY_LATE || counts_on_expiry {
+            self.spoil_turns();
         }
+        self.tolerance.missed(now);
+        self.adjustments.push(Adjustment::Late {
+            charges: reservation.charges().to_vec(),
+            since: turn.at,
+        });
+    }
+
+    fn adjust(&mut self, adjustment: Adjustment, now: Time) {
+        self.spoil_turns();
+        self.mirror.adjust(&adjustment, now);
+        self.adjustments.push(adjustment);
+        self.ask(Vec::new(), now);
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.mirror
     }
 
     fn is_shared(&self) -> bool {
         true
     }
 
-    fn ledger(&self) -> &Ledger {
-        &self.mirror
+    fn waiting(&self) -> Cost {
+        self.turns.load()
+    }
+
+    fn close(&mut self) -> Vec<T> {
+        self.spoil_turns();
+        self.turns.take_all()
+    }
+}
+
+impl<T: Item> Drop for Shared<T> {
+    /// Gives back the turns that were not used, and passes on what the store has yet to hear.
+    fn drop(&mut self) {
+        self.spoil_turns();
+        let give_up_at = clock::now() + LAST_WORD;
+        loop {
+            let now = clock::now();
+            self.ask(Vec::new(), now);
+            if self.asked.is_none() {
+                return;
+            }
+            match self.agent.messages.recv_timeout(give_up_at - now) {
+                Ok(Message::Answer(_, booking)) => self.take_booking(booking),
+                Ok(Message::News(_)) => {}
+                Ok(Message::Failed(_)) | Err(_) => return,
+            }
+        }
     }
 }

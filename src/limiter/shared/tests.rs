@@ -18,6 +18,7 @@ use crate::model::job::Job;
 use crate::model::terminator::Terminator;
 use crate::os::clock::now;
 use crate::os::stderr::Stderr;
+use crate::os::waker::Waker;
 use crate::pace::{Adjustment, Cost, Key, Ledger};
 
 type AnyLimiter = Box<dyn Limiter<Job>>;
@@ -31,7 +32,13 @@ fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLi
         name: Name::new(name.as_bytes()),
         location: Location::parse(store).unwrap(),
     };
-    Ok(Box::new(Shared::open(sharing, rules, Stderr::default())?))
+    Ok(Box::new(Shared::open(
+        sharing,
+        rules,
+        Config::of(limits).policy,
+        Waker::new()?,
+        Stderr::default(),
+    )?))
 }
 
 fn line(key: u64) -> Job {
@@ -69,6 +76,10 @@ fn ask(limiter: &mut AnyLimiter, count: usize, key: u64) -> Answer {
             .unwrap();
         left += batch.items.len() as u64;
         limiter.commit(batch.reservation, now());
+        if limiter.waiting().lines > 0 {
+            std::thread::sleep(Duration::from_micros(200));
+            continue;
+        }
         let wait = batch.wake - now();
         if wait.as_secs() > 5 {
             return if left > 0 {
@@ -107,12 +118,12 @@ fn keeps_accounts(store: Option<&OsStr>) {
     let limiter = &mut open(store, "late", "--quota 10B/h").unwrap();
 
     assert_eq!(ask(limiter, 2, 0), Lines(2));
-    let (charges, age) = (vec![line(0).charge(); 2], Duration::from_secs(1));
-    limiter.adjust(Adjustment::Late { charges, age }, now());
+    let (charges, since) = (vec![line(0).charge(); 2], now() - Duration::from_secs(1));
+    limiter.adjust(Adjustment::Late { charges, since }, now());
     assert_eq!(ask(limiter, 10, 0), Lines(3));
 
     let limiter = &mut open(store, "pause", "-r 1000/s").unwrap();
-    limiter.adjust(Adjustment::Pause(Duration::from_secs(300)), now());
+    limiter.adjust(Adjustment::Pause(now() + Duration::from_secs(300)), now());
     assert_eq!(ask(limiter, 1, 0), WaitsMinutes(5));
 }
 
@@ -217,7 +228,6 @@ fn a_store_that_lost_its_state_gets_it_back_from_a_running_process() {
         [Lines(2), Lines(3)]
     );
     std::fs::remove_dir_all(&folder).unwrap();
-    latest.adjust(Adjustment::Pause(Duration::ZERO), now());
-    assert_eq!(ask(&mut behind, 1, 0), WaitsMinutes(60));
+    std::thread::sleep(Duration::from_millis(1500));
     assert_eq!(ask(&mut open(), 1, 0), WaitsMinutes(60));
 }

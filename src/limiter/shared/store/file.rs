@@ -3,22 +3,27 @@
 //! A file is a header that points at the record. A new record goes where it does not overlap the
 //! old one, and then the header is replaced in one small write: a kill leaves one or the other.
 
-use std::fs::{self, DirBuilder, File, ReadDir, TryLockError};
+use std::fs::{self, File, ReadDir, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::Name;
-use super::store::{Backend, BackendError, Change, Slot};
+use super::backend::{self, Backend, BackendError, Slot, Snapshot};
+use super::file_clock::FileClock;
+use crate::os::disk;
 use crate::pace::Time;
 
 const EXTENSION: &str = "leaky";
 
-/// The lock is held for microseconds. Past this wait, the writer gets to answer signals.
+/// The lock is held for microseconds. After this long a wait, the store counts as busy.
 const LOCK_PATIENCE: Duration = Duration::from_millis(100);
+
+/// A new file has room for this much, so that its length seldom has to change.
+const FIRST_SIZE: usize = 4096;
 
 /// How many files are checked for expiry at the start, and for each one created.
 const SWEEP_AT_START: usize = 256;
@@ -28,6 +33,10 @@ pub struct Folder {
     path: PathBuf,
     name: Name,
     sweep: Option<ReadDir>,
+    clock: FileClock,
+    /// The files that the current transaction has read.
+    locked: Vec<(Slot, Locked)>,
+    has_swept: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +117,11 @@ impl Locked {
         } else {
             old.offset + old.length
         };
+        // After a power cut the header must not point past the end, so a longer file is synced first.
+        if offset + length > self.file.metadata()?.len() {
+            self.file.set_len(2 * (offset + length))?;
+            self.file.sync_data()?;
+        }
         self.file.write_all_at(bytes, offset)?;
         self.file.write_all_at(
             &Header {
@@ -121,43 +135,32 @@ impl Locked {
     }
 }
 
-fn wall_clock() -> Time {
-    Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
 impl Folder {
     pub fn open(path: PathBuf, name: Name) -> Result<Self> {
-        let mut folder = Self {
+        let folder = Self {
             path,
             name,
             sweep: None,
+            clock: FileClock::default(),
+            locked: Vec::new(),
+            has_swept: false,
         };
-        folder
-            .make()
+        disk::make_private_folder(&folder.path)
             .with_context(|| format!("cannot create the store {}", folder.path.display()))?;
-        folder.sweep(SWEEP_AT_START);
+
         Ok(folder)
     }
 
-    fn make(&self) -> io::Result<()> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.path)
-    }
-
     fn file(&self, slot: Slot) -> PathBuf {
-        let key = slot
-            .map(|key| format!(".{:016x}{:016x}", key.0, key.1))
-            .unwrap_or_default();
-        self.path.join(format!("{}{key}.{EXTENSION}", self.name))
+        self.path
+            .join(format!("{}{}.{EXTENSION}", self.name, slot.suffix('.')))
     }
 
     fn lock(&mut self, path: &Path) -> io::Result<Option<Locked>> {
         let start = Instant::now();
         while start.elapsed() < LOCK_PATIENCE {
             match Locked::open(path) {
-                Ok(None) => std::thread::sleep(start.elapsed() / 2),
+                Ok(None) => std::thread::sleep((start.elapsed() / 2).min(Duration::from_millis(5))),
                 Err(error) if error.kind() == ErrorKind::NotFound => self.create(path)?,
                 locked => return locked,
             }
@@ -165,12 +168,17 @@ impl Folder {
         Ok(None)
     }
 
-    /// A file appears with its header in place, so an empty one can only be damage.
+    /// A file appears with its header on the disk, so not even a power cut leaves an empty one.
     fn create(&mut self, path: &Path) -> io::Result<()> {
-        self.sweep(SWEEP_PER_FILE);
-        self.make()?;
+        if self.has_swept {
+            self.sweep(SWEEP_PER_FILE);
+        }
+        disk::make_private_folder(&self.path)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-        file.write_all(&Header::EMPTY.encode())?;
+        let mut contents = Header::EMPTY.encode();
+        contents.resize(FIRST_SIZE, 0);
+        file.write_all(&contents)?;
+        file.as_file().sync_data()?;
         match file.persist_noclobber(path) {
             Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
             _ => Ok(()),
@@ -191,7 +199,7 @@ impl Folder {
                 .extension()
                 .is_some_and(|extension| extension == EXTENSION)
                 && let Ok(Some(locked)) = Locked::open(&path)
-                && locked.header.expires <= wall_clock()
+                && locked.header.expires <= self.clock.now()
             {
                 let _ = fs::remove_file(path);
             }
@@ -200,28 +208,63 @@ impl Folder {
     }
 }
 
+fn unusable(path: &Path) -> String {
+    format!("cannot use the shared state in {}", path.display())
+}
+
+impl Folder {
+    fn read_slot(&mut self, slot: Slot) -> Result<Option<Vec<u8>>, BackendError> {
+        let path = self.file(slot);
+        let is_old = matches!(slot, Slot::OldKey(_));
+        if is_old && !path.exists() {
+            return Ok(None);
+        }
+        let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
+            let path = path.display();
+            return Err(BackendError::Busy(format!(
+                "waiting for the lock on {path}: is another leaky stopped?"
+            )));
+        };
+        let bytes = locked.read().with_context(|| unusable(&path))?;
+        if !is_old {
+            self.locked.push((slot, locked));
+        }
+        Ok(bytes)
+    }
+}
+
 impl Backend for Folder {
-    fn transact(&mut self, slots: &[Slot], change: &mut Change) -> Result<(), BackendError> {
-        let unusable = |path: &Path| format!("cannot use the shared state in {}", path.display());
-        let (mut files, mut stored) = (Vec::new(), Vec::new());
-        for &slot in slots {
-            let path = self.file(slot);
-            let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
-                let path = path.display();
-                return Err(BackendError::Busy(format!(
-                    "waiting for the lock on {path}: is another leaky stopped?"
-                )));
+    fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError> {
+        let records: Result<_, _> = slots.iter().map(|&slot| self.read_slot(slot)).collect();
+        let records = records.inspect_err(|_| self.locked.clear())?;
+        let (_, head) = self
+            .locked
+            .first()
+            .context("a transaction must read the head")?;
+        let reading = self.clock.read(&head.file);
+        Ok(Snapshot {
+            reading,
+            records,
+            is_claimed: false,
+        })
+    }
+
+    /// A kill between two files leaves a charge for a line that never left, which is safe.
+    fn write(&mut self, writes: &[backend::Write]) -> Result<bool, BackendError> {
+        let locked = std::mem::take(&mut self.locked);
+        for write in writes {
+            let Some((_, file)) = locked.iter().find(|(slot, _)| *slot == write.slot) else {
+                continue;
             };
-            stored.push(locked.read().with_context(|| unusable(&path))?);
-            files.push((locked, path));
+            file.write(&write.bytes, write.expires)
+                .with_context(|| unusable(&self.file(write.slot)))?;
         }
-        // A kill between two files leaves a charge for a line that never left, which is safe.
-        for ((locked, path), (bytes, expires)) in files.iter().zip(change(wall_clock(), &stored)?) {
-            locked
-                .write(&bytes, expires)
-                .with_context(|| unusable(path))?;
+        // The first sweep waits for the clock to be known, and passes over the files that are locked.
+        if !self.has_swept {
+            self.has_swept = true;
+            self.sweep(SWEEP_AT_START);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn describe(&self, slot: Slot) -> String {

@@ -6,9 +6,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::backend::Backend;
 use super::file::Folder;
-use super::store::Backend;
 use crate::model::digest::Digest;
+
+const SCHEMES: [&str; 7] = [
+    "redis",
+    "rediss",
+    "valkey",
+    "valkeys",
+    "unix",
+    "redis+unix",
+    "valkey+unix",
+];
 
 /// A `--shared` name, in a form that is safe as a file name and in a Redis key.
 #[derive(Clone)]
@@ -55,9 +65,7 @@ impl Location {
         let text = store.to_string_lossy();
         let text = text.trim();
         match text.split_once("://") {
-            Some((scheme, _)) if ["redis", "rediss"].contains(&&*scheme.to_lowercase()) => {
-                Self::redis(text)
-            }
+            Some((scheme, _)) if SCHEMES.contains(&&*scheme.to_lowercase()) => Self::redis(text),
             // Taken for a folder, a mistyped URL would quietly share nothing with other machines.
             _ if text.contains("://")
                 || text
@@ -83,7 +91,9 @@ impl Location {
         let before_host = url
             .rsplit_once('@')
             .and_then(|(before, _)| before.split_once("://"));
-        if before_host.is_some_and(|(_, user)| user.contains(['/', '?', '#'])) {
+        if before_host.is_some_and(|(scheme, user)| {
+            !scheme.ends_with("unix") && user.contains(['/', '?', '#'])
+        }) {
             return Err(invalid.into());
         }
         redis::Client::open(url)

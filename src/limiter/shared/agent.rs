@@ -1,0 +1,205 @@
+//! The thread that deals with the store, so that the writer never waits for it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+
+use super::store::{BackendError, Effect, State, Store};
+use crate::os::clock;
+use crate::os::stderr::Stderr;
+use crate::os::waker::Waker;
+use crate::pace::{Adjustment, Key, Rules, Terms, Time, Wish};
+
+/// The store is read this often, in order to put back lost state and to learn of pauses. It is
+/// also tried this often while it is out of reach.
+const POLL_EVERY: Duration = Duration::from_millis(250);
+
+const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
+const MENTION_BUSY_AFTER: Duration = Duration::from_secs(1);
+
+/// A shorter stretch would take more transactions than it is worth, and a longer one would waste
+/// more when a process dies.
+pub const SHORTEST_STRETCH: Duration = Duration::from_millis(10);
+const LONGEST_STRETCH: Duration = Duration::from_secs(1);
+
+/// What the writer wants of one transaction.
+#[derive(Default)]
+pub struct Request {
+    pub adjustments: Vec<Adjustment>,
+    pub wishes: Vec<Wish>,
+    /// How far ahead the first turn may be.
+    pub horizon: Duration,
+    pub tolerance: Duration,
+    /// Whether there are `/key` limits, without which the store has no accounts for keys.
+    pub has_keys: bool,
+}
+
+impl Request {
+    /// The keys whose accounts the request is about.
+    fn keys(&self) -> Vec<Key> {
+        if !self.has_keys {
+            return Vec::new();
+        }
+        let mut keys: Vec<_> = self.wishes.iter().map(|wish| wish.charge.key).collect();
+        for adjustment in &self.adjustments {
+            keys.extend(adjustment.keys());
+        }
+        keys
+    }
+}
+
+pub struct Booking {
+    /// The time of each wish's turn, if it has got one.
+    pub turns: Vec<Option<Time>>,
+    pub tolerance: Duration,
+    pub stretch: Duration,
+    /// How long the transaction took.
+    pub latency: Duration,
+}
+
+pub enum Message {
+    Answer(Box<State>, Booking),
+    /// What a look at the store has shown, between requests.
+    News(Box<State>),
+    Failed(anyhow::Error),
+}
+
+/// The writer's handle on the thread.
+pub struct Agent {
+    pub requests: Sender<Request>,
+    pub messages: Receiver<Message>,
+}
+
+/// Deals with a store on behalf of a run that has the limits `own`.
+pub struct Client {
+    pub store: Store,
+    pub own: Rules,
+    pub stderr: Stderr,
+}
+
+impl Client {
+    /// Fails at once if the store is out of reach, damaged, or holds other limits. Gives nothing
+    /// if other processes are in the way.
+    pub fn join(&mut self) -> Result<Option<State>> {
+        match self.look() {
+            Ok(state) => Ok(Some(state)),
+            Err(BackendError::Busy(_)) => Ok(None),
+            Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => Err(error),
+        }
+    }
+
+    pub fn spawn(self, writer: Waker) -> Result<Agent> {
+        let (requests, inbox) = unbounded();
+        let (outbox, messages) = unbounded();
+        let thread = std::thread::Builder::new().spawn(move || self.serve(inbox, outbox, writer));
+        thread.context("cannot start a thread for the store")?;
+        Ok(Agent { requests, messages })
+    }
+
+    fn serve(mut self, inbox: Receiver<Request>, outbox: Sender<Message>, writer: Waker) {
+        loop {
+            let message = match inbox.recv_timeout(POLL_EVERY) {
+                Ok(request) => match self.book(&request) {
+                    Ok((booking, state)) => Message::Answer(Box::new(state), booking),
+                    Err(error) => Message::Failed(error),
+                },
+                // Trouble with the store matters only once a line has to leave.
+                Err(RecvTimeoutError::Timeout) => match self.look() {
+                    Ok(state) => Message::News(Box::new(state)),
+                    Err(_) => continue,
+                },
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            let _ = outbox.send(message);
+            writer.wake();
+        }
+    }
+
+    fn look(&mut self) -> Result<State, BackendError> {
+        let ((), state) = self.store.transact(&[], |state, now, _| {
+            state.join(&self.own, now)?;
+            Ok(((), Effect::Read))
+        })?;
+        Ok(state)
+    }
+
+    /// Carries out a request, and sits out an outage or a held lock in order to do so.
+    pub fn book(&mut self, request: &Request) -> Result<(Booking, State)> {
+        let since = clock::now();
+        let mut has_spoken = false;
+        loop {
+            let trouble = match self.try_to_book(request) {
+                Ok(answer) => {
+                    if has_spoken {
+                        self.stderr.notice("the store answers again");
+                    }
+                    return Ok(answer);
+                }
+                Err(trouble) => trouble,
+            };
+            let lasted = clock::now() - since;
+            let (notice, pause) = match trouble {
+                BackendError::Fatal(error) => return Err(error),
+                BackendError::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
+                    return Err(error.context("gave up after 30 s"));
+                }
+                BackendError::Unreachable(error) => (
+                    format!("{error:#}; nothing leaves while leaky retries for 30 s"),
+                    POLL_EVERY,
+                ),
+                BackendError::Busy(_) if lasted < MENTION_BUSY_AFTER => continue,
+                BackendError::Busy(why) => (why, Duration::ZERO),
+            };
+            if !has_spoken {
+                self.stderr.notice(notice);
+                has_spoken = true;
+            }
+            std::thread::sleep(pause);
+        }
+    }
+
+    fn try_to_book(&mut self, request: &Request) -> Result<(Booking, State), BackendError> {
+        let keys = request.keys();
+        let needs = (3 * self.store.duration).clamp(SHORTEST_STRETCH, LONGEST_STRETCH);
+        let own = &self.own;
+        let (mut booking, state) = self.store.transact(&keys, |state, now, round_trip| {
+            state.join(own, now)?;
+            for adjustment in &request.adjustments {
+                state.ledger.adjust(adjustment, now);
+            }
+            // The write and its reply take another round trip. The clocks are compared over such a
+            // trip too, so the further off the store is, the less exactly they agree.
+            let earliest = now + round_trip.mul_f32(1.1) + Duration::from_micros(200);
+            let terms = Terms {
+                earliest,
+                horizon: earliest + request.horizon,
+                stretch: state
+                    .agree_on_stretch(needs.max(6 * round_trip).min(LONGEST_STRETCH), now),
+                tolerance: request.tolerance + round_trip / 10,
+            };
+            let turns = if state.is_held {
+                vec![None; request.wishes.len()]
+            } else {
+                state.ledger.book(&request.wishes, terms, now)
+            };
+            let has_changed = !request.adjustments.is_empty() || turns.iter().any(Option::is_some);
+            let booking = Booking {
+                turns,
+                tolerance: terms.tolerance,
+                stretch: terms.stretch,
+                latency: Duration::ZERO,
+            };
+            Ok((
+                booking,
+                if has_changed {
+                    Effect::Changed
+                } else {
+                    Effect::Read
+                },
+            ))
+        })?;
+        booking.latency = self.store.duration;
+        Ok((booking, state))
+    }
+}

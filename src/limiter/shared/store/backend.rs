@@ -1,0 +1,93 @@
+//! What a place that keeps shared records has to do. It knows nothing of what they mean.
+
+use std::fmt::{self, Display};
+
+use crate::pace::{Key, Time};
+
+/// The accounts of a name's keys are spread over this many records. A record for each key would
+/// make a booking for a thousand keys touch a thousand files.
+const SHARDS: u64 = 64;
+
+/// Names one record of a shared name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    /// The limits and the common account. Every change of any record also changes this one.
+    Head,
+    Shard(u8),
+    /// A key's record of version 1, which is only ever read.
+    OldKey(Key),
+}
+
+impl Slot {
+    pub fn shard_of(key: Key) -> Self {
+        Self::Shard((key.1 % SHARDS) as u8)
+    }
+
+    /// What is added to the name in order to name this record.
+    pub fn suffix(self, separator: char) -> impl Display {
+        Suffix(self, separator)
+    }
+}
+
+struct Suffix(Slot, char);
+
+impl Display for Suffix {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self(Slot::Head, _) => Ok(()),
+            Self(Slot::Shard(number), separator) => write!(f, "{separator}keys{number}"),
+            Self(Slot::OldKey(Key(high, low)), separator) => {
+                write!(f, "{separator}{high:016x}{low:016x}")
+            }
+        }
+    }
+}
+
+/// A time by the store's clock, and the times by this process's between which it was read.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub time: Time,
+    pub asked: Time,
+    pub answered: Time,
+}
+
+pub struct Snapshot {
+    pub reading: Reading,
+    /// The bytes of each slot that was asked for.
+    pub records: Vec<Option<Vec<u8>>>,
+    /// A distant process has asked the others to hold off until it has written.
+    pub is_claimed: bool,
+}
+
+pub struct Write {
+    pub slot: Slot,
+    pub bytes: Vec<u8>,
+    /// When the record may be removed, by the store's clock.
+    pub expires: Time,
+}
+
+pub trait Backend: Send {
+    /// Begins a transaction by reading some records, of which the first is the head.
+    fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError>;
+
+    /// Ends the transaction, with any number of writes. Returns false, and writes nothing, if
+    /// another process has written since the read.
+    fn write(&mut self, writes: &[Write]) -> Result<bool, BackendError>;
+
+    /// Where a record is kept, for messages.
+    fn describe(&self, slot: Slot) -> String;
+}
+
+pub enum BackendError {
+    /// Other processes are in the way.
+    Busy(String),
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    Unreachable(anyhow::Error),
+    Fatal(anyhow::Error),
+}
+
+impl From<anyhow::Error> for BackendError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Fatal(error)
+    }
+}

@@ -1,0 +1,299 @@
+//! Shared records in Redis or Valkey: read under WATCH, written in a MULTI, timed by the server.
+//!
+//! A distant process would lose every race to a near one, which writes several times in its round
+//! trip. So once it has lost, it leaves a claim while it reads, and the others hold off for that
+//! long. The claim is only a courtesy: WATCH alone keeps the state right.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    Client, Cmd, Connection, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, RedisError,
+    RedisResult, Value, cmd,
+};
+
+use super::Name;
+use super::backend::{Backend, BackendError, Reading, Slot, Snapshot, Write};
+use crate::os::clock;
+use crate::pace::Time;
+
+/// The longest wait for a connection, and for each reply.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A process with a round trip longer than this claims its turn as soon as it has lost one race.
+const DISTANT: Duration = Duration::from_millis(2);
+
+/// Any process claims its turn after losing this many races in a row.
+const MANY_LOSSES: u32 = 4;
+
+/// How long a distant process goes on claiming its turns after it has lost a race.
+const CLAIMS_FOR: Duration = Duration::from_secs(10);
+
+/// How many times in a row a read is tried again at another node, or on a new connection.
+const MOST_DETOURS: u32 = 4;
+
+pub struct Redis {
+    /// The server that was named, and the node of its cluster that it has pointed to.
+    named: ConnectionInfo,
+    node: Option<ConnectionAddr>,
+    name: Name,
+    connection: Option<Connection>,
+    reading: Option<Reading>,
+    losses: u32,
+    claims_until: Time,
+    has_claimed: bool,
+}
+
+/// One round trip. The crate's own pipeline would sit out the timeout once for every reply.
+fn exchange(connection: &mut Connection, commands: &[Cmd]) -> RedisResult<Vec<Value>> {
+    let mut packed = Vec::new();
+    for command in commands {
+        command.write_packed_command(&mut packed);
+    }
+    connection.send_packed_command(&packed)?;
+    commands
+        .iter()
+        .map(|_| connection.recv_response()?.extract_error())
+        .collect()
+}
+
+fn parse<T: FromRedisValue>(reply: Option<Value>) -> RedisResult<T> {
+    Ok(T::from_redis_value(reply.unwrap_or(Value::Nil))?)
+}
+
+impl Redis {
+    pub fn new(client: Client, name: Name) -> Self {
+        let info = client.get_connection_info().clone();
+        // Each command of the greeting would add a timeout to the wait for a hung server.
+        let terse = info.redis_settings().clone().set_skip_set_lib_name();
+        let named = info
+            .set_redis_settings(terse)
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        Self {
+            named,
+            node: None,
+            name,
+            connection: None,
+            reading: None,
+            losses: 0,
+            claims_until: Time::ZERO,
+            has_claimed: false,
+        }
+    }
+
+    /// The braces keep all records of one name in one slot of a cluster.
+    fn key(&self, slot: Slot) -> String {
+        format!("leaky:{{{}}}{}", self.name, slot.suffix(':'))
+    }
+
+    fn claim_key(&self) -> String {
+        self.key(Slot::Head) + ":claim"
+    }
+
+    /// Takes the connection. It is put back only after an exchange that has left it in order.
+    fn connection(&mut self) -> RedisResult<Connection> {
+        if let Some(connection) = self.connection.take() {
+            return Ok(connection);
+        }
+        let mut info = self.named.clone();
+        if let Some(node) = &self.node {
+            info = info.set_addr(node.clone());
+        }
+        let connection = Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
+        connection.set_write_timeout(Some(TIMEOUT))?;
+        Ok(connection)
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.reading
+            .map_or(Duration::ZERO, |reading| reading.answered - reading.asked)
+    }
+
+    fn try_read(&mut self, slots: &[Slot]) -> RedisResult<Snapshot> {
+        let mut connection = self.connection()?;
+        self.has_claimed = self.losses >= MANY_LOSSES || clock::now() < self.claims_until;
+        let claim = if self.has_claimed {
+            let lasts = 2 * self.round_trip() + Duration::from_millis(5);
+            Cmd::pset_ex(self.claim_key(), "1", lasts.as_millis() as u64)
+        } else {
+            Cmd::get(self.claim_key())
+        };
+        let mut commands = vec![
+            cmd("UNWATCH"),
+            cmd("WATCH").arg(self.key(Slot::Head)).take(),
+            cmd("TIME"),
+            claim,
+        ];
+        // MGET would pass off a key of another type as missing.
+        commands.extend(slots.iter().map(|&slot| Cmd::get(self.key(slot))));
+
+        let asked = clock::now();
+        let mut replies = exchange(&mut connection, &commands)?.into_iter().skip(2);
+        let answered = clock::now();
+        let (seconds, micros) = parse(replies.next())?;
+        let time = Time::ZERO + Duration::from_secs(seconds) + Duration::from_micros(micros);
+        let reading = Reading {
+            time,
+            asked,
+            answered,
+        };
+        let is_claimed = replies.next() == Some(Value::BulkString(b"1".into()));
+        let records = replies
+            .map(|reply| parse(Some(reply)))
+            .collect::<RedisResult<_>>()?;
+        self.connection = Some(connection);
+        self.reading = Some(reading);
+        Ok(Snapshot {
+            reading,
+            records,
+            is_claimed,
+        })
+    }
+
+    fn try_write(&mut self, writes: &[Write]) -> RedisResult<bool> {
+        let (Some(mut connection), Some(reading)) = (self.connection.take(), self.reading) else {
+            return Ok(false);
+        };
+        let mut commands = vec![cmd("MULTI")];
+        for Write {
+            slot,
+            bytes,
+            expires,
+        } in writes
+        {
+            let lasts = (*expires - reading.time).as_millis() as u64 + 1;
+            commands.push(Cmd::pset_ex(self.key(*slot), bytes, lasts));
+        }
+        if self.has_claimed {
+            commands.push(Cmd::pset_ex(self.claim_key(), "0", 1));
+        }
+        commands.push(cmd("EXEC"));
+        let has_won = exchange(&mut connection, &commands)?.pop() != Some(Value::Nil);
+        self.connection = Some(connection);
+
+        self.losses = if has_won { 0 } else { self.losses + 1 };
+        if !has_won && self.round_trip() > DISTANT {
+            self.claims_until = clock::now() + CLAIMS_FOR;
+        }
+        Ok(has_won)
+    }
+
+    /// Turns to the node that a cluster has pointed to. Returns false for any other error.
+    fn follow(&mut self, error: &RedisError) -> bool {
+        let Some((address, _)) = error
+            .redirect_node()
+            .filter(|_| error.code() == Some("MOVED"))
+        else {
+            return false;
+        };
+        let Some((new_host, Ok(new_port))) = address
+            .rsplit_once(':')
+            .map(|(host, port)| (host, port.parse()))
+        else {
+            return false;
+        };
+        let mut node = self
+            .node
+            .clone()
+            .unwrap_or_else(|| self.named.addr().clone());
+        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+            &mut node
+        else {
+            return false;
+        };
+        // A cluster leaves the host out if it is the same.
+        if !new_host.is_empty() {
+            *host = new_host.into();
+        }
+        *port = new_port;
+        self.node = Some(node);
+        true
+    }
+
+    /// Tells a server that refuses, which waiting will not mend, from one that is away.
+    fn explain(&mut self, error: &RedisError) -> BackendError {
+        let place = self.describe(Slot::Head);
+        // After a failure, the named server is asked again where the records are.
+        self.node = None;
+        if error.is_timeout() {
+            return BackendError::Unreachable(anyhow!("cannot reach {place}: no answer in time"));
+        }
+        let text = self.without_password(error.to_string());
+        if text.contains("CertificateRequired") {
+            return anyhow!(
+                "cannot use {place}: the server wants a client certificate, which leaky cannot \
+                 give"
+            )
+            .into();
+        }
+        let is_refusal = match error.code() {
+            Some(code) => {
+                ["NOPERM", "NOAUTH", "WRONGPASS", "WRONGTYPE", "DENIED"].contains(&code)
+                    || text.contains("unknown command")
+            }
+            None => error.kind() == ErrorKind::AuthenticationFailed || text.contains("certificate"),
+        };
+        if !is_refusal {
+            return BackendError::Unreachable(anyhow!("cannot reach {place}: {text}"));
+        }
+        let code = error
+            .code()
+            .filter(|code| !text.contains(code))
+            .map(|code| format!(" ({code})"));
+        anyhow!("cannot use {place}: {text}{}", code.unwrap_or_default()).into()
+    }
+
+    /// A server that does not know AUTH quotes the command, password and all.
+    fn without_password(&self, mut text: String) -> String {
+        if let Some(at) = text.find(", with args") {
+            text.truncate(at);
+        }
+        match self.named.redis_settings().password() {
+            Some(password) if !password.is_empty() => text.replace(password, "***"),
+            _ => text,
+        }
+    }
+}
+
+impl Backend for Redis {
+    fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError> {
+        let mut detours = 0;
+        loop {
+            let was_connected = self.connection.is_some();
+            let error = match self.try_read(slots) {
+                Ok(snapshot) => return Ok(snapshot),
+                Err(error) => error,
+            };
+            // Servers close idle connections, and a signal can break off a read. Neither is an outage.
+            let is_stale = was_connected && error.is_io_error() && !error.is_timeout();
+            detours += 1;
+            if detours > MOST_DETOURS || !(is_stale || self.follow(&error)) {
+                return Err(self.explain(&error));
+            }
+        }
+    }
+
+    fn write(&mut self, writes: &[Write]) -> Result<bool, BackendError> {
+        if writes.is_empty() {
+            return Ok(true);
+        }
+        match self.try_write(writes) {
+            Ok(has_won) => Ok(has_won),
+            // If the write went through after all, its turns are booked and never used, which is safe.
+            Err(error) if error.is_io_error() && !error.is_timeout() || self.follow(&error) => {
+                Ok(false)
+            }
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    fn describe(&self, slot: Slot) -> String {
+        format!(
+            "{} in Redis at {}",
+            self.key(slot),
+            self.node.as_ref().unwrap_or(self.named.addr())
+        )
+    }
+}

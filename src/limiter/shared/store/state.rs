@@ -1,0 +1,177 @@
+//! The state of a shared name as one transaction sees it, by this process's clock.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::offset::Offset;
+use super::record::{self, Entry, Head, Shard, StoredAccount};
+use crate::model::exit::UsageError;
+use crate::pace::{Account, Key, Ledger, Rules, Time};
+
+/// A process that needs a long stretch asks for it for this long.
+const STRETCH_LASTS: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct State {
+    /// The limits in force, the common account, and the accounts of the keys that were asked for.
+    /// A name that is not in use has no limits.
+    pub ledger: Ledger,
+    /// The limits were given with `leaky set`.
+    pub is_set: bool,
+    /// The name has been paused with `leaky pause`.
+    pub is_held: bool,
+    /// When the state was last put back after a loss.
+    pub restored: Time,
+    pub(super) expires: Time,
+    pub(super) old_keys_until: Time,
+    stretch: Duration,
+    stretch_until: Time,
+}
+
+fn parse_rules(limits: &str) -> Result<Rules> {
+    limits.parse().ok().context("it is damaged")
+}
+
+impl State {
+    pub(super) fn vacant() -> Self {
+        Self {
+            ledger: Ledger::new(Rules::new(Vec::new())),
+            is_set: false,
+            is_held: false,
+            restored: Time::ZERO,
+            expires: Time::ZERO,
+            old_keys_until: Time::ZERO,
+            stretch: Duration::ZERO,
+            stretch_until: Time::ZERO,
+        }
+    }
+
+    pub(super) fn load(head: &Head, expires: Time, offset: Offset) -> Result<Self> {
+        let mut ledger = Ledger::new(parse_rules(&head.limits)?);
+        ledger.common = head.account.to_account(&ledger.rules.common, offset)?;
+        Ok(Self {
+            ledger,
+            is_set: head.is_set,
+            is_held: head.is_held,
+            restored: offset.to_ours(Time(head.restored)),
+            expires: offset.to_ours(expires),
+            old_keys_until: offset.to_ours(Time(head.old_keys_until)),
+            stretch: Duration::from_nanos(head.stretch),
+            stretch_until: offset.to_ours(Time(head.stretch_until)),
+        })
+    }
+
+    pub(super) fn to_head(&self, offset: Offset) -> Head {
+        Head {
+            limits: self.ledger.rules.to_string(),
+            is_set: self.is_set,
+            is_held: self.is_held,
+            stretch: self.stretch.as_nanos() as u64,
+            stretch_until: offset.to_theirs(self.stretch_until).0,
+            restored: offset.to_theirs(self.restored).0,
+            old_keys_until: offset.to_theirs(self.old_keys_until).0,
+            account: StoredAccount::of(&self.ledger.common, offset),
+        }
+    }
+
+    /// Adds a key's account that was stored under the rules `stored_under`.
+    pub(super) fn load_key(
+        &mut self,
+        key: Key,
+        stored: &StoredAccount,
+        stored_under: &Rules,
+        offset: Offset,
+        now: Time,
+    ) -> Result<()> {
+        let mut account = stored.to_account(&stored_under.per_key, offset)?;
+        account.carry_over(&stored_under.per_key, &self.ledger.rules.per_key, now);
+        self.ledger.keys.insert(key, account);
+        Ok(())
+    }
+
+    /// Loads the accounts in `shard` that are `wanted`, and returns the entries that stay as they
+    /// are. If the limits have changed since the shard was written, none can.
+    pub(super) fn load_shard<'a>(
+        &mut self,
+        shard: Shard<'a>,
+        wanted: impl Fn(Key) -> bool,
+        offset: Offset,
+        now: Time,
+    ) -> Result<Vec<Entry<'a>>> {
+        let stored_under = parse_rules(shard.limits)?;
+        let is_outdated = stored_under.per_key != self.ledger.rules.per_key;
+        let mut untouched = Vec::with_capacity(shard.entries.len());
+        for entry in shard.entries {
+            let key = record::unpack_key(entry.key);
+            if offset.to_ours(Time(entry.expires)) <= now {
+                continue;
+            }
+            if is_outdated || wanted(key) {
+                self.load_key(
+                    key,
+                    &record::parse(entry.account)?,
+                    &stored_under,
+                    offset,
+                    now,
+                )?;
+            } else {
+                untouched.push(entry);
+            }
+        }
+        Ok(untouched)
+    }
+
+    pub(super) fn load_old_key(
+        &mut self,
+        key: Key,
+        old: &Head,
+        offset: Offset,
+        now: Time,
+    ) -> Result<()> {
+        if !self.ledger.keys.contains_key(&key) {
+            self.load_key(key, &old.account, &parse_rules(&old.limits)?, offset, now)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn expiry_of(&self, own: &Account) -> Time {
+        own.expires(&self.ledger.rules.per_key)
+    }
+
+    /// Takes part in the name with these limits, or with none of one's own. Fails if the name has
+    /// others, unless they were given with `leaky set`.
+    pub fn join(&mut self, own: &Rules, now: Time) -> Result<()> {
+        let stored = &self.ledger.rules;
+        if self.is_set || stored == own {
+            return Ok(());
+        }
+        if own.is_empty() {
+            bail!(UsageError(
+                "a limit is required, such as --rate 10/s: none has been given to this --shared \
+                 name with leaky set"
+                    .into()
+            ));
+        }
+        if !stored.is_empty() && stored.with_calendar_periods() != *own {
+            let left = Duration::from_secs((self.expires - now).as_secs() + 1);
+            let left = humantime::format_duration(left);
+            bail!(UsageError(format!(
+                "other limits are in force under this --shared name, for {left} more: {stored}; \
+                 this run has {own}"
+            )));
+        }
+        self.ledger.change_rules(own.clone(), now);
+        Ok(())
+    }
+
+    /// Returns the length of the stretch that every process books, given what this one `needs`.
+    /// Were each to book its own, the most distant would get the largest share.
+    pub fn agree_on_stretch(&mut self, needs: Duration, now: Time) -> Duration {
+        if needs >= self.stretch.mul_f32(0.8) || now >= self.stretch_until {
+            self.stretch = needs;
+            self.stretch_until = now + STRETCH_LASTS;
+        }
+        self.stretch
+    }
+}

@@ -1,0 +1,201 @@
+//! Turns the records that a transaction has read into a state, and the changed state into writes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+
+use super::Effect;
+use super::backend::{Slot, Write};
+use super::offset::Offset;
+use super::record::{self, Entry, Shard, Stamp, StoredAccount};
+use super::state::State;
+use crate::pace::{Key, Time};
+
+/// Nothing is booked for this long after lost state is put back, so that every other process has
+/// looked at the store and the most recent copy has won.
+const SETTLE: Duration = Duration::from_secs(1);
+
+/// A record that was saved this much later than now shows that the clock has been set back.
+const CLOCK_NOISE: Duration = Duration::from_millis(1);
+
+pub struct Transaction<'a> {
+    pub state: State,
+    offset: Offset,
+    /// The time of the read, by the store's clock.
+    time: Time,
+    stamps: BTreeMap<Slot, Stamp>,
+    /// For each shard, the entries that the transaction is not about.
+    untouched: BTreeMap<Slot, Vec<Entry<'a>>>,
+    restored: u64,
+    /// A record has been lost or is dated in the future, and must be written whatever else happens.
+    needs_repair: bool,
+}
+
+impl<'a> Transaction<'a> {
+    /// `records` starts with the head, if there is one. Those in the slots `lost` are copies.
+    pub fn begin(
+        records: impl Iterator<Item = (Slot, &'a [u8])>,
+        keys: &[Key],
+        lost: &[Slot],
+        offset: Offset,
+        time: Time,
+    ) -> Result<Self, (Slot, Error)> {
+        let mut transaction = Self {
+            state: State::vacant(),
+            offset,
+            time,
+            stamps: BTreeMap::new(),
+            untouched: BTreeMap::new(),
+            restored: 0,
+            needs_repair: !lost.is_empty(),
+        };
+        let wanted: foldhash::HashSet<_> = keys.iter().collect();
+        for (slot, bytes) in records {
+            let loaded = transaction.load(slot, bytes, |key| wanted.contains(&key));
+            loaded.map_err(|error| (slot, error))?;
+        }
+        if lost.contains(&Slot::Head) {
+            let now = offset.to_ours(time);
+            transaction.restored = time.0;
+            transaction.state.restored = now;
+            transaction.state.ledger.common.pause(now + SETTLE);
+        }
+        Ok(transaction)
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &'a [u8], wanted: impl Fn(Key) -> bool) -> Result<()> {
+        let stamp = record::peek_stamp(bytes)?;
+        let mut offset = self.offset;
+        if Time(stamp.saved) > self.time + CLOCK_NOISE {
+            offset = offset.for_record(Time(stamp.saved), self.time);
+            self.needs_repair |= !matches!(slot, Slot::OldKey(_));
+        }
+        let now = self.offset.to_ours(self.time);
+        match slot {
+            Slot::Head => {
+                let (_, head) = record::decode_head(bytes)?;
+                self.restored = head.restored;
+                self.state = State::load(&head, Time(stamp.expires), offset)?;
+            }
+            // With the head gone, the limits that a shard counts against are unknown.
+            _ if self.state.ledger.rules.is_empty() => {}
+            Slot::Shard(_) => {
+                let (_, shard) = record::decode_shard(bytes)?;
+                let moves_in_time = offset.theirs != self.offset.theirs;
+                let untouched = self.state.load_shard(
+                    shard,
+                    |key| moves_in_time || wanted(key),
+                    offset,
+                    now,
+                )?;
+                self.untouched.insert(slot, untouched);
+            }
+            Slot::OldKey(key) => {
+                self.state
+                    .load_old_key(key, &record::decode_head(bytes)?.1, offset, now)?
+            }
+        }
+        self.stamps.insert(slot, stamp);
+        Ok(())
+    }
+
+    pub fn has_old_keys(&self) -> bool {
+        self.state.old_keys_until > self.offset.to_ours(self.time)
+    }
+
+    /// Identifies the latest time that the head was put back.
+    pub fn restored(&self) -> u64 {
+        self.restored
+    }
+
+    pub fn finish(mut self, effect: Effect) -> Result<(State, Vec<Write>)> {
+        if effect == Effect::Read && !self.needs_repair {
+            return Ok((self.state, Vec::new()));
+        }
+        let mut writes = self.write_shards()?;
+
+        let state = &mut self.state;
+        let common = state.ledger.common.expires(&state.ledger.rules.common);
+        let shards = writes
+            .iter()
+            .map(|write| self.offset.to_ours(write.expires));
+        state.expires = shards.fold(state.expires.max(common), Time::max);
+        let mut head = state.to_head(self.offset);
+        head.restored = self.restored;
+        let expires = self.offset.to_theirs(state.expires);
+        writes.push(self.write(Slot::Head, &head, expires)?);
+        Ok((self.state, writes))
+    }
+
+    fn write_shards(&mut self) -> Result<Vec<Write>> {
+        // The accounts are encoded into one buffer, which the entries then point into.
+        let mut buffer = Vec::new();
+        let mut places = Vec::with_capacity(self.state.ledger.keys.len());
+        for (&key, account) in &self.state.ledger.keys {
+            let start = buffer.len();
+            buffer = postcard::to_extend(&StoredAccount::of(account, self.offset), buffer)?;
+            let expires = self.offset.to_theirs(self.state.expiry_of(account));
+            places.push((key, expires, start..buffer.len()));
+        }
+        let mut shards = std::mem::take(&mut self.untouched);
+        for (key, expires, place) in places {
+            let entry = Entry {
+                key: record::pack_key(key),
+                expires: expires.0,
+                account: &buffer[place],
+            };
+            shards.entry(Slot::shard_of(key)).or_default().push(entry);
+        }
+
+        let limits = self.state.ledger.rules.to_string();
+        let mut writes = Vec::new();
+        for (slot, entries) in shards {
+            let expires = entries
+                .iter()
+                .map(|entry| Time(entry.expires))
+                .max()
+                .unwrap_or(self.time);
+            writes.push(self.write(
+                slot,
+                &Shard {
+                    limits: &limits,
+                    entries,
+                },
+                expires,
+            )?);
+        }
+        Ok(writes)
+    }
+
+    fn write(&self, slot: Slot, body: &impl serde::Serialize, expires: Time) -> Result<Write> {
+        let new = Stamp {
+            born: self.time.0,
+            ..Stamp::default()
+        };
+        let old = self.stamps.get(&slot).unwrap_or(&new);
+        // A record that went before another process's copy of it would look lost to that process.
+        let was_rewound = Time(old.saved) > self.time + CLOCK_NOISE;
+        let expires = if was_rewound {
+            expires
+        } else {
+            expires.max(Time(old.expires))
+        };
+        // While lost state is being put back, a change must not make an older copy look like the latest.
+        let is_settling = self.time < Time(self.restored) + SETTLE;
+        let serial = old
+            .serial
+            .saturating_add((!is_settling && !self.needs_repair).into());
+        let stamp = Stamp {
+            born: old.born,
+            serial,
+            saved: self.time.0,
+            expires: expires.0,
+        };
+        Ok(Write {
+            slot,
+            bytes: record::encode(stamp, body)?,
+            expires,
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Books a stretch of future turns in a ledger that several processes share.
+//!
+//! A turn may be used from its time until a tolerance later, and the windows count it from the end
+//! of that. So no window is over at the write, wherever in its tolerance each line leaves.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::spacing::BATCH;
+use super::{Account, Charge, Cost, Ledger, Moment, Time};
+
+/// Lines for which a turn is wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Wish {
+    pub charge: Charge,
+    /// When the process's own copy of the ledger would let them leave.
+    pub planned: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// No turn is booked before this time, by when the process will have heard of it.
+    pub earliest: Time,
+    /// The first turn is booked no later than this.
+    pub horizon: Time,
+    /// The last turn is no more than this long after the first, so that processes take turns.
+    pub stretch: Duration,
+    pub tolerance: Duration,
+}
+
+impl Ledger {
+    /// Returns the time of each wish's turn. A wish gets none if its turn would be too far off, and
+    /// then no later wish of the same key does.
+    pub fn book(&mut self, wishes: &[Wish], terms: Terms, now: Time) -> Vec<Option<Time>> {
+        let Self {
+            rules,
+            common,
+            keys,
+            ..
+        } = self;
+        // The process planned with the times of its turns, and the windows hold later ones.
+        let slack = terms.tolerance + 2 * BATCH;
+        let mut turns = Vec::with_capacity(wishes.len());
+        let mut refused = HashSet::new();
+        let mut first_turn = None;
+        let mut cursor = terms.earliest;
+        for &Wish { charge, planned } in wishes {
+            let Charge { key, cost } = charge;
+            let wanted = cursor.max(planned);
+            let mut at = common.wait(&rules.common, cost, wanted).unwrap_or(wanted);
+            let latest = first_turn.map_or(terms.horizon, |first| first + terms.stretch);
+            if at > latest + slack {
+                break;
+            }
+
+            if !rules.per_key.is_empty() {
+                let own = keys
+                    .entry(key)
+                    .or_insert_with(|| Account::new(&rules.per_key));
+                let own_due = own.due(&rules.per_key, Cost::default(), cost, at).at;
+                // Waiting longer for one key would keep every process from the common limits.
+                if own_due > at + slack || refused.contains(&key) {
+                    refused.insert(key);
+                    turns.push(None);
+                    continue;
+                }
+                at = at.max(own_due);
+                own.book(
+                    &rules.per_key,
+                    cost,
+                    moment_of(at),
+                    at + terms.tolerance,
+                    now,
+                );
+            }
+            common.book(
+                &rules.common,
+                cost,
+                moment_of(at),
+                at + terms.tolerance,
+                now,
+            );
+            first_turn.get_or_insert(at);
+            cursor = at;
+            turns.push(Some(at));
+        }
+        turns.resize(wishes.len(), None);
+        turns
+    }
+}
+
+/// A turn is the end of a batch, whose lines were due a little earlier.
+fn moment_of(turn: Time) -> Moment {
+    Moment {
+        now: turn,
+        floor: turn - BATCH,
+    }
+}
