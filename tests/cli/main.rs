@@ -3,7 +3,8 @@
 //! A run may never be faster than its limits allow. It may be slower, up to the one generous bound
 //! in `sandbox.rs`.
 //!
-//! Tests that need curl or unshare are ignored by default. Run them with `cargo test -- --include-ignored`.
+//! Tests that need a program such as curl or openssl are ignored by default. Run them with
+//! `cargo test -- --include-ignored`.
 
 mod arguments;
 mod commands;
@@ -17,6 +18,9 @@ mod meter;
 #[cfg(target_os = "linux")]
 mod neighbours;
 mod pipe;
+#[cfg(feature = "redis")]
+#[path = "../support/proxy.rs"]
+mod proxy;
 mod reader;
 #[cfg(feature = "redis")]
 #[path = "../support/redis.rs"]
@@ -29,6 +33,12 @@ mod resume_safety;
 mod sandbox;
 mod server;
 mod shared;
+mod shared_loss;
+mod shared_migration;
+mod shared_pause;
+#[cfg(feature = "redis")]
+mod shared_servers;
+mod shared_timing;
 #[cfg(target_os = "linux")]
 mod stopping;
 #[cfg(target_os = "linux")]

@@ -164,6 +164,20 @@ fn a_bad_store_is_refused_without_showing_its_password() {
     }
 }
 
+#[test]
+fn a_url_given_as_the_name_is_refused_without_showing_its_password() {
+    for scheme in ["redis", "rediss", "valkey", "valkeys"] {
+        let sandbox = Sandbox::new();
+        let ran = sandbox.run(&format!(
+            "echo a | leaky -r 1/h --log log --shared {scheme}://u:hunter2@127.0.0.1"
+        ));
+        ran.ends(2, "--store");
+        let names = sandbox.output("ls -AR");
+        let everything = format!("{ran:?} {names} {}", sandbox.read("log"));
+        assert!(!everything.contains("hunter2"), "{everything}");
+    }
+}
+
 #[cfg(not(feature = "redis"))]
 #[test]
 fn a_build_without_redis_says_how_to_get_it() {
@@ -215,8 +229,8 @@ mod with_redis {
         assert_eq!(run("hunter2").ends_silently(0).out, "a\n");
         let wrong = run("hunter22");
         redis.stop();
-        for ran in [wrong, run("hunter2")] {
-            assert!(!ran.ends(1, "cannot reach").err.contains("hunter2") && ran.out.is_empty());
+        for (ran, saying) in [(wrong, "cannot use"), (run("hunter2"), "cannot reach")] {
+            assert!(!ran.ends(1, saying).err.contains("hunter2") && ran.out.is_empty());
         }
         assert!(!sandbox.read("log").contains("hunter2"));
     }

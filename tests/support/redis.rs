@@ -1,4 +1,6 @@
 //! A redis-server of the test's own, on a free loopback port.
+//!
+//! `LEAKY_TEST_REDIS_SERVER` names another program to run, such as `valkey-server`.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -38,7 +40,8 @@ impl Redis {
     /// The server comes back on the same port, empty.
     pub fn restart(&mut self) {
         self.stop();
-        let server = Command::new("redis-server")
+        let program = std::env::var_os("LEAKY_TEST_REDIS_SERVER").unwrap_or("redis-server".into());
+        let server = Command::new(program)
             .args([
                 "--bind",
                 "127.0.0.1",
