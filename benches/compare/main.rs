@@ -5,9 +5,13 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod bench;
+#[cfg(target_os = "linux")]
+mod distant;
 mod jobs;
 #[cfg(target_os = "linux")]
 mod pace;
+#[path = "../../tests/support/proxy.rs"]
+mod proxy;
 #[path = "../../tests/support/redis.rs"]
 #[allow(dead_code)]
 mod redis;
@@ -32,6 +36,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("commands", jobs::starts),
     #[cfg(target_os = "linux")]
     ("shared", pace::shared),
+    #[cfg(target_os = "linux")]
+    ("distant", distant::all),
     ("features", speed::features),
 ];
 

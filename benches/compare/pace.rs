@@ -40,10 +40,10 @@ fn print<T>(case: &str, unit: &str, runs: &[(&str, Option<T>)], figure: impl Fn(
 }
 
 /// A script in a process group of its own, so that a signal reaches its whole pipeline.
-struct Group(Child);
+pub struct Group(Child);
 
 impl Group {
-    fn start(mut command: Command, stdout: impl Into<Stdio>) -> Self {
+    pub fn start(mut command: Command, stdout: impl Into<Stdio>) -> Self {
         Self(
             command
                 .stdout(stdout)
@@ -54,7 +54,7 @@ impl Group {
         )
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         let _ = kill_process_group(Pid::from_child(&self.0), signal);
     }
 }

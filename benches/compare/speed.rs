@@ -168,7 +168,5 @@ pub fn features(bench: &Bench) {
             "",
             &format!("{shared} -r 1G/s urls$N | cat"),
         );
-        let keyed = format!("{shared} -r 1G/s -k 1 -r 1G/s/key urls$N | cat");
-        scale(&format!("`--shared -k 1`, {name}"), 20_000, "", &keyed);
     }
 }
