@@ -159,7 +159,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     shared: Option<OsString>,
 
-    /// Where shared limits live: a folder, or a redis:// or rediss:// URL
+    /// Where shared limits live: a folder, or a Redis or Valkey URL
     ///
     /// The default is $LEAKY_STORE, or else $XDG_STATE_HOME/leaky.
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath, hide_short_help = true)]

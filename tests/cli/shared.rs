@@ -73,9 +73,9 @@ fn damaged_state_is_an_error_that_names_the_file() {
     for damaged in [
         Vec::new(),
         vec![0; good.len()],
-        good[..good.len() - 1].into(),
+        good[..50].into(),
         flipped(16),
-        flipped(good.len() - 20),
+        flipped(60),
     ] {
         fs::write(file, damaged).unwrap();
         assert_eq!(

@@ -49,8 +49,8 @@ fn a_waiting_process_puts_back_what_redis_lost() {
 fn a_state_file_is_synced_before_it_gets_its_name() {
     let sandbox = Sandbox::new();
     sandbox.output(
-        "echo a | strace -f -o calls -e 'trace=/^(f(data)?sync|link(at)?|rename(at2?)?)$' \
-         leaky --quota 5/h --shared x",
+        "echo a | strace -f -o calls -e 'trace=/^(f(data)?sync|link(at)?|rename(at2?)?)$' leaky \
+         --quota 5/h --shared x",
     );
     let calls = sandbox.read("calls");
     let (before, _) = calls.split_once(".leaky\"").expect("no file was named");

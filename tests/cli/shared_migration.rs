@@ -19,8 +19,8 @@ const KEY: &str = "3710b5e872fbf6475fcd71c255370408";
 /// the migrated state must be stored, and must not be migrated twice.
 fn assert_spending_counts(sandbox: &Sandbox, store: &str) {
     let passed = sandbox.output(&format!(
-        "for key in b a a c d; do \
-         echo $key | leaky -q {LIMITS} --shared x --store {store} -c 0 -o drop; done"
+        "for key in b a a c d; do echo $key | leaky -q {LIMITS} --shared x --store {store} -c 0 \
+         -o drop; done"
     ));
     assert_eq!(passed, "b\na\nc\n");
 }

@@ -8,8 +8,8 @@ use crate::sandbox::{Sandbox, until, within};
 fn a_pause_set_by_another_process_is_explained() {
     let sandbox = Sandbox::new();
     let _setter = sandbox.start(
-        "exec leaky -r 1k --shared x --retries 1 <<< a -- \
-         sh -c 'echo Retry-After: 600 >&2; exit 1' sh",
+        "exec leaky -r 1k --shared x --retries 1 <<< a -- sh -c 'echo Retry-After: 600 >&2; exit \
+         1' sh",
     );
     let meter = "echo a | leaky -q -r 1k --shared x -c 0 -o drop";
     until(|| sandbox.read("err").contains("pausing"));
@@ -24,8 +24,8 @@ fn a_pause_set_by_another_process_is_explained() {
 fn a_retry_after_that_comes_during_a_stop_is_shared() {
     let sandbox = Sandbox::new();
     let mut stopped = sandbox.start(
-        "exec leaky -r 1k --shared x --retries 1 <<< a -- \
-         sh -c 'touch started; sleep 0.7; echo Retry-After: 600 >&2; exit 1' sh",
+        "exec leaky -r 1k --shared x --retries 1 <<< a -- sh -c 'touch started; sleep 0.7; echo \
+         Retry-After: 600 >&2; exit 1' sh",
     );
     until(|| sandbox.path("started").exists());
     stopped.signal(Signal::TERM);

@@ -8,8 +8,8 @@ use crate::sandbox::{Sandbox, until};
 fn assert_one_quota(sandbox: &Sandbox, stores: [&str; 3]) {
     let passed = stores.map(|store| {
         sandbox.output(&format!(
-            "seq 2 | leaky -q -k 1 --quota 5/h --quota 5/h/key -c 0 -o drop --shared x \
-             --store {store}"
+            "seq 2 | leaky -q -k 1 --quota 5/h --quota 5/h/key -c 0 -o drop --shared x --store \
+             {store}"
         ))
     });
     assert_eq!(passed, ["1\n2\n", "1\n2\n", "1\n"]);
@@ -60,8 +60,8 @@ fn a_server_without_auth_does_not_get_the_password_shown() {
     let redis = Redis::start(&["--rename-command", "AUTH", ""]);
     let sandbox = Sandbox::new();
     let ran = sandbox.run(&format!(
-        "echo a | timeout 10 leaky -r 1k --log log --shared x \
-         --store redis://u:hunter2@127.0.0.1:{}",
+        "echo a | timeout 10 leaky -r 1k --log log --shared x --store \
+         redis://u:hunter2@127.0.0.1:{}",
         redis.port
     ));
     ran.ends(1, "AUTH").takes(0.0);
@@ -87,9 +87,9 @@ fn a_user_who_may_not_write_is_told_at_once() {
 fn tls_server(sandbox: &Sandbox, wants_client_certificate: bool) -> (Redis, String) {
     let request = "openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
     let certify = format!(
-        "{request} -subj /CN=authority -keyout ca.key -out ca.pem && \
-         {request} -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        "{request} -subj /CN=authority -keyout ca.key -out ca.pem && {request} -subj /CN=server \
+         -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key -addext \
+         subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     );
     sandbox.run(&certify).has_status(0);
     let path = |name| sandbox.path(name).display().to_string();
@@ -120,8 +120,8 @@ fn tls_works_under_both_of_its_names() {
     let (_redis, address) = tls_server(&sandbox, false);
     for (scheme, passed) in [("rediss", "1\n2\n"), ("valkeys", "1\n")] {
         let script = format!(
-            "seq 2 | SSL_CERT_FILE=ca.pem leaky -q --quota 3/h -c 0 -o drop --shared x \
-             --store {scheme}://{address}"
+            "seq 2 | SSL_CERT_FILE=ca.pem leaky -q --quota 3/h -c 0 -o drop --shared x --store \
+             {scheme}://{address}"
         );
         assert_eq!(sandbox.output(&script), passed);
     }
@@ -144,8 +144,8 @@ fn a_server_that_wants_a_client_certificate_is_explained_at_once() {
     let sandbox = Sandbox::new();
     let (_redis, address) = tls_server(&sandbox, true);
     let ran = sandbox.run(&format!(
-        "echo a | SSL_CERT_FILE=ca.pem timeout 10 leaky -r 1k --shared x \
-         --store rediss://{address}"
+        "echo a | SSL_CERT_FILE=ca.pem timeout 10 leaky -r 1k --shared x --store \
+         rediss://{address}"
     ));
     ran.ends(1, "client certificate").takes(0.0);
     assert_eq!(ran.out, "");

@@ -38,8 +38,8 @@ fn assert_never_over(times: &[Instant], limit: usize) {
 fn a_full_pipe_earns_no_burst() {
     let sandbox = Sandbox::new();
     let mut script = sandbox.start(
-        "{ head -c 65536 /dev/zero; seq 30 | timeout 15 leaky --quota 10/s --shared a; } \
-         | (sleep 2.5; cat)",
+        "{ head -c 65536 /dev/zero; seq 30 | timeout 15 leaky --quota 10/s --shared a; } | (sleep \
+         2.5; cat)",
     );
     let times = arrivals(&mut script, || ());
     assert_eq!(times.len(), 30);
@@ -80,8 +80,8 @@ mod with_redis {
         let (redis, sandbox) = (Redis::start(&[]), Sandbox::new());
         let proxy = Proxy::start(redis.port, Duration::from_millis(2));
         let mut leaky = sandbox.start(&format!(
-            "exec leaky -r 1000/s -c 10 -o drop -k 1 --shared a --store {} \
-             < <(seq 100000; touch produced) > out",
+            "exec leaky -r 1000/s -c 10 -o drop -k 1 --shared a --store {} < <(seq 100000; touch \
+             produced) > out",
             proxy.url()
         ));
         within(3.0, || sandbox.path("produced").exists());
