@@ -24,6 +24,11 @@ pub fn is_stopping() -> bool {
     IS_STOPPING.load(SeqCst)
 }
 
+/// Keeps signals from being handled on the calling thread.
+pub fn leave_to_other_threads() {
+    let _ = nix::sys::signal::SigSet::all().thread_block();
+}
+
 pub struct Signals {
     pub waker: Waker,
     /// The latest signal to stop that has not been counted yet, or zero.

@@ -70,12 +70,15 @@ fn damaged_state_is_an_error_that_names_the_file() {
     let file = &state_files(&sandbox)[0];
     let good = fs::read(file).unwrap();
     let flipped = |at: usize| [&good[..at], &[!good[at]], &good[at + 1..]].concat();
+    // The second word of the header says where the record is.
+    let record = u64::from_le_bytes(good[8..16].try_into().unwrap()) as usize;
     for damaged in [
         Vec::new(),
         vec![0; good.len()],
         good[..50].into(),
         flipped(16),
-        flipped(60),
+        flipped(record + 20),
+        flipped(record + 30),
     ] {
         fs::write(file, damaged).unwrap();
         assert_eq!(

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
 use super::store::{BackendError, Effect, State, Store};
-use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
+use crate::os::{clock, signals};
 use crate::pace::{Adjustment, Key, Rules, Terms, Time, Wish};
 
 /// The store is read this often, in order to put back lost state and to learn of pauses. It is
@@ -98,6 +98,8 @@ impl Client {
     }
 
     fn serve(mut self, inbox: Receiver<Request>, outbox: Sender<Message>, writer: Waker) {
+        // A signal would break off a read from Redis.
+        signals::leave_to_other_threads();
         loop {
             let message = match inbox.recv_timeout(POLL_EVERY) {
                 Ok(request) => match self.book(&request) {

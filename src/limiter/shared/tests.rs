@@ -19,7 +19,7 @@ use crate::model::terminator::Terminator;
 use crate::os::clock::now;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::pace::{Adjustment, Cost, Key, Ledger};
+use crate::pace::{Adjustment, Cost, Key, Ledger, Time};
 
 type AnyLimiter = Box<dyn Limiter<Job>>;
 
@@ -76,7 +76,9 @@ fn ask(limiter: &mut AnyLimiter, count: usize, key: u64) -> Answer {
             .unwrap();
         left += batch.items.len() as u64;
         limiter.commit(batch.reservation, now());
-        if limiter.waiting().lines > 0 {
+        let awaits_store =
+            limiter.waiting().lines > 0 || batch.wake == Time::NEVER && !bucket.is_empty();
+        if awaits_store {
             std::thread::sleep(Duration::from_micros(200));
             continue;
         }

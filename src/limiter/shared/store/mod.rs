@@ -197,6 +197,8 @@ impl Store {
         if Time(stamp.expires) > now {
             self.copies.insert(slot, Copy { stamp, bytes });
         } else {
+            // Damage must not pass for expiry.
+            record::check(&bytes)?;
             self.copies.remove(&slot);
         }
         Ok(false)

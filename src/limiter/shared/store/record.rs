@@ -197,6 +197,11 @@ fn open(bytes: &[u8]) -> Result<(u8, &[u8])> {
     }
 }
 
+pub fn check(bytes: &[u8]) -> Result<()> {
+    open(bytes)?;
+    Ok(())
+}
+
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     postcard::from_bytes(bytes).ok().context("it is damaged")
 }

@@ -1,9 +1,12 @@
 //! Shared records in Redis or Valkey: read under WATCH, written in a MULTI, timed by the server.
 //!
 //! A distant process would lose every race to a near one, which writes several times in its round
-//! trip. So once it has lost, it leaves a claim while it reads, and the others hold off for that
-//! long. The claim is only a courtesy: WATCH alone keeps the state right.
+//! trip. So once it has lost, it leaves a claim while it reads, and nearer processes hold off for
+//! that long. The claim is only a courtesy: WATCH alone keeps the state right.
 
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -21,14 +24,9 @@ use crate::pace::Time;
 /// The longest wait for a connection, and for each reply.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A process with a round trip longer than this claims its turn as soon as it has lost one race.
-const DISTANT: Duration = Duration::from_millis(2);
-
-/// Any process claims its turn after losing this many races in a row.
-const MANY_LOSSES: u32 = 4;
-
-/// How long a distant process goes on claiming its turns after it has lost a race.
-const CLAIMS_FOR: Duration = Duration::from_secs(10);
+/// Processes are ranked by how many of these round trips, in milliseconds, theirs exceeds. Each
+/// rank has a claim of its own, which only lower ranks give way to.
+const RANKS: [u64; 4] = [2, 8, 32, 128];
 
 /// How many times in a row a read is tried again at another node, or on a new connection.
 const MOST_DETOURS: u32 = 4;
@@ -40,9 +38,9 @@ pub struct Redis {
     name: Name,
     connection: Option<Connection>,
     reading: Option<Reading>,
-    losses: u32,
-    claims_until: Time,
-    has_claimed: bool,
+    /// The shortest round trip that a read has had.
+    round_trip: Duration,
+    has_lost: bool,
 }
 
 /// One round trip. The crate's own pipeline would sit out the timeout once for every reply.
@@ -56,6 +54,15 @@ fn exchange(connection: &mut Connection, commands: &[Cmd]) -> RedisResult<Vec<Va
         .iter()
         .map(|_| connection.recv_response()?.extract_error())
         .collect()
+}
+
+/// A read with a timeout is not restarted after a signal.
+fn is_interrupted(error: &RedisError) -> bool {
+    let shared = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let cause = shared.and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::Interrupted)
 }
 
 fn parse<T: FromRedisValue>(reply: Option<Value>) -> RedisResult<T> {
@@ -76,9 +83,8 @@ impl Redis {
             name,
             connection: None,
             reading: None,
-            losses: 0,
-            claims_until: Time::ZERO,
-            has_claimed: false,
+            round_trip: Duration::MAX,
+            has_lost: false,
         }
     }
 
@@ -87,8 +93,19 @@ impl Redis {
         format!("leaky:{{{}}}{}", self.name, slot.suffix(':'))
     }
 
-    fn claim_key(&self) -> String {
-        self.key(Slot::Head) + ":claim"
+    fn claim_key(&self, rank: usize) -> String {
+        format!("{}:claim{rank}", self.key(Slot::Head))
+    }
+
+    fn rank(&self) -> usize {
+        let exceeded = RANKS
+            .iter()
+            .filter(|&&millis| self.round_trip > Duration::from_millis(millis));
+        exceeded.count()
+    }
+
+    fn is_claiming(&self) -> bool {
+        self.has_lost && self.rank() > 0
     }
 
     /// Takes the connection. It is put back only after an exchange that has left it in order.
@@ -106,31 +123,33 @@ impl Redis {
         Ok(connection)
     }
 
-    fn round_trip(&self) -> Duration {
-        self.reading
-            .map_or(Duration::ZERO, |reading| reading.answered - reading.asked)
-    }
-
     fn try_read(&mut self, slots: &[Slot]) -> RedisResult<Snapshot> {
         let mut connection = self.connection()?;
-        self.has_claimed = self.losses >= MANY_LOSSES || clock::now() < self.claims_until;
-        let claim = if self.has_claimed {
-            let lasts = 2 * self.round_trip() + Duration::from_millis(5);
-            Cmd::pset_ex(self.claim_key(), "1", lasts.as_millis() as u64)
-        } else {
-            Cmd::get(self.claim_key())
-        };
-        let mut commands = vec![
-            cmd("UNWATCH"),
-            cmd("WATCH").arg(self.key(Slot::Head)).take(),
-            cmd("TIME"),
-            claim,
-        ];
+        let mut commands = vec![cmd("UNWATCH")];
+        if self.is_claiming() {
+            let lasts = 2 * self.round_trip + Duration::from_millis(5);
+            commands.push(Cmd::pset_ex(
+                self.claim_key(self.rank()),
+                "1",
+                lasts.as_millis() as u64,
+            ));
+        }
+        commands.push(cmd("WATCH").arg(self.key(Slot::Head)).take());
+        let before_time = commands.len();
+        commands.push(cmd("TIME"));
+        let higher_ranks = self.rank() + 1..=RANKS.len();
+        commands.extend(
+            higher_ranks
+                .clone()
+                .map(|rank| Cmd::get(self.claim_key(rank))),
+        );
         // MGET would pass off a key of another type as missing.
         commands.extend(slots.iter().map(|&slot| Cmd::get(self.key(slot))));
 
         let asked = clock::now();
-        let mut replies = exchange(&mut connection, &commands)?.into_iter().skip(2);
+        let mut replies = exchange(&mut connection, &commands)?
+            .into_iter()
+            .skip(before_time);
         let answered = clock::now();
         let (seconds, micros) = parse(replies.next())?;
         let time = Time::ZERO + Duration::from_secs(seconds) + Duration::from_micros(micros);
@@ -139,12 +158,14 @@ impl Redis {
             asked,
             answered,
         };
-        let is_claimed = replies.next() == Some(Value::BulkString(b"1".into()));
+        let claims: Vec<_> = replies.by_ref().take(higher_ranks.count()).collect();
+        let is_claimed = claims.contains(&Value::BulkString(b"1".into()));
         let records = replies
             .map(|reply| parse(Some(reply)))
             .collect::<RedisResult<_>>()?;
         self.connection = Some(connection);
         self.reading = Some(reading);
+        self.round_trip = self.round_trip.min(answered - asked);
         Ok(Snapshot {
             reading,
             records,
@@ -166,17 +187,14 @@ impl Redis {
             let lasts = (*expires - reading.time).as_millis() as u64 + 1;
             commands.push(Cmd::pset_ex(self.key(*slot), bytes, lasts));
         }
-        if self.has_claimed {
-            commands.push(Cmd::pset_ex(self.claim_key(), "0", 1));
+        if self.is_claiming() {
+            commands.push(Cmd::pset_ex(self.claim_key(self.rank()), "0", 1));
         }
         commands.push(cmd("EXEC"));
         let has_won = exchange(&mut connection, &commands)?.pop() != Some(Value::Nil);
         self.connection = Some(connection);
 
-        self.losses = if has_won { 0 } else { self.losses + 1 };
-        if !has_won && self.round_trip() > DISTANT {
-            self.claims_until = clock::now() + CLAIMS_FOR;
-        }
+        self.has_lost = !has_won;
         Ok(has_won)
     }
 
@@ -266,8 +284,9 @@ impl Backend for Redis {
                 Ok(snapshot) => return Ok(snapshot),
                 Err(error) => error,
             };
-            // Servers close idle connections, and a signal can break off a read. Neither is an outage.
-            let is_stale = was_connected && error.is_io_error() && !error.is_timeout();
+            // Servers close idle connections, and a signal can break off a greeting. Neither is an outage.
+            let is_stale = is_interrupted(&error)
+                || was_connected && error.is_io_error() && !error.is_timeout();
             detours += 1;
             if detours > MOST_DETOURS || !(is_stale || self.follow(&error)) {
                 return Err(self.explain(&error));
