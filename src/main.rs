@@ -30,16 +30,16 @@ use anyhow::{Result, ensure};
 use crate::bucket::Policy;
 use crate::cli::{Config, Destination, Request};
 use crate::input::{Input, JobLabeler, Labeler, Links, NoLabels, Reader};
+use crate::limiter::Local;
 use crate::limiter::shared::{Shared, Sharing};
-use crate::limiter::{Limiter, Local};
 use crate::model::exit::{Status, Stop};
 use crate::model::item::Item;
+use crate::os::fd;
 use crate::os::signals::{self, Signals};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::os::{clock, fd};
 use crate::pace::Ledger;
-use crate::report::{Files, InUse, Progress, Report};
+use crate::report::{Files, InUse, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Output, Sink};
 use crate::writer::{Run, Writer};
@@ -65,7 +65,6 @@ fn run(config: Config) -> Result<Status> {
     let signals = Signals::new()?;
     let stderr = Stderr {
         verbosity: config.verbosity,
-        bar: Progress::bar(config.show),
     };
     let to_stdout = matches!(config.destination, Destination::Stdout(..));
     ensure!(
@@ -80,23 +79,28 @@ fn run(config: Config) -> Result<Status> {
     let mut files = Files::open(config.files, in_use)?;
     let mut ledger = Ledger::new(config.rules);
     let history = files.read_history(&mut ledger)?;
-    input::check_unchanged(&config.input, &history, |lines| files.were_read(lines))?;
+    if let Destination::Command(_, labels) | Destination::Stdout(_, Some(labels)) =
+        &config.destination
+    {
+        input::check_headers(&config.input, labels)?;
+        input::check_unchanged(&config.input, labels, &history, |lines| {
+            files.were_read(lines)
+        })?;
+    }
     files.begin()?;
-    let progress = Progress::new(
-        config.show,
-        config.input.size(),
-        stderr.clone(),
-        clock::now(),
-    );
+    let report = Report::new(files, config.show, config.input.size(), stderr.clone());
+    if !to_stdout || report.has_status_row() {
+        signals.catch_terminal()?;
+    }
 
-    let terminator = config.input.terminator;
+    let (framing, table) = (config.input.format.framing, config.table);
     let waker = signals.waker.clone();
     let parts = Parts {
         input: config.input,
         policy: config.policy,
         ledger,
         sharing: config.sharing,
-        report: Report::new(files, progress, stderr.clone()),
+        report,
         signals,
         stderr: stderr.clone(),
     };
@@ -104,11 +108,12 @@ fn run(config: Config) -> Result<Status> {
     match config.destination {
         Destination::Stdout(lag, None) => parts.run(
             Box::new(NoLabels),
-            Box::new(Output::new(terminator, lag, stderr)),
+            Box::new(Output::new(framing, table, lag, stderr)),
         ),
-        Destination::Stdout(lag, Some(labels)) => {
-            parts.run(jobs(labels), Box::new(Output::new(terminator, lag, stderr)))
-        }
+        Destination::Stdout(lag, Some(labels)) => parts.run(
+            jobs(labels),
+            Box::new(Output::new(framing, table, lag, stderr)),
+        ),
         Destination::Command(plan, labels) => {
             parts.run(jobs(labels), Box::new(Commands::new(plan, waker, stderr)?))
         }
@@ -135,18 +140,23 @@ impl Parts {
             stderr,
             ..
         } = self;
-        let limiter: Box<dyn Limiter<T>> = match self.sharing {
-            None => Box::new(Local::new(self.ledger)),
-            Some(sharing) => Box::new(Shared::open(
+        let limiter = limiter::for_policy(self.policy, |cutting| {
+            let Some(sharing) = self.sharing else {
+                return Ok(Box::new(Local::new(self.ledger, cutting)));
+            };
+            let policy = Policy {
+                cutting,
+                ..self.policy
+            };
+            let shared = Shared::open(
                 sharing,
                 self.ledger.rules,
-                self.policy,
+                policy,
                 signals.waker.clone(),
                 stderr.clone(),
-            )?),
-        };
-
-        let limiter = limiter::for_policy(limiter, self.policy);
+            )?;
+            Ok(Box::new(shared))
+        })?;
 
         let waker = Waker::new()?;
         let reader = waker.clone();

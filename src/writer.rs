@@ -11,10 +11,10 @@ use crate::model::event::{Bottleneck, Event, Observer, PauseCause};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
-use crate::os::signals::Signals;
+use crate::os::signals::{self, Signals};
 use crate::os::{clock, fd};
 use crate::pace::{Adjustment, Cost, Reservation, Time};
-use crate::report::Report;
+use crate::report::{Hold, Position, Report};
 use crate::sink::{Feedback, Sink};
 
 pub struct Writer<T> {
@@ -23,7 +23,7 @@ pub struct Writer<T> {
     sink: Box<dyn Sink<T>>,
     /// The reservation of the batch that the sink is still sending.
     uncommitted: Option<Reservation>,
-    bottleneck: Bottleneck,
+    hold: Hold,
 }
 
 impl<T: Item> Writer<T> {
@@ -37,7 +37,10 @@ impl<T: Item> Writer<T> {
             limiter,
             sink,
             uncommitted: None,
-            bottleneck: Bottleneck::Input,
+            hold: Hold {
+                limited_until: Time::ZERO,
+                then: Bottleneck::Input,
+            },
         }
     }
 
@@ -62,7 +65,7 @@ impl<T: Item> Writer<T> {
             sent?;
         }
 
-        self.bottleneck = self.find_bottleneck(readiness, now);
+        self.hold = self.find_hold(readiness, batch.wake, now);
         Ok(batch.wake.min(self.sink.deadline(clock())))
     }
 
@@ -112,31 +115,43 @@ impl<T: Item> Writer<T> {
         }
     }
 
-    fn find_bottleneck(&mut self, readiness: Readiness, now: Time) -> Bottleneck {
+    /// Works out what keeps the next line from leaving, given when the limiter wants to be asked again.
+    fn find_hold(&mut self, readiness: Readiness, wake: Time, now: Time) -> Hold {
+        let mut hold = Hold {
+            limited_until: now,
+            then: self.sink.bottleneck(),
+        };
         if readiness == Readiness::Stalled {
-            let Some(next) = self.bucket.next() else {
-                return self.sink.bottleneck();
-            };
-            let nothing = Cost::default();
-            let due = self
-                .limiter
-                .ledger()
-                .forecast(next.first_charge(), nothing, nothing, now);
-            self.sink.holds_back(due);
-            return if due > now {
-                Bottleneck::Limit
-            } else {
-                self.sink.bottleneck()
+            if let Some(next) = self.bucket.next() {
+                let nothing = Cost::default();
+                hold.limited_until = self
+                    .limiter
+                    .ledger()
+                    .forecast(next.first_charge(), nothing, nothing, now)
+                    .at;
+                self.sink.holds_back(hold.limited_until);
+            }
+        } else if self.limiter.awaits_store() {
+            hold.then = Bottleneck::Store;
+        } else if self.bucket.is_empty() && self.limiter.waiting() == Cost::default() {
+            if !self.bucket.is_finished() {
+                hold.then = Bottleneck::Input;
+            }
+        } else if wake > now && !self.sink.is_sending() {
+            hold = Hold {
+                limited_until: wake,
+                then: Bottleneck::Limit,
             };
         }
-        if self.limiter.waiting().lines > 0 {
-            Bottleneck::Limit
-        } else if self.bucket.is_finished() {
-            self.sink.bottleneck()
-        } else if self.bucket.is_empty() {
-            Bottleneck::Input
-        } else {
-            Bottleneck::Limit
+        hold
+    }
+
+    fn position(&self) -> Position<'_> {
+        Position {
+            ledger: self.limiter.ledger(),
+            waiting: self.bucket.waiting().max(self.limiter.waiting().lines),
+            next: self.bucket.next().map(Item::first_charge),
+            hold: self.hold,
         }
     }
 }
@@ -206,7 +221,8 @@ impl<T: Item> Run<T> {
         left.extend(self.writer.limiter.close());
         left.extend(self.writer.sink.take_back(&mut self.report));
         left.sort_unstable_by_key(|item| item.chunk().first);
-        for item in left {
+        // Of a line in pieces, only the last piece stands for the line.
+        for item in left.iter().filter(|item| item.cost().lines > 0) {
             self.report
                 .emit(Event::Lost(item.chunk(), LossReason::Stopped));
         }
@@ -215,16 +231,22 @@ impl<T: Item> Run<T> {
 
     /// Shows progress, and sleeps until `wake` or until there is something new to do.
     fn sleep(&mut self, wake: Time, consumer: Option<PollFd<'static>>) -> Result<(), Stop> {
-        let waiting = self
-            .writer
-            .bucket
-            .waiting()
-            .max(self.writer.limiter.waiting().lines);
-        let redraw = self
-            .report
-            .show(clock::now(), waiting, self.writer.bottleneck);
+        if self.signals.take_suspend_request() {
+            self.report.clear_progress();
+            self.writer.sink.while_suspended(&signals::suspend);
+            return Ok(());
+        }
+        let now = clock::now();
+        if self.signals.take_continuation() {
+            self.report.continued(now);
+        }
+        if self.signals.take_resize() {
+            self.report.resized();
+        }
+        let position = self.writer.position();
+        let redraw = self.report.show(position, now);
         if self.signals.take_status_request() {
-            self.report.status();
+            self.report.status(position, now);
         }
 
         let watches_consumer = consumer.is_some();

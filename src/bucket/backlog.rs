@@ -146,7 +146,7 @@ impl<T: Item> Backlog<T> {
     /// Gives the last line of the input a terminator, as lines of other keys may leave after it.
     fn pad(&mut self, item: &mut T) {
         let line = item.chunk_mut();
-        line.bytes = [&line.bytes[..], &[line.terminator.byte()]].concat().into();
+        line.bytes = line.terminated();
         self.padded = Some(line.first);
     }
 
@@ -155,6 +155,8 @@ impl<T: Item> Backlog<T> {
         if self.queue.load().lines + self.elsewhere.lines == 0
             && let Some(last) = batch.last_mut()
             && Some(last.chunk().first) == self.padded
+            && last.output().len() > 1
+            && last.cost().lines > 0
         {
             let bytes = &mut last.chunk_mut().bytes;
             bytes.truncate(bytes.len() - 1);
@@ -169,6 +171,7 @@ impl<T: Item> Backlog<T> {
         batch
             .ledger()
             .forecast(item.charge(), ahead, own, batch.now())
+            .at
     }
 
     fn release(&mut self, batch: &mut BatchBuilder<T>) {

@@ -1,11 +1,17 @@
 //! Gathers the lines that the limits let leave at one moment.
 
+use std::time::Duration;
+
 use super::lane::Lane;
+use super::{Cutter, Cutting};
 use crate::model::item::Item;
 use crate::pace::{Charge, Cost, Ledger, Moment, Reservation, Time, Wait};
 
 /// Reserving this many items takes about a millisecond, after which they had better be sent.
 const MOST_ITEMS: usize = 4096;
+
+/// A line that takes longer than this at a rate in bytes leaves in pieces.
+const LONG_LINE: Duration = Duration::from_millis(10);
 
 /// What the sink can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +52,7 @@ enum State {
 
 pub struct BatchBuilder<'a, T> {
     ledger: &'a mut Ledger,
+    cutter: &'a mut Cutter<T>,
     moment: Moment,
     /// How much more the sink can take.
     room: Cost,
@@ -55,7 +62,13 @@ pub struct BatchBuilder<'a, T> {
 }
 
 impl<'a, T: Item> BatchBuilder<'a, T> {
-    pub fn new(ledger: &'a mut Ledger, sink: Readiness, moment: Moment) -> Self {
+    /// Begins a batch, with more of the line that has begun to leave if there is one.
+    pub fn new(
+        ledger: &'a mut Ledger,
+        cutter: &'a mut Cutter<T>,
+        sink: Readiness,
+        moment: Moment,
+    ) -> Self {
         let (room, state) = match sink {
             Readiness::Ready(room) => (room, State::Open),
             Readiness::Soon => (Cost::default(), State::Interrupted),
@@ -66,14 +79,17 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             reservation: Reservation::default(),
             wake: Time::NEVER,
         };
-        Self {
+        let mut builder = Self {
             ledger,
+            cutter,
             moment,
             room,
             state,
             lines: 0,
             batch,
-        }
+        };
+        builder.take_pieces();
+        builder
     }
 
     pub fn finish(self) -> Batch<T> {
@@ -94,6 +110,12 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Moves as much of the first item of `lane` into the batch as the limits allow.
     pub(super) fn take_turn(&mut self, lane: &mut Lane<T>) -> Result<(), Refusal> {
         let first = lane.front().ok_or(Refusal::Closed)?;
+        if self.needs_cutting(first) {
+            self.check_beginning(first)?;
+            self.cutter.rest = lane.pop_front(1);
+            self.take_pieces();
+            return Ok(());
+        }
         let part = self.reserve(first)?;
         self.batch.items.extend(lane.pop_part(part));
         Ok(())
@@ -101,11 +123,73 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     /// Moves a single line into the batch, or hands it back if it has to wait.
     pub(super) fn take_line(&mut self, line: T) -> Result<(), T> {
-        if self.reserve(&line).is_err() {
+        if self.needs_cutting(&line) || self.reserve(&line).is_err() {
             return Err(line);
         }
         self.batch.items.push(line);
         Ok(())
+    }
+
+    #[inline]
+    fn needs_cutting(&self, line: &T) -> bool {
+        let bytes = line.cost().bytes;
+        self.cutter.cutting == Cutting::LongLines
+            && self.ledger.time_to_send(bytes) > LONG_LINE
+            && self.ledger.room(self.moment).bytes < bytes
+    }
+
+    /// A line that has begun holds up all others, so it begins only if nothing will stop it halfway.
+    fn check_beginning(&mut self, line: &T) -> Result<(), Refusal> {
+        if !self.is_open() {
+            return Err(Refusal::Closed);
+        }
+        let now = self.moment.now;
+        if let Some(until) = self.ledger.key_wait(line.charge(), now) {
+            return Err(Refusal::KeyWaits(until));
+        }
+        let one_byte = Cost {
+            bytes: 1,
+            ..Cost::default()
+        };
+        let first_byte = self
+            .ledger
+            .common
+            .wait(&self.ledger.rules.common, one_byte, now);
+        let due = self
+            .ledger
+            .due_to_begin(line.cost(), now)
+            .max(first_byte.unwrap_or(now));
+        if due > now {
+            self.close(State::Limited, due);
+            return Err(Refusal::Closed);
+        }
+        Ok(())
+    }
+
+    /// Moves as much of the line that has begun into the batch as the limits allow.
+    fn take_pieces(&mut self) {
+        while let Some(rest) = self.cutter.rest.take() {
+            let room = self
+                .ledger
+                .room(self.moment)
+                .bytes
+                .min(self.room.bytes)
+                .max(1);
+            let mut after = rest.clone();
+            let (piece, after) = match after.cut_piece(room) {
+                Some(piece) => (piece, Some(after)),
+                None => (after, None),
+            };
+            if let Err(refusal) = self.reserve(&piece) {
+                if let Refusal::KeyWaits(until) = refusal {
+                    self.close(State::Limited, until);
+                }
+                self.cutter.rest = Some(rest);
+                return;
+            }
+            self.batch.items.push(piece);
+            self.cutter.rest = after;
+        }
     }
 
     /// Reserves the first lines of `item`, and returns their cost.
@@ -119,11 +203,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             return Err(Refusal::Closed);
         }
 
-        let cost = self.part_to_ask_for(item);
-        let charge = Charge {
-            key: item.key(),
-            cost,
-        };
+        let charge = self.part_to_ask_for(item);
+        let cost = charge.cost;
         match self
             .ledger
             .reserve(charge, self.moment, &mut self.batch.reservation)
@@ -142,15 +223,13 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// The lines of `item` that there is room for, and at least the first.
-    fn part_to_ask_for(&self, item: &T) -> Cost {
-        if item.cost().lines > 1 {
-            let room = self.room.least(self.ledger.room(self.moment));
-            let part = item.chunk().size_within(room);
-            if part.lines > 0 {
-                return part;
-            }
+    fn part_to_ask_for(&self, item: &T) -> Charge {
+        if item.chunk().count == 1 {
+            return item.charge();
         }
-        item.cost_of(1)
+        let room = self.room.least(self.ledger.room(self.moment));
+        let part = item.part_within(room).unwrap_or_else(|| item.cost_of(1));
+        Charge::new(item.key(), part)
     }
 
     fn close(&mut self, state: State, wake: Time) {
@@ -195,7 +274,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Opens the batch again after a drop, because the limits may allow a cheaper line than the
     /// one that they held back.
     pub(super) fn reconsider(&mut self) {
-        if self.state == State::Limited && self.ledger.rules.tell_lines_apart() {
+        if self.state == State::Limited
+            && self.ledger.rules.tell_lines_apart()
+            && self.cutter.rest.is_none()
+        {
             self.state = State::Open;
         }
     }

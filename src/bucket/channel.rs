@@ -189,7 +189,11 @@ impl<T: Item> Outlet<T> {
         level.with_writer += size;
         drop(level);
 
-        observer.emit(Event::Read(size));
+        let last_item = arrival.items.last().map(|item| item.chunk().end());
+        let last_rejected = arrival.rejected.last().map(|(lines, _)| lines.end());
+        if let Some(next_unread) = last_item.max(last_rejected) {
+            observer.emit(Event::Read(size, next_unread));
+        }
         for (lines, reason) in &arrival.rejected {
             observer.emit(Event::Lost(lines, *reason));
         }

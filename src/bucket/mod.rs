@@ -7,6 +7,7 @@
 mod backlog;
 mod batch;
 mod channel;
+mod cutter;
 mod fifo;
 mod lane;
 mod queue;
@@ -15,6 +16,7 @@ mod turns;
 pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
+pub use cutter::{Cutter, Cutting};
 pub use fifo::Fifo;
 pub use queue::Queue;
 
@@ -79,6 +81,7 @@ pub struct Policy {
     pub overflow: Overflow,
     pub order: Order,
     pub receipts: Receipts,
+    pub cutting: Cutting,
 }
 
 impl Policy {

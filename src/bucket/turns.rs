@@ -201,7 +201,8 @@ impl<T: Item> Turns<T> {
     }
 
     pub fn next(&self) -> Option<&T> {
-        let ticket = self.ready.front()?;
+        let first_to_wake = self.resting.peek().map(|Reverse((_, ticket))| ticket);
+        let ticket = self.ready.front().or(first_to_wake)?;
         self.lanes.get(&ticket.key)?.lane.front()
     }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use super::Args;
 use super::quantity::{Burst, Capacity, LARGEST_CAPACITY};
-use crate::bucket::{Order, Overflow, Policy, Receipts};
-use crate::field::{Feed, Field, Template};
+use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts};
+use crate::field::BuiltIn;
+use crate::field::{Feed, Field, Headers, Table, Template};
+
 use crate::input::{Input, Labels, Purpose, Repeat, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
+use crate::model::framing::{Format, Framing};
 use crate::model::history::Resume;
-use crate::model::terminator::Terminator;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Limit, Rule, Rules, Scope, Unit};
 use crate::report::{CommandId, FileOptions, Show};
@@ -21,10 +23,13 @@ use crate::sink::command::Plan;
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
 
+const LARGEST_STREAM_CAPACITY: u64 = 4 << 20;
+
 pub struct Config {
     pub input: Input,
     pub policy: Policy,
     pub rules: Rules,
+    pub table: Table,
     pub sharing: Option<Sharing>,
     pub destination: Destination,
     pub files: FileOptions,
@@ -46,7 +51,13 @@ impl TryFrom<Args> for Config {
         let input = input(&args);
         let rules = rules(&args)?;
         let policy = policy(&args)?;
-        let destination = destination(&args, &rules, policy)?;
+        let headers = if args.header {
+            Headers::Present
+        } else {
+            Headers::Absent
+        };
+        let table = Table::new(args.delimiter, headers);
+        let destination = destination(&args, &rules, policy, &table)?;
         let command = match &destination {
             Destination::Command(plan, _) => Some(CommandId {
                 program: plan.template.program(),
@@ -61,8 +72,10 @@ impl TryFrom<Args> for Config {
                 spill: args.spill,
                 log: args.log,
 
-                terminator: input.terminator,
-                limits: rules.to_string(),
+                format: input.format,
+                table: table.clone(),
+                key: args.key,
+                rules: rules.clone(),
                 command,
             },
             show: if args.progress {
@@ -78,6 +91,7 @@ impl TryFrom<Args> for Config {
             input,
             policy,
             rules,
+            table,
             destination,
         })
     }
@@ -92,19 +106,55 @@ fn input(args: &Args) -> Input {
     if sources.is_empty() {
         sources.push(Source::Stdin);
     }
-    let terminator = if args.null {
-        Terminator::Nul
+    let framing = if is_stream(args) {
+        Framing::Bytes
+    } else if args.null {
+        Framing::Nul
     } else {
-        Terminator::Newline
+        Framing::Newline
     };
     Input {
         sources,
-        terminator,
+        format: Format {
+            framing,
+            delimiter: args.delimiter,
+        },
     }
 }
 
+fn limits(args: &Args) -> impl Iterator<Item = &Limit> {
+    args.rate.iter().chain(&args.quota)
+}
+
+/// Every field that an option names.
+fn fields(args: &Args) -> impl Iterator<Item = &Field> {
+    args.key.iter().chain(&args.cost)
+}
+
+/// Whether an option needs each line to be looked at on its own.
+fn looks_at_lines(args: &Args) -> bool {
+    fields(args).next().is_some() || args.log.is_some() || args.header || !args.command.is_empty()
+}
+
+/// Whether the input is a stream of bytes, in which lines mean nothing.
+fn is_stream(args: &Args) -> bool {
+    let counts_lines = args.null
+        || args.capacity.is_some()
+        || args
+            .overflow
+            .is_some_and(|overflow| overflow != Overflow::Block);
+    limits(args).all(|limit| limit.unit == Unit::Bytes) && !counts_lines && !looks_at_lines(args)
+}
+
 fn policy(args: &Args) -> Result<Policy, String> {
+    let is_byte_rate = |rate: &Limit| (rate.unit, rate.scope) == (Unit::Bytes, Scope::Common);
+    let cuts = args.rate.iter().any(is_byte_rate) && args.command.is_empty() && !is_stream(args);
     Ok(Policy {
+        cutting: if cuts {
+            Cutting::LongLines
+        } else {
+            Cutting::Never
+        },
         capacity: capacity(args)?,
         overflow: args.overflow.unwrap_or(Overflow::Block),
         order: if args.key.is_some() {
@@ -134,11 +184,21 @@ fn sharing(args: &Args) -> Result<Option<Sharing>, String> {
     }))
 }
 
-fn destination(args: &Args, rules: &Rules, policy: Policy) -> Result<Destination, String> {
+fn destination(
+    args: &Args,
+    rules: &Rules,
+    policy: Policy,
+    table: &Table,
+) -> Result<Destination, String> {
+    let takes_lines_whole = |rule: &Rule| {
+        let is_cut_for = (rule.limit.unit, rule.limit.scope) == (Unit::Bytes, Scope::Common);
+        !is_cut_for || policy.cutting == Cutting::Never
+    };
     let labels = |purpose| Labels {
         key: args.key.clone(),
         cost: args.cost.clone(),
-        delimiter: args.delimiter,
+        table: table.clone(),
+        dear: rules.least_amounts(takes_lines_whole),
         dearest: rules.dearest_line(),
         purpose,
     };
@@ -168,12 +228,9 @@ fn destination(args: &Args, rules: &Rules, policy: Policy) -> Result<Destination
         ));
     }
 
-    // A line's size can decide what becomes of it: a quota refuses it, or a meter passes a shorter one.
-    let counts_bytes = |limits: &[Limit]| limits.iter().any(|limit| limit.unit == Unit::Bytes);
-    let size_matters =
-        counts_bytes(&args.quota) || policy.capacity == 0 && counts_bytes(&args.rate);
-    let needs_labels =
-        size_matters || args.key.is_some() || args.cost.is_some() || args.log.is_some();
+    // A line's size decides whether it is cut, whether a quota refuses it, and whether it conforms.
+    let size_matters = rules.count(Unit::Bytes) && !is_stream(args);
+    let needs_labels = size_matters || looks_at_lines(args);
     let lag = if args.ignore_reader {
         Lag::Ignore
     } else {
@@ -187,11 +244,18 @@ fn destination(args: &Args, rules: &Rules, policy: Policy) -> Result<Destination
 
 /// Refuses an option that lacks what it needs, or would have no effect.
 fn check(args: &Args) -> Result<(), String> {
-    let limits = || args.rate.iter().chain(&args.quota);
+    if let Some(name) = fields(args).find_map(Field::column_name)
+        && !args.header
+    {
+        return Err(format!(
+            "a column's name, such as '{name}', needs --header; a field is otherwise a column \
+             number from 1, a JSON path such as .{name}, a /pattern/, host or line"
+        ));
+    }
+    let limits = || limits(args);
     let counts_points = limits().any(|limit| limit.unit == Unit::Points);
-    let has_column = [&args.key, &args.cost]
-        .iter()
-        .any(|field| matches!(field, Some(Field::Column(_))));
+    let has_column = args.header || fields(args).any(|field| matches!(field, Field::Column(_)));
+    let costs_host = matches!(&args.cost, Some(Field::Name(name)) if Field::built_in(name) == Some(BuiltIn::Host));
     let piped = args.command.is_empty();
     let name = args.shared.as_ref().map(|name| name.to_string_lossy());
     let faults = [
@@ -212,7 +276,7 @@ fn check(args: &Args) -> Result<(), String> {
             "--cost needs a limit that counts it, such as --rate 30000tokens/m",
         ),
         (
-            args.cost == Some(Field::Host),
+            costs_host && !args.header,
             "a host is not a number: use a field such as --cost 2 or --cost .tokens",
         ),
         (
@@ -291,8 +355,13 @@ fn rules(args: &Args) -> Result<Rules, String> {
 }
 
 fn capacity(args: &Args) -> Result<u64, String> {
+    let unit = if is_stream(args) {
+        Unit::Bytes
+    } else {
+        Unit::Lines
+    };
     let lines_in = |wait: Duration| {
-        let rates = args.rate.iter().filter(|rate| rate.unit == Unit::Lines);
+        let rates = args.rate.iter().filter(|rate| rate.unit == unit);
         let lines = rates.map(|rate| {
             wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos()
         });
@@ -313,6 +382,9 @@ fn capacity(args: &Args) -> Result<u64, String> {
             )),
             Some(lines) => Ok(lines),
         },
+        None if unit == Unit::Bytes => Ok(lines_in(DEFAULT_WAIT)
+            .unwrap_or(u64::MAX)
+            .clamp(1, LARGEST_STREAM_CAPACITY)),
         None => {
             let lines = lines_in(DEFAULT_WAIT).filter(|_| args.key.is_none());
             Ok(lines.unwrap_or(u64::MAX).clamp(1, LARGEST_DEFAULT_CAPACITY))

@@ -121,7 +121,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
-    /// Serve keys in turn: column 2, .json.path or host
+    /// Serve keys in turn: 2, name, .json.path, /re/, host
     ///
     /// Enables /key limits.
     #[arg(short, long, value_name = "FIELD")]
@@ -136,6 +136,12 @@ pub struct Args {
     /// A tab may be written \t. The default is runs of blanks.
     #[arg(short, long, value_name = "CHAR", value_parser = delimiter)]
     delimiter: Option<u8>,
+
+    /// The first record of each FILE names the columns
+    ///
+    /// It is written once to stdout, and at the top of a new spill file.
+    #[arg(long, hide_short_help = true)]
+    header: bool,
 
     /// Commands that may run at once [default: 1]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=10_000), allow_negative_numbers = true)]

@@ -3,24 +3,57 @@
 mod column;
 mod host;
 mod json;
+mod table;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use std::str::FromStr;
 
+use regex::bytes::{CaptureLocations, Regex};
+
+pub use column::likely_delimiter;
+pub use table::{Headers, Table, Top};
 pub use template::{Feed, Template};
 
 use self::column::Columns;
+use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
 use crate::pace::POINT;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Field {
     /// The index of a column, counted from 0.
     Column(usize),
+    /// A column by its name in the header, or else one of the built-in fields.
+    Name(String),
     Json(json::Path),
+    Pattern(Regex),
+}
+
+/// The fields that have a name without a header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BuiltIn {
     Host,
+    Line,
+}
+
+impl Field {
+    pub fn built_in(name: &str) -> Option<BuiltIn> {
+        let built_ins = [("host", BuiltIn::Host), ("line", BuiltIn::Line)];
+        let found = built_ins
+            .into_iter()
+            .find(|(known, _)| name.eq_ignore_ascii_case(known));
+        found.map(|(_, built_in)| built_in)
+    }
+
+    /// The name of this field, if only a header can give it a meaning.
+    pub fn column_name(&self) -> Option<&str> {
+        match self {
+            Self::Name(name) if Self::built_in(name).is_none() => Some(name),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for Field {
@@ -28,13 +61,27 @@ impl FromStr for Field {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let field = match text.parse::<usize>() {
-            Ok(number) => number.checked_sub(1).map(Self::Column),
-            Err(_) if text.eq_ignore_ascii_case("host") => Some(Self::Host),
-            Err(_) => json::Path::parse(text).map(Self::Json),
+        if let Some(pattern) = text
+            .strip_prefix('/')
+            .and_then(|rest| rest.strip_suffix('/'))
+        {
+            return Regex::new(pattern)
+                .map(Self::Pattern)
+                .map_err(|error| error.to_string());
+        }
+        let field = match text.parse::<i64>() {
+            Ok(number) => usize::try_from(number)
+                .ok()
+                .and_then(|number| number.checked_sub(1))
+                .map(Self::Column),
+            Err(_) if text.starts_with(['.', '[']) => json::Path::parse(text).map(Self::Json),
+            Err(_) if text.is_empty() => None,
+            Err(_) => Some(Self::Name(text.into())),
         };
         field.ok_or(
-            "a field is a column number from 1, a JSON path such as .usage.tokens, or host".into(),
+            "a field is a column number from 1, a column's name, a JSON path such as \
+             .usage.tokens, a /pattern/, host or line"
+                .into(),
         )
     }
 }
@@ -51,42 +98,69 @@ pub enum Missing {
 /// Finds one field in line after line.
 pub struct Extractor {
     field: Field,
+    table: Table,
     columns: Columns,
+    captures: Option<CaptureLocations>,
     /// Holds a value that had to be unquoted or normalised, and so is not a slice of the line.
     scratch: Vec<u8>,
 }
 
 impl Extractor {
-    pub fn new(field: Field, delimiter: Option<u8>) -> Self {
+    pub fn new(field: Field, table: Table) -> Self {
         Self {
             field,
-            columns: Columns::new(delimiter),
+            columns: Columns::new(table.delimiter),
+            table,
+            captures: None,
             scratch: Vec::new(),
         }
     }
 
     /// Returns the field's value, which is unquoted and never empty.
-    pub fn find<'a>(&'a mut self, line: &'a [u8]) -> Result<&'a [u8], Missing> {
-        let value = match &self.field {
-            Field::Column(index) => self.columns.nth(line, *index, &mut self.scratch),
-            Field::Json(path) => path
-                .find(line, &mut self.scratch)
-                .map_err(|_| Missing::Json)?,
-            Field::Host => host::find(line, &mut self.scratch),
-        };
-        match value {
-            Some(value) if !value.is_empty() => Ok(value),
-            _ => Err(Missing::Field),
+    pub fn find<'a>(&'a mut self, line: &'a Chunk) -> Result<&'a [u8], Missing> {
+        match self.find_even_empty(line)? {
+            [] => Err(Missing::Field),
+            value => Ok(value),
         }
     }
 
-    /// Returns a delimiter that `line` seems to use, if the one in force does not split it.
-    pub fn likely_delimiter(&self, line: &[u8]) -> Option<char> {
-        match self.field {
-            Field::Column(_) => self.columns.likely_delimiter(line),
-            Field::Json(_) | Field::Host => None,
-        }
+    pub fn find_even_empty<'a>(&'a mut self, line: &'a Chunk) -> Result<&'a [u8], Missing> {
+        let text = line.text();
+        let value = match &self.field {
+            Field::Column(index) => self.columns.nth(text, *index),
+            Field::Name(name) => match (self.table.column(name, line.first), Field::built_in(name))
+            {
+                (Some(index), _) => self.columns.nth(text, index),
+                (None, Some(BuiltIn::Host)) => host::find(text, &mut self.scratch),
+                (None, Some(BuiltIn::Line)) => Some(text),
+                (None, None) => None,
+            },
+            Field::Json(path) => path
+                .find(text, &mut self.scratch)
+                .map_err(|_| Missing::Json)?,
+            Field::Pattern(pattern) => {
+                let captures = self
+                    .captures
+                    .get_or_insert_with(|| pattern.capture_locations());
+                first_capture(pattern, captures, text)
+            }
+        };
+        value.ok_or(Missing::Field)
     }
+}
+
+/// The first capture group that took part in the match, or the match if the pattern has no groups.
+fn first_capture<'a>(
+    pattern: &Regex,
+    captures: &mut CaptureLocations,
+    text: &'a [u8],
+) -> Option<&'a [u8]> {
+    if captures.len() == 1 {
+        return Some(pattern.find(text)?.as_bytes());
+    }
+    let whole = pattern.captures_read(captures, text)?;
+    let group = (1..captures.len()).find_map(|group| captures.get(group));
+    Some(group.map_or(whole.as_bytes(), |(start, end)| &text[start..end]))
 }
 
 /// Reads a cost, rounding up to the next millionth.

@@ -1,10 +1,16 @@
 use super::*;
+use crate::model::chunk::LineNumber;
+use crate::model::framing::Framing;
 
 fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {
-    let mut extractor = Extractor::new(field.parse().unwrap(), delimiter);
+    let mut extractor = Extractor::new(
+        field.parse().unwrap(),
+        Table::new(delimiter, Headers::Absent),
+    );
     for (line, value) in table {
+        let chunk = Chunk::new(format!("{line}\n").into(), LineNumber(1), Framing::Newline);
         assert_eq!(
-            extractor.find(line.as_bytes()).ok(),
+            extractor.find(&chunk).ok(),
             value.map(str::as_bytes),
             "{field} in {line}"
         );
@@ -118,7 +124,7 @@ fn a_host_is_the_same_however_its_url_is_written() {
 
 #[test]
 fn a_bad_field_is_refused() {
-    for text in ["0", "-1", "", ".", "..a", ".a[", ".a[x]", "tenant"] {
+    for text in ["0", "-1", "", ".", "..a", ".a[", ".a[x]", "/(/"] {
         assert!(text.parse::<Field>().is_err(), "{text}");
     }
 }

@@ -3,23 +3,21 @@
 use anyhow::{Result, ensure};
 
 use super::Labeler;
+use super::doubts::Doubts;
 use crate::bucket::Arrival;
-use crate::field::{self, Extractor, Field, Template};
+use crate::field::{self, Extractor, Field, Headers, Table, Template, Top};
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
+use crate::model::framing::{Cut, Framing};
 use crate::model::history::{Ending, History};
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
-use crate::model::terminator::Terminator;
 use crate::os::stderr::Stderr;
 use crate::pace::Cost;
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
 const JOBS_PER_MESSAGE: usize = 2048;
-
-/// This many lines at the start are checked for signs that a field or its delimiter is wrong.
-const SAMPLE: u32 = 20;
 
 /// Whether a job that may have taken effect in an earlier run is run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,103 +36,110 @@ pub enum Purpose {
 pub struct Labels {
     pub key: Option<Field>,
     pub cost: Option<Field>,
-    pub delimiter: Option<u8>,
+    pub table: Table,
     /// The most that a line may cost.
     pub dearest: Cost,
+    /// A line that costs more than this is more than the whole amount of a rate that takes it whole.
+    pub dear: Cost,
     pub purpose: Purpose,
 }
 
+impl Labels {
+    /// Every field that is looked for in the lines.
+    pub fn fields(&self) -> Vec<Field> {
+        self.key.iter().chain(&self.cost).cloned().collect()
+    }
+}
+
 pub struct JobLabeler {
+    labels: Labels,
     key: Option<Extractor>,
     cost: Option<Extractor>,
-    dearest: Cost,
-    purpose: Purpose,
     history: History,
-    stderr: Stderr,
-    sampled: u32,
-    /// No line has had the key so far, and that has not been said.
-    key_is_doubtful: bool,
-    has_suggested_delimiter: bool,
+    doubts: Doubts,
+    awaits_header: bool,
 }
 
 impl JobLabeler {
     pub fn new(labels: Labels, history: History, stderr: Stderr) -> Self {
-        let extractor = |field| Extractor::new(field, labels.delimiter);
+        let extractor = |field: &Field| Extractor::new(field.clone(), labels.table.clone());
         Self {
-            key_is_doubtful: labels.key.is_some(),
-            key: labels.key.map(extractor),
-            cost: labels.cost.map(extractor),
-            dearest: labels.dearest,
-            purpose: labels.purpose,
+            key: labels.key.as_ref().map(extractor),
+            cost: labels.cost.as_ref().map(extractor),
+            doubts: Doubts::new(&labels, stderr),
+            labels,
             history,
-            stderr,
-            sampled: 0,
-            has_suggested_delimiter: false,
+            awaits_header: false,
         }
     }
 
-    fn add(&mut self, line: Chunk, arrival: &mut Arrival<Job>) {
+    fn add(&mut self, line: Chunk, arrival: &mut Arrival<Job>) -> Result<()> {
+        if self.awaits_header {
+            let top = self.labels.table.read_top(&line, &self.labels.fields())?;
+            self.awaits_header = top == Top::Filler;
+            return Ok(());
+        }
         let mut job = Job::new(line);
         match self.fill_in(&mut job) {
             Ok(()) => arrival.items.push(job),
             Err(reason) => arrival.rejected.push((job.line, reason)),
         }
-    }
-
-    fn fill_in(&mut self, job: &mut Job) -> Result<(), LossReason> {
-        let text = job.line.text();
-        let is_blank = text.trim_ascii().is_empty();
-        if let Purpose::Command(template, repeat) = &self.purpose {
-            if job.line.is_blank() {
-                return Err(LossReason::Blank);
-            }
-            job.attempts = earlier_attempts(self.history.take(text), *repeat)?;
-            template.check(text)?;
-        }
-        if let Some(key) = &mut self.key
-            && let Ok(value) = key.find(text)
-        {
-            job.key = Digest::of(value).into();
-            self.key_is_doubtful = false;
-        }
-        if self.sampled < SAMPLE && !is_blank {
-            self.sample(&job.line);
-        }
-        if let Some(cost) = &mut self.cost
-            && !is_blank
-        {
-            job.points = field::points(cost.find(text))?;
-        }
-        if !job.cost().fits(self.dearest) {
-            return Err(LossReason::OverQuota);
-        }
         Ok(())
     }
 
-    fn sample(&mut self, line: &Chunk) {
-        let mut fields = self.key.iter().chain(&self.cost);
-        let likely = fields.find_map(|field| field.likely_delimiter(line.text()));
-        if let Some(likely) = likely
-            && !self.has_suggested_delimiter
+    #[inline]
+    fn fill_in(&mut self, job: &mut Job) -> Result<(), LossReason> {
+        let line = &job.line;
+        let table = &self.labels.table;
+        if let Purpose::Command(template, repeat) = &self.labels.purpose {
+            if table.is_blank(line) {
+                return Err(LossReason::Blank);
+            }
+            job.attempts = earlier_attempts(self.history.take(line.text()), *repeat)?;
+            template.check(line.text())?;
+        }
+        if let Some(key) = &mut self.key
+            && let Ok(value) = key.find(line)
         {
-            let number = line.first;
-            self.stderr.notice(format_args!(
-                "line {number} is all one column; to split it, add -d {likely:?}"
-            ));
-            self.has_suggested_delimiter = true;
+            job.key = Digest::of(value).into();
+            self.doubts.found_key();
         }
-        self.sampled += 1;
-        if self.sampled == SAMPLE {
-            self.mention_missing_key();
+        if self.doubts.is_sampling() && !table.is_blank(line) {
+            self.doubts.sample(line);
         }
+        if let Some(cost) = &mut self.cost
+            && !table.is_blank(line)
+            && !line.text().trim_ascii().is_empty()
+        {
+            job.points = field::points(cost.find(line))?;
+        }
+        if !job.cost().fits(self.labels.dearest) {
+            return Err(LossReason::OverQuota);
+        }
+        self.doubts.check_cost(job);
+        Ok(())
     }
 
-    fn mention_missing_key(&mut self) {
-        if self.key_is_doubtful && self.sampled > 0 {
-            self.stderr
-                .say("no line so far has the field that --key names, so they all share one key");
-            self.key_is_doubtful = false;
+    /// Refuses, by its first lines, a file in which fields or arguments would be misread.
+    fn check_format(&self, first: &Chunk) -> Result<()> {
+        let is_command = matches!(self.labels.purpose, Purpose::Command(..));
+        let reads_text = is_command || self.awaits_header || !self.labels.fields().is_empty();
+        if !reads_text || first.framing == Framing::Nul {
+            return Ok(());
         }
+        let is_utf16 = first.bytes.starts_with(b"\xFF\xFE") || first.bytes.starts_with(b"\xFE\xFF");
+        ensure!(
+            !is_utf16,
+            "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
+        );
+        let has_only_cr = !first.is_terminated()
+            && first.count == 1
+            && first.bytes.trim_ascii_end().contains(&b'\r');
+        ensure!(
+            !has_only_cr,
+            "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
+        );
+        Ok(())
     }
 }
 
@@ -154,37 +159,38 @@ impl Labeler<Job> for JobLabeler {
         64 << 10
     }
 
-    fn check_format(&self, first: &Chunk) -> Result<()> {
-        let reads_text =
-            self.key.is_some() || self.cost.is_some() || !matches!(self.purpose, Purpose::Stdout);
-        if !reads_text || first.terminator != Terminator::Newline {
-            return Ok(());
+    fn begin_file(&mut self, first: &Chunk) -> Result<()> {
+        self.awaits_header = self.labels.table.headers == Headers::Present;
+        self.check_format(first)
+    }
+
+    fn label(&mut self, cuts: Vec<Cut>, send: &mut dyn FnMut(Arrival<Job>)) -> Result<()> {
+        let mut arrival = Arrival::from(Vec::new());
+        for cut in cuts {
+            let lines = match cut {
+                Cut::Lines(lines) => lines,
+                Cut::Unclosed(line) => {
+                    ensure!(!self.awaits_header, "a quote is not closed in its header");
+                    arrival.rejected.push((line, LossReason::UnclosedQuote));
+                    continue;
+                }
+            };
+            arrival
+                .items
+                .reserve((lines.count as usize).min(JOBS_PER_MESSAGE));
+            for line in lines.into_lines() {
+                if arrival.items.len() + arrival.rejected.len() >= JOBS_PER_MESSAGE {
+                    let next = Vec::with_capacity(JOBS_PER_MESSAGE);
+                    send(std::mem::replace(&mut arrival, next.into()));
+                }
+                self.add(line, &mut arrival)?;
+            }
         }
-        let is_utf16 = first.bytes.starts_with(b"\xFF\xFE") || first.bytes.starts_with(b"\xFE\xFF");
-        ensure!(
-            !is_utf16,
-            "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
-        );
-        let has_only_cr = !first.is_terminated() && first.bytes.trim_ascii_end().contains(&b'\r');
-        ensure!(
-            !has_only_cr,
-            "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
-        );
+        send(arrival);
         Ok(())
     }
 
-    fn label(&mut self, lines: Chunk, send: &mut dyn FnMut(Arrival<Job>)) {
-        let mut lines = lines.into_lines();
-        while lines.len() > 0 {
-            let mut arrival = Arrival::from(Vec::with_capacity(lines.len().min(JOBS_PER_MESSAGE)));
-            for line in lines.by_ref().take(JOBS_PER_MESSAGE) {
-                self.add(line, &mut arrival);
-            }
-            send(arrival);
-        }
-    }
-
     fn finish(&mut self) {
-        self.mention_missing_key();
+        self.doubts.mention_missing_key();
     }
 }

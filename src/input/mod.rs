@@ -1,6 +1,6 @@
 //! The reader thread: it cuts the input into chunks of whole lines and sends them into the bucket.
 
-mod frame;
+mod doubts;
 mod label;
 mod source;
 mod survey;
@@ -13,14 +13,13 @@ use rustix::event::{PollFd, PollFlags};
 
 pub use label::{JobLabeler, Labels, Purpose, Repeat};
 pub use source::Source;
-pub use survey::check_unchanged;
+pub use survey::{check_headers, check_unchanged};
 
-use self::frame::Framer;
 use crate::bucket::{Arrival, Inlet};
 use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::exit::InputEnd;
+use crate::model::exit::{InputEnd, UsageError};
+use crate::model::framing::{Cut, Format, Framer};
 use crate::model::item::Item;
-use crate::model::terminator::Terminator;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
@@ -34,7 +33,7 @@ const LAST_BYTES: usize = 256 << 10;
 
 pub struct Input {
     pub sources: Vec<Source>,
-    pub terminator: Terminator,
+    pub format: Format,
 }
 
 impl Input {
@@ -50,11 +49,11 @@ pub trait Labeler<T>: Send {
     fn read_size(&self) -> usize;
 
     /// Looks at the first lines of a file, and refuses one that would be misread.
-    fn check_format(&self, _first: &Chunk) -> Result<()> {
+    fn begin_file(&mut self, _first: &Chunk) -> Result<()> {
         Ok(())
     }
 
-    fn label(&mut self, lines: Chunk, send: &mut dyn FnMut(Arrival<T>));
+    fn label(&mut self, cuts: Vec<Cut>, send: &mut dyn FnMut(Arrival<T>)) -> Result<()>;
 
     /// Is called once the input has ended.
     fn finish(&mut self) {}
@@ -68,8 +67,9 @@ impl Labeler<Chunk> for NoLabels {
         256 << 10
     }
 
-    fn label(&mut self, lines: Chunk, send: &mut dyn FnMut(Arrival<Chunk>)) {
-        send(vec![lines].into());
+    fn label(&mut self, cuts: Vec<Cut>, send: &mut dyn FnMut(Arrival<Chunk>)) -> Result<()> {
+        send(Vec::from_iter(cuts.into_iter().map(Cut::into_chunk)).into());
+        Ok(())
     }
 }
 
@@ -85,20 +85,18 @@ pub struct Links<T> {
 pub struct Reader<T> {
     links: Links<T>,
     labeler: Box<dyn Labeler<T>>,
-    terminator: Terminator,
     framer: Framer,
-    next_line: LineNumber,
     bytes_read: u64,
 }
 
 impl<T: Item> Reader<T> {
     pub fn spawn(input: Input, labeler: Box<dyn Labeler<T>>, links: Links<T>) -> Result<()> {
         let reader = Self {
-            framer: Framer::new(input.terminator, labeler.read_size()),
-            terminator: input.terminator,
+            framer: Framer::new(input.format, labeler.read_size()),
+
             labeler,
             links,
-            next_line: LineNumber(1),
+
             bytes_read: 0,
         };
         let thread = std::thread::Builder::new().spawn(move || reader.run(&input.sources));
@@ -109,7 +107,11 @@ impl<T: Item> Reader<T> {
     fn run(mut self, sources: &[Source]) {
         let end = self.read_all(sources).unwrap_or_else(|error| {
             self.links.stderr.say(format_args!("{error:#}"));
-            InputEnd::Failed
+            if error.is::<UsageError>() {
+                InputEnd::Refused
+            } else {
+                InputEnd::Failed
+            }
         });
         if end != InputEnd::Complete {
             source::let_go_of_stdin();
@@ -123,23 +125,22 @@ impl<T: Item> Reader<T> {
         for (index, source) in sources.iter().enumerate() {
             let file = source.open()?;
             let context = || format!("cannot read {source}");
-            let first_line = self.next_line;
+            let first_line = self.framer.next_line();
             if self.read_lines(&file).with_context(context)? == InputEnd::Cut {
                 return Ok(InputEnd::Cut);
             }
             if index + 1 < sources.len() {
                 self.framer.end_line();
             }
-            if let Some(last_line) = self.framer.take_rest() {
-                self.send(last_line, first_line).with_context(context)?;
-            }
+            let rest = self.framer.take_rest();
+            self.send(rest, first_line).with_context(context)?;
         }
         Ok(InputEnd::Complete)
     }
 
     /// Sends the whole lines of one file, until it ends or the bucket is closed.
     fn read_lines(&mut self, file: &File) -> Result<InputEnd> {
-        let first_line = self.next_line;
+        let first_line = self.framer.next_line();
         let flood_at = self.bytes_read + FLOOD;
         let mut last_bytes = 0;
         loop {
@@ -166,20 +167,19 @@ impl<T: Item> Reader<T> {
             }
             self.bytes_read += read;
 
-            let number = self.next_line;
+            let number = self.framer.next_line();
             ensure!(
                 !self.framer.is_overlong(),
                 "line {number} is longer than 64 MiB: is it text, with -0 set to match?"
             );
-            if let Some(lines) = self.framer.take_lines() {
-                self.send(lines, first_line)?;
-            }
+            let lines = self.framer.take();
+            self.send(lines, first_line)?;
         }
     }
 
     /// About how many bytes hold this many lines, going by the lines so far.
     fn bytes_for(&self, lines: u64) -> usize {
-        let length = (self.bytes_read / self.next_line.0).max(2);
+        let length = self.bytes_read.div_ceil(self.framer.next_line().0).max(1);
         usize::try_from(lines.saturating_mul(length)).unwrap_or(usize::MAX)
     }
 
@@ -205,16 +205,16 @@ impl<T: Item> Reader<T> {
         is_wanted && !fd::poll_now(file, PollFlags::IN).is_empty()
     }
 
-    fn send(&mut self, bytes: bytes::Bytes, first_of_file: LineNumber) -> Result<()> {
-        let lines = Chunk::new(bytes, self.next_line, self.terminator);
-        self.next_line = lines.end();
-        if lines.first == first_of_file {
-            self.labeler.check_format(&lines)?;
+    fn send(&mut self, cuts: Vec<Cut>, first_of_file: LineNumber) -> Result<()> {
+        let Some(Cut::Lines(first) | Cut::Unclosed(first)) = cuts.first() else {
+            return Ok(());
+        };
+        if first.first == first_of_file {
+            self.labeler.begin_file(first)?;
         }
-        self.labeler.label(lines, &mut |arrival| {
+        self.labeler.label(cuts, &mut |arrival| {
             self.links.inlet.send(arrival);
             self.links.writer.wake();
-        });
-        Ok(())
+        })
     }
 }

@@ -1,22 +1,33 @@
-//! Looks through the input before a batch is resumed, to see whether it is still the same batch.
-//!
-//! A spreadsheet that is saved again may spell every row differently. Each row would then look like
-//! a new job, and run a second time.
+//! Looks through the input's regular files before the run, for faults that should stop it before
+//! any line has left.
 
 use std::io::{Seek, SeekFrom};
+use std::ops::ControlFlow;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-use super::Input;
-use super::frame::Framer;
-use crate::model::chunk::{Chunk, LineNumber};
+use super::{Input, Labels};
+use crate::field::{Headers, Top};
+use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
+use crate::model::framing::Framer;
 use crate::model::history::History;
 
-/// Refuses an input from which lines that ran have gone while new ones have come. `were_read` tells
-/// whether an earlier run read all of the given lines, and is asked only if it matters.
+/// Refuses a file whose header lacks a name that is needed.
+pub fn check_headers(input: &Input, labels: &Labels) -> Result<()> {
+    if labels.table.headers == Headers::Absent {
+        return Ok(());
+    }
+    each_row(input, labels, |_| ControlFlow::Break(()))
+}
+
+/// Refuses to resume with an input from which lines that ran have gone while new ones have come. A
+/// spreadsheet that is saved again may spell every row differently, and each would then run twice.
+///
+/// `were_read` tells whether an earlier run read all of the given lines.
 pub fn check_unchanged(
     input: &Input,
+    labels: &Labels,
     history: &History,
     were_read: impl FnOnce(&[Chunk]) -> Result<bool>,
 ) -> Result<()> {
@@ -24,8 +35,9 @@ pub fn check_unchanged(
         return Ok(());
     }
     let mut gone = history.clone();
-    each_line(input, |line| {
+    each_row(input, labels, |line| {
         gone.take(line.text());
+        ControlFlow::Continue(())
     })?;
     if gone.is_empty() {
         return Ok(());
@@ -33,10 +45,11 @@ pub fn check_unchanged(
 
     let mut unused = history.clone();
     let mut not_run = Vec::new();
-    each_line(input, |line| {
-        if !line.is_blank() && unused.take(line.text()).is_none() {
+    each_row(input, labels, |line| {
+        if !labels.table.is_blank(&line) && unused.take(line.text()).is_none() {
             not_run.push(line);
         }
+        ControlFlow::Continue(())
     })?;
     if not_run.is_empty() || were_read(&not_run)? {
         return Ok(());
@@ -49,26 +62,40 @@ pub fn check_unchanged(
     )))
 }
 
-/// Reads every source, which are all regular files, and leaves each where it was.
-fn each_line(input: &Input, mut visit: impl FnMut(Chunk)) -> Result<()> {
-    let mut framer = Framer::new(input.terminator, 256 << 10);
-    let mut visit_all = |bytes| {
-        Chunk::new(bytes, LineNumber(1), input.terminator)
-            .into_lines()
-            .for_each(&mut visit)
-    };
-    for source in &input.sources {
+/// Visits the lines below the header of each regular file, and leaves each file where it was.
+fn each_row(
+    input: &Input,
+    labels: &Labels,
+    mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
+) -> Result<()> {
+    let fields = labels.fields();
+    for source in input
+        .sources
+        .iter()
+        .filter(|source| source.size().is_some())
+    {
+        let table = labels.table.fresh();
+        let mut top = Ok(if table.headers == Headers::Present {
+            Top::Filler
+        } else {
+            Top::Header
+        });
         let mut file = source.open()?;
         let start = file.stream_position()?;
-        while framer.fill(&file, usize::MAX)? > 0 && !framer.is_overlong() {
-            if let Some(lines) = framer.take_lines() {
-                visit_all(lines);
+        Framer::each_line(input.format, &file, |line| match top {
+            Ok(Top::Header) => visit(line),
+            // The reader names the cause of a header that is not text in UTF-8 with newlines.
+            Ok(Top::Filler) if line.bytes.contains(&0) || line.text().contains(&b'\r') => {
+                ControlFlow::Break(())
             }
-        }
-        if let Some(last_line) = framer.take_rest() {
-            visit_all(last_line);
-        }
+            Ok(Top::Filler) => {
+                top = table.read_top(&line, &fields);
+                ControlFlow::Continue(())
+            }
+            Err(_) => ControlFlow::Break(()),
+        })?;
         file.seek(SeekFrom::Start(start))?;
+        top.with_context(|| format!("cannot read {source}"))?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::{Limiter, Local};
-use crate::bucket::{Batch, Bucket, Order, Overflow, Queue, Readiness};
+use crate::bucket::{Batch, Bucket, Overflow, Policy, Queue, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Reservation, Time};
@@ -22,23 +22,24 @@ const MOST: Cost = Cost {
 pub struct Meter<T> {
     judge: Box<dyn Limiter<T>>,
     passed: Queue<T>,
-    exit: Local,
+    exit: Local<T>,
     /// When the judge passed a line while none was waiting. No waiting line was judged earlier.
     first_judged: Time,
 }
 
 impl<T: Item> Meter<T> {
-    pub fn new(judge: Box<dyn Limiter<T>>, order: Order) -> Self {
+    pub fn new(judge: Box<dyn Limiter<T>>, policy: Policy) -> Self {
         // Other processes' lines are the judge's concern alone.
         let ledger = judge.ledger();
-        let exit = Local::new(if judge.is_shared() {
+        let own = if judge.is_shared() {
             Ledger::new(ledger.rules.clone())
         } else {
             ledger.clone()
-        });
+        };
+        let exit = Local::new(own, policy.cutting);
         Self {
             judge,
-            passed: Queue::new(order, Overflow::Block),
+            passed: Queue::new(policy.order, Overflow::Block),
             exit,
             first_judged: Time::ZERO,
         }
@@ -89,7 +90,7 @@ impl<T: Item> Limiter<T> for Meter<T> {
             let charges = reservation.charges().to_vec();
             self.judge.adjust(Adjustment::Late { charges, since }, now);
         }
-        Limiter::<T>::commit(&mut self.exit, reservation, now);
+        self.exit.commit(reservation, now);
     }
 
     fn adjust(&mut self, adjustment: Adjustment, now: Time) {
@@ -97,7 +98,7 @@ impl<T: Item> Limiter<T> for Meter<T> {
         if !is_about_the_sink || self.judge.is_shared() {
             self.judge.adjust(adjustment.clone(), now);
         }
-        Limiter::<T>::adjust(&mut self.exit, adjustment, now);
+        self.exit.adjust(adjustment, now);
     }
 
     fn ledger(&self) -> &Ledger {
@@ -105,12 +106,13 @@ impl<T: Item> Limiter<T> for Meter<T> {
     }
 
     fn waiting(&self) -> Cost {
-        self.passed.load() + self.judge.waiting()
+        self.passed.load() + self.judge.waiting() + self.exit.waiting()
     }
 
     fn close(&mut self) -> Vec<T> {
         let mut left = self.passed.take_all();
         left.extend(self.judge.close());
+        left.extend(self.exit.close());
         left
     }
 }

@@ -10,9 +10,9 @@ use anyhow::Result;
 
 use self::meter::Meter;
 
-use crate::bucket::{Batch, BatchBuilder, Bucket, Policy, Readiness};
+use crate::bucket::{Batch, BatchBuilder, Bucket, Cutter, Cutting, Policy, Readiness};
 use crate::model::event::Observer;
-use crate::model::item::Item;
+use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Moment, Reservation, Time};
 
 pub trait Limiter<T> {
@@ -40,42 +40,49 @@ pub trait Limiter<T> {
     }
 
     /// The lines that it has taken out of the bucket and not handed on yet.
-    fn waiting(&self) -> Cost {
-        Cost::default()
+    fn waiting(&self) -> Cost;
+
+    /// Whether the lines that it holds wait for nothing but a store's answer.
+    fn awaits_store(&self) -> bool {
+        false
     }
 
     /// Gives up those lines at the end of a run.
-    fn close(&mut self) -> Vec<T> {
-        Vec::new()
-    }
+    fn close(&mut self) -> Vec<T>;
 }
 
-/// Makes a meter of `limiter` if the bucket's policy calls for one.
-pub fn for_policy<T: Item>(limiter: Box<dyn Limiter<T>>, policy: Policy) -> Box<dyn Limiter<T>> {
-    if policy.is_meter() {
-        Box::new(Meter::new(limiter, policy.order))
-    } else {
-        limiter
+/// Makes the limiter that the bucket's policy calls for, of one that `open` makes.
+pub fn for_policy<T: Item>(
+    policy: Policy,
+    open: impl FnOnce(Cutting) -> Result<Box<dyn Limiter<T>>>,
+) -> Result<Box<dyn Limiter<T>>> {
+    if !policy.is_meter() {
+        return open(policy.cutting);
     }
+    // A line conforms or not as a whole.
+    let judge = open(Cutting::Never)?;
+    Ok(Box::new(Meter::new(judge, policy)))
 }
 
 /// The limiter of a run that shares nothing.
-pub struct Local {
+pub struct Local<T> {
     ledger: Ledger,
+    cutter: Cutter<T>,
     /// Since when lines have been waiting for the limits without a break.
     waiting_since: Option<Time>,
 }
 
-impl Local {
-    pub fn new(ledger: Ledger) -> Self {
+impl<T: Item> Local<T> {
+    pub fn new(ledger: Ledger, cutting: Cutting) -> Self {
         Self {
             ledger,
+            cutter: Cutter::new(cutting),
             waiting_since: None,
         }
     }
 
     /// Makes a batch of the lines that `fill` offers. `fill` returns whether any are left waiting.
-    fn gather<T: Item>(
+    fn gather(
         &mut self,
         sink: Readiness,
         now: Time,
@@ -84,14 +91,21 @@ impl Local {
         // Lateness is made up only as far back as a line was there to leave.
         let since = self.waiting_since.unwrap_or(now);
         let floor = since.max(now - CATCH_UP);
-        let mut batch = BatchBuilder::new(&mut self.ledger, sink, Moment { now, floor });
-        let is_waiting = fill(&mut batch) && sink != Readiness::Stalled;
+        let mut batch = BatchBuilder::new(
+            &mut self.ledger,
+            &mut self.cutter,
+            sink,
+            Moment { now, floor },
+        );
+        let has_more = fill(&mut batch);
+        let batch = batch.finish();
+        let is_waiting = (has_more || self.cutter.rest.is_some()) && sink != Readiness::Stalled;
         self.waiting_since = is_waiting.then_some(since);
-        batch.finish()
+        batch
     }
 }
 
-impl<T: Item> Limiter<T> for Local {
+impl<T: Item> Limiter<T> for Local<T> {
     fn reserve(
         &mut self,
         bucket: &mut dyn Bucket<T>,
@@ -115,5 +129,13 @@ impl<T: Item> Limiter<T> for Local {
 
     fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    fn waiting(&self) -> Cost {
+        item::total_cost(&self.cutter.rest)
+    }
+
+    fn close(&mut self) -> Vec<T> {
+        Vec::from_iter(self.cutter.rest.take())
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use bytes::Bytes;
 
-use super::terminator::Terminator;
+use super::framing::Framing;
 use crate::pace::Cost;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
@@ -25,7 +25,7 @@ pub struct Chunk {
     pub bytes: Bytes,
     pub first: LineNumber,
     pub count: u32,
-    pub terminator: Terminator,
+    pub framing: Framing,
 }
 
 fn size(lines: u64, bytes: usize) -> Cost {
@@ -36,29 +36,47 @@ fn size(lines: u64, bytes: usize) -> Cost {
     }
 }
 
+fn lines_in(bytes: &[u8], framing: Framing) -> u32 {
+    let unterminated = framing.missing_terminator(bytes).is_some();
+    framing.count(bytes) as u32 + u32::from(unterminated)
+}
+
 impl Chunk {
     /// Counts the lines in `bytes`, which must not be empty.
-    pub fn new(bytes: Bytes, first: LineNumber, terminator: Terminator) -> Self {
-        let count = terminator.count(&bytes) as u32;
-        let mut chunk = Self {
+    pub fn new(bytes: Bytes, first: LineNumber, framing: Framing) -> Self {
+        let count = if framing == Framing::Record {
+            1
+        } else {
+            lines_in(&bytes, framing)
+        };
+        Self {
             bytes,
             first,
             count,
-            terminator,
-        };
-        if !chunk.is_terminated() {
-            chunk.count += 1;
+            framing,
         }
-        chunk
     }
 
     pub fn is_terminated(&self) -> bool {
-        self.bytes.last() == Some(&self.terminator.byte())
+        self.framing.missing_terminator(&self.bytes).is_none()
+    }
+
+    /// The bytes, with a terminator added if the last line lacks one.
+    pub fn terminated(&self) -> Bytes {
+        match self.framing.missing_terminator(&self.bytes) {
+            Some(terminator) => [&self.bytes[..], &[terminator]].concat().into(),
+            None => self.bytes.clone(),
+        }
     }
 
     /// The number of the line that follows.
     pub fn end(&self) -> LineNumber {
-        LineNumber(self.first.0 + u64::from(self.count))
+        let lines = if self.framing == Framing::Record {
+            lines_in(&self.bytes, self.framing)
+        } else {
+            self.count
+        };
+        LineNumber(self.first.0 + u64::from(lines))
     }
 
     pub fn size(&self) -> Cost {
@@ -70,7 +88,7 @@ impl Chunk {
         if lines >= self.count.into() {
             return self.size();
         }
-        size(lines, self.terminator.span(&self.bytes, lines as usize))
+        size(lines, self.framing.span(&self.bytes, lines as usize))
     }
 
     /// The size of as many lines as fit in `room`, which may be none.
@@ -79,8 +97,11 @@ impl Chunk {
         if by_lines.bytes <= room.bytes {
             return by_lines;
         }
-        let length = self.terminator.whole(&self.bytes[..room.bytes as usize]);
-        size(self.terminator.count(&self.bytes[..length]) as u64, length)
+        if self.count == 1 {
+            return Cost::default();
+        }
+        let length = self.framing.whole(&self.bytes[..room.bytes as usize]);
+        size(self.framing.count(&self.bytes[..length]) as u64, length)
     }
 
     /// Removes the first lines, which have been measured as `part`.
@@ -98,27 +119,27 @@ impl Chunk {
     /// Splits the chunk into chunks of one line.
     pub fn into_lines(mut self) -> impl ExactSizeIterator<Item = Self> {
         (0..self.count).map(move |_| {
-            let length = self.terminator.span(&self.bytes, 1);
+            let length = self.framing.span(&self.bytes, 1);
             self.split_to(size(1, length))
         })
     }
 
     /// Whether a single line has nothing to give a command. Under `-0`, blanks may be a file's name.
     pub fn is_blank(&self) -> bool {
-        match self.terminator {
-            Terminator::Newline => self.text().trim_ascii().is_empty(),
-            Terminator::Nul => self.text().is_empty(),
+        match self.framing {
+            Framing::Nul => self.text().is_empty(),
+            _ => self.text().trim_ascii().is_empty(),
         }
     }
 
     /// The text of a single line, without its terminator and without what editors add: a
     /// byte-order mark and a CR.
     pub fn text(&self) -> &[u8] {
-        let line = self
-            .bytes
-            .strip_suffix(&[self.terminator.byte()])
-            .unwrap_or(&self.bytes);
-        if self.terminator == Terminator::Nul {
+        let line = match self.bytes.split_last() {
+            Some((&last, line)) if Some(last) == self.framing.terminator() => line,
+            _ => &self.bytes,
+        };
+        if self.framing == Framing::Nul {
             return line;
         }
         let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
@@ -136,7 +157,7 @@ mod tests {
         let lines: Vec<_> = (0..3000)
             .map(|_| "x".repeat(random.usize(..20)) + "\n")
             .collect();
-        let whole = Chunk::new(lines.concat().into(), LineNumber(1), Terminator::Newline);
+        let whole = Chunk::new(lines.concat().into(), LineNumber(1), Framing::Newline);
         for _ in 0..300 {
             let room = size(random.u64(..2999), random.usize(..40_000));
             let mut rest = whole.clone();

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
-use super::chunk::Chunk;
+use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
 use super::loss::LossReason;
 use crate::pace::Cost;
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
-    /// Lines of this size have come from the input.
-    Read(Cost),
+    /// Lines of this size have come from the input, which goes on at this line.
+    Read(Cost, LineNumber),
     /// A line has a place in the bucket, and should leave after about this long.
     Accepted(&'a Chunk, Duration),
     /// Lines have been written to stdout.
@@ -61,6 +61,7 @@ pub enum Bottleneck {
     Consumer,
     Jobs,
     Input,
+    Store,
 }
 
 impl Display for Bottleneck {
@@ -70,6 +71,7 @@ impl Display for Bottleneck {
             Self::Consumer => "reader",
             Self::Jobs => "jobs",
             Self::Input => "input",
+            Self::Store => "store",
         })
     }
 }

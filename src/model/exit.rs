@@ -12,6 +12,8 @@ pub enum InputEnd {
     /// The writer closed the bucket first.
     Cut,
     Failed,
+    /// The input does not go with the options.
+    Refused,
 }
 
 /// A reason to stop before every line is dealt with.

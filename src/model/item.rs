@@ -17,44 +17,55 @@ pub trait Item: Clone + Send + 'static {
         Key::default()
     }
 
-    fn points(&self) -> u64 {
-        0
-    }
-
     /// How many times a command has been started for it.
     fn attempts(&self) -> u16 {
         0
     }
 
     fn cost(&self) -> Cost {
-        Cost {
-            points: self.points(),
-            ..self.chunk().size()
-        }
+        self.chunk().size()
     }
 
     fn charge(&self) -> Charge {
-        Charge {
-            key: self.key(),
-            cost: self.cost(),
-        }
+        Charge::new(self.key(), self.cost())
     }
 
     /// What the first line would be charged.
     fn first_charge(&self) -> Charge {
-        Charge {
-            key: self.key(),
-            cost: self.cost_of(1),
-        }
+        Charge::new(self.key(), self.cost_of(1))
     }
 
     /// The cost of the first `lines` lines.
     fn cost_of(&self, lines: u64) -> Cost {
-        Cost {
-            points: self.points(),
-            ..self.chunk().size_of(lines)
-        }
+        self.chunk().size_of(lines)
     }
+
+    /// The cost of as many whole lines as fit in `room`, if any do.
+    fn part_within(&self, room: Cost) -> Option<Cost> {
+        if self.cost().fits(room) {
+            return Some(self.cost());
+        }
+        let part = self.chunk().size_within(room);
+        (self.chunk().count > 1 && part.lines > 0).then_some(part)
+    }
+
+    /// The bytes that are written for it.
+    fn output(&self) -> &[u8] {
+        &self.chunk().bytes
+    }
+
+    /// Cuts this many bytes off the front of a line, if it is of a kind that can be cut.
+    fn cut_piece(&mut self, _bytes: u64) -> Option<Self> {
+        None
+    }
+
+    /// Whether this is a piece of a line, other than the first.
+    fn has_begun(&self) -> bool {
+        false
+    }
+
+    /// Makes a piece of a line stand for all the rest of that line.
+    fn extend_to_end(&mut self) {}
 
     /// Removes the first lines, which have been measured as `part`. Some lines must remain.
     fn split_front(&mut self, part: Cost) -> Self {
@@ -108,11 +119,7 @@ pub fn take_whole<T: Item>(items: &mut VecDeque<T>, bytes: usize) -> Vec<T> {
         ..Cost::UNLIMITED
     };
     let mut taken = Vec::new();
-    while let Some(first) = items.front() {
-        let part = first.chunk().size_within(room);
-        if part.lines == 0 {
-            break;
-        }
+    while let Some(part) = items.front().and_then(|first| first.part_within(room)) {
         room.bytes -= part.bytes;
         taken.extend(pop_part(items, part));
     }
@@ -122,11 +129,11 @@ pub fn take_whole<T: Item>(items: &mut VecDeque<T>, bytes: usize) -> Vec<T> {
 /// The bytes of several items in one buffer.
 pub fn join<T: Item>(items: &[T]) -> Bytes {
     if let [item] = items {
-        return item.chunk().bytes.clone();
+        return item.chunk().bytes.slice_ref(item.output());
     }
     let mut joined = Vec::with_capacity(total_cost(items).bytes as usize);
     for item in items {
-        joined.extend_from_slice(&item.chunk().bytes);
+        joined.extend_from_slice(item.output());
     }
     joined.into()
 }
@@ -166,7 +173,7 @@ fn point_into(copy: &[u8], group: &mut Vec<&mut Bytes>) {
 mod tests {
     use super::*;
     use crate::model::chunk::LineNumber;
-    use crate::model::terminator::Terminator;
+    use crate::model::framing::Framing;
 
     #[test]
     fn compacted_lines_keep_their_bytes_and_let_go_of_their_buffer() {
@@ -176,7 +183,7 @@ mod tests {
             Chunk::new(
                 buffer.slice(n * 8..n * 8 + 8),
                 LineNumber(1),
-                Terminator::Newline,
+                Framing::Newline,
             )
         };
         let mut lines: Vec<_> = (0..400_000).step_by(7).map(line).collect();

@@ -2,7 +2,7 @@
 
 use super::chunk::Chunk;
 use super::item::Item;
-use crate::pace::Key;
+use crate::pace::{Charge, Cost, Key};
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -12,6 +12,9 @@ pub struct Job {
     pub points: u64,
     /// How many times its command has been started.
     pub attempts: u16,
+    /// How many bytes at the start and at the end of the line belong to other pieces of it.
+    pub before: u32,
+    pub after: u32,
 }
 
 impl Job {
@@ -21,6 +24,8 @@ impl Job {
             key: Key::default(),
             points: 0,
             attempts: 0,
+            before: 0,
+            after: 0,
         }
     }
 }
@@ -38,11 +43,70 @@ impl Item for Job {
         self.key
     }
 
-    fn points(&self) -> u64 {
-        self.points
-    }
-
     fn attempts(&self) -> u16 {
         self.attempts
+    }
+
+    /// A line counts, and costs its points, when its last piece leaves.
+    #[inline]
+    fn cost(&self) -> Cost {
+        let bytes = self.line.bytes.len() as u64 - u64::from(self.before + self.after);
+        match self.after {
+            0 => Cost {
+                lines: 1,
+                bytes,
+                points: self.points,
+            },
+            _ => Cost {
+                lines: 0,
+                bytes,
+                points: 0,
+            },
+        }
+    }
+
+    fn cost_of(&self, _lines: u64) -> Cost {
+        self.cost()
+    }
+
+    /// A key's limits take the line whole, with its last piece.
+    fn charge(&self) -> Charge {
+        let own_bytes = if self.after == 0 {
+            self.line.bytes.len() as u64
+        } else {
+            0
+        };
+        Charge {
+            key: self.key,
+            cost: self.cost(),
+            own_bytes,
+        }
+    }
+
+    fn output(&self) -> &[u8] {
+        let bytes = &self.line.bytes;
+        &bytes[self.before as usize..bytes.len() - self.after as usize]
+    }
+
+    fn cut_piece(&mut self, bytes: u64) -> Option<Self> {
+        let after = self
+            .cost()
+            .bytes
+            .checked_sub(bytes)
+            .filter(|&after| after > 0)?;
+        let piece = Self {
+            after: after as u32,
+            ..self.clone()
+        };
+        self.before += bytes as u32;
+        Some(piece)
+    }
+
+    fn has_begun(&self) -> bool {
+        self.before > 0
+    }
+
+    fn extend_to_end(&mut self) {
+        self.after = 0;
     }
 }

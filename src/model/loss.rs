@@ -14,6 +14,7 @@ pub enum LossReason {
     CostAmbiguous,
     CostTooLarge,
     OverQuota,
+    UnclosedQuote,
     LooksLikeOption,
     Failed,
     RetryDropped,
@@ -67,6 +68,7 @@ impl LossReason {
                 "it starts with - and would be read as an option; put -- or a long option before \
                  {}",
             ),
+            Self::UnclosedQuote => (Refused, "a quote is not closed"),
             Self::Failed => (Failed, "command failed"),
             Self::RetryDropped => (
                 Failed,

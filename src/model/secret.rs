@@ -29,6 +29,30 @@ pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
     shown.into()
 }
 
+/// The start of a line or a field, fit to be shown: on one line, with no password and no query.
+pub fn for_message(bytes: &[u8]) -> String {
+    const LONGEST: usize = 60;
+    let text = hide_passwords(String::from_utf8_lossy(&bytes[..bytes.len().min(1000)]));
+    let mut shown = String::new();
+    let mut is_url = false;
+    let mut is_query = false;
+    for c in text.chars() {
+        if c.is_whitespace() || c == '"' {
+            (is_url, is_query) = (false, false);
+        }
+        is_url |= c == '/' || c == '.';
+        is_query |= is_url && (c == '?' || c == '#');
+        if is_query {
+            continue;
+        }
+        if shown.chars().count() == LONGEST {
+            return shown + "...";
+        }
+        shown.push(if c.is_control() { ' ' } else { c });
+    }
+    shown
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

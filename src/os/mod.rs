@@ -7,5 +7,6 @@ pub mod disk;
 pub mod fd;
 pub mod process;
 pub mod signals;
+pub mod status_row;
 pub mod stderr;
 pub mod waker;

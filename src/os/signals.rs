@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGWINCH, SIGXFSZ,
+};
 use signal_hook::flag;
 use signal_hook::low_level::{emulate_default_handler, pipe};
 
@@ -34,6 +36,9 @@ pub struct Signals {
     /// The latest signal to stop that has not been counted yet, or zero.
     stop: Arc<AtomicUsize>,
     status: Arc<AtomicBool>,
+    suspend: Arc<AtomicBool>,
+    continued: Arc<AtomicBool>,
+    resized: Arc<AtomicBool>,
     first_stop: Option<c_int>,
     last_stop: Time,
     stop_requests: u32,
@@ -42,7 +47,8 @@ pub struct Signals {
 impl Signals {
     pub fn new() -> io::Result<Self> {
         let waker = Waker::new()?;
-        let status = Arc::default();
+        let (status, continued) = (Arc::default(), Arc::default());
+        flag::register(SIGCONT, Arc::clone(&continued))?;
         flag::register(SIGUSR1, Arc::clone(&status))?;
         // A sleep that was stopped would go on for all that was left of it, so CONT has to end it.
         for signal in [SIGUSR1, SIGCONT, SIGCHLD] {
@@ -54,6 +60,9 @@ impl Signals {
             waker,
             stop: Arc::default(),
             status,
+            suspend: Arc::default(),
+            continued,
+            resized: Arc::default(),
             first_stop: None,
             last_stop: Time::ZERO,
             stop_requests: 0,
@@ -68,6 +77,18 @@ impl Signals {
             if !is_ignored(signal) {
                 flag::register(signal, Arc::clone(&IS_STOPPING))?;
                 flag::register_usize(signal, Arc::clone(&self.stop), signal as usize)?;
+                pipe::register(signal, self.waker.write_end()?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over Ctrl-Z and changes of the terminal's size, for a run that has commands to stop or a
+    /// status row to keep in order.
+    pub fn catch_terminal(&self) -> io::Result<()> {
+        for (signal, raised) in [(SIGTSTP, &self.suspend), (SIGWINCH, &self.resized)] {
+            if !is_ignored(signal) {
+                flag::register(signal, Arc::clone(raised))?;
                 pipe::register(signal, self.waker.write_end()?)?;
             }
         }
@@ -91,32 +112,26 @@ impl Signals {
         self.first_stop
     }
 
+    pub fn take_suspend_request(&self) -> bool {
+        self.suspend.swap(false, SeqCst)
+    }
+
+    pub fn take_continuation(&self) -> bool {
+        self.continued.swap(false, SeqCst)
+    }
+
+    pub fn take_resize(&self) -> bool {
+        self.resized.swap(false, SeqCst)
+    }
+
     pub fn take_status_request(&self) -> bool {
         self.status.swap(false, SeqCst)
     }
 }
 
-/// Catches Ctrl-Z, so that leaky can stop its commands before it stops itself.
-pub struct Suspension(Arc<AtomicBool>);
-
-impl Suspension {
-    pub fn catch(waker: &Waker) -> io::Result<Self> {
-        let requested = Arc::default();
-        if !is_ignored(SIGTSTP) {
-            flag::register(SIGTSTP, Arc::clone(&requested))?;
-            pipe::register(SIGTSTP, waker.write_end()?)?;
-        }
-        Ok(Self(requested))
-    }
-
-    pub fn take_request(&self) -> bool {
-        self.0.swap(false, SeqCst)
-    }
-
-    /// Stops the process, and returns when it is continued.
-    pub fn suspend(&self) {
-        let _ = emulate_default_handler(SIGTSTP);
-    }
+/// Stops the process, and returns when it is continued.
+pub fn suspend() {
+    let _ = emulate_default_handler(SIGTSTP);
 }
 
 /// Ends the process by `signal`, because only that makes a calling shell stop its loop. Process 1

@@ -1,10 +1,8 @@
-//! Messages, from any thread, kept clear of the progress bar.
+//! Messages, from any thread.
 
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
-
-use indicatif::ProgressBar;
 
 use super::descriptor::Descriptor;
 
@@ -20,7 +18,6 @@ pub enum Verbosity {
 #[derive(Clone, Default)]
 pub struct Stderr {
     pub verbosity: Verbosity,
-    pub bar: Option<ProgressBar>,
 }
 
 impl Stderr {
@@ -41,19 +38,9 @@ impl Stderr {
 
     /// Writes bytes as they are. There is nowhere to report a failure, and it must not stop a run.
     pub fn pass_on(&self, bytes: &[u8]) {
-        self.without_bar(|| {
-            let mut descriptor = DESCRIPTOR.lock().unwrap_or_else(PoisonError::into_inner);
-            let descriptor =
-                descriptor.get_or_insert_with(|| Descriptor::inherited(rustix::stdio::stderr()));
-            let _ = descriptor.write_all(bytes);
-        });
-    }
-
-    /// Takes the bar off the terminal while `print` runs.
-    pub fn without_bar<R>(&self, print: impl FnOnce() -> R) -> R {
-        match &self.bar {
-            Some(bar) => bar.suspend(print),
-            None => print(),
-        }
+        let mut descriptor = DESCRIPTOR.lock().unwrap_or_else(PoisonError::into_inner);
+        let descriptor =
+            descriptor.get_or_insert_with(|| Descriptor::inherited(rustix::stdio::stderr()));
+        let _ = descriptor.write_all(bytes);
     }
 }

@@ -34,22 +34,35 @@ impl Account {
     pub fn due(&self, rules: &[Rule], ahead: Cost, cost: Cost, now: Time) -> Due {
         let mut due = Due::at(self.paused_until);
         for (rule, state) in rules.iter().zip(&self.states) {
-            let unit = rule.limit.unit;
-            let (ahead, amount) = (ahead[unit], cost[unit]);
-            if amount == 0 && ahead == 0 {
-                continue;
-            }
-            if let Some(spec) = &rule.spacing {
-                let mut spacing = state.spacing;
-                if ahead > 0 {
-                    spacing.charge(spec, ahead, Moment::at(now));
-                }
-                due = due.latest(spacing.due(spec, amount));
-            }
-            let ahead = ahead.saturating_add(self.reserved[unit].min(rule.window.most));
-            due = due.latest(Due::at(state.window.due(&rule.window, ahead, amount, now)));
+            due = due.latest(self.due_under(rule, state, ahead, cost, now));
         }
         due
+    }
+
+    #[inline]
+    pub(super) fn due_under(
+        &self,
+        rule: &Rule,
+        state: &RuleState,
+        ahead: Cost,
+        cost: Cost,
+        now: Time,
+    ) -> Due {
+        let unit = rule.limit.unit;
+        let (ahead, amount) = (ahead[unit], cost[unit]);
+        if amount == 0 && ahead == 0 {
+            return Due::default();
+        }
+        let all_ahead = ahead.saturating_add(self.reserved[unit].min(rule.window.most));
+        let by_window = Due::at(state.window.due(&rule.window, all_ahead, amount, now));
+        let Some(spec) = &rule.spacing else {
+            return by_window;
+        };
+        let mut spacing = state.spacing;
+        if ahead > 0 {
+            spacing.charge(spec, ahead, Moment::at(now));
+        }
+        by_window.latest(spacing.due(spec, amount))
     }
 
     /// When to wake for a line of this cost, unless it may leave now.

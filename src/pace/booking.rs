@@ -45,7 +45,7 @@ impl Ledger {
         let mut first_turn = None;
         let mut cursor = terms.earliest;
         for &Wish { charge, planned } in wishes {
-            let Charge { key, cost } = charge;
+            let Charge { key, cost, .. } = charge;
             let wanted = cursor.max(planned);
             let mut at = common.wait(&rules.common, cost, wanted).unwrap_or(wanted);
             let latest = first_turn.map_or(terms.horizon, |first| first + terms.stretch);
@@ -57,7 +57,9 @@ impl Ledger {
                 let own = keys
                     .entry(key)
                     .or_insert_with(|| Account::new(&rules.per_key));
-                let own_due = own.due(&rules.per_key, Cost::default(), cost, at).at;
+                let own_due = own
+                    .due(&rules.per_key, Cost::default(), charge.own_cost(), at)
+                    .at;
                 // Waiting longer for one key would keep every process from the common limits.
                 if own_due > at + slack || refused.contains(&key) {
                     refused.insert(key);
@@ -67,7 +69,7 @@ impl Ledger {
                 at = at.max(own_due);
                 own.book(
                     &rules.per_key,
-                    cost,
+                    charge.own_cost(),
                     moment_of(at),
                     at + terms.tolerance,
                     now,

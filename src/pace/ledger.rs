@@ -29,6 +29,25 @@ pub type KeyMap<V> = IndexMap<Key, V, foldhash::fast::RandomState>;
 pub struct Charge {
     pub key: Key,
     pub cost: Cost,
+    /// The bytes that count against the key's own limits. They differ for the pieces of a line.
+    pub own_bytes: u64,
+}
+
+impl Charge {
+    pub fn new(key: Key, cost: Cost) -> Self {
+        Self {
+            key,
+            cost,
+            own_bytes: cost.bytes,
+        }
+    }
+
+    pub fn own_cost(&self) -> Cost {
+        Cost {
+            bytes: self.own_bytes,
+            ..self.cost
+        }
+    }
 }
 
 /// Permission for some lines to leave. Committing it records when they did.
@@ -41,7 +60,10 @@ pub struct Reservation {
 impl Reservation {
     pub fn add(&mut self, charge: Charge) {
         match self.charges.last_mut() {
-            Some(last) if last.key == charge.key => last.cost += charge.cost,
+            Some(last) if last.key == charge.key => {
+                last.cost += charge.cost;
+                last.own_bytes += charge.own_bytes;
+            }
             _ => self.charges.push(charge),
         }
     }
@@ -111,7 +133,7 @@ impl Ledger {
         moment: Moment,
         reservation: &mut Reservation,
     ) -> Result<(), Wait> {
-        let Charge { key, cost } = charge;
+        let Charge { key, cost, .. } = charge;
         let Self {
             rules,
             common,
@@ -120,7 +142,7 @@ impl Ledger {
         } = self;
         let mut own = keys.get_mut(&key);
         if let Some(own) = &own
-            && let Some(wake) = own.wait(&rules.per_key, cost, moment.now)
+            && let Some(wake) = own.wait(&rules.per_key, charge.own_cost(), moment.now)
         {
             return Err(Wait::Key(wake));
         }
@@ -137,12 +159,12 @@ impl Ledger {
         }
         match own {
             Some(own) => {
-                own.reserve(&rules.per_key, cost, moment);
+                own.reserve(&rules.per_key, charge.own_cost(), moment);
                 reservation.add(charge);
             }
             None => reservation.add(Charge {
                 key: Key::default(),
-                cost,
+                ..charge
             }),
         }
         Ok(())
@@ -229,7 +251,7 @@ impl Ledger {
         }
         let mut costs = KeyMap::<Cost>::default();
         for charge in charges {
-            *costs.entry(charge.key).or_default() += charge.cost;
+            *costs.entry(charge.key).or_default() += charge.own_cost();
         }
         let rules = &self.rules.per_key;
         for (key, cost) in costs {
@@ -241,15 +263,6 @@ impl Ledger {
     /// How much the common limits allow to leave together.
     pub fn room(&self, moment: Moment) -> Cost {
         self.common.room(&self.rules.common, moment)
-    }
-
-    /// About when a line would leave, if `ahead` leaves before it, `own_ahead` of that in its key.
-    pub fn forecast(&self, charge: Charge, ahead: Cost, own_ahead: Cost, now: Time) -> Time {
-        let common = self.common.due(&self.rules.common, ahead, charge.cost, now);
-        let unused = Account::new(&self.rules.per_key);
-        let own = self.keys.get(&charge.key).unwrap_or(&unused);
-        let own = own.due(&self.rules.per_key, own_ahead, charge.cost, now);
-        common.latest(own).at.max(now)
     }
 }
 
@@ -276,10 +289,7 @@ mod tests {
         };
         for n in 1..100_000 {
             let mut reservation = Reservation::default();
-            let charge = Charge {
-                key: Key(n, 0),
-                cost,
-            };
+            let charge = Charge::new(Key(n, 0), cost);
             ledger
                 .reserve(charge, Moment::at(Time(n)), &mut reservation)
                 .unwrap();

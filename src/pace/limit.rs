@@ -117,13 +117,24 @@ impl Rules {
             .any(|rule| rule.limit.unit != Unit::Lines)
     }
 
+    /// Whether any limit counts this unit.
+    pub fn count(&self, unit: Unit) -> bool {
+        self.iter().any(|rule| rule.limit.unit == unit)
+    }
+
     /// The most that one line may cost: no wait would get a dearer one past the quotas.
     pub fn dearest_line(&self) -> Cost {
-        let mut most = Cost::UNLIMITED;
-        for Rule { limit, .. } in self.iter().filter(|rule| rule.spacing.is_none()) {
-            most[limit.unit] = most[limit.unit].min(limit.amount);
+        self.least_amounts(|rule| !rule.is_rate())
+    }
+
+    /// In each unit, the least that one of the `chosen` rules allows in a period.
+    pub fn least_amounts(&self, chosen: impl Fn(&Rule) -> bool) -> Cost {
+        let mut least = Cost::UNLIMITED;
+        for rule in self.iter().filter(|rule| chosen(rule)) {
+            let unit = rule.limit.unit;
+            least[unit] = least[unit].min(rule.window.most);
         }
-        most
+        least
     }
 }
 

@@ -8,6 +8,7 @@
 mod account;
 mod booking;
 mod cost;
+mod forecast;
 mod ledger;
 mod limit;
 mod spacing;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::model::terminator::Terminator;
+use crate::model::framing::Framing;
 use crate::os::descriptor::Descriptor;
 use crate::os::{disk, fd};
 
@@ -19,31 +19,35 @@ pub struct AppendFile {
     /// The same file, for writes that a signal can get out of if it is a pipe.
     descriptor: Descriptor,
     pub path: PathBuf,
-    terminator: Terminator,
+    framing: Framing,
     buffer: Vec<u8>,
     /// The file ends in mid-record, as one that was cut off or edited may.
-    unterminated: bool,
+    missing_terminator: Option<u8>,
     written: u64,
     error: Option<io::Error>,
 }
 
 impl AppendFile {
-    pub fn open(path: &Path, terminator: Terminator) -> Result<Self> {
+    pub fn open(path: &Path, framing: Framing) -> Result<Self> {
         let file = disk::open_to_append(path)
             .with_context(|| format!("cannot open {}", path.display()))?;
-        let mut last = [terminator.byte()];
+        let mut last = Vec::new();
         let metadata = file.metadata()?;
-        if let Some(at) = metadata.len().checked_sub(1).filter(|_| metadata.is_file()) {
-            let _ = File::open(path).and_then(|file| file.read_at(&mut last, at));
+        if metadata.is_file()
+            && metadata.len() > 0
+            && let Ok(readable) = File::open(path)
+        {
+            last.push(0);
+            readable.read_exact_at(&mut last, metadata.len() - 1)?;
         }
-        let unterminated = last != [terminator.byte()];
+        let missing_terminator = framing.missing_terminator(&last);
         Ok(Self {
             descriptor: Descriptor::own(file.try_clone()?)?,
             file,
             path: path.into(),
-            terminator,
+            framing,
             buffer: Vec::new(),
-            unterminated,
+            missing_terminator,
             written: 0,
             error: None,
         })
@@ -53,9 +57,8 @@ impl AppendFile {
     #[inline]
     pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.buffer);
-        if self.buffer.last() != Some(&self.terminator.byte()) {
-            self.buffer.push(self.terminator.byte());
-        }
+        self.buffer
+            .extend(self.framing.missing_terminator(&self.buffer));
         if self.buffer.len() > BUFFER {
             // A failure is remembered, and the next flush reports it.
             self.write_buffer();
@@ -75,8 +78,8 @@ impl AppendFile {
         if self.buffer.is_empty() {
             return;
         }
-        if std::mem::take(&mut self.unterminated) {
-            self.error = self.descriptor.write_all(&[self.terminator.byte()]).err();
+        if let Some(terminator) = self.missing_terminator.take() {
+            self.error = self.descriptor.write_all(&[terminator]).err();
         }
         let mut done = 0;
         while done < self.buffer.len() && self.error.is_none() {
@@ -89,11 +92,8 @@ impl AppendFile {
                 Err(error) => self.error = Some(error),
             }
         }
-        fd::unwrite(
-            &self.file,
-            done - self.terminator.whole(&self.buffer[..done]),
-        );
-        self.written += self.terminator.count(&self.buffer[..done]) as u64;
+        fd::unwrite(&self.file, done - self.framing.whole(&self.buffer[..done]));
+        self.written += self.framing.count(&self.buffer[..done]) as u64;
         self.buffer.clear();
     }
 

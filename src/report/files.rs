@@ -9,22 +9,30 @@ use super::append::AppendFile;
 use super::log::{CommandId, Log};
 use super::replay;
 use super::spill::Spill;
+use crate::field::{Extractor, Field, Table};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
+use crate::model::framing::{Format, Framing};
 use crate::model::history::{History, Resume};
-use crate::model::terminator::Terminator;
 use crate::os::disk;
-use crate::pace::Ledger;
+use crate::pace::{Ledger, Rules};
 
 /// What the command line asks to be written.
 pub struct FileOptions {
     pub spill: Option<PathBuf>,
     pub log: Option<PathBuf>,
     pub resume: Resume,
-    pub terminator: Terminator,
-    /// The limits, as the log states them.
-    pub limits: String,
+    pub format: Format,
+    pub table: Table,
+    pub key: Option<Field>,
+    pub rules: Rules,
     pub command: Option<CommandId>,
+}
+
+impl FileOptions {
+    pub(super) fn key_extractor(&self) -> Option<Extractor> {
+        Some(Extractor::new(self.key.clone()?, self.table.clone()))
+    }
 }
 
 pub struct Files {
@@ -57,8 +65,8 @@ impl InUse {
         Ok(())
     }
 
-    fn open(&mut self, path: &Path, terminator: Terminator, role: &str) -> Result<AppendFile> {
-        let file = AppendFile::open(path, terminator)?;
+    fn open(&mut self, path: &Path, framing: Framing, role: &str) -> Result<AppendFile> {
+        let file = AppendFile::open(path, framing)?;
         self.claim(fstat(&file.file)?, role)?;
         Ok(file)
     }
@@ -74,15 +82,14 @@ impl Files {
         };
         let options = &files.options;
         if let Some(path) = &options.spill {
-            let file = in_use.open(path, options.terminator, "--spill")?;
-            files.spill = Some(Spill::new(file, options.terminator));
+            let file = in_use.open(path, options.format.framing, "--spill")?;
+            files.spill = Some(Spill::new(file, options.format, options.table.clone()));
         }
         if let Some(path) = &options.log {
-            files.log = Some(Log::lock(in_use.open(
-                path,
-                Terminator::Newline,
-                "--log",
-            )?)?);
+            files.log = Some(Log::lock(
+                in_use.open(path, Framing::Newline, "--log")?,
+                options.key_extractor(),
+            )?);
         }
         Ok(files)
     }
@@ -122,7 +129,11 @@ impl Files {
     pub fn begin(&mut self) -> Result<()> {
         let options = &self.options;
         if let Some(log) = &mut self.log {
-            log.begin(&options.limits, options.command.as_ref(), options.resume);
+            log.begin(
+                &options.rules.to_string(),
+                options.command.as_ref(),
+                options.resume,
+            );
             if options.command.is_some() {
                 // Some file systems cannot sync a folder, and then have no need to.
                 let _ = disk::sync_folder_of(&log.file.path);

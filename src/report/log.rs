@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 
 use super::append::AppendFile;
 use super::record::{Kind, Record, Summary, VERSION};
+use crate::field::Extractor;
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Outcome};
@@ -30,6 +31,7 @@ pub struct CommandId {
 
 pub struct Log {
     pub file: AppendFile,
+    key: Option<Extractor>,
     /// The time of the last record, in milliseconds since 1970, and as text.
     millis: u128,
     time: String,
@@ -37,13 +39,14 @@ pub struct Log {
 
 impl Log {
     /// Takes the file for this run alone.
-    pub fn lock(file: AppendFile) -> Result<Self> {
+    pub fn lock(file: AppendFile, key: Option<Extractor>) -> Result<Self> {
         let is_regular = file.file.metadata()?.is_file();
         if is_regular && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock)) {
             bail!("another leaky is using the log {}", file.path.display());
         }
         Ok(Self {
             file,
+            key,
             millis: 0,
             time: String::new(),
         })
@@ -63,7 +66,7 @@ impl Log {
 
     pub fn record(&mut self, event: Event) {
         let record = match event {
-            Event::Read(_) | Event::Paused(..) => return,
+            Event::Read(..) | Event::Paused(..) => return,
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
             Event::Accepted(line, wait) => Record {
                 wait: Some(wait.as_millis() as f64 / 1000.0),
@@ -71,6 +74,7 @@ impl Log {
             },
             Event::Lost(line, reason) => Record {
                 reason: Some(reason.text().into()),
+                key: self.key_of(line).map(Cow::Owned),
                 ..about(Kind::Rejected, line)
             },
             Event::Released(line) => about(Kind::Released, line),
@@ -78,6 +82,11 @@ impl Log {
             Event::Finished(job, outcome) => finished(job, outcome),
         };
         self.write(record);
+    }
+
+    fn key_of(&mut self, line: &Chunk) -> Option<String> {
+        let key = self.key.as_mut()?.find(line).ok()?;
+        Some(excerpt(key).into_owned())
     }
 
     pub fn end(&mut self, summary: Summary, status: Status) {
@@ -137,7 +146,7 @@ pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
 fn started(job: &Job) -> Record<'_> {
     let mut record = about_attempt(Kind::Started, job);
     if job.key != Key::default() {
-        record.key = Some(Digest(job.key.0, job.key.1));
+        record.key_digest = Some(Digest(job.key.0, job.key.1));
     }
     if job.points > 0 {
         record.cost = Some(job.points as f64 / POINT as f64);

@@ -1,7 +1,9 @@
 //! Turns events into counts, messages, the log, the spill file and progress.
 
 mod append;
+mod drops;
 mod files;
+mod gauge;
 mod log;
 mod progress;
 mod record;
@@ -9,32 +11,36 @@ mod replay;
 mod spill;
 mod tally;
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::Result;
 
 pub use files::{FileOptions, Files, InUse};
+pub use gauge::{Hold, Position};
 pub use log::CommandId;
-pub use progress::{Progress, Show};
+pub use progress::Show;
 
+use self::drops::Drops;
+use self::gauge::Gauge;
+use self::progress::Progress;
+use self::spill::Spill;
 use self::tally::Tally;
 use crate::model::chunk::Chunk;
-use crate::model::event::{Bottleneck, Event, Observer, Outcome};
+use crate::model::event::{Event, Observer, Outcome};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::loss::{Class, LossReason};
+use crate::model::spelling;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::Time;
-
-const DROP_NOTICE_EVERY: Duration = Duration::from_secs(60);
+use crate::pace::{Time, Unit};
 
 pub struct Report {
     tally: Tally,
     files: Files,
-    progress: Progress,
+    gauge: Gauge,
+    drops: Drops,
+    progress: Option<Progress>,
     stderr: Stderr,
-    next_drop_notice: Time,
-    dropped_at_last_look: u64,
 }
 
 impl Observer for Report {
@@ -48,7 +54,7 @@ impl Observer for Report {
             }
             Event::Paused(pause, cause) => {
                 let seconds = pause.as_secs_f64();
-                let end = humantime::format_rfc3339_seconds(SystemTime::now() + pause);
+                let end = spelling::moment(SystemTime::now(), pause);
                 self.stderr.notice(format_args!(
                     "pausing for {seconds:.1} s, as {cause}: paused until {end}"
                 ));
@@ -67,15 +73,22 @@ impl Observer for Report {
 }
 
 impl Report {
-    pub fn new(files: Files, progress: Progress, stderr: Stderr) -> Self {
+    /// `input_size` is known if the input is all regular files.
+    pub fn new(files: Files, show: Show, input_size: Option<u64>, stderr: Stderr) -> Self {
+        let now = clock::now();
         Self {
-            tally: Tally::default(),
+            tally: Tally::new(files.options.format.framing),
+            gauge: Gauge::new(input_size, now),
+            drops: Drops::new(files.options.key_extractor(), stderr.clone()),
+            progress: (show == Show::Progress).then(|| Progress::new(stderr.clone(), now)),
             files,
-            progress,
             stderr,
-            next_drop_notice: Time::ZERO,
-            dropped_at_last_look: 0,
         }
+    }
+
+    /// Whether progress is shown on a row of the terminal.
+    pub fn has_status_row(&self) -> bool {
+        self.progress.as_ref().is_some_and(Progress::has_row)
     }
 
     fn lost(&mut self, lines: &Chunk, reason: LossReason) {
@@ -90,12 +103,7 @@ impl Report {
                     "rate limit exceeded: the bucket is full at line {number}"
                 ));
             }
-            (_, Class::Dropped) if self.tally.dropped == 0 => {
-                self.stderr.notice(format_args!(
-                    "the bucket is full: dropping lines, from line {number}"
-                ));
-                self.next_drop_notice = clock::now() + DROP_NOTICE_EVERY;
-            }
+            (_, Class::Dropped) => self.drops.add(lines),
             // The sink has already said how the command failed.
             (LossReason::Failed, _) => {}
             (_, Class::Refused | Class::Failed) => self
@@ -113,19 +121,39 @@ impl Report {
     }
 
     /// Brings progress up to date. Returns when to call again.
-    pub fn show(&mut self, now: Time, waiting: u64, bottleneck: Bottleneck) -> Time {
-        if self.tally.dropped > self.dropped_at_last_look && now >= self.next_drop_notice {
-            self.stderr
-                .notice(format_args!("{} lines dropped so far", self.tally.dropped));
-            self.next_drop_notice = now + DROP_NOTICE_EVERY;
+    pub fn show(&mut self, position: Position, now: Time) -> Time {
+        self.gauge.update(&self.tally, position, now);
+        let next_mark = self.drops.tell(now);
+        let Some(progress) = &mut self.progress else {
+            return next_mark;
+        };
+        if now >= progress.due {
+            progress.show(&self.gauge.snapshot(&self.tally, position, now), now);
         }
-        self.dropped_at_last_look = self.tally.dropped;
-        self.progress.update(&self.tally, now, waiting, bottleneck)
+        progress.due.min(next_mark)
     }
 
-    pub fn status(&mut self) {
+    pub fn status(&self, position: Position, now: Time) {
         self.stderr
-            .say(self.progress.line(&self.tally, clock::now()));
+            .say(self.gauge.snapshot(&self.tally, position, now));
+    }
+
+    pub fn clear_progress(&mut self) {
+        if let Some(progress) = &mut self.progress {
+            progress.clear();
+        }
+    }
+
+    /// Notes that the process has been stopped until now.
+    pub fn continued(&mut self, now: Time) {
+        self.gauge.skip_to(now);
+        self.resized();
+    }
+
+    pub fn resized(&mut self) {
+        if let Some(progress) = &mut self.progress {
+            progress.refresh();
+        }
     }
 
     /// Accounts for the whole run.
@@ -140,6 +168,7 @@ impl Report {
         let mut status = match &stop {
             Some(stop) => Status::of(stop),
             None if input == InputEnd::Failed => Status::Error,
+            None if input == InputEnd::Refused => Status::Usage,
             None => self.tally.status(),
         };
         let mut causes = Vec::from_iter(stop.as_ref().map(Stop::to_string));
@@ -151,24 +180,22 @@ impl Report {
             causes.dedup();
         }
 
-        self.progress.clear();
+        self.clear_progress();
         if status == Status::of(&Stop::ConsumerGone) {
-            if self.progress.is_on() {
-                self.stderr.say(&self.tally);
-            }
+            self.summarize(self.tally.dropped > 0);
             return status;
         }
         for cause in &causes {
             self.stderr.say(cause);
         }
-        if self.progress.is_on() || status != Status::Success {
+        if status != Status::Success && self.progress.is_none() {
             self.stderr.say(&self.tally);
-        } else if self.tally.dropped + self.tally.done_earlier > 0 {
-            self.stderr.notice(&self.tally);
+        } else {
+            self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
         }
         if is_cut_short || !causes.is_empty() {
             self.advise(input);
-        } else if self.tally.read == 0 && self.files.options.command.is_some() {
+        } else if self.tally.size_read.lines == 0 && self.files.options.command.is_some() {
             self.stderr.notice(
                 "no line came, so the command did not run: it runs once for each line of input",
             );
@@ -176,11 +203,23 @@ impl Report {
         status
     }
 
+    /// Gives the counts under `--progress`, and otherwise as a notice if they are `of_interest`.
+    fn summarize(&self, of_interest: bool) {
+        if self.progress.is_some() {
+            self.stderr.say(&self.tally);
+            let counts_bytes = self.files.options.rules.count(Unit::Bytes);
+            self.stderr
+                .say(self.gauge.summary(&self.tally, counts_bytes, clock::now()));
+        } else if of_interest {
+            self.stderr.notice(&self.tally);
+        }
+    }
+
     fn close_files(&mut self, input: InputEnd, mut status: Status) -> Result<()> {
         if self.flush().is_err() {
             status = Status::Error;
         }
-        self.tally.spilled = self.files.spill.as_ref().map(|spill| spill.file.written());
+        self.tally.spilled = self.files.spill.as_ref().map(Spill::count);
         if let Some(log) = &mut self.files.log {
             log.end(self.tally.summary(input), status);
         }
@@ -194,21 +233,22 @@ impl Report {
     /// Says how to go on after a run that did not finish.
     fn advise(&self, input: InputEnd) {
         let tally = &self.tally;
+        let noun = tally.noun();
         let mut advice = String::from(match input {
             InputEnd::Complete => "the input was read to its end",
             _ => "the input was not read to its end",
         });
         if let Some(line) = tally.continue_at(input) {
-            advice += &format!("; continue at line {line}");
+            advice += &format!("; continue at {noun} {line}");
             if tally.last_delivered > line {
                 advice += " (some later lines were delivered)";
             }
             if self.files.is_resumable() {
                 advice += ", by running again with --resume";
             } else if tally.undelivered > 0 && tally.spilled >= Some(tally.undelivered) {
-                advice += ", or with the spilled lines";
+                advice += &format!(", or with the spilled {noun}s");
                 if input != InputEnd::Complete {
-                    advice += &format!(" and then line {}", tally.read + 1);
+                    advice += &format!(" and then {noun} {}", tally.next_unread);
                 }
             }
         }

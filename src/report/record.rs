@@ -55,7 +55,9 @@ pub struct Record<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<Digest>,
+    pub key: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_digest: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
     /// The status is null, not absent, if the command could not be started.

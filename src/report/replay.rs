@@ -228,10 +228,7 @@ fn charge_of(start: &Record) -> Charge {
         bytes: start.bytes.unwrap_or(quoted).saturating_add(1),
         points: (start.cost.unwrap_or(0.0) * POINT as f64).round() as u64,
     };
-    Charge {
-        key: start.key.unwrap_or_default().into(),
-        cost,
-    }
+    Charge::new(start.key_digest.unwrap_or_default().into(), cost)
 }
 
 /// Whether this is the first record of a run, or as much of one as a crash has left. Blanks are

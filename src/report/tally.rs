@@ -1,4 +1,4 @@
-//! The counts. Every line read ends up in exactly one of them.
+//! The counts. Every line that is read ends up in exactly one of them.
 
 use std::fmt::{self, Display};
 
@@ -6,35 +6,69 @@ use super::record::Summary;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Outcome};
 use crate::model::exit::{InputEnd, Status};
+use crate::model::framing::Framing;
 use crate::model::loss::{Class, LossReason};
+use crate::pace::Cost;
 
-#[derive(Default)]
 pub struct Tally {
-    pub read: u64,
+    framing: Framing,
+    pub size_read: Cost,
     pub delivered: u64,
+    pub bytes_delivered: u64,
     pub dropped: u64,
     pub refused: u64,
     pub failed: u64,
     pub undelivered: u64,
     pub blank: u64,
     pub done_earlier: u64,
-    /// Known at the end, if there is a spill file.
+    /// This is known at the end, if there is a spill file.
     pub spilled: Option<u64>,
     pub overflowed: bool,
     pub left_unread: bool,
-    pub bytes_read: u64,
+    /// The first line that has not been read.
+    pub next_unread: LineNumber,
     first_undelivered: Option<LineNumber>,
     /// The number of the last line that was delivered.
     pub last_delivered: u64,
 }
 
 impl Tally {
+    pub fn new(framing: Framing) -> Self {
+        Self {
+            framing,
+            size_read: Cost::default(),
+            delivered: 0,
+            bytes_delivered: 0,
+            dropped: 0,
+            refused: 0,
+            failed: 0,
+            undelivered: 0,
+            blank: 0,
+            done_earlier: 0,
+            spilled: None,
+            overflowed: false,
+            left_unread: false,
+            next_unread: LineNumber(1),
+            first_undelivered: None,
+            last_delivered: 0,
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.framing == Framing::Bytes
+    }
+
+    /// What is being counted: a line or a byte.
+    pub fn noun(&self) -> &'static str {
+        self.framing.noun()
+    }
+
     #[inline]
     pub fn count(&mut self, event: Event) {
         match event {
-            Event::Read(cost) => {
-                self.read += cost.lines;
-                self.bytes_read += cost.bytes;
+            Event::Read(size, next_unread) => {
+                self.size_read += size;
+                self.next_unread = self.next_unread.max(next_unread);
             }
             Event::Released(lines) => self.deliver(lines),
             Event::Finished(job, &Outcome::SUCCESS) => self.deliver(&job.line),
@@ -45,6 +79,7 @@ impl Tally {
 
     fn deliver(&mut self, chunk: &Chunk) {
         self.delivered += u64::from(chunk.count);
+        self.bytes_delivered += chunk.bytes.len() as u64;
         self.last_delivered = self.last_delivered.max(chunk.end().0 - 1);
     }
 
@@ -54,19 +89,20 @@ impl Tally {
             Class::Dropped => self.dropped += lines,
             Class::Refused => self.refused += lines,
             Class::Failed => self.failed += lines,
-            Class::Undelivered => self.undelivered += lines,
             Class::Skipped if reason == LossReason::Blank => self.blank += lines,
             Class::Skipped => self.done_earlier += lines,
+            Class::Undelivered => {
+                self.undelivered += lines;
+                let earliest = self.first_undelivered.get_or_insert(chunk.first);
+                *earliest = chunk.first.min(*earliest);
+            }
         }
         self.overflowed |= reason == LossReason::Overflow;
-        if reason.class() == Class::Undelivered {
-            let earliest = self.first_undelivered.get_or_insert(chunk.first);
-            *earliest = chunk.first.min(*earliest);
-        }
         // Unread lines were counted as delivered when they were written.
         if reason == LossReason::Unread {
             self.left_unread = true;
             self.delivered -= lines;
+            self.bytes_delivered -= chunk.bytes.len() as u64;
             self.last_delivered = self.last_delivered.min(chunk.first.0 - 1);
         }
     }
@@ -93,13 +129,13 @@ impl Tally {
         match (self.first_undelivered, input) {
             (Some(line), _) => Some(line.0),
             (None, InputEnd::Complete) => None,
-            (None, _) => Some(self.read + 1),
+            (None, _) => Some(self.next_unread.0),
         }
     }
 
     pub fn summary(&self, input: InputEnd) -> Summary {
         Summary {
-            read: self.read,
+            read: self.size_read.lines,
             delivered: self.delivered,
             dropped: self.dropped,
             refused: self.refused,
@@ -115,11 +151,13 @@ impl Tally {
 
 impl Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let plural = if self.read == 1 { "" } else { "s" };
+        let read = self.size_read.lines;
+        let plural = if read == 1 { "" } else { "s" };
         write!(
             f,
-            "{} line{plural} read: {} delivered",
-            self.read, self.delivered
+            "{read} {}{plural} read: {} delivered",
+            self.noun(),
+            self.delivered
         )?;
         let others = [
             (self.dropped, "dropped"),
@@ -129,10 +167,14 @@ impl Display for Tally {
             (self.done_earlier, "done earlier"),
             (self.blank, "blank"),
         ];
-        for (count, name) in others.into_iter().filter(|&(count, _)| count > 0) {
-            write!(f, ", {count} {name}")?;
+        for (count, name) in others {
+            if count > 0 {
+                write!(f, ", {count} {name}")?;
+            }
         }
-        self.spilled
-            .map_or(Ok(()), |spilled| write!(f, "; {spilled} spilled"))
+        if let Some(spilled) = self.spilled {
+            write!(f, "; {spilled} spilled")?;
+        }
+        Ok(())
     }
 }

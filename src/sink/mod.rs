@@ -64,6 +64,11 @@ pub trait Sink<T> {
     /// Tells a stalled sink when the limits would let the next line go.
     fn holds_back(&mut self, _due: Time) {}
 
+    /// Calls `suspend`, which stops the process until it is continued, with the sink's work stopped too.
+    fn while_suspended(&mut self, suspend: &dyn Fn()) {
+        suspend();
+    }
+
     /// Begins the end of the run. From now on, polling only finishes what cannot be taken back.
     fn stop(&mut self, now: Time);
 

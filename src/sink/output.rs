@@ -15,11 +15,13 @@ use rustix::stdio::stdout;
 use super::pipe::{Lag, PATIENCE, Pipe};
 use super::{Feedback, Sink};
 use crate::bucket::Readiness;
+use crate::field::{Headers, Table};
+use crate::model::chunk::LineNumber;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
+use crate::model::framing::Framing;
 use crate::model::item::{self, Item};
 use crate::model::loss::LossReason;
-use crate::model::terminator::Terminator;
 use crate::os::descriptor::Descriptor;
 use crate::os::stderr::Stderr;
 use crate::os::{alarm, fd, process};
@@ -36,15 +38,15 @@ const GRACE: Duration = Duration::from_millis(500);
 
 enum Kind<T> {
     Pipe(Pipe<T>),
-    Terminal,
-    Socket,
+    /// A socket or a terminal, which leaky cannot see into.
+    Opaque,
     File,
 }
 
 pub struct Output<T> {
     stdout: Descriptor,
     kind: Kind<T>,
-    terminator: Terminator,
+    framing: Framing,
     stderr: Stderr,
     /// The lines of the batch that are not wholly written.
     staged: VecDeque<T>,
@@ -52,6 +54,12 @@ pub struct Output<T> {
     unwritten: Bytes,
     /// How much of the first staged line is written.
     partial: usize,
+    /// The line that earlier pieces have begun, and how many bytes they have written of it.
+    begun: Option<(LineNumber, usize)>,
+    /// The table whose header is still to be written.
+    table: Option<Table>,
+    /// How much at the start of `unwritten` is that header.
+    header_left: usize,
     /// When the batch was reserved.
     reserved: Time,
     /// The next line does not fit yet, although poll calls stdout writable.
@@ -61,21 +69,24 @@ pub struct Output<T> {
 }
 
 impl<T: Item> Output<T> {
-    pub fn new(terminator: Terminator, lag: Lag, stderr: Stderr) -> Self {
+    pub fn new(framing: Framing, table: Table, lag: Lag, stderr: Stderr) -> Self {
         // By default Linux adds 50 µs to each sleep. Commands would inherit a change to that, so
         // only this sink makes it.
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
         let kind = match fd::file_type(stdout()) {
             FileType::Fifo => Kind::Pipe(Pipe::new(lag, stderr.clone())),
-            FileType::Socket => Kind::Socket,
-            _ if io::stdout().is_terminal() => Kind::Terminal,
+            FileType::Socket => Kind::Opaque,
+            _ if io::stdout().is_terminal() => Kind::Opaque,
             _ => Kind::File,
         };
         Self {
             stdout: Descriptor::inherited(stdout()),
             kind,
-            terminator,
+            framing,
+            begun: None,
+            table: (table.headers == Headers::Present).then_some(table),
+            header_left: 0,
             stderr,
             staged: VecDeque::new(),
             unwritten: Bytes::new(),
@@ -83,6 +94,15 @@ impl<T: Item> Output<T> {
             reserved: Time::ZERO,
             is_cramped: false,
             give_up_at: Time::NEVER,
+        }
+    }
+
+    /// Puts the header in front of what is to be written, once it has been read.
+    fn add_header(&mut self) {
+        if let Some(header) = self.table.as_ref().and_then(Table::first_header) {
+            self.header_left = header.bytes.len();
+            self.unwritten = [&header.bytes[..], &self.unwritten].concat().into();
+            self.table = None;
         }
     }
 
@@ -97,7 +117,6 @@ impl<T: Item> Output<T> {
     fn write_piece(&self, piece: &[u8]) -> Result<usize, Errno> {
         let write = || self.stdout.try_write(piece);
         match &self.kind {
-            Kind::Terminal => self.stderr.without_bar(write),
             // In a full pipe, new room goes to the writers that are blocked. One that polls would
             // hardly ever get a turn, so this write blocks too, for a moment.
             Kind::Pipe(pipe) if pipe.has_other_writer() => match write() {
@@ -114,7 +133,7 @@ impl<T: Item> Output<T> {
         let (mut room, largest_write) = match &mut self.kind {
             Kind::File => return wanted,
             Kind::Pipe(pipe) => (pipe.room(wanted), pipe.largest_write()),
-            Kind::Terminal | Kind::Socket => (0, 0),
+            Kind::Opaque => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
             if !self.has_other_writer() && fd::poll_now(stdout(), PollFlags::OUT).is_empty() {
@@ -125,18 +144,19 @@ impl<T: Item> Output<T> {
         if room >= wanted {
             return wanted;
         }
-        let whole_lines = self.terminator.whole(&self.unwritten[..room]);
+        let whole_lines = self.framing.whole(&self.unwritten[..room]);
         if whole_lines > 0 {
             return whole_lines;
         }
         // A line is split only if it could never be written whole.
         let writable = &self.unwritten[..wanted.min(largest_write)];
         self.is_cramped =
-            self.partial == 0 && (wanted <= largest_write || self.terminator.whole(writable) > 0);
+            self.partial == 0 && (wanted <= largest_write || self.framing.whole(writable) > 0);
         if self.is_cramped { 0 } else { room }
     }
 
     fn write(&mut self, observer: &mut dyn Observer) -> Result<(), Stop> {
+        self.add_header();
         self.is_cramped = false;
         while !self.unwritten.is_empty() && !self.is_lagging() {
             let length = self.next_piece();
@@ -158,14 +178,16 @@ impl<T: Item> Output<T> {
 
     /// Accounts for `written` more bytes, and reports the lines that they complete.
     fn advance(&mut self, written: usize, observer: &mut dyn Observer) {
-        let ends_a_line = written == self.unwritten.len()
-            || self.terminator.whole(&self.unwritten[..written]) > 0;
+        let ends_a_line =
+            written == self.unwritten.len() || self.framing.whole(&self.unwritten[..written]) > 0;
         self.unwritten.advance(written);
         if self.unwritten.is_empty() {
             // This lets go of the buffer.
             self.unwritten = Bytes::new();
         }
-        self.partial += written;
+        let of_header = written.min(self.header_left);
+        self.header_left -= of_header;
+        self.partial += written - of_header;
         let done = if ends_a_line {
             item::take_whole(&mut self.staged, self.partial)
         } else {
@@ -173,7 +195,14 @@ impl<T: Item> Output<T> {
         };
         self.partial -= item::total_cost(&done).bytes as usize;
         for item in &done {
-            observer.emit(Event::Released(item.chunk()));
+            let cost = item.cost();
+            if cost.lines > 0 {
+                observer.emit(Event::Released(item.chunk()));
+                self.begun = None;
+            } else {
+                let (_, bytes) = self.begun.get_or_insert((item.chunk().first, 0));
+                *bytes += cost.bytes as usize;
+            }
         }
         if let Kind::Pipe(pipe) = &mut self.kind {
             pipe.wrote(written, done, self.reserved);
@@ -230,7 +259,11 @@ impl<T: Item> Sink<T> for Output<T> {
     }
 
     fn is_idle(&self) -> bool {
-        !self.is_sending()
+        let owes_header = self
+            .table
+            .as_ref()
+            .is_some_and(|table| table.first_header().is_some());
+        !self.is_sending() && !owes_header
     }
 
     fn deadline(&self, now: Time) -> Time {
@@ -262,10 +295,15 @@ impl<T: Item> Sink<T> for Output<T> {
 
     /// A consumer that is still reading gets the chance to take a partly written line whole.
     fn stop(&mut self, now: Time) {
+        self.table = None;
         if self.partial == 0 || fd::consumer_is_gone() {
             return self.unwritten.clear();
         }
-        let rest_of_line = self.terminator.span(&self.unwritten, 1);
+        let first_line = self
+            .staged
+            .front()
+            .map_or(0, |first| first.cost_of(1).bytes as usize);
+        let rest_of_line = first_line.saturating_sub(self.partial);
         self.unwritten.truncate(rest_of_line);
         self.give_up_at = now + GRACE;
     }
@@ -275,16 +313,18 @@ impl<T: Item> Sink<T> for Output<T> {
             Kind::Pipe(pipe) => pipe.close(self.partial),
             _ => None,
         };
+        let (begun, earlier_pieces) = self.begun.unzip();
+        let cut = begun.or(self.staged.front().map(|first| first.chunk().first));
+        let written = earlier_pieces.unwrap_or(0) + self.partial;
         if let Some(unread) = unread {
-            for item in unread {
+            for item in unread.iter().filter(|item| item.cost().lines > 0) {
                 observer.emit(Event::Lost(item.chunk(), LossReason::Unread));
             }
-        } else if let Some(cut) = self.staged.front()
-            && !fd::unwrite(stdout(), self.partial)
+        } else if let Some(cut) = cut
+            && !fd::unwrite(stdout(), written)
         {
-            let number = cut.chunk().first;
             self.stderr.say(format_args!(
-                "line {number} went out only in part, with no terminator"
+                "line {cut} went out only in part, with no terminator"
             ));
         }
         std::mem::take(&mut self.staged).into()

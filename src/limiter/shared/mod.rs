@@ -23,9 +23,9 @@ use self::store::{State, Store};
 use self::tolerance::Tolerance;
 use self::turns::{Turn, Turns};
 use super::Limiter;
-use crate::bucket::{Batch, BatchBuilder, Bucket, Policy, Readiness};
+use crate::bucket::{Batch, BatchBuilder, Bucket, Cutter, Cutting, Policy, Readiness};
 use crate::model::event::{Event, Observer, PauseCause};
-use crate::model::item::Item;
+use crate::model::item::{self, Item};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
@@ -77,6 +77,7 @@ pub struct Shared<T: Item> {
     /// The name has been paused with `leaky pause`.
     is_held: bool,
     turns: Turns<T>,
+    cutter: Cutter<T>,
     asked: Option<Asked>,
     /// What the store has yet to hear.
     adjustments: Vec<Adjustment>,
@@ -114,6 +115,7 @@ impl<T: Item> Shared<T> {
             mirror,
             is_held: false,
             turns: Turns::default(),
+            cutter: Cutter::new(policy.cutting),
             asked: None,
             adjustments: Vec::new(),
             in_use: None,
@@ -189,6 +191,7 @@ impl<T: Item> Shared<T> {
         };
         self.stretch = booking.stretch;
         self.latency = booking.latency;
+        let is_spoiled = asked.is_spoiled || self.cuts_lines() && has_gap(&booking.turns);
         for ((charge, count), turn) in asked.wishes.into_iter().zip(booking.turns) {
             match turn {
                 Some(at) => self.turns.add(Turn {
@@ -200,9 +203,14 @@ impl<T: Item> Shared<T> {
                 None => self.turns.uncover(charge.key, count),
             }
         }
-        if asked.is_spoiled {
+        if is_spoiled {
             self.turns.give_up_all();
         }
+    }
+
+    /// The pieces of a line must not be parted, so where lines are cut, no turn may be left out.
+    fn cuts_lines(&self) -> bool {
+        self.cutter.cutting == Cutting::LongLines
     }
 
     /// Gives up every turn, including those that are on their way.
@@ -218,6 +226,9 @@ impl<T: Item> Shared<T> {
         let has_missed = self.turns.first().is_some_and(|turn| turn.until < now);
         if has_missed && sink != Readiness::Stalled {
             self.tolerance.missed(now);
+        }
+        if has_missed && self.cuts_lines() {
+            self.spoil_turns();
         }
         while self.turns.first().is_some_and(|turn| turn.until < now) {
             self.turns.give_up_first();
@@ -303,7 +314,12 @@ impl<T: Item> Shared<T> {
                 now: time,
                 floor: start.max(time - CATCH_UP),
             };
-            let mut builder = BatchBuilder::new(&mut self.mirror, Readiness::Ready(room), moment);
+            let mut builder = BatchBuilder::new(
+                &mut self.mirror,
+                &mut self.cutter,
+                Readiness::Ready(room),
+                moment,
+            );
             bucket.fill(&mut builder, observer);
             let batch = builder.finish();
             self.mirror.commit(batch.reservation, time);
@@ -406,18 +422,30 @@ impl<T: Item> Shared<T> {
         } else {
             Readiness::Stalled
         };
-        let mut builder = BatchBuilder::new(&mut self.mirror, readiness, Moment::at(now));
+        let mut builder = BatchBuilder::new(
+            &mut self.mirror,
+            &mut self.cutter,
+            readiness,
+            Moment::at(now),
+        );
         bucket.fill(&mut builder, observer);
 
         let mut wake = builder.finish().wake;
         if is_coming {
             wake = wake.min(patience_ends);
         }
-        if has_room && !bucket.is_empty() {
+        if has_room && (!bucket.is_empty() || self.cutter.rest.is_some()) {
             wake = wake.min(request_at);
         }
         wake
     }
+}
+
+/// Whether a wish has got no turn although a later one has.
+fn has_gap(turns: &[Option<Time>]) -> bool {
+    turns
+        .windows(2)
+        .any(|pair| pair[0].is_none() && pair[1].is_some())
 }
 
 impl<T: Item> Limiter<T> for Shared<T> {
@@ -438,7 +466,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
             return Ok(batch);
         }
         if self.asked.is_none() {
-            for item in self.turns.take_uncovered() {
+            for item in self.cutter.rejoin(self.turns.take_uncovered()) {
                 bucket.put_back(item);
             }
         }
@@ -486,12 +514,18 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn waiting(&self) -> Cost {
-        self.turns.load()
+        self.turns.load() + item::total_cost(&self.cutter.rest)
+    }
+
+    fn awaits_store(&self) -> bool {
+        self.asked.is_some() && self.turns.first().is_none()
     }
 
     fn close(&mut self) -> Vec<T> {
         self.spoil_turns();
-        self.turns.take_all()
+        let mut left = self.turns.take_all();
+        left.extend(self.cutter.rest.take());
+        left
     }
 }
 

@@ -8,14 +8,14 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use super::{Location, Name, Shared, Sharing};
-use crate::bucket::{self, Readiness};
+use crate::bucket::{self, Cutting, Readiness};
 use crate::cli::Config;
 use crate::limiter::{Limiter, Local};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer};
+use crate::model::framing::Framing;
 use crate::model::item::Item;
 use crate::model::job::Job;
-use crate::model::terminator::Terminator;
 use crate::os::clock::now;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
@@ -26,7 +26,7 @@ type AnyLimiter = Box<dyn Limiter<Job>>;
 fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLimiter> {
     let rules = Config::of(limits).rules;
     if store.is_none() {
-        return Ok(Box::new(Local::new(Ledger::new(rules))));
+        return Ok(Box::new(Local::new(Ledger::new(rules), Cutting::Never)));
     }
     let sharing = Sharing {
         name: Name::new(name.as_bytes()),
@@ -42,7 +42,7 @@ fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLi
 }
 
 fn line(key: u64) -> Job {
-    let line = Chunk::new("x\n".into(), LineNumber(1), Terminator::Newline);
+    let line = Chunk::new("x\n".into(), LineNumber(1), Framing::Newline);
     Job {
         key: Key(key, 0),
         ..Job::new(line)

@@ -111,18 +111,8 @@ impl<T: Item> Turns<T> {
         let mut room = turn.charge.cost;
         let mut count = turn.count;
         while count > 0
-            && let Some(first) = held.items.front()
+            && let Some(part) = held.items.front().and_then(|first| first.part_within(room))
         {
-            let mut part = first.cost();
-            if !part.fits(room) {
-                part = Cost {
-                    points: first.points(),
-                    ..first.chunk().size_within(room)
-                };
-                if part.lines == 0 || !part.fits(room) {
-                    break;
-                }
-            }
             let Some(item) = item::pop_part(&mut held.items, part) else {
                 break;
             };

@@ -141,7 +141,9 @@ impl Child {
                 .map(|pipe| (Stream::Stderr, non_blocking(pipe))),
         );
         if child.stdin.is_some() {
-            child.unsent = [text, &[job.line.terminator.byte()]].concat().into();
+            child.unsent = [text, job.line.framing.terminator().as_slice()]
+                .concat()
+                .into();
             child.feed();
         }
         Ok(child)

@@ -132,9 +132,7 @@ impl Delivery {
             stdout: &mut self.stdout,
             written: &mut parcel.written,
         };
-        let copied = self
-            .stderr
-            .without_bar(|| parcel.output.copy_to(0, &mut counter));
+        let copied = parcel.output.copy_to(0, &mut counter);
         self.failure = copied.as_ref().err().map(io::Error::kind);
         copied
     }

@@ -34,7 +34,7 @@ use crate::model::history::Resume;
 use crate::model::item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
-use crate::os::signals::Suspension;
+
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
@@ -62,7 +62,7 @@ pub struct Commands {
     children: Children,
     printer: Printer,
     backoff: Backoff,
-    suspension: Suspension,
+
     stderr: Stderr,
     phase: Phase,
     /// How many signals have asked the run to end.
@@ -79,7 +79,7 @@ impl Commands {
             locks.wait_for_orphans(&stderr);
         }
         let delivery = Delivery::new(plan.kept_output(), stderr.clone());
-        let mut printer = Printer::spawn(delivery, stderr.clone(), waker.clone())?;
+        let mut printer = Printer::spawn(delivery, stderr.clone(), waker)?;
         if plan.resume == Resume::Yes {
             printer.send(Task::Resume);
         }
@@ -90,7 +90,7 @@ impl Commands {
             backoff: Backoff::new(plan.capacity),
             children: Children::new(plan.setup(stderr.clone()), locks),
             printer,
-            suspension: Suspension::catch(&waker)?,
+
             stderr,
             phase: Phase::Running,
             stop_requests: 0,
@@ -181,13 +181,6 @@ impl Commands {
             self.phase = Phase::Killed;
         }
     }
-
-    /// Ctrl-Z does not reach the commands' process groups, so it is passed on.
-    fn suspend(&mut self) {
-        self.children.signal_all(Signal::STOP);
-        self.suspension.suspend();
-        self.children.signal_all(Signal::CONT);
-    }
 }
 
 /// Undoes a start that was logged but not made.
@@ -225,9 +218,7 @@ impl Sink<Job> for Commands {
         feedback: &mut Vec<Feedback<Job>>,
     ) -> Result<Readiness, Stop> {
         self.slots.end_wait(now);
-        if self.suspension.take_request() {
-            self.suspend();
-        }
+
         if matches!(self.phase, Phase::Terminated(kill_at) if now >= kill_at) {
             self.hurry(now);
         }
@@ -300,6 +291,13 @@ impl Sink<Job> for Commands {
         if self.slots.free(self.busy()) == 0 {
             self.slots.begin_wait(due);
         }
+    }
+
+    /// Ctrl-Z does not reach the commands' process groups, so it is passed on.
+    fn while_suspended(&mut self, suspend: &dyn Fn()) {
+        self.children.signal_all(Signal::STOP);
+        suspend();
+        self.children.signal_all(Signal::CONT);
     }
 
     fn stop(&mut self, _: Time) {

@@ -1,6 +1,5 @@
 //! What the command line says about running commands, and what follows from it.
 
-use std::io::IsTerminal;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
@@ -40,8 +39,7 @@ impl Plan {
     }
 
     pub(super) fn setup(self, messages: Stderr) -> Setup {
-        // Output must not mix with another command's, or with the progress bar.
-        let would_mix = self.jobs > 1 || messages.bar.is_some() && stdout().is_terminal();
+        let would_mix = self.jobs > 1;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
         let is_looked_after = self.retries > 0 || self.resume == Resume::Yes;
 

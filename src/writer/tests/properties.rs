@@ -23,6 +23,10 @@ struct Spec {
 type History = Vec<(f64, u64)>;
 
 impl Spec {
+    fn is_common_bytes(&self) -> bool {
+        self.unit == "B" && self.scope.is_empty()
+    }
+
     fn period(&self) -> f64 {
         self.period_ms as f64 / 1e3
     }
@@ -157,7 +161,14 @@ fn check_limits(case: &Case, outcome: &Outcome, name: &str) {
         .iter()
         .flat_map(|spec| (0..KEYS).map(move |key| (spec, key)))
     {
-        let history = spec.history(key, &case.lines, &outcome.departures);
+        let mut history = spec.history(key, &case.lines, &outcome.departures);
+        if spec.is_common_bytes() {
+            history = outcome
+                .writes
+                .iter()
+                .map(|&(_, time, bytes)| (time.as_secs_f64(), bytes))
+                .collect();
+        }
         for (first, (start, _)) in history
             .iter()
             .enumerate()
@@ -183,6 +194,21 @@ fn check_limits(case: &Case, outcome: &Outcome, name: &str) {
             }
         }
     }
+}
+
+fn check_pieces_stay_together(case: &Case, outcome: &Outcome, name: &str) {
+    let (mut current, mut written) = (0, 0);
+    for &(line, _, bytes) in &outcome.writes {
+        assert!(
+            written == 0 || line == current,
+            "{name}: a line came between the pieces of another"
+        );
+        (current, written) = (line, written + bytes);
+        if written > case.lines[line].length as u64 {
+            written = 0;
+        }
+    }
+    assert_eq!(written, 0, "{name}: a line was left unfinished");
 }
 
 #[test]
@@ -224,6 +250,7 @@ fn limits_and_order_hold_whatever_the_timing() {
 
         let name = format!("seed {seed}, {arguments}");
         check_limits(&case, &outcome, &name);
+        check_pieces_stay_together(&case, &outcome, &name);
         let left = outcome.delivered;
         for key in 0..KEYS {
             let of_key = left.iter().filter(|&&line| case.lines[line].key == key);
@@ -252,6 +279,10 @@ fn nothing_waits_that_could_have_left() {
             Noise::default(),
         );
         check_limits(&case, &outcome, &format!("seed {seed}"));
+        // A line that leaves in pieces is not waiting, although it has not left.
+        if outcome.writes.len() > case.lines.len() {
+            continue;
+        }
         for &(until, gone) in &outcome.sleeps {
             // A line may wait for the rest of its batch.
             let time = until.as_secs_f64() - 0.001_26;

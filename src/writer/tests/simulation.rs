@@ -14,9 +14,9 @@ use crate::limiter::{self, Local};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::{InputEnd, Stop};
+use crate::model::framing::Framing;
 use crate::model::item::{Item, total_cost};
 use crate::model::job::Job;
-use crate::model::terminator::Terminator;
 use crate::pace::{Cost, Key, Ledger, POINT, Time};
 use crate::sink::{Feedback, Sink};
 use crate::writer::Writer;
@@ -56,6 +56,8 @@ pub struct Noise {
 pub struct Outcome {
     /// Each time that a line reached the far side, in order.
     pub departures: Vec<(usize, Duration)>,
+    /// Each time that bytes reached the far side: their line, the time and how many.
+    pub writes: Vec<(usize, Duration, u64)>,
     pub delivered: Vec<usize>,
     pub lost: Vec<usize>,
     /// The wait that each line's receipt promised.
@@ -78,7 +80,7 @@ fn indexes(lines: &Chunk) -> Range<usize> {
 impl Observer for Outcome {
     fn emit(&mut self, event: Event) {
         match event {
-            Event::Read(cost) => self.read += cost.lines as usize,
+            Event::Read(cost, _) => self.read += cost.lines as usize,
             Event::Accepted(_, wait) => self.waits.push(wait),
             Event::Released(lines) => self.delivered.extend(indexes(lines)),
             Event::Lost(lines, _) => self.lost.extend(indexes(lines)),
@@ -93,6 +95,7 @@ struct World {
     now: Cell<Time>,
     random: RefCell<Rng>,
     departures: RefCell<Vec<(usize, Duration)>>,
+    writes: RefCell<Vec<(usize, Duration, u64)>>,
 }
 
 /// The end of the span that `time` falls in, if there is one.
@@ -112,7 +115,16 @@ impl World {
 
     fn depart(&self, batch: &[impl Item]) {
         let time = self.now.get() - START;
-        let lines = batch.iter().map(Item::chunk).flat_map(indexes);
+        let write = |item: &_| {
+            (
+                indexes(Item::chunk(item)).start,
+                time,
+                Item::cost(item).bytes,
+            )
+        };
+        self.writes.borrow_mut().extend(batch.iter().map(write));
+        let ends = batch.iter().filter(|item| item.cost().lines > 0);
+        let lines = ends.map(Item::chunk).flat_map(indexes);
         self.departures
             .borrow_mut()
             .extend(lines.map(|line| (line, time)));
@@ -164,8 +176,9 @@ impl<T: Item> Sink<T> for FakeSink<T> {
         let lines = total_cost(&batch).lines;
         assert!(lines <= self.world.noise.room.unwrap_or(u64::MAX));
         self.world.advance(now, 0.2);
-        for item in &batch {
-            if self.world.random.borrow_mut().f64() < self.world.noise.retries {
+        for item in batch.iter().filter(|item| item.cost().lines > 0) {
+            let fails = self.world.random.borrow_mut().f64() < self.world.noise.retries;
+            if fails && !item.has_begun() {
                 self.failed.push(item.clone());
             } else {
                 observer.emit(Event::Released(item.chunk()));
@@ -213,7 +226,7 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
             .iter()
             .map(|line| "x".repeat(line.length) + "\n")
             .collect();
-        let chunk = Chunk::new(text.into(), next, Terminator::Newline);
+        let chunk = Chunk::new(text.into(), next, Framing::Newline);
         next = chunk.end();
         chunk
     };
@@ -244,6 +257,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         noise,
         now: START.into(),
         departures: RefCell::default(),
+        writes: RefCell::default(),
     });
     let (inlet, outlet) = bucket::channel(policy, || {});
     let sink = FakeSink {
@@ -251,9 +265,12 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         unread: None,
         failed: Vec::new(),
     };
+    let limiter = limiter::for_policy(policy, |cutting| {
+        Ok(Box::new(Local::new(Ledger::new(rules), cutting)))
+    });
     let mut writer = Writer::new(
         bucket::new(outlet, policy),
-        limiter::for_policy(Box::new(Local::new(Ledger::new(rules))), policy),
+        limiter.unwrap(),
         Box::new(sink),
     );
     let mut outcome = Outcome::default();
@@ -286,6 +303,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         }
         if writer.is_finished() {
             outcome.departures = world.departures.take();
+            outcome.writes = world.writes.take();
             return outcome;
         }
 

@@ -1,0 +1,82 @@
+//! Tells the user, once each, of signs that the options do not suit the input.
+
+use super::Labels;
+use crate::field::{self, Field};
+use crate::model::chunk::Chunk;
+use crate::model::item::Item;
+use crate::model::job::Job;
+use crate::os::stderr::Stderr;
+use crate::pace::Cost;
+
+/// This many lines at the start are checked for signs that a field or its delimiter is wrong.
+const SAMPLE: u32 = 20;
+
+pub struct Doubts {
+    stderr: Stderr,
+    sampled: u32,
+    /// No line has had the key so far, and that has not been said.
+    key_is_doubtful: bool,
+    /// A column is looked for, and no other delimiter has been suggested.
+    delimiter_is_doubtful: bool,
+    delimiter: Option<u8>,
+    dear: Cost,
+}
+
+impl Doubts {
+    pub fn new(labels: &Labels, stderr: Stderr) -> Self {
+        Self {
+            stderr,
+            sampled: 0,
+            key_is_doubtful: labels.key.is_some(),
+            delimiter_is_doubtful: labels
+                .fields()
+                .iter()
+                .any(|field| matches!(field, Field::Column(_))),
+            delimiter: labels.table.delimiter,
+            dear: labels.dear,
+        }
+    }
+
+    pub fn found_key(&mut self) {
+        self.key_is_doubtful = false;
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.sampled < SAMPLE
+    }
+
+    pub fn sample(&mut self, line: &Chunk) {
+        if self.delimiter_is_doubtful
+            && let Some(likely) = field::likely_delimiter(line.text(), self.delimiter)
+        {
+            let number = line.first;
+            self.stderr.notice(format_args!(
+                "line {number} is all one column; to split it, add -d {likely:?}"
+            ));
+            self.delimiter_is_doubtful = false;
+        }
+        self.sampled += 1;
+        if self.sampled == SAMPLE {
+            self.mention_missing_key();
+        }
+    }
+
+    pub fn mention_missing_key(&mut self) {
+        if self.key_is_doubtful && self.sampled > 0 {
+            self.stderr
+                .say("no line so far has the field that --key names, so they all share one key");
+            self.key_is_doubtful = false;
+        }
+    }
+
+    pub fn check_cost(&mut self, job: &Job) {
+        if !job.cost().fits(self.dear) {
+            let number = job.line.first;
+            self.stderr.notice(format_args!(
+                "line {number} costs more than a rate's whole amount: it leaves whole, and is \
+                 paid off afterwards"
+            ));
+            self.dear = Cost::UNLIMITED;
+        }
+    }
+}

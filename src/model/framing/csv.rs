@@ -1,0 +1,163 @@
+//! CSV quoting, for finding both the columns of a record and its end.
+
+use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
+
+pub struct Csv {
+    delimiter: u8,
+    reader: Box<Reader>,
+    /// The value that was read last, without its quotes.
+    value: Vec<u8>,
+}
+
+/// Where a record that has quotes in it ends.
+#[derive(Debug, PartialEq, Eq)]
+pub enum RecordEnd {
+    After(usize),
+    /// A quote is still open at the end of the bytes.
+    Open,
+    /// A quote that spans lines is closed in the middle of a value, so it was a stray one.
+    Stray,
+}
+
+/// One value as it stands in the input.
+struct Read<'a> {
+    raw: &'a [u8],
+    length: usize,
+    result: ReadFieldResult,
+}
+
+impl Csv {
+    /// A reader for single records, in which a newline is part of a value.
+    pub fn for_columns(delimiter: u8) -> Self {
+        Self::new(delimiter, 0)
+    }
+
+    pub fn for_records(delimiter: u8) -> Self {
+        Self::new(delimiter, b'\n')
+    }
+
+    fn new(delimiter: u8, terminator: u8) -> Self {
+        let reader = ReaderBuilder::new()
+            .delimiter(delimiter)
+            .terminator(Terminator::Any(terminator))
+            .build();
+        Self {
+            delimiter,
+            reader: Box::new(reader),
+            value: Vec::new(),
+        }
+    }
+
+    fn begin(&mut self, bytes: &[u8]) {
+        // The reader stops early if its output fills, so that must be longer than any value.
+        if self.value.len() <= bytes.len() {
+            self.value.resize(bytes.len() + 1, 0);
+        }
+        self.reader.reset();
+    }
+
+    /// Reads the value that `rest` starts with, and moves past it.
+    fn read<'a>(&mut self, rest: &mut &'a [u8]) -> Read<'a> {
+        // People type `a, "b, c"`, but CSV treats a quote after a space as ordinary text.
+        while self.delimiter != b' ' && rest.first() == Some(&b' ') {
+            *rest = &rest[1..];
+        }
+        let (result, read, length) = self.reader.read_field(rest, &mut self.value);
+        let (raw, after) = rest.split_at(read);
+        *rest = after;
+        Read {
+            raw,
+            length,
+            result,
+        }
+    }
+
+    /// The value in the column at `index`, counted from 0, without quotes or blanks around it.
+    pub fn nth(&mut self, record: &[u8], index: usize) -> Option<&[u8]> {
+        self.begin(record);
+        let mut rest = record;
+        for _ in 0..index {
+            if self.read(&mut rest).result != (ReadFieldResult::Field { record_end: false }) {
+                return None;
+            }
+        }
+        let length = self.read(&mut rest).length;
+        let length = unify_line_ends(&mut self.value[..length]);
+        Some(self.value[..length].trim_ascii())
+    }
+
+    /// Finds the end of the record that `lines` starts with.
+    pub fn end_of_record(&mut self, lines: &[u8]) -> RecordEnd {
+        self.begin(lines);
+        let mut rest = lines;
+        loop {
+            let Read {
+                raw,
+                length,
+                result,
+            } = self.read(&mut rest);
+            let ReadFieldResult::Field { record_end } = result else {
+                // The last line of a file may end without a newline.
+                let is_open = raw.starts_with(b"\"") && !is_well_quoted(raw, &self.value[..length]);
+                return if is_open {
+                    RecordEnd::Open
+                } else {
+                    RecordEnd::After(lines.len())
+                };
+            };
+            let value = &self.value[..length];
+            let without_separator = &raw[..raw.len().saturating_sub(1)];
+            if value.contains(&b'\n') && !is_well_quoted(without_separator, value) {
+                return RecordEnd::Stray;
+            }
+            if record_end {
+                return RecordEnd::After(lines.len() - rest.len());
+            }
+        }
+    }
+}
+
+/// Whether `raw` is exactly `value` in quotes, with the quotes inside it doubled.
+fn is_well_quoted(raw: &[u8], value: &[u8]) -> bool {
+    let inner_quotes = memchr::memchr_iter(b'"', value).count();
+    raw.trim_ascii_end().ends_with(b"\"") && raw.len() == value.len() + inner_quotes + 2
+}
+
+/// Turns each CRLF inside a value into a newline, and returns the new length.
+fn unify_line_ends(value: &mut [u8]) -> usize {
+    if !value.contains(&b'\r') {
+        return value.len();
+    }
+    let mut length = 0;
+    for at in 0..value.len() {
+        if !value[at..].starts_with(b"\r\n") {
+            value[length] = value[at];
+            length += 1;
+        }
+    }
+    length
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_ends_at_the_first_newline_outside_quotes() {
+        for (lines, end) in [
+            ("a,\"b\"\nc\n", RecordEnd::After(6)),
+            ("a,\"b\nc\"\r\nd\n", RecordEnd::After(9)),
+            ("a, \"b,\"\nc\n", RecordEnd::After(8)),
+            ("5\" nail,b\nc\n", RecordEnd::After(10)),
+            ("\"a\n\"\"b\"\"\"", RecordEnd::After(9)),
+            ("a,\"b\nc\n", RecordEnd::Open),
+            ("a,\"b\nc,\"d\"\n", RecordEnd::Stray),
+        ] {
+            assert_eq!(
+                Csv::for_records(b',').end_of_record(lines.as_bytes()),
+                end,
+                "{lines:?}"
+            );
+        }
+    }
+}

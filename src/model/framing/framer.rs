@@ -1,0 +1,325 @@
+//! Cuts a byte stream into chunks, in buffers that are handed on without a copy and then reused.
+
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::csv::{Csv, RecordEnd};
+use super::{Format, Framing};
+use crate::model::chunk::{BYTE_ORDER_MARK, Chunk, LineNumber};
+
+/// The length of the longest line that is accepted, without its terminator.
+const LONGEST_LINE: usize = 64 << 20;
+
+/// A quote has to be closed within this many bytes of the start of its record.
+const LONGEST_RECORD: usize = 1 << 20;
+
+/// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
+const SPARE_BUFFERS: usize = 32;
+
+pub enum Cut {
+    Lines(Chunk),
+    /// One line with a quote that is never closed.
+    Unclosed(Chunk),
+}
+
+impl Cut {
+    pub fn into_chunk(self) -> Chunk {
+        let (Self::Lines(chunk) | Self::Unclosed(chunk)) = self;
+        chunk
+    }
+}
+
+/// What a stretch of the buffer holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Lines,
+    Record,
+    Unclosed,
+}
+
+/// Whether more of the file may follow what has been read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum More {
+    Maybe,
+    No,
+}
+
+pub struct Framer {
+    framing: Framing,
+    csv: Option<Csv>,
+    next_line: LineNumber,
+    size: usize,
+    buffer: Vec<u8>,
+    filled: usize,
+    /// How much at the start of the buffer is known to hold no whole line or record.
+    scanned: usize,
+    /// Buffers come back through this channel when their last line has gone.
+    spares: Receiver<Vec<u8>>,
+    spares_home: Sender<Vec<u8>>,
+}
+
+/// A buffer that goes back to the framer when its last line has gone.
+struct Loan {
+    buffer: Vec<u8>,
+    home: Option<Sender<Vec<u8>>>,
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(home) = &self.home {
+            let _ = home.try_send(std::mem::take(&mut self.buffer));
+        }
+    }
+}
+
+impl Framer {
+    /// Makes a framer that reads up to `size` bytes at a time.
+    pub fn new(format: Format, size: usize) -> Self {
+        let (spares_home, spares) = bounded(SPARE_BUFFERS);
+        let delimiter = format
+            .delimiter
+            .filter(|_| format.framing == Framing::Newline);
+        Self {
+            framing: format.framing,
+            csv: delimiter.map(Csv::for_records),
+            next_line: LineNumber(1),
+            size,
+            buffer: vec![0; size],
+            filled: 0,
+            scanned: 0,
+            spares,
+            spares_home,
+        }
+    }
+
+    /// Reads once, up to `most` bytes.
+    pub fn fill(&mut self, mut input: impl Read, most: usize) -> io::Result<usize> {
+        if self.buffer.len() - self.filled < self.size / 4 {
+            self.buffer.resize(self.filled + self.size, 0);
+        }
+        let end = self.buffer.len().min(self.filled + most.min(self.size));
+        let read = input.read(&mut self.buffer[self.filled..end])?;
+        self.filled += read;
+        Ok(read)
+    }
+
+    /// Reads a file and visits its lines one by one, until it ends or `visit` breaks off.
+    pub fn each_line(
+        format: Format,
+        mut file: impl Read,
+        mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let mut framer = Self::new(format, 256 << 10);
+        loop {
+            let has_ended = framer.fill(&mut file, usize::MAX)? == 0 || framer.is_overlong();
+            let cuts = if has_ended {
+                framer.take_rest()
+            } else {
+                framer.take()
+            };
+            let mut lines = cuts
+                .into_iter()
+                .map(Cut::into_chunk)
+                .flat_map(Chunk::into_lines);
+            if lines.try_for_each(&mut visit).is_break() || has_ended {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The number that the next line will get.
+    pub fn next_line(&self) -> LineNumber {
+        self.next_line
+    }
+
+    pub fn is_mid_line(&self) -> bool {
+        self.filled > 0
+    }
+
+    /// Whether a line is too long. Only the first line in the buffer needs checking, as the others
+    /// came in a single read.
+    pub fn is_overlong(&self) -> bool {
+        self.filled > LONGEST_LINE
+            && self
+                .framing
+                .whole(&self.buffer[self.scanned..=LONGEST_LINE])
+                == 0
+    }
+
+    /// Takes the whole lines that have been read.
+    pub fn take(&mut self) -> Vec<Cut> {
+        let found = self.framing.whole(&self.buffer[self.scanned..self.filled]);
+        let cuts = if found > 0 {
+            self.take_up_to(self.scanned + found, More::Maybe)
+        } else {
+            Vec::new()
+        };
+        self.scanned = self.filled;
+        cuts
+    }
+
+    /// Gives an unterminated last line a terminator, because another file follows it.
+    pub fn end_line(&mut self) {
+        if let Some(terminator) = self.framing.missing_terminator(&self.buffer[..self.filled]) {
+            self.buffer.truncate(self.filled);
+            self.buffer.push(terminator);
+            self.filled += 1;
+        }
+    }
+
+    /// Takes what is left at the end of a file.
+    pub fn take_rest(&mut self) -> Vec<Cut> {
+        self.scanned = 0;
+        self.take_up_to(self.filled, More::No)
+    }
+
+    fn take_up_to(&mut self, end: usize, more: More) -> Vec<Cut> {
+        let stretches = match &mut self.csv {
+            Some(csv) => find_records(csv, &self.buffer[..end], more),
+            None if end == 0 => Vec::new(),
+            None => vec![(Kind::Lines, end)],
+        };
+        let mut bytes = self.cut(stretches.iter().map(|(_, length)| length).sum());
+        let mut cuts = Vec::with_capacity(stretches.len());
+        for (kind, length) in stretches {
+            let framing = if kind == Kind::Record {
+                Framing::Record
+            } else {
+                self.framing
+            };
+            let chunk = Chunk::new(bytes.split_to(length), self.next_line, framing);
+            self.next_line = chunk.end();
+            cuts.push(if kind == Kind::Unclosed {
+                Cut::Unclosed(chunk)
+            } else {
+                Cut::Lines(chunk)
+            });
+        }
+        cuts
+    }
+
+    /// Removes the first `end` bytes from the buffer.
+    fn cut(&mut self, end: usize) -> Bytes {
+        let rest = end..self.filled;
+        self.filled = rest.len();
+        // A few lines would tie up a whole buffer for as long as they wait.
+        if end < self.buffer.len() / 2 {
+            let lines = Bytes::copy_from_slice(&self.buffer[..end]);
+            self.buffer.copy_within(rest, 0);
+            return lines;
+        }
+        let mut next = self
+            .spares
+            .try_recv()
+            .unwrap_or_else(|_| vec![0; self.size]);
+        next.resize(self.size.max(rest.len()), 0);
+        next[..rest.len()].copy_from_slice(&self.buffer[rest]);
+        let buffer = std::mem::replace(&mut self.buffer, next);
+        let home = (buffer.len() == self.size).then(|| self.spares_home.clone());
+        let mut lines = Bytes::from_owner(Loan { buffer, home });
+        lines.truncate(end);
+        lines
+    }
+}
+
+/// Divides `lines` into stretches, and stops before a record whose quote may yet be closed.
+fn find_records(csv: &mut Csv, mut lines: &[u8], more: More) -> Vec<(Kind, usize)> {
+    let mut stretches: Vec<(Kind, usize)> = Vec::new();
+    while !lines.is_empty() {
+        let unquoted = match memchr::memchr(b'"', lines) {
+            Some(quote) => Framing::Newline.whole(&lines[..quote]),
+            None => lines.len(),
+        };
+        let Some((kind, length)) = (if unquoted > 0 {
+            Some((Kind::Lines, unquoted))
+        } else {
+            first_record(csv, lines, more)
+        }) else {
+            break;
+        };
+        match stretches.last_mut() {
+            Some((Kind::Lines, earlier)) if kind == Kind::Lines => *earlier += length,
+            _ => stretches.push((kind, length)),
+        }
+        lines = &lines[length..];
+    }
+    stretches
+}
+
+fn first_record(csv: &mut Csv, lines: &[u8], more: More) -> Option<(Kind, usize)> {
+    let first_line = Framing::Newline.span(lines, 1);
+    let start = if lines.starts_with(BYTE_ORDER_MARK) {
+        BYTE_ORDER_MARK.len()
+    } else {
+        0
+    };
+    let end = lines.len().min(LONGEST_RECORD.max(first_line));
+    // Without a further quote, the record cannot end after its first line.
+    let has_more_quotes = memchr::memchr(b'"', &lines[first_line..end]).is_some();
+    let searched = if has_more_quotes { end } else { first_line };
+    match csv.end_of_record(&lines[start..searched]) {
+        RecordEnd::After(length) if start + length == first_line => Some((Kind::Lines, first_line)),
+        RecordEnd::After(length) if start + length < LONGEST_RECORD => {
+            Some((Kind::Record, start + length))
+        }
+        RecordEnd::Open if more == More::Maybe && lines.len() < LONGEST_RECORD => None,
+        _ => Some((Kind::Unclosed, first_line)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives a few bytes at a time.
+    struct Trickle<'a>(&'a [u8], fastrand::Rng);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let most = self.1.usize(1..=64).min(buffer.len());
+            self.0.read(&mut buffer[..most])
+        }
+    }
+
+    fn lines_of(format: Format, input: impl Read) -> Vec<(u64, Bytes)> {
+        let mut lines = Vec::new();
+        let visit = |line: Chunk| {
+            lines.push((line.first.0, line.bytes));
+            ControlFlow::Continue(())
+        };
+        Framer::each_line(format, input, visit).unwrap();
+        lines
+    }
+
+    #[test]
+    fn any_way_of_reading_gives_the_same_lines() {
+        for seed in 0..400 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let input: Vec<u8> = (0..300)
+                .map(|_| *random.choice(b"aaaaaa,, \"\n\n\r").unwrap())
+                .collect();
+            let delimiter = random.bool().then_some(b',');
+            let format = Format {
+                framing: Framing::Newline,
+                delimiter,
+            };
+            let lines = lines_of(format, &input[..]);
+            assert_eq!(
+                lines_of(format, Trickle(&input, random)),
+                lines,
+                "seed {seed}"
+            );
+            let bytes: Vec<_> = lines.iter().flat_map(|(_, line)| line.to_vec()).collect();
+            assert_eq!(bytes, input);
+        }
+    }
+}

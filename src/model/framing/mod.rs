@@ -1,0 +1,90 @@
+//! How the input is divided into the things that limits count: lines, CSV records or raw bytes.
+//!
+//! Everything after the reader calls these things lines, and asks this module where they end.
+
+mod csv;
+mod framer;
+
+pub use csv::Csv;
+pub use framer::{Cut, Framer};
+
+/// What the command line says about the input.
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    pub framing: Framing,
+    /// With a delimiter, a quoted value may span lines.
+    pub delimiter: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Newline,
+    Nul,
+    /// One CSV record that spans several lines of the input, and travels as one.
+    Record,
+    /// A stream, in which every byte stands alone.
+    Bytes,
+}
+
+impl Framing {
+    pub fn terminator(self) -> Option<u8> {
+        match self {
+            Self::Newline | Self::Record => Some(b'\n'),
+            Self::Nul => Some(0),
+            Self::Bytes => None,
+        }
+    }
+
+    /// What messages call one line.
+    pub fn noun(self) -> &'static str {
+        if self == Self::Bytes { "byte" } else { "line" }
+    }
+
+    /// The terminator that `bytes` lacks, if it ends in the middle of a line.
+    pub fn missing_terminator(self, bytes: &[u8]) -> Option<u8> {
+        let last = bytes.last()?;
+        self.terminator().filter(|terminator| terminator != last)
+    }
+
+    /// How many lines of the input end in `bytes`.
+    pub fn count(self, bytes: &[u8]) -> usize {
+        match self.terminator() {
+            Some(terminator) => memchr::memchr_iter(terminator, bytes).count(),
+            None => bytes.len(),
+        }
+    }
+
+    /// The length of the whole lines that `bytes` starts with.
+    pub fn whole(self, bytes: &[u8]) -> usize {
+        match self.terminator() {
+            Some(terminator) => memchr::memrchr(terminator, bytes).map_or(0, |at| at + 1),
+            None => bytes.len(),
+        }
+    }
+
+    /// The length of the first `lines` lines, or of all the bytes if they hold fewer.
+    pub fn span(self, bytes: &[u8], mut lines: usize) -> usize {
+        let terminator = match self {
+            _ if lines == 0 => return 0,
+            Self::Bytes => return lines.min(bytes.len()),
+            Self::Record => return bytes.len(),
+            Self::Newline => b'\n',
+            Self::Nul => 0,
+        };
+        // Counting the lines of a block is far quicker than visiting each of them.
+        let mut start = 0;
+        for block in bytes.chunks_exact(2048) {
+            if lines <= 64 {
+                break;
+            }
+            let inside = self.count(block);
+            if inside >= lines {
+                break;
+            }
+            start += block.len();
+            lines -= inside;
+        }
+        let last = memchr::memchr_iter(terminator, &bytes[start..]).nth(lines - 1);
+        last.map_or(bytes.len(), |at| start + at + 1)
+    }
+}

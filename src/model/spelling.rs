@@ -1,0 +1,105 @@
+//! How amounts, rates, times and limits are written for people.
+
+use std::fmt::{self, Display};
+use std::time::{Duration, SystemTime};
+
+use crate::pace::{Limit, POINT, Rule, Scope, Unit};
+
+const DAY: u64 = 86_400;
+
+/// A number of seconds, written as hours, minutes and seconds.
+pub struct Clock(pub f64);
+
+impl Display for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let seconds = self.0.round() as u64;
+        write!(
+            f,
+            "{}:{:02}:{:02}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60
+        )
+    }
+}
+
+/// A span of time, in seconds if it is short.
+pub fn span(span: Duration) -> String {
+    let seconds = span.as_secs_f64();
+    if seconds < 100.0 {
+        format!("{seconds:.1} s")
+    } else {
+        Clock(seconds).to_string()
+    }
+}
+
+/// The moment `wait` after `now`, with its date unless it is within half a day.
+pub fn moment(now: SystemTime, wait: Duration) -> String {
+    let wait = wait.min(Duration::from_secs(100 * 366 * DAY));
+    let text = humantime::format_rfc3339_seconds(now + wait).to_string();
+    let (date, time) = text
+        .trim_end_matches('Z')
+        .split_once('T')
+        .unwrap_or_default();
+    if wait.as_secs() < DAY / 2 {
+        format!("{time} UTC")
+    } else {
+        format!("{date} {time} UTC")
+    }
+}
+
+pub fn bytes(mut amount: f64) -> String {
+    if amount < 1000.0 {
+        return format!("{amount:.0} B");
+    }
+    let mut prefixes = "kMGTPE".chars();
+    let mut prefix = ' ';
+    while amount >= 1000.0
+        && let Some(next) = prefixes.next()
+    {
+        amount /= 1000.0;
+        prefix = next;
+    }
+    let decimals = usize::from(amount < 100.0);
+    format!("{amount:.decimals$} {prefix}B")
+}
+
+pub fn rate(per_second: f64) -> String {
+    match per_second {
+        0.0 | 100.0.. => format!("{per_second:.0}/s"),
+        1.0.. => format!("{per_second:.1}/s"),
+        _ if per_second >= 1.0 / 60.0 => format!("{:.1}/m", per_second * 60.0),
+        _ => format!("{:.1}/h", per_second * 3600.0),
+    }
+}
+
+/// A limit as it could be typed, such as `100/2m`.
+pub fn limit(limit: Limit) -> String {
+    let amount = match limit.unit {
+        Unit::Lines => limit.amount.to_string(),
+        Unit::Bytes => format!("{}B", limit.amount),
+        Unit::Points => format!("{}tokens", limit.amount / POINT),
+    };
+    let seconds = limit.period.as_secs();
+    let units = [(DAY, "d"), (3600, "h"), (60, "m"), (1, "s")];
+    let unit = units
+        .into_iter()
+        .find(|(length, _)| limit.period.subsec_nanos() == 0 && seconds.is_multiple_of(*length));
+    let period = match unit {
+        Some((length, name)) if seconds == length => name.to_owned(),
+        Some((length, name)) => format!("{}{name}", seconds / length),
+        None => format!("{}s", limit.period.as_secs_f64()),
+    };
+    let scope = if limit.scope == Scope::Key {
+        "/key"
+    } else {
+        ""
+    };
+    format!("{amount}/{period}{scope}")
+}
+
+/// A rule by its kind and limit, such as `quota 100/h`.
+pub fn rule(rule: &Rule) -> String {
+    let kind = if rule.is_rate() { "rate" } else { "quota" };
+    format!("{kind} {}", limit(rule.limit))
+}

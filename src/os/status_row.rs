@@ -1,0 +1,97 @@
+//! The bottom row of the terminal, kept for one line of status.
+//!
+//! Other programs of the pipeline write to the same terminal, and leaky cannot know when. A line
+//! redrawn at the cursor would mix with their output or erase it. So the terminal is told to scroll
+//! only the rows above the last, and the status is drawn where nothing else writes.
+
+use rustix::process::getpgrp;
+use rustix::stdio::stderr;
+use rustix::termios::{tcgetpgrp, tcgetwinsize};
+
+use super::stderr::Stderr;
+
+const SAVE_CURSOR: &str = "\x1b7";
+const RESTORE_CURSOR: &str = "\x1b8";
+const SCROLL_ALL_ROWS: &str = "\x1b[r";
+const ERASE_TO_END_OF_ROW: &str = "\x1b[K";
+const ERASE_ROWS_BELOW: &str = "\x1b[J";
+
+/// Moves down and up again, which scrolls once if the cursor is on the last row.
+const FREE_NEXT_ROW: &str = "\x1bD\x1b[A";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Size {
+    rows: u16,
+    columns: u16,
+}
+
+fn size() -> Option<Size> {
+    let size = tcgetwinsize(stderr()).ok()?;
+    (size.ws_row > 2 && size.ws_col > 1).then_some(Size {
+        rows: size.ws_row,
+        columns: size.ws_col,
+    })
+}
+
+/// A terminal that is not leaky's own has no foreground to ask about.
+fn is_in_foreground() -> bool {
+    tcgetpgrp(stderr()).map_or(true, |group| group == getpgrp())
+}
+
+pub struct StatusRow {
+    stderr: Stderr,
+    /// The size of the terminal when the row was set aside, while it is.
+    reserved: Option<Size>,
+}
+
+impl StatusRow {
+    /// Gives nothing if stderr is not a terminal that can do this.
+    pub fn new(stderr: Stderr) -> Option<Self> {
+        size()?;
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        (!is_dumb).then_some(Self {
+            stderr,
+            reserved: None,
+        })
+    }
+
+    /// Shows the text that `fit` makes for the width that there is.
+    pub fn draw(&mut self, fit: impl FnOnce(usize) -> String) {
+        let Some(size) = size().filter(|_| is_in_foreground()) else {
+            return;
+        };
+        let Size { rows, columns } = size;
+        let mut commands = String::new();
+        if self.reserved != Some(size) {
+            // After a resize, the old status is somewhere below the cursor.
+            commands += &self.release();
+            let above = rows - 1;
+            commands += &format!("{FREE_NEXT_ROW}{SAVE_CURSOR}\x1b[1;{above}r{RESTORE_CURSOR}");
+            self.reserved = Some(size);
+        }
+        // Writing to the very last column would make some terminals scroll.
+        let text = fit(usize::from(columns) - 1);
+        commands +=
+            &format!("{SAVE_CURSOR}\x1b[{rows};1H{text}{ERASE_TO_END_OF_ROW}{RESTORE_CURSOR}");
+        self.stderr.pass_on(commands.as_bytes());
+    }
+
+    /// Gives the row back to the terminal.
+    pub fn clear(&mut self) {
+        let commands = self.release();
+        self.stderr.pass_on(commands.as_bytes());
+    }
+
+    fn release(&mut self) -> String {
+        match self.reserved.take() {
+            Some(_) => format!("{SAVE_CURSOR}{SCROLL_ALL_ROWS}{RESTORE_CURSOR}{ERASE_ROWS_BELOW}"),
+            None => String::new(),
+        }
+    }
+}
+
+impl Drop for StatusRow {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

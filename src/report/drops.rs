@@ -1,0 +1,103 @@
+//! Tells the user that lines are being dropped: on a terminal by marking each gap, and elsewhere by
+//! a count now and then.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use crate::field::Extractor;
+use crate::model::chunk::Chunk;
+use crate::model::secret;
+use crate::os::stderr::Stderr;
+use crate::pace::Time;
+
+const MARK_EVERY: Duration = Duration::from_secs(1);
+const COUNT_EVERY: Duration = Duration::from_secs(60);
+
+/// A mark names up to this many keys, which are looked for among this many of its lines.
+const MOST_KEYS: usize = 5;
+const SAMPLE: u64 = 1000;
+
+pub struct Drops {
+    stderr: Stderr,
+    key: Option<Extractor>,
+    /// This is known from the first drop on.
+    is_terminal: bool,
+    total: u64,
+    /// The lines dropped since the last message, and some of their keys.
+    in_gap: u64,
+    keys: Vec<String>,
+    quiet_until: Time,
+}
+
+impl Drops {
+    pub fn new(key: Option<Extractor>, stderr: Stderr) -> Self {
+        Self {
+            stderr,
+            key,
+            is_terminal: false,
+            total: 0,
+            in_gap: 0,
+            keys: Vec::new(),
+            quiet_until: Time::ZERO,
+        }
+    }
+
+    pub fn add(&mut self, lines: &Chunk) {
+        if self.total == 0 {
+            self.is_terminal = std::io::stderr().is_terminal();
+            self.stderr.notice(format_args!(
+                "the bucket is full: dropping lines, from line {}",
+                lines.first
+            ));
+        }
+        let wants_key = self.is_terminal && self.keys.len() <= MOST_KEYS && self.in_gap < SAMPLE;
+        if wants_key
+            && let Some(key) = &mut self.key
+            && let Ok(value) = key.find(lines)
+        {
+            let key = secret::for_message(value);
+            if !self.keys.contains(&key) {
+                self.keys.push(key);
+            }
+        }
+        self.total += u64::from(lines.count);
+        self.in_gap += u64::from(lines.count);
+    }
+
+    /// Says what has been dropped, if it is time to. Returns when to call again.
+    pub fn tell(&mut self, now: Time) -> Time {
+        if self.in_gap == 0 {
+            return Time::NEVER;
+        }
+        if now < self.quiet_until {
+            return self.quiet_until;
+        }
+        if self.is_terminal {
+            let mark = self.mark();
+            self.stderr.notice(mark);
+            self.quiet_until = now + MARK_EVERY;
+        } else {
+            // The notice of the first drop stands for the first count.
+            if self.quiet_until != Time::ZERO {
+                self.stderr
+                    .notice(format_args!("{} lines dropped so far", self.total));
+            }
+            self.quiet_until = now + COUNT_EVERY;
+        }
+        self.in_gap = 0;
+        self.keys.clear();
+        Time::NEVER
+    }
+
+    fn mark(&mut self) -> String {
+        let plural = if self.in_gap == 1 { "" } else { "s" };
+        let mut mark = format!("{} line{plural} dropped here", self.in_gap);
+        if let Some(extra) = self.keys.get_mut(MOST_KEYS) {
+            *extra = "...".into();
+        }
+        if !self.keys.is_empty() {
+            mark += &format!(" (keys: {})", self.keys.join(", "));
+        }
+        mark
+    }
+}

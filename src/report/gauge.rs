@@ -1,0 +1,255 @@
+//! Measures a run as it goes: the rate that it reaches, what holds it up, and when it will end.
+
+use std::time::Duration;
+
+use super::tally::Tally;
+use crate::model::event::Bottleneck;
+use crate::model::snapshot::Snapshot;
+use crate::model::spelling;
+use crate::pace::{Charge, Cost, Ledger, Scope, Time, Unit};
+
+/// Rates and causes are those of the last five to ten seconds, or of the last few lines if longer.
+const SPAN: Duration = Duration::from_secs(5);
+
+/// A wait this long is shown with its limit and its end.
+const LONG_WAIT: Duration = Duration::from_secs(2);
+
+/// Something other than the limit is the cause of the pace once it takes this share of the time.
+const BLAME: f64 = 0.1;
+
+/// What the writer knows about the run when it goes to sleep.
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    pub ledger: &'a Ledger,
+    pub waiting: u64,
+    /// The line whose turn is next, if the writer has one.
+    pub next: Option<Charge>,
+    pub hold: Hold,
+}
+
+/// What keeps the next line from leaving: the limits until a time, and then something else.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    pub limited_until: Time,
+    pub then: Bottleneck,
+}
+
+/// Running totals at one moment.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    /// The time that the run has been at work, which leaves out time spent suspended.
+    time: Duration,
+    /// The part of that spent waiting for a common quota or a pause, which the limits foretell.
+    foreseen: Duration,
+    /// The part spent waiting for anything but the limits.
+    unlimited: Duration,
+    lines: u64,
+    bytes: u64,
+}
+
+pub struct Gauge {
+    input_size: Option<u64>,
+    started: Time,
+    /// Two earlier marks and the latest, each taken when a line was delivered.
+    older: Mark,
+    old: Mark,
+    latest: Mark,
+    totals: Mark,
+    updated: Time,
+    hold: Hold,
+    is_foreseen: bool,
+    other_cause: Bottleneck,
+}
+
+impl Gauge {
+    pub fn new(input_size: Option<u64>, now: Time) -> Self {
+        let mark = Mark::default();
+        Self {
+            input_size: input_size.filter(|&size| size > 0),
+            started: now,
+            older: mark,
+            old: mark,
+            latest: mark,
+            totals: mark,
+            updated: now,
+            hold: Hold {
+                limited_until: now,
+                then: Bottleneck::Input,
+            },
+            is_foreseen: false,
+            other_cause: Bottleneck::Input,
+        }
+    }
+
+    /// Leaves out the time since the last update, during which the process was stopped.
+    pub fn skip_to(&mut self, now: Time) {
+        self.updated = now;
+    }
+
+    pub fn update(&mut self, tally: &Tally, position: Position, now: Time) {
+        let elapsed = now - self.updated;
+        self.totals.time += elapsed;
+        if self.is_foreseen {
+            self.totals.foreseen += elapsed;
+        } else if self.hold.then != Bottleneck::Limit && now > self.hold.limited_until {
+            self.totals.unlimited += elapsed.min(now - self.hold.limited_until);
+            self.other_cause = self.hold.then;
+        }
+        self.updated = now;
+        self.hold = position.hold;
+        self.is_foreseen = is_foreseen(position, now);
+
+        if tally.delivered == self.latest.lines {
+            return;
+        }
+        let is_first = self.latest.lines == 0;
+        self.totals.lines = tally.delivered;
+        self.totals.bytes = tally.bytes_delivered;
+        self.latest = self.totals;
+        if is_first {
+            (self.older, self.old) = (self.latest, self.latest);
+        } else if self.latest.time - self.old.time >= SPAN {
+            (self.older, self.old) = (self.old, self.latest);
+        }
+    }
+
+    /// The seconds that a line has lately taken, or that it would have without `left_out`. They are
+    /// measured from one delivery to another, unless the next is overdue.
+    fn seconds_per_line(&self, left_out: impl Fn(&Mark) -> Duration) -> Option<f64> {
+        let lines = self.latest.lines.saturating_sub(self.older.lines) as f64;
+        let since = |mark: &Mark| {
+            (mark.time - left_out(mark))
+                .saturating_sub(self.older.time - left_out(&self.older))
+                .as_secs_f64()
+        };
+        (lines > 0.0)
+            .then(|| (since(&self.latest) / lines).max(since(&self.totals) / (lines + 1.0)))
+    }
+
+    /// What is still to be done. The lines not yet read are taken to be like those so far.
+    fn work_left(&self, tally: &Tally) -> Option<(f64, Cost)> {
+        let read = tally.size_read;
+        let size = self.input_size.filter(|_| read.lines > 0)?.max(read.bytes);
+        let scale = size as f64 / read.bytes as f64;
+        let share = tally.settled() as f64 / (read.lines as f64 * scale);
+        let left = |amount: u64| (amount as f64 * scale * (1.0 - share)).round() as u64;
+        Some((
+            share,
+            Cost {
+                lines: left(read.lines),
+                bytes: left(read.bytes),
+                points: left(read.points),
+            },
+        ))
+    }
+
+    /// The time that the limits make `work` take, or that the recent pace does if that is longer.
+    fn eta(&self, work: Cost, ledger: &Ledger, now: Time) -> Option<f64> {
+        let by_limits = (ledger.forecast_end(work, now).at - now).as_secs_f64();
+        let by_pace = self
+            .seconds_per_line(|mark| mark.foreseen)
+            .map(|seconds| seconds * work.lines as f64);
+        (by_limits > 0.0 || by_pace.is_some()).then(|| by_limits.max(by_pace.unwrap_or(0.0)))
+    }
+
+    fn cause(&self, now: Time) -> Bottleneck {
+        let is_limited = now < self.hold.limited_until || self.hold.then == Bottleneck::Limit;
+        if !is_limited {
+            return self.hold.then;
+        }
+        // The limit has its turn after every line, even when something else sets the pace.
+        let lately = self.totals.time - self.older.time;
+        let unlimited = self.totals.unlimited - self.older.unlimited;
+        let is_long = self.hold.limited_until > now + LONG_WAIT;
+        if !is_long && unlimited > lately.mul_f64(BLAME) {
+            self.other_cause
+        } else {
+            Bottleneck::Limit
+        }
+    }
+
+    pub fn snapshot(&self, tally: &Tally, position: Position, now: Time) -> Snapshot {
+        let rate = self
+            .seconds_per_line(|_| Duration::ZERO)
+            .map_or(0.0, |seconds| 1.0 / seconds.max(1e-12));
+        let lines = self.latest.lines.saturating_sub(self.older.lines).max(1);
+        let bytes_per_line =
+            self.latest.bytes.saturating_sub(self.older.bytes) as f64 / lines as f64;
+        let counts_bytes = position.ledger.rules.count(Unit::Bytes);
+        let work = self.work_left(tally);
+        let mut snapshot = Snapshot {
+            delivered: tally.delivered,
+            waiting: position.waiting,
+            dropped: tally.dropped,
+            failed: tally.failed,
+            rate,
+            bytes: counts_bytes.then_some(tally.bytes_delivered),
+            byte_rate: counts_bytes.then_some(rate * bytes_per_line),
+            is_stream: tally.is_stream(),
+            share: work.map(|(share, _)| share),
+            eta: work.and_then(|(_, work)| self.eta(work, position.ledger, now)),
+            held_by: self.cause(now),
+            limit: None,
+            wait: None,
+        };
+        if snapshot.held_by == Bottleneck::Limit
+            && let Some(next) = position.next
+        {
+            let forecast = position
+                .ledger
+                .forecast(next, Cost::default(), Cost::default(), now);
+            if forecast.at > now + LONG_WAIT {
+                snapshot.limit = Some(
+                    forecast
+                        .rule
+                        .map_or("a pause".into(), |rule| spelling::rule(&rule)),
+                );
+                snapshot.wait = Some((forecast.at - now).as_secs_f64());
+            }
+        }
+        snapshot
+    }
+
+    /// How long the whole run took, and at what rate it delivered.
+    pub fn summary(&self, tally: &Tally, counts_bytes: bool, now: Time) -> String {
+        let elapsed = now - self.started;
+        let seconds = elapsed.as_secs_f64().max(1e-6);
+        let mut rates = Vec::new();
+        if !tally.is_stream() {
+            // The first line leaves at once, so it is the others that take the time.
+            rates.push(spelling::rate(
+                tally.delivered.saturating_sub(1) as f64 / seconds,
+            ));
+        }
+        if counts_bytes {
+            let bytes = tally.bytes_delivered as f64;
+            rates.push(format!(
+                "{}/s, for {}",
+                spelling::bytes(bytes / seconds),
+                spelling::bytes(bytes)
+            ));
+        }
+        format!(
+            "took {} at {}",
+            spelling::span(elapsed),
+            rates.join(" and ")
+        )
+    }
+}
+
+/// Whether the writer is about to wait long for something that the forecast of the end allows for.
+fn is_foreseen(position: Position, now: Time) -> bool {
+    let Some(next) = position
+        .next
+        .filter(|_| position.hold.limited_until > now + LONG_WAIT / 4)
+    else {
+        return false;
+    };
+    let forecast = position
+        .ledger
+        .forecast(next, Cost::default(), Cost::default(), now);
+    forecast.at > now
+        && forecast
+            .rule
+            .is_none_or(|rule| rule.limit.scope == Scope::Common)
+}
