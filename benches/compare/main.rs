@@ -6,6 +6,8 @@
 
 mod bench;
 #[cfg(target_os = "linux")]
+mod bytes;
+#[cfg(target_os = "linux")]
 mod distant;
 mod jobs;
 #[cfg(target_os = "linux")]
@@ -30,6 +32,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("cpu", pace::cpu),
     #[cfg(target_os = "linux")]
     ("memory", pace::memory),
+    #[cfg(target_os = "linux")]
+    ("bytes", bytes::all),
     ("speed", speed::plain),
     ("fields", speed::fields),
     ("nginx", jobs::nginx),

@@ -54,6 +54,10 @@ impl Group {
         )
     }
 
+    pub fn proc_folder(&self) -> String {
+        format!("/proc/{}", self.0.id())
+    }
+
     pub fn signal(&self, signal: Signal) {
         let _ = kill_process_group(Pid::from_child(&self.0), signal);
     }
@@ -146,7 +150,7 @@ pub fn rates(bench: &Bench) {
 fn drain(bench: &Bench, script: &str, mut look: impl FnMut(&str)) -> f64 {
     let (mut pipe, theirs) = io::pipe().unwrap();
     let group = Group::start(bench.shell(script), theirs);
-    let process = format!("/proc/{}", group.0.id());
+    let process = group.proc_folder();
     let mut buffer = vec![0; 1 << 20];
     let mut first_read = None;
     let mut lines = 0;
@@ -241,19 +245,20 @@ pub fn cpu(bench: &Bench) {
     );
 }
 
+/// Returns the peak resident size of a process that still runs, given its folder under /proc.
+pub fn peak_megabytes(process: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("{process}/status")).ok()?;
+    let (_, rest) = status.split_once("VmHWM:")?;
+    let kilobytes: f64 = rest.split_whitespace().next()?.parse().ok()?;
+    Some(kilobytes * 1024.0 / 1e6)
+}
+
 pub fn memory(bench: &Bench) {
     bench.urls("urls", 10_000_000);
     let peak = |script: &str| {
         let mut most = 0.0;
         let look = |process: &str| {
-            let status = fs::read_to_string(format!("{process}/status")).unwrap_or_default();
-            let kilobytes = status
-                .split("VmHWM:")
-                .nth(1)
-                .and_then(|rest| rest.split_whitespace().next());
-            if let Some(kilobytes) = kilobytes {
-                most = kilobytes.parse::<f64>().unwrap() * 1024.0 / 1e6;
-            }
+            most = peak_megabytes(process).unwrap_or(most);
         };
         drain(bench, &format!("exec {script}"), now_and_then(look));
         most

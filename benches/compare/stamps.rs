@@ -9,7 +9,7 @@ use nix::sys::socket::{
 };
 use nix::sys::time::TimeSpec;
 
-/// Each write's time in nanoseconds, and its number of lines.
+/// Each write's time in nanoseconds, and its number of lines or of bytes.
 pub struct Writes(pub Vec<(i64, u64)>);
 
 pub const SECOND: i64 = 1_000_000_000;
@@ -31,8 +31,19 @@ pub fn socket() -> (OwnedFd, OwnedFd) {
 impl Writes {
     /// Listens until the other end is closed, or for `span` from the first write.
     pub fn listen(socket: OwnedFd, span: i64) -> Self {
+        Self::listen_and_count(socket, span, |packet| {
+            memchr::memchr_iter(b'\n', packet).count()
+        })
+    }
+
+    /// Like `listen`, but every figure then counts bytes in place of lines.
+    pub fn listen_for_bytes(socket: OwnedFd, span: i64) -> Self {
+        Self::listen_and_count(socket, span, <[u8]>::len)
+    }
+
+    fn listen_and_count(socket: OwnedFd, span: i64, count: impl Fn(&[u8]) -> usize) -> Self {
         let mut writes = Vec::new();
-        let mut buffer = vec![0; 1 << 20];
+        let mut buffer = vec![0; 8 << 20];
         let mut control = nix::cmsg_space!(TimeSpec);
         loop {
             let mut slices = [IoSliceMut::new(&mut buffer)];
@@ -52,8 +63,7 @@ impl Writes {
             if writes.first().is_some_and(|(first, _)| time - first > span) {
                 break;
             }
-            let lines = memchr::memchr_iter(b'\n', &buffer[..bytes]).count();
-            writes.push((time, lines as u64));
+            writes.push((time, count(&buffer[..bytes]) as u64));
         }
         Self(writes)
     }
