@@ -67,10 +67,12 @@ fn run(example: &str, server: &Server) {
         "orders.txt",
         "commands.txt",
         "app.log",
+        "backup.tar",
     ] {
         sandbox.write(name, format!("{url}/a\n{url}/b\n"));
     }
     sandbox.write("refunds.txt", format!("{url}/busy\n{url}/b\n"));
+    sandbox.write("orders.csv", "Order,Shop\n1,north\n2,south\n");
     for name in ["prompts.jsonl", "events.jsonl"] {
         sandbox.write(
             name,

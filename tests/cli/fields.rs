@@ -61,7 +61,7 @@ fn a_bad_cost_is_named_and_spilled_and_the_run_goes_on() {
     );
     assert_eq!(
         sandbox
-            .run("printf 'abcd\\nabc\\n' | leaky --quota 4B/h")
+            .run("printf 'abcd\\nabc\\n' | leaky -k 1 --quota 4B/h/key")
             .ends(3, "line 1")
             .out,
         "abc\n"

@@ -11,17 +11,26 @@ mod commands;
 mod docs;
 mod ending;
 mod fields;
+mod forecast;
+#[cfg(target_os = "linux")]
+mod gaps;
+mod header;
 #[cfg(target_os = "linux")]
 mod job_control;
 mod job_output;
 mod meter;
 #[cfg(target_os = "linux")]
 mod neighbours;
+mod patterns;
+mod pieces;
 mod pipe;
+#[cfg(target_os = "linux")]
+mod progress_line;
 #[cfg(feature = "redis")]
 #[path = "../support/proxy.rs"]
 mod proxy;
 mod reader;
+mod records;
 #[cfg(feature = "redis")]
 #[path = "../support/redis.rs"]
 mod redis;
@@ -41,6 +50,7 @@ mod shared_servers;
 mod shared_timing;
 #[cfg(target_os = "linux")]
 mod stopping;
+mod stream;
 #[cfg(target_os = "linux")]
 mod terminal;
 mod usage;

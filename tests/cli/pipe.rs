@@ -81,7 +81,7 @@ fn time_spent_stopped_counts_towards_a_wait() {
 
 #[test]
 fn a_last_line_with_no_terminator_costs_the_same_with_a_key() {
-    for key in ["", "-k 1"] {
+    for key in ["", "-c 10", "-k 1"] {
         let script = format!("printf abcd | leaky {key} --quota 4B/h");
         assert_eq!(Sandbox::new().output(&script), "abcd");
         let script = format!("printf abcd > in; leaky {key} --quota 4B/h in");

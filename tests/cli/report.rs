@@ -115,10 +115,9 @@ fn progress_off_a_terminal_is_a_plain_line_now_and_then() {
             .contains("1 delivered, 3 waiting, 0 dropped")
     });
     let err = sandbox.read("err");
-    assert!(
-        err.contains("leaky: 25%, ") && err.ends_with("held by limit\n") && !err.contains('\x1b'),
-        "{err}"
-    );
+    assert!(err.contains("leaky: 25%, "), "{err}");
+    assert!(err.contains("held by limit (rate 1/h) until "), "{err}");
+    assert!(!err.contains('\x1b'), "{err}");
     sandbox
         .run("seq 30 > in; leaky -p -r 10/s in")
         .ends(0, "%, ETA 0:00:")

@@ -1,0 +1,91 @@
+//! `--header` and columns by name.
+
+use crate::sandbox::Sandbox;
+
+const FIRST_OF_EACH_KEY: &str = "leaky -q --header -d , -r 1/h/key -c 0 -o drop";
+
+#[test]
+fn a_name_is_found_in_any_letter_case_and_wins_over_host_and_line() {
+    let sandbox = Sandbox::new();
+    let header = "n,Charge ID,Host,line\n";
+    let rows = ["1,a,x,p\n", "2,a,y,p\n", "3,b,y,p\n"];
+    sandbox.write("in", header.to_owned() + &rows.concat());
+    for (name, expected) in [
+        ("charge id", [header, rows[0], rows[2]].concat()),
+        ("2", [header, rows[0], rows[2]].concat()),
+        ("host", [header, rows[0], rows[1]].concat()),
+        ("line", [header, rows[0]].concat()),
+    ] {
+        let output = sandbox.output(&format!("{FIRST_OF_EACH_KEY} -k '{name}' in"));
+        assert_eq!(output, expected, "{name}");
+    }
+}
+
+#[test]
+fn the_header_is_written_once_and_each_file_has_its_own_order() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "id,team\n1,red\n");
+    sandbox.write("b", "team,id\nred,2\nblue,3\n");
+    let output = sandbox.output(&format!("{FIRST_OF_EACH_KEY} -k team a b"));
+    assert_eq!(output, "id,team\n1,red\nblue,3\n");
+}
+
+#[test]
+fn the_header_is_not_charged_and_is_no_job() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "id Tokens\na 5\n");
+    let limits = "--header --cost tokens --quota 5tokens/h -r 1/h";
+    let output = sandbox.output(&format!("timeout 5 leaky {limits} in"));
+    assert_eq!(output, "id Tokens\na 5\n");
+    let output = sandbox.output(&format!("timeout 5 leaky {limits} in -- echo job"));
+    assert_eq!(output, "job a 5\n");
+}
+
+#[test]
+fn a_missing_name_lists_the_names_before_any_line_leaves() {
+    let sandbox = Sandbox::new();
+    sandbox.write("good", "id,amount\n1,5\n");
+    sandbox.write("bad", "Charge ID,Total\n2,5\n");
+    for input in ["bad", "good bad", "< <(cat bad)"] {
+        let ran = sandbox.run(&format!("leaky -r 1k --header -d , -k amount {input}"));
+        ran.ends(2, "amount").ends(2, "Charge ID").ends(2, "Total");
+        assert_eq!(ran.out, "", "{input}");
+    }
+}
+
+#[test]
+fn a_name_needs_the_option() {
+    let ran = Sandbox::new().run("leaky -r 1 -k amount");
+    ran.ends(2, "--header");
+}
+
+#[test]
+fn a_new_spill_file_gets_the_header_with_its_first_line() {
+    let sandbox = Sandbox::new();
+    let leaky = "leaky -q --header -r 1/h -c 0 -o drop --spill spill";
+    sandbox.output(&format!(r"printf 'id\n1\n' | {leaky}"));
+    assert_eq!(sandbox.read("spill"), "");
+    sandbox.output(&format!(r"printf 'id\n1\n2\n' | {leaky}"));
+    assert_eq!(sandbox.read("spill"), "id\n2\n");
+    sandbox.output(&format!(r"printf 'id\n3\n4\n' | {leaky}"));
+    assert_eq!(sandbox.read("spill"), "id\n2\n4\n");
+}
+
+#[test]
+fn a_spill_file_that_resuming_rewrites_keeps_its_header() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "id\n1\n2\n");
+    for _ in 0..2 {
+        let script = "leaky -r 1k --header --log log --resume --spill spill in -- test 1 =";
+        sandbox.run(script).has_status(4);
+        assert_eq!(sandbox.read("spill"), "id\n2\n");
+    }
+}
+
+#[test]
+fn an_input_with_no_rows_is_no_error() {
+    let sandbox = Sandbox::new();
+    let leaky = "leaky -q -r 1 --header -k id";
+    assert_eq!(sandbox.output(&format!("echo id | {leaky}")), "id\n");
+    assert_eq!(sandbox.output(&format!("{leaky} < /dev/null")), "");
+}
