@@ -53,8 +53,8 @@ impl<T: Item> Writer<T> {
         let readiness = self.poll_sink(clock, observer)?;
 
         let now = clock();
-        self.bucket
-            .count_elsewhere(self.sink.waiting() + self.limiter.waiting());
+        let held = self.limiter.waiting();
+        self.bucket.count_elsewhere(self.sink.waiting() + held);
         let batch = self
             .limiter
             .reserve(&mut *self.bucket, readiness, now, observer)?;
@@ -66,6 +66,10 @@ impl<T: Item> Writer<T> {
         }
 
         self.hold = self.find_hold(readiness, batch.wake, now);
+        // The reader has yet to hear of the room that the limiter has just made.
+        if self.limiter.waiting().lines < held.lines {
+            return Ok(now);
+        }
         Ok(batch.wake.min(self.sink.deadline(clock())))
     }
 

@@ -162,8 +162,8 @@ fn alerts(bench: &Bench) {
         format!("2027-01-02T10:00:00Z ERROR request={n} err=kind_{kind} took=12ms\n")
     });
     let leaky = r"cat alerts | leaky -q -k '/err=(\w+)/' -r 1/m/key -c 0 -o drop";
-    let mawk = "cat alerts | mawk 'match($0, /err=[A-Za-z0-9_]+/) && \
-                !seen[substr($0, RSTART + 4, RLENGTH - 4)]++'";
+    let mawk = "cat alerts | mawk 'match($0, /err=[A-Za-z0-9_]+/) && !seen[substr($0, RSTART + 4, \
+                RLENGTH - 4)]++'";
     let output = |script| bench.shell(script).output().unwrap().stdout;
     if bench.find("mawk").is_some() {
         assert!(output(leaky) == output(mawk), "the outputs differ");

@@ -121,7 +121,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
-    /// Serve keys in turn: 2, name, .json.path, /re/, host
+    /// Serve keys in turn: 2, name, .path, /re/, host
     ///
     /// Enables /key limits.
     #[arg(short, long, value_name = "FIELD")]

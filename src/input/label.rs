@@ -95,7 +95,7 @@ impl JobLabeler {
             if table.is_blank(line) {
                 return Err(LossReason::Blank);
             }
-            job.attempts = earlier_attempts(self.history.take(line.text()), *repeat)?;
+            job.attempts = earlier_attempts(self.history.take(&line.clean_text()), *repeat)?;
             template.check(line.text())?;
         }
         if let Some(key) = &mut self.key

@@ -36,7 +36,7 @@ pub fn check_unchanged(
     }
     let mut gone = history.clone();
     each_row(input, labels, |line| {
-        gone.take(line.text());
+        gone.take(&line.clean_text());
         ControlFlow::Continue(())
     })?;
     if gone.is_empty() {
@@ -46,7 +46,7 @@ pub fn check_unchanged(
     let mut unused = history.clone();
     let mut not_run = Vec::new();
     each_row(input, labels, |line| {
-        if !labels.table.is_blank(&line) && unused.take(line.text()).is_none() {
+        if !labels.table.is_blank(&line) && unused.take(&line.clean_text()).is_none() {
             not_run.push(line);
         }
         ControlFlow::Continue(())

@@ -1,10 +1,12 @@
 //! Consecutive lines of the input. Lines travel in chunks so that a million a second cost little.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use bytes::Bytes;
 
-use super::framing::Framing;
+use super::digest::Digest;
+use super::framing::{self, Framing};
 use crate::pace::Cost;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
@@ -122,6 +124,20 @@ impl Chunk {
             let length = self.framing.span(&self.bytes, 1);
             self.split_to(size(1, length))
         })
+    }
+
+    /// The text as a command gets it, in which a record's inner line ends are newlines too.
+    pub fn clean_text(&self) -> Cow<'_, [u8]> {
+        let mut text = Cow::from(self.text());
+        if self.framing == Framing::Record {
+            let length = framing::unify_line_ends(text.to_mut());
+            text.to_mut().truncate(length);
+        }
+        text
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.clean_text())
     }
 
     /// Whether a single line has nothing to give a command. Under `-0`, blanks may be a file's name.

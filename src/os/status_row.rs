@@ -16,8 +16,9 @@ const SCROLL_ALL_ROWS: &str = "\x1b[r";
 const ERASE_TO_END_OF_ROW: &str = "\x1b[K";
 const ERASE_ROWS_BELOW: &str = "\x1b[J";
 
-/// Moves down and up again, which scrolls once if the cursor is on the last row.
-const FREE_NEXT_ROW: &str = "\x1bD\x1b[A";
+/// Moves down and up again, which scrolls once if the cursor is on the last row. A vertical tab
+/// keeps the column, where a newline would not.
+const FREE_NEXT_ROW: &str = "\x0b\x1b[A";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Size {

@@ -7,11 +7,15 @@ use std::time::Duration;
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
 use crate::model::secret;
+use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
 
 const MARK_EVERY: Duration = Duration::from_secs(1);
 const COUNT_EVERY: Duration = Duration::from_secs(60);
+
+/// A mark waits this long for the rest of the burst that its gap began in.
+const GATHER: Duration = Duration::from_millis(20);
 
 /// A mark names up to this many keys, which are looked for among this many of its lines.
 const MOST_KEYS: usize = 5;
@@ -43,12 +47,16 @@ impl Drops {
     }
 
     pub fn add(&mut self, lines: &Chunk) {
+        let is_new_gap = self.in_gap == 0;
         if self.total == 0 {
             self.is_terminal = std::io::stderr().is_terminal();
             self.stderr.notice(format_args!(
                 "the bucket is full: dropping lines, from line {}",
                 lines.first
             ));
+        }
+        if is_new_gap && self.is_terminal {
+            self.quiet_until = self.quiet_until.max(clock::now() + GATHER);
         }
         let wants_key = self.is_terminal && self.keys.len() <= MOST_KEYS && self.in_gap < SAMPLE;
         if wants_key
@@ -87,6 +95,13 @@ impl Drops {
         self.in_gap = 0;
         self.keys.clear();
         Time::NEVER
+    }
+
+    /// Marks the last gap, at the end of the run.
+    pub fn finish(&mut self) {
+        if self.is_terminal {
+            self.tell(Time::NEVER);
+        }
     }
 
     fn mark(&mut self) -> String {

@@ -156,7 +156,7 @@ fn started(job: &Job) -> Record<'_> {
 
 fn about_attempt(event: Kind, job: &Job) -> Record<'_> {
     Record {
-        digest: Some(Digest::of(job.line.text())),
+        digest: Some(job.line.digest()),
         attempt: Some(job.attempts),
         ..about(event, &job.line)
     }

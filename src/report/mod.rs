@@ -181,6 +181,7 @@ impl Report {
         }
 
         self.clear_progress();
+        self.drops.finish();
         if status == Status::of(&Stop::ConsumerGone) {
             self.summarize(self.tally.dropped > 0);
             return status;

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use super::append::AppendFile;
 use crate::field::Table;
 use crate::model::chunk::Chunk;
-use crate::model::digest::{Digest, DigestMap};
+use crate::model::digest::DigestMap;
 use crate::model::exit::InputEnd;
 use crate::model::framing::{Format, Framer};
 use crate::model::history::{Ending, History};
@@ -57,7 +57,7 @@ impl Spill {
         }
         self.earlier_bytes = metadata.len();
         Framer::each_line(self.format, File::open(&self.file.path)?, |line| {
-            let digest = Digest::of(line.text());
+            let digest = line.digest();
             self.settled
                 .insert(digest, history.count(digest, Ending::Succeeded));
             ControlFlow::Continue(())
@@ -85,7 +85,7 @@ impl Spill {
     /// Notes that this run has delivered a line, skipped it or spilled it afresh.
     pub fn settle(&mut self, line: &Chunk) {
         if !self.settled.is_empty()
-            && let Some(times) = self.settled.get_mut(&Digest::of(line.text()))
+            && let Some(times) = self.settled.get_mut(&line.digest())
         {
             *times = times.saturating_add(1);
         }
@@ -119,7 +119,7 @@ impl Spill {
     ) -> io::Result<()> {
         let mut owed = Vec::new();
         Framer::each_line(self.format, earlier, |line| {
-            let times = self.settled.entry(Digest::of(line.text())).or_default();
+            let times = self.settled.entry(line.digest()).or_default();
             if *times == 0 {
                 owed.push(line);
             } else if input != InputEnd::Complete {

@@ -84,8 +84,8 @@ fn nothing_is_drawn_in_the_background() {
 fn ctrl_z_removes_the_line_and_bg_does_not_bring_it_back() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=20));
-    let script = "set -m; leaky -r 10/s -p in > out; seq 100 140; printf end; read -rs; \
-                  bg > /dev/null; wait";
+    let script = "set -m; leaky -r 10/s -p in > out; seq 100 140; printf end; read -rs; bg > \
+                  /dev/null; wait";
     let terminal = Terminal::start(&sandbox, 80, script);
     within(1.0, || shows_progress(&terminal));
     terminal.press("\x1a");

@@ -34,8 +34,8 @@ fn files_are_joined_as_cat_joins_them() {
     sandbox.write("empty", "");
     sandbox.write("b", random_bytes(3_000_000));
     sandbox.output(
-        "printf middle | cat a empty - b a > expected; \
-         printf middle | leaky -r 1GB/s a empty - b a | cmp - expected",
+        "printf middle | cat a empty - b a > expected; printf middle | leaky -r 1GB/s a empty - b \
+         a | cmp - expected",
     );
 }
 

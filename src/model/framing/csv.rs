@@ -124,7 +124,7 @@ fn is_well_quoted(raw: &[u8], value: &[u8]) -> bool {
 }
 
 /// Turns each CRLF inside a value into a newline, and returns the new length.
-fn unify_line_ends(value: &mut [u8]) -> usize {
+pub fn unify_line_ends(value: &mut [u8]) -> usize {
     if !value.contains(&b'\r') {
         return value.len();
     }

@@ -5,7 +5,7 @@
 mod csv;
 mod framer;
 
-pub use csv::Csv;
+pub use csv::{Csv, unify_line_ends};
 pub use framer::{Cut, Framer};
 
 /// What the command line says about the input.

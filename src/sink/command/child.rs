@@ -110,7 +110,7 @@ fn spawn(words: &[OsString], setup: &Setup) -> io::Result<std::process::Child> {
 
 impl Child {
     pub fn start(job: &Job, setup: &Setup) -> io::Result<Self> {
-        let text = job.line.text();
+        let text = &*job.line.clean_text();
         let words = setup.template.fill(text);
         let mut process = match spawn(&words, setup) {
             // A shell runs a script that has no `#!` line, as it does for xargs.
