@@ -88,7 +88,7 @@ fn run(config: Config) -> Result<Status> {
         })?;
     }
     files.begin()?;
-    let report = Report::new(files, config.show, config.input.size(), stderr.clone());
+    let report = Report::new(files, config.show, config.input.extent(), stderr.clone());
     if !to_stdout || report.has_status_row() {
         signals.catch_terminal()?;
     }

@@ -90,7 +90,7 @@ impl<T: Item> Backlog<T> {
             self.bytes_since_compaction = 0;
         }
 
-        if self.queue.load().lines == 0 && batch.has_room_for(arrived) {
+        if self.queue.load().lines == 0 && (self.policy.is_meter() || batch.has_room_for(arrived)) {
             Route::Direct
         } else {
             Route::ThroughQueue
@@ -128,6 +128,11 @@ impl<T: Item> Backlog<T> {
         };
         let mut has_place = true;
         if let Some(item) = waiting {
+            // A meter has no place to weigh a line for, and drops most of what it reads.
+            if goes_direct && self.is_dropping_meter() && !batch.is_interrupted() {
+                observer.emit(Event::Lost(item.chunk(), self.drop_reason(&item)));
+                return batch.reconsider();
+            }
             self.queue.edit(newcomer.key, |lane| lane.push_back(item));
             if self.excess_lines() > 0 || self.has_excess_bytes() {
                 self.release(batch);
@@ -136,6 +141,18 @@ impl<T: Item> Backlog<T> {
         }
         if has_place && let Some((line, due)) = receipt {
             observer.emit(Event::Accepted(&line, due - batch.now()));
+        }
+    }
+
+    fn is_dropping_meter(&self) -> bool {
+        self.policy.is_meter() && self.policy.overflow != Overflow::Fail
+    }
+
+    fn drop_reason(&self, loser: &T) -> LossReason {
+        match self.policy.overflow {
+            _ if loser.attempts() > 0 => LossReason::RetryDropped,
+            Overflow::DropOldest => LossReason::Evicted,
+            _ => LossReason::Dropped,
         }
     }
 
@@ -224,9 +241,7 @@ impl<T: Item> Backlog<T> {
                     self.channel.close();
                     LossReason::Overflow
                 }
-                _ if loser.attempts() > 0 => LossReason::RetryDropped,
-                Overflow::Drop => LossReason::Dropped,
-                Overflow::DropOldest => LossReason::Evicted,
+                Overflow::Drop | Overflow::DropOldest => self.drop_reason(&loser),
             };
             observer.emit(Event::Lost(loser.chunk(), reason));
             batch.reconsider();

@@ -3,6 +3,7 @@
 mod column;
 mod host;
 mod json;
+mod pattern;
 mod table;
 mod template;
 #[cfg(test)]
@@ -10,13 +11,12 @@ mod tests;
 
 use std::str::FromStr;
 
-use regex::bytes::{CaptureLocations, Regex};
-
 pub use column::likely_delimiter;
 pub use table::{Headers, Table, Top};
 pub use template::{Feed, Template};
 
 use self::column::Columns;
+use self::pattern::Pattern;
 use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
 use crate::pace::POINT;
@@ -28,7 +28,7 @@ pub enum Field {
     /// A column by its name in the header, or else one of the built-in fields.
     Name(String),
     Json(json::Path),
-    Pattern(Regex),
+    Pattern(Box<Pattern>),
 }
 
 /// The fields that have a name without a header.
@@ -65,9 +65,7 @@ impl FromStr for Field {
             .strip_prefix('/')
             .and_then(|rest| rest.strip_suffix('/'))
         {
-            return Regex::new(pattern)
-                .map(Self::Pattern)
-                .map_err(|error| error.to_string());
+            return Ok(Self::Pattern(Box::new(Pattern::new(pattern)?)));
         }
         let field = match text.parse::<i64>() {
             Ok(number) => usize::try_from(number)
@@ -100,7 +98,7 @@ pub struct Extractor {
     field: Field,
     table: Table,
     columns: Columns,
-    captures: Option<CaptureLocations>,
+
     /// Holds a value that had to be unquoted or normalised, and so is not a slice of the line.
     scratch: Vec<u8>,
 }
@@ -111,7 +109,7 @@ impl Extractor {
             field,
             columns: Columns::new(table.delimiter),
             table,
-            captures: None,
+
             scratch: Vec::new(),
         }
     }
@@ -126,7 +124,7 @@ impl Extractor {
 
     pub fn find_even_empty<'a>(&'a mut self, line: &'a Chunk) -> Result<&'a [u8], Missing> {
         let text = line.text();
-        let value = match &self.field {
+        let value = match &mut self.field {
             Field::Column(index) => self.columns.nth(text, *index),
             Field::Name(name) => match (self.table.column(name, line.first), Field::built_in(name))
             {
@@ -138,29 +136,10 @@ impl Extractor {
             Field::Json(path) => path
                 .find(text, &mut self.scratch)
                 .map_err(|_| Missing::Json)?,
-            Field::Pattern(pattern) => {
-                let captures = self
-                    .captures
-                    .get_or_insert_with(|| pattern.capture_locations());
-                first_capture(pattern, captures, text)
-            }
+            Field::Pattern(pattern) => pattern.find(text),
         };
         value.ok_or(Missing::Field)
     }
-}
-
-/// The first capture group that took part in the match, or the match if the pattern has no groups.
-fn first_capture<'a>(
-    pattern: &Regex,
-    captures: &mut CaptureLocations,
-    text: &'a [u8],
-) -> Option<&'a [u8]> {
-    if captures.len() == 1 {
-        return Some(pattern.find(text)?.as_bytes());
-    }
-    let whole = pattern.captures_read(captures, text)?;
-    let group = (1..captures.len()).find_map(|group| captures.get(group));
-    Some(group.map_or(whole.as_bytes(), |(start, end)| &text[start..end]))
 }
 
 /// Reads a cost, rounding up to the next millionth.

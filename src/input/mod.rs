@@ -1,6 +1,7 @@
 //! The reader thread: it cuts the input into chunks of whole lines and sends them into the bucket.
 
 mod doubts;
+mod extent;
 mod label;
 mod source;
 mod survey;

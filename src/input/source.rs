@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use rustix::fs::{Access, FileType, Stat, access, fstat, stat};
 
+#[derive(Clone)]
 pub enum Source {
     Stdin,
     File(PathBuf),

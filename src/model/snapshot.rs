@@ -43,7 +43,7 @@ impl Snapshot {
         let mut parts = Vec::new();
         parts.extend(
             self.share
-                .map(|share| (1, format!("{}%", (share * 100.0) as u8))),
+                .map(|share| (1, format!("{}%", (share * 100.0 + 1e-9) as u8))),
         );
         parts.extend(self.eta.map(|eta| (2, format!("ETA {}", Clock(eta)))));
         parts.push((0, format!("{} delivered", count(self.delivered))));

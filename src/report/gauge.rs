@@ -1,5 +1,6 @@
 //! Measures a run as it goes: the rate that it reaches, what holds it up, and when it will end.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use super::tally::Tally;
@@ -16,6 +17,9 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// Something other than the limit is the cause of the pace once it takes this share of the time.
 const BLAME: f64 = 0.1;
+
+/// Measures the whole input.
+pub type Extent = Box<dyn FnOnce() -> Cost>;
 
 /// What the writer knows about the run when it goes to sleep.
 #[derive(Clone, Copy)]
@@ -48,7 +52,7 @@ struct Mark {
 }
 
 pub struct Gauge {
-    input_size: Option<u64>,
+    input_size: Option<LazyCell<Cost, Extent>>,
     started: Time,
     /// Two earlier marks and the latest, each taken when a line was delivered.
     older: Mark,
@@ -62,10 +66,10 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(input_size: Option<u64>, now: Time) -> Self {
+    pub fn new(extent: Option<Extent>, now: Time) -> Self {
         let mark = Mark::default();
         Self {
-            input_size: input_size.filter(|&size| size > 0),
+            input_size: extent.map(LazyCell::new),
             started: now,
             older: mark,
             old: mark,
@@ -126,21 +130,20 @@ impl Gauge {
             .then(|| (since(&self.latest) / lines).max(since(&self.totals) / (lines + 1.0)))
     }
 
-    /// What is still to be done. The lines not yet read are taken to be like those so far.
+    /// The share that is done, and the work that is left. Lines are taken to be alike in their costs.
     fn work_left(&self, tally: &Tally) -> Option<(f64, Cost)> {
         let read = tally.size_read;
-        let size = self.input_size.filter(|_| read.lines > 0)?.max(read.bytes);
-        let scale = size as f64 / read.bytes as f64;
-        let share = tally.settled() as f64 / (read.lines as f64 * scale);
-        let left = |amount: u64| (amount as f64 * scale * (1.0 - share)).round() as u64;
-        Some((
-            share,
-            Cost {
-                lines: left(read.lines),
-                bytes: left(read.bytes),
-                points: left(read.points),
-            },
-        ))
+        let whole = **self.input_size.as_ref().filter(|_| read.lines > 0)?;
+        // A header or a record of several lines makes the file's lines more than the jobs.
+        let passed_over = (tally.next_unread.0 - 1).saturating_sub(read.lines);
+        let lines = whole.lines.saturating_sub(passed_over).max(read.lines);
+        let left = lines.saturating_sub(tally.settled());
+        let work = Cost {
+            lines: left,
+            bytes: (whole.bytes as f64 * left as f64 / lines as f64) as u64,
+            points: (read.points as f64 * left as f64 / read.lines as f64) as u64,
+        };
+        Some((1.0 - left as f64 / lines as f64, work))
     }
 
     /// The time that the limits make `work` take, or that the recent pace does if that is longer.

@@ -21,7 +21,7 @@ pub use log::CommandId;
 pub use progress::Show;
 
 use self::drops::Drops;
-use self::gauge::Gauge;
+use self::gauge::{Extent, Gauge};
 use self::progress::Progress;
 use self::spill::Spill;
 use self::tally::Tally;
@@ -73,12 +73,12 @@ impl Observer for Report {
 }
 
 impl Report {
-    /// `input_size` is known if the input is all regular files.
-    pub fn new(files: Files, show: Show, input_size: Option<u64>, stderr: Stderr) -> Self {
+    /// The input has an `extent` if the input is all regular files.
+    pub fn new(files: Files, show: Show, extent: Option<Extent>, stderr: Stderr) -> Self {
         let now = clock::now();
         Self {
             tally: Tally::new(files.options.format.framing),
-            gauge: Gauge::new(input_size, now),
+            gauge: Gauge::new(extent, now),
             drops: Drops::new(files.options.key_extractor(), stderr.clone()),
             progress: (show == Show::Progress).then(|| Progress::new(stderr.clone(), now)),
             files,

@@ -1,0 +1,52 @@
+//! How much input there is, for the share that is done and the ETA.
+
+use std::os::unix::fs::FileExt;
+
+use super::{Input, Source};
+use crate::model::framing::Framing;
+use crate::pace::Cost;
+
+/// A file of up to this many blocks has its lines counted. A larger one is sampled.
+const MOST_BLOCKS: u64 = 256;
+const BLOCK: u64 = 64 << 10;
+
+impl Input {
+    /// Returns a way to measure the input later, if it is all regular files. Most runs never ask.
+    pub fn extent(&self) -> Option<Box<dyn FnOnce() -> Cost>> {
+        let sized = self
+            .sources
+            .iter()
+            .map(|source| Some((source.clone(), source.size()?)));
+        let files: Vec<_> = sized.collect::<Option<_>>()?;
+        let framing = self.format.framing;
+        Some(Box::new(move || {
+            files
+                .iter()
+                .map(|(source, bytes)| measure(source, *bytes, framing))
+                .sum()
+        }))
+    }
+}
+
+/// Measures the last `bytes` bytes of a file, without moving its position.
+fn measure(source: &Source, bytes: u64, framing: Framing) -> Cost {
+    let mut size = Cost {
+        lines: 0,
+        bytes,
+        points: 0,
+    };
+    let Ok(file) = source.open() else { return size };
+    let start = file
+        .metadata()
+        .map_or(0, |metadata| metadata.len().saturating_sub(bytes));
+    let step = BLOCK.max(bytes / MOST_BLOCKS);
+    let mut block = vec![0; BLOCK as usize];
+    let (mut sampled, mut lines) = (0, 0);
+    for offset in (start..start + bytes).step_by(step as usize) {
+        let read = file.read_at(&mut block, offset).unwrap_or(0);
+        sampled += read;
+        lines += framing.count(&block[..read]);
+    }
+    size.lines = (lines as f64 * bytes as f64 / sampled.max(1) as f64).round() as u64;
+    size
+}
