@@ -334,6 +334,10 @@ impl<T: Item> Bucket<T> for Backlog<T> {
         self.queue.load().lines == 0 && self.incoming.is_empty() && self.channel.is_empty()
     }
 
+    fn awaits_reader(&self) -> bool {
+        self.channel.awaits_reader()
+    }
+
     fn is_finished(&self) -> bool {
         self.channel.has_ended() && self.is_empty()
     }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::cutter::{Cutter, Cutting};
+use super::key_slots::{KeySlots, WaitingKeys};
 use super::lane::Lane;
-use super::{Cutter, Cutting};
 use crate::model::item::Item;
-use crate::pace::{Charge, Cost, Ledger, Moment, Reservation, Time, Wait};
+use crate::pace::{Charge, Cost, Key, Ledger, Moment, Reservation, Time, Wait};
 
 /// Reserving this many items takes about a millisecond, after which they had better be sent.
 const MOST_ITEMS: usize = 4096;
@@ -21,6 +22,37 @@ pub enum Readiness {
     Soon,
     /// It can take nothing, because the consumer lags or every job slot is taken.
     Stalled,
+}
+
+/// How a sink takes its lines, throughout a run.
+#[derive(Clone)]
+pub struct Intake {
+    pub cutting: Cutting,
+    /// Commands for lines with keys share their job slots among the keys.
+    pub slots: Option<KeySlots>,
+}
+
+impl Intake {
+    /// Any line is taken whole, whatever its key.
+    pub const PLAIN: Self = Self {
+        cutting: Cutting::Never,
+        slots: None,
+    };
+}
+
+/// What is kept from one batch to the next.
+pub struct Outflow<T> {
+    pub cutter: Cutter<T>,
+    pub slots: Option<KeySlots>,
+}
+
+impl<T: Item> From<Intake> for Outflow<T> {
+    fn from(intake: Intake) -> Self {
+        Self {
+            cutter: Cutter::new(intake.cutting),
+            slots: intake.slots,
+        }
+    }
 }
 
 /// Lines that may leave now.
@@ -53,6 +85,7 @@ enum State {
 pub struct BatchBuilder<'a, T> {
     ledger: &'a mut Ledger,
     cutter: &'a mut Cutter<T>,
+    slots: Option<&'a KeySlots>,
     moment: Moment,
     /// How much more the sink can take.
     room: Cost,
@@ -65,7 +98,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Begins a batch, with more of the line that has begun to leave if there is one.
     pub fn new(
         ledger: &'a mut Ledger,
-        cutter: &'a mut Cutter<T>,
+        outflow: &'a mut Outflow<T>,
         sink: Readiness,
         moment: Moment,
     ) -> Self {
@@ -81,7 +114,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         };
         let mut builder = Self {
             ledger,
-            cutter,
+            cutter: &mut outflow.cutter,
+            slots: outflow.slots.as_ref(),
             moment,
             room,
             state,
@@ -123,11 +157,24 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     /// Moves a single line into the batch, or hands it back if it has to wait.
     pub(super) fn take_line(&mut self, line: T) -> Result<(), T> {
-        if self.needs_cutting(&line) || self.reserve(&line).is_err() {
+        let nobody = WaitingKeys {
+            count: 0,
+            contains: &|_| false,
+        };
+        if !self.has_slot_for(line.key(), nobody)
+            || self.needs_cutting(&line)
+            || self.reserve(&line).is_err()
+        {
             return Err(line);
         }
         self.batch.items.push(line);
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn has_slot_for(&self, key: Key, waiting: WaitingKeys) -> bool {
+        self.slots
+            .is_none_or(|slots| slots.allows(key, waiting, self.moment.now))
     }
 
     #[inline]
@@ -212,6 +259,9 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             Ok(()) => {
                 self.room -= cost;
                 self.lines += cost.lines;
+                if let Some(slots) = self.slots {
+                    slots.take(charge.key, self.moment.now);
+                }
                 Ok(cost)
             }
             Err(Wait::Key(until)) => Err(Refusal::KeyWaits(until)),

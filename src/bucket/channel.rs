@@ -57,6 +57,7 @@ struct Level {
     /// How many lines left the last time that any did.
     last_batch: u64,
     closed: bool,
+    has_ended: bool,
 }
 
 /// Stops the reader while the bucket is full.
@@ -135,6 +136,7 @@ impl<T: Item> Inlet<T> {
     }
 
     pub fn end(&self, end: InputEnd) {
+        self.gate.level().has_ended = true;
         let _ = self.sender.send(Message::End(end));
     }
 
@@ -202,6 +204,11 @@ impl<T: Item> Outlet<T> {
 
     pub fn is_empty(&self) -> bool {
         self.receiver.is_empty()
+    }
+
+    pub fn awaits_reader(&self) -> bool {
+        let level = self.gate.level();
+        !level.has_ended && !self.gate.is_shut(&level) && !self.receiver.is_full()
     }
 
     pub fn is_out_of_slots(&self) -> bool {

@@ -64,6 +64,10 @@ impl<T: Item> Bucket<T> for Fifo<T> {
         self.head.is_empty() && self.channel.is_empty()
     }
 
+    fn awaits_reader(&self) -> bool {
+        self.channel.awaits_reader()
+    }
+
     fn is_finished(&self) -> bool {
         self.head.is_empty() && self.channel.has_ended()
     }

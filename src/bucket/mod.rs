@@ -9,15 +9,17 @@ mod batch;
 mod channel;
 mod cutter;
 mod fifo;
+mod key_slots;
 mod lane;
 mod queue;
 mod turns;
 
 pub use backlog::Backlog;
-pub use batch::{Batch, BatchBuilder, Readiness};
+pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
-pub use cutter::{Cutter, Cutting};
+pub use cutter::Cutting;
 pub use fifo::Fifo;
+pub use key_slots::{Caps, KeySlots};
 pub use queue::Queue;
 
 use crate::model::event::Observer;
@@ -43,6 +45,9 @@ pub trait Bucket<T> {
     fn waiting(&self) -> u64;
 
     fn is_empty(&self) -> bool;
+
+    /// Whether the reader has more to bring, and room to put it.
+    fn awaits_reader(&self) -> bool;
 
     /// Whether the input has ended and every line has left.
     fn is_finished(&self) -> bool;

@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use indexmap::map::Entry;
 
 use super::batch::Refusal;
+use super::key_slots::WaitingKeys;
 use super::lane::Lane;
 use super::{BatchBuilder, Overflow};
 use crate::model::chunk::LineNumber;
@@ -107,7 +108,24 @@ impl<T: Item> Turns<T> {
             self.resting.pop();
             self.ready.push_back(ticket);
         }
+        let mut without_slot = Vec::new();
+        self.give_turns(batch, &mut without_slot);
+        // These keys are asked first next time, when one of their jobs may have ended.
+        for ticket in without_slot.into_iter().rev() {
+            self.ready.push_front(ticket);
+        }
+    }
+
+    fn give_turns(&mut self, batch: &mut BatchBuilder<T>, without_slot: &mut Vec<Ticket>) {
         while let Some(ticket) = self.ready.pop_front() {
+            let waiting = WaitingKeys {
+                count: self.lanes.len(),
+                contains: &|key| self.lanes.contains_key(&key),
+            };
+            if !batch.has_slot_for(ticket.key, waiting) {
+                without_slot.push(ticket);
+                continue;
+            }
             let Some((index, _, holder)) = self.lanes.get_full_mut(&ticket.key) else {
                 continue;
             };

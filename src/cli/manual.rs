@@ -3,7 +3,7 @@
 
 use clap::{Arg, CommandFactory};
 
-use super::Args;
+use super::args::Args;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man/leaky.1");
 
@@ -42,7 +42,13 @@ fn entry(option: &Arg) -> String {
         .get_value_names()
         .filter(|_| option.get_action().takes_values());
     let value = value
-        .map(|names| format!(" \\fI{}\\fR", names[0]))
+        .map(|names| {
+            if option.is_require_equals_set() {
+                format!("[=\\fB{}\\fR]", escape(&names[0]))
+            } else {
+                format!(" \\fI{}\\fR", names[0])
+            }
+        })
         .unwrap_or_default();
     let help = option
         .get_long_help()
@@ -60,11 +66,18 @@ fn entry(option: &Arg) -> String {
 fn the_man_page_lists_the_options_as_they_are_defined() {
     let mut command = Args::command();
     command.build();
-    let options: String = command
+    let mut options = String::new();
+    let mut heading = None;
+    for option in command
         .get_arguments()
         .filter(|option| !option.is_positional())
-        .map(entry)
-        .collect();
+    {
+        if option.get_help_heading() != heading {
+            heading = option.get_help_heading();
+            options += &format!(".SS {}\n", heading.unwrap());
+        }
+        options += &entry(option);
+    }
     let page = std::fs::read_to_string(PAGE).unwrap();
     let (before, rest) = page.split_once(".SH OPTIONS\n").unwrap();
     let (listed, after) = rest.split_at(rest.find(".SH ").unwrap());

@@ -23,6 +23,38 @@ pub enum Capacity {
     Wait(Duration),
 }
 
+/// A cap on the commands that may run at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Jobs {
+    pub scope: Scope,
+    pub count: usize,
+}
+
+pub fn jobs(text: &str) -> Result<Jobs, String> {
+    let (count, scope) = split_scope(text);
+    match count.trim().parse() {
+        Ok(count @ 1..=10_000) => Ok(Jobs { scope, count }),
+        _ => Err("it is a number in 1..=10000, such as 8 or 2/key".into()),
+    }
+}
+
+/// A time, in which a bare number is seconds.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let is_bare = text.trim_end().ends_with(|c: char| c.is_ascii_digit());
+    duration(&if is_bare {
+        format!("{text}s")
+    } else {
+        text.into()
+    })
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    match seconds(text)? {
+        Duration::ZERO => Err("the time is zero; leave --timeout out to have none".into()),
+        timeout => Ok(timeout),
+    }
+}
+
 pub fn limit(text: &str) -> Result<Limit, String> {
     parse_limit(text)
         .map_err(|why| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))

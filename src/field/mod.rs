@@ -4,6 +4,7 @@ mod column;
 mod host;
 mod json;
 mod pattern;
+mod schema;
 mod table;
 mod template;
 #[cfg(test)]
@@ -12,12 +13,13 @@ mod tests;
 use std::str::FromStr;
 
 pub use column::likely_delimiter;
+pub use schema::{Identifier, Schema};
 pub use table::{Headers, Table, Top};
-pub use template::{Feed, Template};
+pub use template::{Braces, Feed, Filler, Template};
 
 use self::column::Columns;
 use self::pattern::Pattern;
-use crate::model::chunk::Chunk;
+use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::loss::LossReason;
 use crate::pace::POINT;
 
@@ -45,6 +47,13 @@ impl Field {
             .into_iter()
             .find(|(known, _)| name.eq_ignore_ascii_case(known));
         found.map(|(_, built_in)| built_in)
+    }
+
+    pub fn needs_header(name: &str) -> String {
+        format!(
+            "a column's name, such as '{name}', needs --header; a field is otherwise a column \
+             number from 1, a JSON path such as .{name}, a /pattern/, host or line"
+        )
     }
 
     /// The name of this field, if only a header can give it a meaning.
@@ -112,6 +121,15 @@ impl Extractor {
 
             scratch: Vec::new(),
         }
+    }
+
+    /// Whether the field is `line`, and no column has that name.
+    pub fn is_whole_line(&self) -> bool {
+        let Field::Name(name) = &self.field else {
+            return false;
+        };
+        Field::built_in(name) == Some(BuiltIn::Line)
+            && self.table.column(name, LineNumber(1)).is_none()
     }
 
     /// Returns the field's value, which is unquoted and never empty.

@@ -1,6 +1,6 @@
 //! The shape of the input as a table: its delimiter, and the names that `--header` gives its columns.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Result, bail};
 
@@ -66,11 +66,11 @@ impl Table {
         line.is_blank() || self.delimiter.is_some_and(is_empty_row)
     }
 
-    /// Reads a line at the top of a file. A header must have every name among the `needed` fields.
-    pub fn read_top(&self, line: &Chunk, needed: &[Field]) -> Result<Top> {
+    /// Reads a line at the top of a file.
+    pub fn read_top(&self, line: &Chunk) -> Top {
         let text = line.text();
         if self.is_blank(line) || text.len() == 5 && text.starts_with(b"sep=") {
-            return Ok(Top::Filler);
+            return Top::Filler;
         }
         let mut columns = Columns::new(self.delimiter);
         let mut names = Vec::new();
@@ -78,11 +78,6 @@ impl Table {
             && let Some(name) = columns.nth(text, names.len())
         {
             names.push(String::from_utf8_lossy(name).into_owned());
-        }
-        for field in needed {
-            if let Field::Name(name) = field {
-                self.check_name(name, &names, text)?;
-            }
         }
         // A copy lets go of the buffer that the header was read into.
         let line = Chunk {
@@ -93,7 +88,45 @@ impl Table {
             .write()
             .unwrap_or_else(PoisonError::into_inner)
             .push(Header { line, names });
-        Ok(Top::Header)
+        Top::Header
+    }
+
+    fn seen(&self) -> RwLockReadGuard<'_, Vec<Header>> {
+        self.seen.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Refuses a latest header that lacks a name among the `needed` fields.
+    pub fn require(&self, needed: &[Field]) -> Result<()> {
+        for field in needed {
+            match (field, self.seen().last()) {
+                (Field::Name(name), Some(header)) => {
+                    self.check_name(name, &header.names, header.line.text())?
+                }
+                (Field::Name(name), None) if field.column_name().is_some() => {
+                    bail!(UsageError(Field::needs_header(name)))
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the first header has this name, or one that it could be a slip for.
+    pub(super) fn has_name_like(&self, name: &str) -> bool {
+        let most_edits = (name.chars().count() / 3).min(2);
+        let is_like = |column: &String| {
+            strsim::osa_distance(&column.to_lowercase(), &name.to_lowercase()) <= most_edits
+        };
+        self.seen()
+            .first()
+            .is_some_and(|header| header.names.iter().any(is_like))
+    }
+
+    /// The header of the file that the line `at` is from.
+    pub fn header_above(&self, at: LineNumber) -> Option<Chunk> {
+        let seen = self.seen();
+        let above = seen.iter().rfind(|header| header.line.first < at)?;
+        Some(above.line.clone())
     }
 
     fn check_name(&self, name: &str, names: &[String], header: &[u8]) -> Result<()> {
@@ -126,7 +159,7 @@ impl Table {
         if self.headers == Headers::Absent {
             return None;
         }
-        let seen = self.seen.read().unwrap_or_else(PoisonError::into_inner);
+        let seen = self.seen();
         let later = seen.partition_point(|header| header.line.first < at);
         let names = &seen.get(later.saturating_sub(1))?.names;
         let exact = names.iter().position(|column| column == name);
@@ -135,7 +168,7 @@ impl Table {
 
     /// The first file's header, once it has been read.
     pub fn first_header(&self) -> Option<Chunk> {
-        let seen = self.seen.read().unwrap_or_else(PoisonError::into_inner);
+        let seen = self.seen();
         seen.first().map(|header| header.line.clone())
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::chunk::LineNumber;
+
 use crate::model::framing::Framing;
 
 fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {

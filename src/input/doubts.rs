@@ -27,12 +27,12 @@ impl Doubts {
         Self {
             stderr,
             sampled: 0,
-            key_is_doubtful: labels.key.is_some(),
+            key_is_doubtful: labels.schema.key.is_some(),
             delimiter_is_doubtful: labels
-                .fields()
+                .named_fields()
                 .iter()
                 .any(|field| matches!(field, Field::Column(_))),
-            delimiter: labels.table.delimiter,
+            delimiter: labels.schema.table.delimiter,
             dear: labels.dear,
         }
     }

@@ -5,7 +5,9 @@ use anyhow::{Result, ensure};
 use super::Labeler;
 use super::doubts::Doubts;
 use crate::bucket::Arrival;
-use crate::field::{self, Extractor, Field, Headers, Table, Template, Top};
+use crate::field::{
+    self, Extractor, Field, Filler, Headers, Identifier, Schema, Table, Template, Top,
+};
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::framing::{Cut, Framing};
@@ -34,9 +36,8 @@ pub enum Purpose {
 
 /// What to find out about each line.
 pub struct Labels {
-    pub key: Option<Field>,
+    pub schema: Schema,
     pub cost: Option<Field>,
-    pub table: Table,
     /// The most that a line may cost.
     pub dearest: Cost,
     /// A line that costs more than this is more than the whole amount of a rate that takes it whole.
@@ -45,9 +46,28 @@ pub struct Labels {
 }
 
 impl Labels {
-    /// Every field that is looked for in the lines.
-    pub fn fields(&self) -> Vec<Field> {
-        self.key.iter().chain(&self.cost).cloned().collect()
+    /// The fields that options name.
+    pub(super) fn named_fields(&self) -> Vec<Field> {
+        let Schema { key, id, .. } = &self.schema;
+        key.iter().chain(id).chain(&self.cost).cloned().collect()
+    }
+
+    pub(super) fn template(&self) -> Option<&Template> {
+        match &self.purpose {
+            Purpose::Command(template, _) => Some(template),
+            Purpose::Stdout => None,
+        }
+    }
+
+    /// Refuses options and a command that do not go with `table`, which has just seen its header if it
+    /// has any.
+    pub(super) fn check(&self, table: &Table) -> Result<()> {
+        table.require(&self.named_fields())?;
+        if let Some(template) = self.template() {
+            table.require(&template.fields(table))?;
+            template.filler(table)?;
+        }
+        Ok(())
     }
 }
 
@@ -55,29 +75,57 @@ pub struct JobLabeler {
     labels: Labels,
     key: Option<Extractor>,
     cost: Option<Extractor>,
+    identifier: Identifier,
+    /// With a command, this is there once the columns are known.
+    filler: Option<Filler>,
     history: History,
     doubts: Doubts,
     awaits_header: bool,
+    stderr: Stderr,
 }
 
 impl JobLabeler {
-    pub fn new(labels: Labels, history: History, stderr: Stderr) -> Self {
-        let extractor = |field: &Field| Extractor::new(field.clone(), labels.table.clone());
-        Self {
-            key: labels.key.as_ref().map(extractor),
-            cost: labels.cost.as_ref().map(extractor),
-            doubts: Doubts::new(&labels, stderr),
+    pub fn new(labels: Labels, history: History, stderr: Stderr) -> Result<Self> {
+        let schema = &labels.schema;
+        let mut labeler = Self {
+            key: schema.key_extractor(),
+            cost: schema.extractor(labels.cost.as_ref()),
+            identifier: schema.identifier(),
+            filler: None,
+            doubts: Doubts::new(&labels, stderr.clone()),
             labels,
             history,
             awaits_header: false,
+            stderr,
+        };
+        if labeler.labels.schema.table.headers == Headers::Absent {
+            labeler.learn_columns()?;
         }
+        Ok(labeler)
+    }
+
+    fn learn_columns(&mut self) -> Result<()> {
+        let table = &self.labels.schema.table;
+        self.labels.check(table)?;
+        if self.filler.is_none()
+            && let Some(template) = self.labels.template()
+        {
+            self.filler = Some(template.filler(table)?);
+            if let Some(doubt) = template.doubt(table) {
+                self.stderr.notice(doubt);
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, line: Chunk, arrival: &mut Arrival<Job>) -> Result<()> {
         if self.awaits_header {
-            let top = self.labels.table.read_top(&line, &self.labels.fields())?;
-            self.awaits_header = top == Top::Filler;
-            return Ok(());
+            self.awaits_header = self.labels.schema.table.read_top(&line) == Top::Filler;
+            return if self.awaits_header {
+                Ok(())
+            } else {
+                self.learn_columns()
+            };
         }
         let mut job = Job::new(line);
         match self.fill_in(&mut job) {
@@ -90,13 +138,21 @@ impl JobLabeler {
     #[inline]
     fn fill_in(&mut self, job: &mut Job) -> Result<(), LossReason> {
         let line = &job.line;
-        let table = &self.labels.table;
-        if let Purpose::Command(template, repeat) = &self.labels.purpose {
+        let table = &self.labels.schema.table;
+        if let Purpose::Command(_, repeat) = &self.labels.purpose {
             if table.is_blank(line) {
                 return Err(LossReason::Blank);
             }
-            job.attempts = earlier_attempts(self.history.take(&line.clean_text()), *repeat)?;
-            template.check(line.text())?;
+            if self.identifier.lacks_id(line) {
+                return Err(LossReason::IdMissing);
+            }
+            if !self.history.is_empty() {
+                let ending = self.history.take(self.identifier.identity(line));
+                job.attempts = earlier_attempts(ending, *repeat)?;
+            }
+            if let Some(filler) = &mut self.filler {
+                filler.fill(line)?;
+            }
         }
         if let Some(key) = &mut self.key
             && let Ok(value) = key.find(line)
@@ -123,7 +179,7 @@ impl JobLabeler {
     /// Refuses, by its first lines, a file in which fields or arguments would be misread.
     fn check_format(&self, first: &Chunk) -> Result<()> {
         let is_command = matches!(self.labels.purpose, Purpose::Command(..));
-        let reads_text = is_command || self.awaits_header || !self.labels.fields().is_empty();
+        let reads_text = is_command || self.awaits_header || !self.labels.named_fields().is_empty();
         if !reads_text || first.framing == Framing::Nul {
             return Ok(());
         }
@@ -160,7 +216,7 @@ impl Labeler<Job> for JobLabeler {
     }
 
     fn begin_file(&mut self, first: &Chunk) -> Result<()> {
-        self.awaits_header = self.labels.table.headers == Headers::Present;
+        self.awaits_header = self.labels.schema.table.headers == Headers::Present;
         self.check_format(first)
     }
 

@@ -7,18 +7,20 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result, bail};
 
 use super::{Input, Labels};
-use crate::field::{Headers, Top};
+use crate::field::{Headers, Schema, Top};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framer;
 use crate::model::history::History;
 
-/// Refuses a file whose header lacks a name that is needed.
-pub fn check_headers(input: &Input, labels: &Labels) -> Result<()> {
-    if labels.table.headers == Headers::Absent {
-        return Ok(());
+/// Refuses a file whose header lacks a name that is needed. Returns a schema that knows the headers.
+pub fn check_headers(input: &Input, labels: &Labels) -> Result<Schema> {
+    let schema = labels.schema.fresh();
+    match schema.table.headers {
+        Headers::Absent => labels.check(&schema.table)?,
+        Headers::Present => each_row(input, labels, &schema, |_| ControlFlow::Break(()))?,
     }
-    each_row(input, labels, |_| ControlFlow::Break(()))
+    Ok(schema)
 }
 
 /// Refuses to resume with an input from which lines that ran have gone while new ones have come. A
@@ -31,25 +33,18 @@ pub fn check_unchanged(
     history: &History,
     were_read: impl FnOnce(&[Chunk]) -> Result<bool>,
 ) -> Result<()> {
-    if history.is_empty() || input.size().is_none() {
+    if history.known_by_text() == 0 || input.size().is_none() {
         return Ok(());
     }
     let mut gone = history.clone();
-    each_row(input, labels, |line| {
-        gone.take(&line.clean_text());
-        ControlFlow::Continue(())
-    })?;
-    if gone.is_empty() {
+    each_new_row(input, labels, &mut gone, |_| {})?;
+    if gone.known_by_text() == 0 {
         return Ok(());
     }
 
-    let mut unused = history.clone();
     let mut not_run = Vec::new();
-    each_row(input, labels, |line| {
-        if !labels.table.is_blank(&line) && unused.take(&line.clean_text()).is_none() {
-            not_run.push(line);
-        }
-        ControlFlow::Continue(())
+    each_new_row(input, labels, &mut history.clone(), |line| {
+        not_run.push(line)
     })?;
     if not_run.is_empty() || were_read(&not_run)? {
         return Ok(());
@@ -58,23 +53,48 @@ pub fn check_unchanged(
         "the input has changed: {} lines that ran have gone from it and others are new, so they \
          may be the same jobs written differently. Name what identifies a job with --id FIELD, \
          use --id line if they really are new, or start a new --log",
-        gone.len()
+        gone.known_by_text()
     )))
+}
+
+/// Takes the rows that have run out of `history`, and visits the others.
+fn each_new_row(
+    input: &Input,
+    labels: &Labels,
+    history: &mut History,
+    mut visit: impl FnMut(Chunk),
+) -> Result<()> {
+    for source in &input.sources {
+        // Each file's lines are numbered from 1 here, so each needs a schema of its own.
+        let schema = labels.schema.fresh();
+        let mut identifier = schema.identifier();
+        let file = Input {
+            sources: vec![source.clone()],
+            format: input.format,
+        };
+        each_row(&file, labels, &schema, |line| {
+            if !schema.table.is_blank(&line) && history.take(identifier.identity(&line)).is_none() {
+                visit(line);
+            }
+            ControlFlow::Continue(())
+        })?;
+    }
+    Ok(())
 }
 
 /// Visits the lines below the header of each regular file, and leaves each file where it was.
 fn each_row(
     input: &Input,
     labels: &Labels,
+    schema: &Schema,
     mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
 ) -> Result<()> {
-    let fields = labels.fields();
+    let table = &schema.table;
     for source in input
         .sources
         .iter()
         .filter(|source| source.size().is_some())
     {
-        let table = labels.table.fresh();
         let mut top = Ok(if table.headers == Headers::Present {
             Top::Filler
         } else {
@@ -89,7 +109,10 @@ fn each_row(
                 ControlFlow::Break(())
             }
             Ok(Top::Filler) => {
-                top = table.read_top(&line, &fields);
+                top = match table.read_top(&line) {
+                    Top::Filler => Ok(Top::Filler),
+                    Top::Header => labels.check(table).map(|()| Top::Header),
+                };
                 ControlFlow::Continue(())
             }
             Err(_) => ControlFlow::Break(()),

@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::{Limiter, Local};
-use crate::bucket::{Batch, Bucket, Overflow, Policy, Queue, Readiness};
+use crate::bucket::{Batch, Bucket, Intake, Order, Overflow, Queue, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Reservation, Time};
@@ -28,7 +28,7 @@ pub struct Meter<T> {
 }
 
 impl<T: Item> Meter<T> {
-    pub fn new(judge: Box<dyn Limiter<T>>, policy: Policy) -> Self {
+    pub fn new(judge: Box<dyn Limiter<T>>, order: Order, intake: Intake) -> Self {
         // Other processes' lines are the judge's concern alone.
         let ledger = judge.ledger();
         let own = if judge.is_shared() {
@@ -36,10 +36,10 @@ impl<T: Item> Meter<T> {
         } else {
             ledger.clone()
         };
-        let exit = Local::new(own, policy.cutting);
+        let exit = Local::new(own, intake);
         Self {
             judge,
-            passed: Queue::new(policy.order, Overflow::Block),
+            passed: Queue::new(order, Overflow::Block),
             exit,
             first_judged: Time::ZERO,
         }

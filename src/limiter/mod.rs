@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use self::meter::Meter;
 
-use crate::bucket::{Batch, BatchBuilder, Bucket, Cutter, Cutting, Policy, Readiness};
+use crate::bucket::{Batch, BatchBuilder, Bucket, Intake, Outflow, Policy, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Moment, Reservation, Time};
@@ -54,29 +54,30 @@ pub trait Limiter<T> {
 /// Makes the limiter that the bucket's policy calls for, of one that `open` makes.
 pub fn for_policy<T: Item>(
     policy: Policy,
-    open: impl FnOnce(Cutting) -> Result<Box<dyn Limiter<T>>>,
+    intake: Intake,
+    open: impl FnOnce(Intake) -> Result<Box<dyn Limiter<T>>>,
 ) -> Result<Box<dyn Limiter<T>>> {
     if !policy.is_meter() {
-        return open(policy.cutting);
+        return open(intake);
     }
-    // A line conforms or not as a whole.
-    let judge = open(Cutting::Never)?;
-    Ok(Box::new(Meter::new(judge, policy)))
+    // A line conforms or not as a whole, and whatever the sink is doing.
+    let judge = open(Intake::PLAIN)?;
+    Ok(Box::new(Meter::new(judge, policy.order, intake)))
 }
 
 /// The limiter of a run that shares nothing.
 pub struct Local<T> {
     ledger: Ledger,
-    cutter: Cutter<T>,
+    outflow: Outflow<T>,
     /// Since when lines have been waiting for the limits without a break.
     waiting_since: Option<Time>,
 }
 
 impl<T: Item> Local<T> {
-    pub fn new(ledger: Ledger, cutting: Cutting) -> Self {
+    pub fn new(ledger: Ledger, intake: Intake) -> Self {
         Self {
             ledger,
-            cutter: Cutter::new(cutting),
+            outflow: intake.into(),
             waiting_since: None,
         }
     }
@@ -93,13 +94,14 @@ impl<T: Item> Local<T> {
         let floor = since.max(now - CATCH_UP);
         let mut batch = BatchBuilder::new(
             &mut self.ledger,
-            &mut self.cutter,
+            &mut self.outflow,
             sink,
             Moment { now, floor },
         );
         let has_more = fill(&mut batch);
         let batch = batch.finish();
-        let is_waiting = (has_more || self.cutter.rest.is_some()) && sink != Readiness::Stalled;
+        let is_waiting =
+            (has_more || self.outflow.cutter.rest.is_some()) && sink != Readiness::Stalled;
         self.waiting_since = is_waiting.then_some(since);
         batch
     }
@@ -132,10 +134,10 @@ impl<T: Item> Limiter<T> for Local<T> {
     }
 
     fn waiting(&self) -> Cost {
-        item::total_cost(&self.cutter.rest)
+        item::total_cost(&self.outflow.cutter.rest)
     }
 
     fn close(&mut self) -> Vec<T> {
-        Vec::from_iter(self.cutter.rest.take())
+        Vec::from_iter(self.outflow.cutter.rest.take())
     }
 }

@@ -21,6 +21,8 @@ pub enum Event<'a> {
     /// A job's command is about to start.
     Started(&'a Job),
     Finished(&'a Job, &'a Outcome),
+    /// A job's last attempt has failed. The job is then lost.
+    GaveUp(&'a Job, &'a Outcome),
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long.
@@ -85,6 +87,8 @@ pub enum Outcome {
     Unfit(&'static str),
     /// The command could not be started, through no fault of the line.
     NotStarted,
+    /// leaky ended the command, because it ran for longer than `--timeout`.
+    TimedOut,
     /// leaky ended the command, because it asked for input on the terminal.
     Prompted,
     /// The command's output could be neither passed on nor kept, for this reason.
@@ -96,7 +100,7 @@ impl Outcome {
 
     /// Whether this is a failure that another attempt might mend.
     pub fn could_go_better(&self) -> bool {
-        matches!(self, Self::Exited(1..) | Self::Killed(_))
+        matches!(self, Self::Exited(1..) | Self::Killed(_) | Self::TimedOut)
     }
 
     /// The status as a shell would show it, if the command got as far as having one.
@@ -106,6 +110,7 @@ impl Outcome {
             Self::Killed(signal) => Some(128 + signal),
             Self::Unfit(_) => Some(126),
             Self::NotStarted => None,
+            Self::TimedOut => Some(124),
             Self::Prompted => Some(128 + libc::SIGKILL),
             Self::OutputLost(_) => Some(1),
         }
@@ -125,6 +130,7 @@ impl Display for Outcome {
             }
             Self::Prompted => f.write_str("a command cannot prompt on the terminal"),
             Self::OutputLost(why) => write!(f, "its output could not be kept: {why}"),
+            Self::TimedOut => f.write_str("timed out"),
             Self::Unfit(why) => f.write_str(why),
             Self::NotStarted => f.write_str("command could not be started"),
         }

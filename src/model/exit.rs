@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::fmt::{self, Display};
+use std::io::{self, ErrorKind};
 
 use signal_hook::low_level::signal_name;
 
@@ -21,6 +22,8 @@ pub enum InputEnd {
 pub enum Stop {
     Signal(c_int),
     ConsumerGone,
+    /// This many jobs in a row have failed, under `--halt`.
+    Halted(u32),
     Error(anyhow::Error),
 }
 
@@ -45,6 +48,26 @@ impl From<anyhow::Error> for Stop {
     }
 }
 
+impl Stop {
+    /// What a failed write to stdout means for the run.
+    pub fn of_stdout(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Self::ConsumerGone,
+            _ => anyhow::Error::from(error)
+                .context("cannot write to standard output")
+                .into(),
+        }
+    }
+
+    /// Keeps an error, which has yet to be reported, apart from the ends that are silent.
+    pub fn into_result(self) -> anyhow::Result<Status> {
+        match self {
+            Self::Error(error) => Err(error),
+            stop => Ok(Status::of(&stop)),
+        }
+    }
+}
+
 impl Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -56,6 +79,7 @@ impl Display for Stop {
                 )
             }
             Self::ConsumerGone => f.write_str("the reader has gone"),
+            Self::Halted(failures) => write!(f, "halted: {failures} jobs in a row have failed"),
             Self::Error(error) => write!(f, "{error:#}"),
         }
     }
@@ -74,6 +98,7 @@ impl Status {
         match stop {
             Stop::Signal(signal) => Self::Signal(*signal),
             Stop::ConsumerGone => Self::Signal(libc::SIGPIPE),
+            Stop::Halted(_) => Self::CommandFailed,
             Stop::Error(error) if error.is::<UsageError>() => Self::Usage,
             Stop::Error(_) => Self::Error,
         }

@@ -1,7 +1,7 @@
 //! What earlier runs of a batch have done, for `--resume`.
 //!
-//! Lines with the same text are interchangeable, so the history counts for each text how its
-//! occurrences ended. The order of the input does not matter.
+//! Lines with the same id, or else the same text, are interchangeable. So the history counts for
+//! each how its occurrences ended, and the order of the input does not matter.
 
 use super::digest::{Digest, DigestMap};
 
@@ -9,10 +9,30 @@ use super::digest::{Digest, DigestMap};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resume {
     No,
-    Yes,
+    SameCommand,
+    AnyCommand,
 }
 
-/// How one occurrence of a line ended.
+impl Resume {
+    pub fn is_on(self) -> bool {
+        self != Self::No
+    }
+}
+
+/// What makes two lines the same job.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub id: Option<Digest>,
+    pub text: Digest,
+}
+
+impl Identity {
+    pub fn digest(self) -> Digest {
+        self.id.unwrap_or(self.text)
+    }
+}
+
+/// How one occurrence of a job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Succeeded,
@@ -21,54 +41,63 @@ pub enum Ending {
     Unknown,
 }
 
+const ENDINGS: [Ending; 3] = [Ending::Succeeded, Ending::Failed, Ending::Unknown];
+
+/// For each job, the number of occurrences with each of the `ENDINGS`.
+type Counts = DigestMap<[u32; ENDINGS.len()]>;
+
 #[derive(Clone, Default)]
 pub struct History {
-    /// The number of occurrences with each ending, in the order in which `Ending` lists them.
-    lines: DigestMap<[u32; 3]>,
+    by_id: Counts,
+    /// The jobs whose id is not known, which without `--id` is all of them.
+    by_text: Counts,
 }
 
 impl History {
-    pub fn add(&mut self, line: Digest, ending: Ending) {
-        let count = &mut self.lines.entry(line).or_default()[ending as usize];
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty() && self.by_text.is_empty()
+    }
+
+    pub fn add(&mut self, job: Identity, ending: Ending) {
+        let counts = if job.id.is_some() {
+            &mut self.by_id
+        } else {
+            &mut self.by_text
+        };
+        let count = &mut counts.entry(job.digest()).or_default()[ending as usize];
         *count = count.saturating_add(1);
     }
 
-    pub fn count(&self, line: Digest, ending: Ending) -> u32 {
-        self.lines
-            .get(&line)
-            .map_or(0, |counts| counts[ending as usize])
+    pub fn count(&self, job: Identity, ending: Ending) -> u32 {
+        let by_id = job.id.and_then(|id| self.by_id.get(&id));
+        let both = by_id.into_iter().chain(self.by_text.get(&job.text));
+        both.map(|counts| counts[ending as usize])
+            .fold(0, u32::saturating_add)
     }
 
-    /// How many occurrences there are in all.
-    pub fn len(&self) -> u64 {
-        self.lines
+    /// Removes one occurrence with this ending. Returns whether there was one.
+    pub fn remove(&mut self, job: Identity, ending: Ending) -> bool {
+        let by_id = job.id.and_then(|id| self.by_id.get_mut(&id));
+        for counts in by_id.into_iter().chain(self.by_text.get_mut(&job.text)) {
+            if counts[ending as usize] > 0 {
+                counts[ending as usize] -= 1;
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Uses up one earlier occurrence of a job, if there is one left, and says how it ended.
+    pub fn take(&mut self, job: Identity) -> Option<Ending> {
+        ENDINGS.into_iter().find(|&ending| self.remove(job, ending))
+    }
+
+    /// How many occurrences are known by nothing but their text.
+    pub fn known_by_text(&self) -> u64 {
+        self.by_text
             .values()
             .flatten()
             .map(|&count| u64::from(count))
             .sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    pub fn remove(&mut self, line: Digest, ending: Ending) {
-        if let Some(counts) = self.lines.get_mut(&line) {
-            counts[ending as usize] = counts[ending as usize].saturating_sub(1);
-        }
-    }
-
-    /// Uses up one earlier occurrence of `text`, if there is one left, and says how it ended.
-    pub fn take(&mut self, text: &[u8]) -> Option<Ending> {
-        if self.lines.is_empty() {
-            return None;
-        }
-        let counts = self.lines.get_mut(&Digest::of(text))?;
-        let endings = [Ending::Succeeded, Ending::Failed, Ending::Unknown];
-        let ending = endings
-            .into_iter()
-            .find(|&ending| counts[ending as usize] > 0)?;
-        counts[ending as usize] -= 1;
-        Some(ending)
     }
 }

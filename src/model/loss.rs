@@ -14,6 +14,9 @@ pub enum LossReason {
     CostAmbiguous,
     CostTooLarge,
     OverQuota,
+    FieldMissing,
+    IdMissing,
+    NotText,
     UnclosedQuote,
     LooksLikeOption,
     Failed,
@@ -69,6 +72,15 @@ impl LossReason {
                  {}",
             ),
             Self::UnclosedQuote => (Refused, "a quote is not closed"),
+            Self::FieldMissing => (
+                Refused,
+                "a field that the command needs is missing or empty",
+            ),
+            Self::IdMissing => (Refused, "the field that --id names is missing or empty"),
+            Self::NotText => (
+                Refused,
+                "a field is not UTF-8, so it cannot be a JSON string",
+            ),
             Self::Failed => (Failed, "command failed"),
             Self::RetryDropped => (
                 Failed,

@@ -15,11 +15,18 @@ pub fn folder_of(path: &Path) -> &Path {
     }
 }
 
-/// `path` with `suffix` added to its name.
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+/// The path of a file that belongs with the one at `path`, and is named like it plus `suffix`. There
+/// is none unless that is a regular file in a real folder.
+pub fn beside(path: &Path, suffix: &str) -> Option<PathBuf> {
+    let is_descriptor = ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"]
+        .iter()
+        .any(|place| path.starts_with(place));
+    if is_descriptor || !path.is_file() {
+        return None;
+    }
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
-    name.into()
+    Some(name.into())
 }
 
 pub fn make_private_folder(path: &Path) -> io::Result<()> {

@@ -7,6 +7,7 @@ pub mod disk;
 pub mod fd;
 pub mod process;
 pub mod signals;
+pub mod spool;
 pub mod status_row;
 pub mod stderr;
 pub mod waker;

@@ -1,21 +1,24 @@
 //! The files that a run writes, opened and checked before any input is read.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rustix::fs::{FileType, Stat, fstat};
+use rustix::fs::{FileType, Stat, fstat, stat};
 
 use super::append::AppendFile;
 use super::log::{CommandId, Log};
 use super::replay;
 use super::spill::Spill;
-use crate::field::{Extractor, Field, Table};
+use crate::field::Schema;
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
 use crate::model::framing::{Format, Framing};
 use crate::model::history::{History, Resume};
+use crate::model::loss::LossReason;
 use crate::os::disk;
 use crate::pace::{Ledger, Rules};
+use crate::results::Results;
 
 /// What the command line asks to be written.
 pub struct FileOptions {
@@ -23,21 +26,20 @@ pub struct FileOptions {
     pub log: Option<PathBuf>,
     pub resume: Resume,
     pub format: Format,
-    pub table: Table,
-    pub key: Option<Field>,
+    pub results: Option<PathBuf>,
+    pub schema: Schema,
+    /// The field of `--id`, as it was written.
+    pub id_field: Option<String>,
     pub rules: Rules,
     pub command: Option<CommandId>,
-}
-
-impl FileOptions {
-    pub(super) fn key_extractor(&self) -> Option<Extractor> {
-        Some(Extractor::new(self.key.clone()?, self.table.clone()))
-    }
 }
 
 pub struct Files {
     pub(super) spill: Option<Spill>,
     pub(super) log: Option<Log>,
+    results: Option<Results>,
+    /// Why a result could not be written, if one could not.
+    results_error: Option<io::Error>,
     pub(super) options: FileOptions,
 }
 
@@ -75,28 +77,61 @@ impl InUse {
 impl Files {
     pub fn open(options: FileOptions, mut in_use: InUse) -> Result<Self> {
         in_use.claim(fstat(std::io::stdout())?, "standard output")?;
-        let mut files = Self {
-            spill: None,
-            log: None,
-            options,
-        };
+        let mut files = Self::unopened(options);
         let options = &files.options;
         if let Some(path) = &options.spill {
             let file = in_use.open(path, options.format.framing, "--spill")?;
-            files.spill = Some(Spill::new(file, options.format, options.table.clone()));
+            files.spill = Some(Spill::new(file, options.format, options.schema.clone()));
         }
         if let Some(path) = &options.log {
             files.log = Some(Log::lock(
                 in_use.open(path, Framing::Newline, "--log")?,
-                options.key_extractor(),
+                &options.schema,
             )?);
+        }
+        if let Some(path) = &options.results {
+            // The file is checked before it is opened, because opening it may mend its last line.
+            if let Ok(existing) = stat(path) {
+                in_use.claim(existing, "--results")?;
+            }
+            let spare = options
+                .log
+                .as_deref()
+                .and_then(|log| disk::beside(log, ".results"));
+            files.results = Some(Results::open(path, spare, options.schema.identifier())?);
         }
         Ok(files)
     }
 
+    /// For a dry run, which reads the log but writes nothing.
+    pub fn unopened(options: FileOptions) -> Self {
+        Self {
+            spill: None,
+            log: None,
+            results: None,
+            results_error: None,
+            options,
+        }
+    }
+
+    pub fn results(&self) -> Option<Results> {
+        self.results.clone()
+    }
+
+    pub(super) fn add_loss(&mut self, lines: &Chunk, reason: LossReason) {
+        if let Some(spill) = &mut self.spill {
+            spill.add(lines);
+        }
+        if let Some(results) = &self.results
+            && let Err(error) = results.add_loss(lines, reason)
+        {
+            self.results_error = Some(error);
+        }
+    }
+
     /// Returns what the log shows to have been run, and enters what that has spent in `ledger`.
-    /// Without `--resume` that is nothing.
-    pub fn read_history(&mut self, ledger: &mut Ledger) -> Result<History> {
+    /// Without `--resume` that is nothing. `schema` knows the headers of the input's files.
+    pub fn read_history(&mut self, schema: &Schema, ledger: &mut Ledger) -> Result<History> {
         let (Some(path), Some(command)) = (&self.options.log, &self.options.command) else {
             return Ok(History::default());
         };
@@ -110,7 +145,13 @@ impl Files {
             }
             return Ok(History::default());
         }
-        let history = replay::load(path, command.digest, ledger)?;
+        if !path.exists() {
+            return Ok(History::default());
+        }
+        let history = replay::load(path, command.digest, &self.options, schema, ledger)?;
+        if let Some(results) = &self.results {
+            results.resume()?;
+        }
         if let Some(spill) = &mut self.spill {
             spill.resume(&history)?;
         }
@@ -129,11 +170,7 @@ impl Files {
     pub fn begin(&mut self) -> Result<()> {
         let options = &self.options;
         if let Some(log) = &mut self.log {
-            log.begin(
-                &options.rules.to_string(),
-                options.command.as_ref(),
-                options.resume,
-            );
+            log.begin(options);
             if options.command.is_some() {
                 // Some file systems cannot sync a folder, and then have no need to.
                 let _ = disk::sync_folder_of(&log.file.path);
@@ -149,13 +186,16 @@ impl Files {
             .as_mut()
             .map_or(Ok(()), |spill| spill.file.flush());
         let logged = self.log.as_mut().map_or(Ok(()), |log| log.file.flush());
+        if let Some(error) = &self.results_error {
+            bail!("cannot write a result: {error}");
+        }
         spilled.and(logged)
     }
 
     /// With `--resume` the log goes to the disk itself, so that not even a power cut makes a line
     /// run twice.
     pub(super) fn sync(&mut self) -> Result<()> {
-        if self.options.resume == Resume::Yes
+        if self.options.resume.is_on()
             && let Some(log) = &mut self.log
         {
             log.file.sync()?;

@@ -7,9 +7,10 @@ use std::time::SystemTime;
 use anyhow::{Result, bail};
 
 use super::append::AppendFile;
+use super::files::FileOptions;
 use super::record::{Kind, Record, Summary, VERSION};
-use crate::field::Extractor;
-use crate::model::chunk::Chunk;
+use crate::field::{Extractor, Identifier, Schema, Table};
+use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Outcome};
 use crate::model::exit::Status;
@@ -32,6 +33,10 @@ pub struct CommandId {
 pub struct Log {
     pub file: AppendFile,
     key: Option<Extractor>,
+    identifier: Identifier,
+    table: Table,
+    /// The line number of the header that was logged last.
+    header: Option<LineNumber>,
     /// The time of the last record, in milliseconds since 1970, and as text.
     millis: u128,
     time: String,
@@ -39,25 +44,31 @@ pub struct Log {
 
 impl Log {
     /// Takes the file for this run alone.
-    pub fn lock(file: AppendFile, key: Option<Extractor>) -> Result<Self> {
+    pub fn lock(file: AppendFile, schema: &Schema) -> Result<Self> {
         let is_regular = file.file.metadata()?.is_file();
         if is_regular && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock)) {
             bail!("another leaky is using the log {}", file.path.display());
         }
         Ok(Self {
             file,
-            key,
+            key: schema.key_extractor(),
+            identifier: schema.identifier(),
+            table: schema.table.clone(),
+            header: None,
             millis: 0,
             time: String::new(),
         })
     }
 
-    pub fn begin(&mut self, limits: &str, command: Option<&CommandId>, resume: Resume) {
+    pub fn begin(&mut self, options: &FileOptions) {
+        let command = options.command.as_ref();
         self.write(Record {
             event: Kind::Run,
-            resume: (resume == Resume::Yes).then_some(true),
+            resume: options.resume.is_on().then_some(true),
+            any_command: (options.resume == Resume::AnyCommand).then_some(true),
+            id_field: options.id_field.as_deref().map(Cow::from),
             version: Some(VERSION),
-            limits: Some(limits.into()),
+            limits: Some(options.rules.to_string().into()),
             program: command.map(|command| command.program.as_str().into()),
             command: command.map(|command| command.digest),
             ..Record::default()
@@ -66,7 +77,7 @@ impl Log {
 
     pub fn record(&mut self, event: Event) {
         let record = match event {
-            Event::Read(..) | Event::Paused(..) => return,
+            Event::Read(..) | Event::Paused(..) | Event::GaveUp(..) => return,
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
             Event::Accepted(line, wait) => Record {
                 wait: Some(wait.as_millis() as f64 / 1000.0),
@@ -78,10 +89,37 @@ impl Log {
                 ..about(Kind::Rejected, line)
             },
             Event::Released(line) => about(Kind::Released, line),
-            Event::Started(job) => started(job),
-            Event::Finished(job, outcome) => finished(job, outcome),
+            Event::Started(job) => {
+                self.write_header_above(&job.line);
+                Record {
+                    job: self.id_of(job),
+                    ..started(job)
+                }
+            }
+            Event::Finished(job, outcome) => Record {
+                job: self.id_of(job),
+                ..finished(job, outcome)
+            },
         };
         self.write(record);
+    }
+
+    fn id_of(&mut self, job: &Job) -> Option<Digest> {
+        self.identifier.id(&job.line).map(Digest::of)
+    }
+
+    /// A later run that is given an `--id` needs the header in order to find it in the quoted lines.
+    fn write_header_above(&mut self, line: &Chunk) {
+        let Some(header) = self.table.header_above(line.first) else {
+            return;
+        };
+        if self.header.replace(header.first) != Some(header.first) {
+            self.write(Record {
+                event: Kind::Header,
+                line: Some(String::from_utf8_lossy(header.text())),
+                ..Record::default()
+            });
+        }
     }
 
     fn key_of(&mut self, line: &Chunk) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Turns events into counts, messages, the log, the spill file and progress.
 
 mod append;
+mod complaints;
 mod drops;
 mod files;
 mod gauge;
@@ -11,7 +12,8 @@ mod replay;
 mod spill;
 mod tally;
 
-use std::time::SystemTime;
+use std::io::Write;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
@@ -20,6 +22,7 @@ pub use gauge::{Hold, Position};
 pub use log::CommandId;
 pub use progress::Show;
 
+use self::complaints::Complaints;
 use self::drops::Drops;
 use self::gauge::{Extent, Gauge};
 use self::progress::Progress;
@@ -28,17 +31,26 @@ use self::tally::Tally;
 use crate::model::chunk::Chunk;
 use crate::model::event::{Event, Observer, Outcome};
 use crate::model::exit::{InputEnd, Status, Stop};
+use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::spelling;
+use crate::model::spelling::{self, Clock};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Time, Unit};
+use crate::pace::{Rule, Time, Unit};
+
+/// What a dry run has found.
+pub struct Estimate {
+    pub takes: Duration,
+    /// The rule that caused the most waiting, if there was any.
+    pub binding: Option<Rule>,
+}
 
 pub struct Report {
     tally: Tally,
     files: Files,
     gauge: Gauge,
     drops: Drops,
+    complaints: Complaints,
     progress: Option<Progress>,
     stderr: Stderr,
 }
@@ -52,6 +64,7 @@ impl Observer for Report {
                     spill.settle(&job.line);
                 }
             }
+            Event::GaveUp(job, outcome) => self.gave_up(job, outcome),
             Event::Paused(pause, cause) => {
                 let seconds = pause.as_secs_f64();
                 let end = spelling::moment(SystemTime::now(), pause);
@@ -79,7 +92,8 @@ impl Report {
         Self {
             tally: Tally::new(files.options.format.framing),
             gauge: Gauge::new(extent, now),
-            drops: Drops::new(files.options.key_extractor(), stderr.clone()),
+            drops: Drops::new(files.options.schema.key_extractor(), stderr.clone()),
+            complaints: Complaints::new(files.options.schema.identifier(), stderr.clone()),
             progress: (show == Show::Progress).then(|| Progress::new(stderr.clone(), now)),
             files,
             stderr,
@@ -89,6 +103,17 @@ impl Report {
     /// Whether progress is shown on a row of the terminal.
     pub fn has_status_row(&self) -> bool {
         self.progress.as_ref().is_some_and(Progress::has_row)
+    }
+
+    fn gave_up(&mut self, job: &Job, outcome: &Outcome) {
+        let mut message = outcome.to_string();
+        if job.attempts > 1 {
+            message += &format!(", after {} attempts", job.attempts);
+        }
+        match outcome {
+            Outcome::OutputLost(_) => self.complaints.name(&job.line, &message),
+            _ => self.complaints.add(&job.line, &message),
+        }
     }
 
     fn lost(&mut self, lines: &Chunk, reason: LossReason) {
@@ -104,16 +129,13 @@ impl Report {
                 ));
             }
             (_, Class::Dropped) => self.drops.add(lines),
-            // The sink has already said how the command failed.
+            // How the command failed has been said already.
             (LossReason::Failed, _) => {}
-            (_, Class::Refused | Class::Failed) => self
-                .stderr
-                .say(format_args!("line {number}: {}", reason.text())),
+            (LossReason::OutcomeUnknown, _) => self.complaints.name(lines, reason.text()),
+            (_, Class::Refused | Class::Failed) => self.complaints.add(lines, reason.text()),
             _ => {}
         }
-        if let Some(spill) = &mut self.files.spill {
-            spill.add(lines);
-        }
+        self.files.add_loss(lines, reason);
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -123,7 +145,7 @@ impl Report {
     /// Brings progress up to date. Returns when to call again.
     pub fn show(&mut self, position: Position, now: Time) -> Time {
         self.gauge.update(&self.tally, position, now);
-        let next_mark = self.drops.tell(now);
+        let next_mark = self.drops.tell(now).min(self.complaints.tell(now));
         let Some(progress) = &mut self.progress else {
             return next_mark;
         };
@@ -167,9 +189,7 @@ impl Report {
         };
         let mut status = match &stop {
             Some(stop) => Status::of(stop),
-            None if input == InputEnd::Failed => Status::Error,
-            None if input == InputEnd::Refused => Status::Usage,
-            None => self.tally.status(),
+            None => self.tally.status(input),
         };
         let mut causes = Vec::from_iter(stop.as_ref().map(Stop::to_string));
         if let Err(error) = self.close_files(input, status) {
@@ -182,6 +202,7 @@ impl Report {
 
         self.clear_progress();
         self.drops.finish();
+        self.complaints.tell(Time::NEVER);
         if status == Status::of(&Stop::ConsumerGone) {
             self.summarize(self.tally.dropped > 0);
             return status;
@@ -202,6 +223,41 @@ impl Report {
             );
         }
         status
+    }
+
+    /// Gives the estimate of a dry run. It goes to stderr if stdout has had the commands.
+    pub fn finish_dry_run(mut self, estimate: Result<Estimate, Stop>, input: InputEnd) -> Status {
+        self.complaints.tell(Time::NEVER);
+        let Estimate { takes, binding } = match estimate {
+            Ok(estimate) => estimate,
+            Err(stop) => {
+                if !matches!(stop, Stop::ConsumerGone) {
+                    self.stderr.say(&stop);
+                }
+                return Status::of(&stop);
+            }
+        };
+        if input == InputEnd::Failed || input == InputEnd::Refused {
+            return self.tally.status(input);
+        }
+        let (count, noun) = (self.tally.delivered, self.tally.noun());
+        let plural = if count == 1 { "" } else { "s" };
+        let seconds = takes.as_secs_f64();
+        let binding = binding.map_or("no limit".into(), |rule| spelling::rule(&rule));
+        let text = format!(
+            "{count} {noun}{plural} would take {seconds:.2} s ({}); {binding} binds",
+            Clock(seconds)
+        );
+        if self.files.options.command.is_some() {
+            self.stderr.say(text);
+        } else {
+            let _ = writeln!(std::io::stdout(), "leaky: {text}");
+        }
+        if count < self.tally.size_read.lines {
+            self.stderr
+                .notice(format_args!("if it were run: {}", self.tally));
+        }
+        self.tally.status(input)
     }
 
     /// Gives the counts under `--progress`, and otherwise as a notice if they are `of_interest`.

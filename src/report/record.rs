@@ -12,6 +12,7 @@ pub const VERSION: u32 = 1;
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Run,
+    Header,
     Accepted,
     Rejected,
     Released,
@@ -43,6 +44,10 @@ pub struct Record<'a> {
     pub command: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub any_command: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_field: Option<Cow<'a, str>>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<u64>,
@@ -52,6 +57,8 @@ pub struct Record<'a> {
     pub reason: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]

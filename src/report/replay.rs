@@ -9,12 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::files::FileOptions;
 use super::log;
 use super::record::{Kind, Record, VERSION};
-use crate::model::chunk::{BYTE_ORDER_MARK, Chunk};
+use crate::field::{Headers, Identifier, Schema};
+use crate::model::chunk::{BYTE_ORDER_MARK, Chunk, LineNumber};
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
-use crate::model::history::{Ending, History};
+use crate::model::framing::Framing;
+use crate::model::history::{Ending, History, Identity, Resume};
 use crate::os::clock;
 use crate::pace::{Charge, Cost, Ledger, POINT};
 
@@ -22,12 +25,21 @@ use crate::pace::{Charge, Cost, Ledger, POINT};
 const START_UP: Duration = Duration::from_millis(20);
 
 /// Returns what has been run, and enters what that has spent in `ledger`.
-pub fn load(path: &Path, command: Digest, ledger: &mut Ledger) -> Result<History> {
+pub fn load(
+    path: &Path,
+    command: Digest,
+    options: &FileOptions,
+    schema: &Schema,
+    ledger: &mut Ledger,
+) -> Result<History> {
     let mut replay = Replay {
         command,
+        options,
         ledger,
+        identifier: schema.identifier(),
         history: History::default(),
         run: None,
+        other_program: None,
         cut_off_at: None,
     };
     replay
@@ -89,7 +101,12 @@ pub fn were_read(path: &Path, lines: &[Chunk]) -> io::Result<bool> {
 
 struct Replay<'a> {
     command: Digest,
+    options: &'a FileOptions,
     ledger: &'a mut Ledger,
+    /// Finds ids in the lines that the log quotes.
+    identifier: Identifier,
+    /// The program of another command that has run jobs, and that the user has not gone on from.
+    other_program: Option<String>,
     history: History,
     /// The run whose records are being read.
     run: Option<EarlierRun>,
@@ -102,6 +119,8 @@ struct EarlierRun {
     other_program: Option<String>,
     /// How many of its commands really started.
     starts: u64,
+    /// Its records have the digests of the ids that this run goes by.
+    has_same_id: bool,
 }
 
 impl Replay<'_> {
@@ -116,7 +135,17 @@ impl Replay<'_> {
             self.read_line(text.trim_ascii(), number)?;
             line.clear();
         }
-        self.end_run()
+        self.end_run();
+        if let Some(program) = &self.other_program
+            && self.options.resume != Resume::AnyCommand
+        {
+            bail!(UsageError(format!(
+                "it was made with a different command (that one ran {program}): repeat that \
+                 command exactly, go on with this one by --resume=any-command, or give it a new \
+                 --log"
+            )));
+        }
+        Ok(())
     }
 
     fn read_line(&mut self, text: &[u8], number: u64) -> Result<()> {
@@ -142,6 +171,10 @@ impl Replay<'_> {
         };
         match record.event {
             Kind::Run => self.begin_run(record),
+            Kind::Header => {
+                self.read_header(&record);
+                Ok(())
+            }
             Kind::Started | Kind::Finished => self
                 .apply(&record)
                 .with_context(|| format!("line {number} is damaged")),
@@ -150,40 +183,81 @@ impl Replay<'_> {
     }
 
     fn begin_run(&mut self, record: Record) -> Result<()> {
-        self.end_run()?;
+        self.end_run();
         ensure!(
             record.version.is_some_and(|version| version <= VERSION),
             "it is from a newer leaky"
         );
         let is_other = record.command != Some(self.command);
+        if !is_other && record.any_command == Some(true) {
+            self.other_program = None;
+        }
+        let has_same_id = record.id_field.as_deref() == self.options.id_field.as_deref();
         let other_program = record.program.filter(|_| is_other).map(String::from);
         self.run = Some(EarlierRun {
             other_program,
             starts: 0,
+            has_same_id,
         });
         self.cut_off_at = None;
         Ok(())
     }
 
     /// A run of another command is harmless if none of its commands started, as after a typo.
-    fn end_run(&mut self) -> Result<()> {
-        if let Some(EarlierRun {
-            other_program: Some(program),
-            starts: 1..,
-        }) = self.run.take()
+    fn end_run(&mut self) {
+        if let Some(run) = self.run.take()
+            && run.starts > 0
+            && run.other_program.is_some()
         {
-            bail!(UsageError(format!(
-                "it was made with a different command (that one ran {program}): repeat that \
-                 command exactly, or give this one a new --log"
-            )));
+            self.other_program = run.other_program;
         }
-        Ok(())
+    }
+
+    fn read_header(&mut self, record: &Record) {
+        let schema = self.options.schema.fresh();
+        if schema.table.headers == Headers::Present
+            && let Some(header) = &record.line
+        {
+            schema.table.read_top(&as_line(header));
+            self.identifier = schema.identifier();
+        }
+    }
+
+    fn identity(&mut self, record: &Record) -> Option<Identity> {
+        let text = record.digest?;
+        let id = if self.run.as_ref()?.has_same_id {
+            record.job
+        } else {
+            self.id_in_quoted_line(record)
+        };
+        Some(Identity { id, text })
+    }
+
+    /// Finds the id of a job that ran under another `--id`, or none, if its record shows enough.
+    fn id_in_quoted_line(&mut self, record: &Record) -> Option<Digest> {
+        if self.identifier.is_whole_line() {
+            return record.digest;
+        }
+        let quoted = record.line.as_ref()?;
+        let line = as_line(quoted);
+        let id = self.identifier.id(&line)?.to_vec();
+        if Some(line.digest()) != record.digest {
+            // The quote is cut short or has been changed, so the id counts only if it lies clear of that.
+            let longer = as_line(&format!(
+                "{}x",
+                quoted.replace("***", "x").replace('\u{FFFD}', "x")
+            ));
+            if self.identifier.id(&longer) != Some(&id) {
+                return None;
+            }
+        }
+        Some(Digest::of(&id))
     }
 
     /// Applies the start or the end of an attempt. Gives nothing if the record lacks a member.
     fn apply(&mut self, record: &Record) -> Option<()> {
+        let line = self.identity(record)?;
         let (run, history) = (self.run.as_mut()?, &mut self.history);
-        let line = record.digest?;
         let is_repeat = record.attempt? > 1;
         if record.event == Kind::Started {
             run.starts += 1;
@@ -191,16 +265,8 @@ impl Replay<'_> {
             self.ledger
                 .remember(charge_of(record), clock::at(time + START_UP));
             // A repeat stands in for an occurrence that has been counted already.
-            if is_repeat {
-                let has_failed = history.count(line, Ending::Failed) > 0;
-                history.remove(
-                    line,
-                    if has_failed {
-                        Ending::Failed
-                    } else {
-                        Ending::Unknown
-                    },
-                );
+            if is_repeat && !history.remove(line, Ending::Failed) {
+                history.remove(line, Ending::Unknown);
             }
             history.add(line, Ending::Unknown);
             return Some(());
@@ -219,6 +285,10 @@ impl Replay<'_> {
         }
         Some(())
     }
+}
+
+fn as_line(text: &str) -> Chunk {
+    Chunk::new(format!("{text}\n").into(), LineNumber(1), Framing::Record)
 }
 
 fn charge_of(start: &Record) -> Charge {

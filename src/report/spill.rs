@@ -10,18 +10,19 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 
 use super::append::AppendFile;
-use crate::field::Table;
+use crate::field::{Headers, Identifier, Schema, Top};
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
 use crate::model::exit::InputEnd;
 use crate::model::framing::{Format, Framer};
-use crate::model::history::{Ending, History};
+use crate::model::history::{Ending, History, Identity};
 use crate::os::disk;
 
 pub struct Spill {
     pub file: AppendFile,
     format: Format,
-    table: Table,
+    schema: Schema,
+    identifier: Identifier,
     /// The file is new, and gets the input's header above its first line.
     needs_header: bool,
     /// How many lines this run has added.
@@ -33,7 +34,7 @@ pub struct Spill {
 }
 
 impl Spill {
-    pub fn new(file: AppendFile, format: Format, table: Table) -> Self {
+    pub fn new(file: AppendFile, format: Format, schema: Schema) -> Self {
         let needs_header = file
             .file
             .metadata()
@@ -41,7 +42,8 @@ impl Spill {
         Self {
             file,
             format,
-            table,
+            identifier: schema.identifier(),
+            schema,
             needs_header,
             added: 0,
             earlier_bytes: 0,
@@ -56,18 +58,23 @@ impl Spill {
             return Ok(());
         }
         self.earlier_bytes = metadata.len();
-        Framer::each_line(self.format, File::open(&self.file.path)?, |line| {
-            let digest = line.digest();
-            self.settled
-                .insert(digest, history.count(digest, Ending::Succeeded));
-            ControlFlow::Continue(())
-        })?;
+        each_row(
+            File::open(&self.file.path)?,
+            self.format,
+            &self.schema,
+            |_, job| {
+                if let Some(job) = job {
+                    self.settled
+                        .insert(job.digest(), history.count(job, Ending::Succeeded));
+                }
+            },
+        )?;
         Ok(())
     }
 
     pub fn add(&mut self, lines: &Chunk) {
         if std::mem::take(&mut self.needs_header)
-            && let Some(header) = self.table.first_header()
+            && let Some(header) = self.schema.table.first_header()
         {
             self.file
                 .append(|buffer| buffer.extend_from_slice(&header.bytes));
@@ -85,7 +92,9 @@ impl Spill {
     /// Notes that this run has delivered a line, skipped it or spilled it afresh.
     pub fn settle(&mut self, line: &Chunk) {
         if !self.settled.is_empty()
-            && let Some(times) = self.settled.get_mut(&line.digest())
+            && let Some(times) = self
+                .settled
+                .get_mut(&self.identifier.identity(line).digest())
         {
             *times = times.saturating_add(1);
         }
@@ -117,24 +126,48 @@ impl Spill {
         new: &mut impl Write,
         input: InputEnd,
     ) -> io::Result<()> {
-        let mut owed = Vec::new();
-        Framer::each_line(self.format, earlier, |line| {
-            let times = self.settled.entry(line.digest()).or_default();
+        let (mut top, mut owed) = (Vec::new(), Vec::new());
+        each_row(earlier, self.format, &self.schema, |line, job| {
+            let Some(job) = job else {
+                return top.push(line);
+            };
+            let times = self.settled.entry(job.digest()).or_default();
             if *times == 0 {
                 owed.push(line);
             } else if input != InputEnd::Complete {
                 // A further copy may stand for an equal line that this run did not get to.
                 *times -= 1;
             }
-            ControlFlow::Continue(())
         })?;
         // A header with nothing below it is left out, so that an empty file means that all is done.
-        if self.table.first_header().is_some() && owed.len() == 1 && self.added == 0 {
+        if owed.is_empty() && self.added == 0 {
             return Ok(());
         }
-        for line in owed {
+        for line in top.iter().chain(&owed) {
             new.write_all(&line.terminated())?;
         }
         Ok(())
     }
+}
+
+/// Visits each line of a spill file with its identity, which its header does not have.
+fn each_row(
+    file: impl Read,
+    format: Format,
+    schema: &Schema,
+    mut visit: impl FnMut(Chunk, Option<Identity>),
+) -> io::Result<()> {
+    let schema = schema.fresh();
+    let mut identifier = schema.identifier();
+    let mut awaits_header = schema.table.headers == Headers::Present;
+    Framer::each_line(format, file, |line| {
+        if awaits_header {
+            awaits_header = schema.table.read_top(&line) == Top::Filler;
+            visit(line, None);
+        } else {
+            let job = identifier.identity(&line);
+            visit(line, Some(job));
+        }
+        ControlFlow::Continue(())
+    })
 }

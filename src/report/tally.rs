@@ -114,8 +114,12 @@ impl Tally {
     }
 
     /// The status of a run that nothing stopped.
-    pub fn status(&self) -> Status {
-        if self.failed > 0 {
+    pub fn status(&self, input: InputEnd) -> Status {
+        if input == InputEnd::Failed {
+            Status::Error
+        } else if input == InputEnd::Refused {
+            Status::Usage
+        } else if self.failed > 0 {
             Status::CommandFailed
         } else if self.overflowed || self.refused > 0 {
             Status::Rejected

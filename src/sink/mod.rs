@@ -1,6 +1,7 @@
 //! Where released lines go: to stdout, or to a command each. No sink makes the writer wait.
 
 pub mod command;
+mod dry;
 mod output;
 mod pipe;
 #[cfg(target_os = "linux")]
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use rustix::event::PollFd;
 
+pub use dry::Dry;
 pub use output::Output;
 pub use pipe::Lag;
 

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use anyhow::anyhow;
 use bytes::{Buf, Bytes};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
@@ -169,7 +168,7 @@ impl<T: Item> Output<T> {
                 Err(error) => {
                     // What is left must not be tried again at the stop.
                     self.unwritten.clear();
-                    return Err(write_failure(error));
+                    return Err(Stop::of_stdout(error.into()));
                 }
             }
         }
@@ -207,15 +206,6 @@ impl<T: Item> Output<T> {
         if let Kind::Pipe(pipe) = &mut self.kind {
             pipe.wrote(written, done, self.reserved);
         }
-    }
-}
-
-fn write_failure(error: Errno) -> Stop {
-    match error {
-        Errno::PIPE | Errno::CONNRESET => Stop::ConsumerGone,
-        _ => anyhow!(io::Error::from(error))
-            .context("cannot write to standard output")
-            .into(),
     }
 }
 

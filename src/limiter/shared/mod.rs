@@ -23,7 +23,7 @@ use self::store::{State, Store};
 use self::tolerance::Tolerance;
 use self::turns::{Turn, Turns};
 use super::Limiter;
-use crate::bucket::{Batch, BatchBuilder, Bucket, Cutter, Cutting, Policy, Readiness};
+use crate::bucket::{Batch, BatchBuilder, Bucket, Cutting, Intake, Outflow, Policy, Readiness};
 use crate::model::event::{Event, Observer, PauseCause};
 use crate::model::item::{self, Item};
 use crate::os::clock;
@@ -61,6 +61,21 @@ pub struct Sharing {
     pub location: Location,
 }
 
+/// What has been spent under a name's common limits, for a dry run. Nothing is changed.
+pub fn peek(sharing: Sharing, rules: Rules) -> Result<Ledger> {
+    if !sharing.location.may_hold(&sharing.name) {
+        return Ok(Ledger::new(rules));
+    }
+    let store = Store::open(sharing.location, sharing.name)?;
+    let state = Client {
+        store,
+        own: rules.clone(),
+        stderr: Stderr::default(),
+    }
+    .join()?;
+    Ok(state.map_or_else(|| Ledger::new(rules), |state| state.ledger))
+}
+
 /// A request that has not been answered yet.
 struct Asked {
     at: Time,
@@ -77,7 +92,7 @@ pub struct Shared<T: Item> {
     /// The name has been paused with `leaky pause`.
     is_held: bool,
     turns: Turns<T>,
-    cutter: Cutter<T>,
+    outflow: Outflow<T>,
     asked: Option<Asked>,
     /// What the store has yet to hear.
     adjustments: Vec<Adjustment>,
@@ -94,6 +109,7 @@ impl<T: Item> Shared<T> {
         sharing: Sharing,
         rules: Rules,
         policy: Policy,
+        intake: Intake,
         writer: Waker,
         stderr: Stderr,
     ) -> Result<Self> {
@@ -115,7 +131,7 @@ impl<T: Item> Shared<T> {
             mirror,
             is_held: false,
             turns: Turns::default(),
-            cutter: Cutter::new(policy.cutting),
+            outflow: intake.into(),
             asked: None,
             adjustments: Vec::new(),
             in_use: None,
@@ -210,7 +226,7 @@ impl<T: Item> Shared<T> {
 
     /// The pieces of a line must not be parted, so where lines are cut, no turn may be left out.
     fn cuts_lines(&self) -> bool {
-        self.cutter.cutting == Cutting::LongLines
+        self.outflow.cutter.cutting == Cutting::LongLines
     }
 
     /// Gives up every turn, including those that are on their way.
@@ -316,7 +332,7 @@ impl<T: Item> Shared<T> {
             };
             let mut builder = BatchBuilder::new(
                 &mut self.mirror,
-                &mut self.cutter,
+                &mut self.outflow,
                 Readiness::Ready(room),
                 moment,
             );
@@ -424,7 +440,7 @@ impl<T: Item> Shared<T> {
         };
         let mut builder = BatchBuilder::new(
             &mut self.mirror,
-            &mut self.cutter,
+            &mut self.outflow,
             readiness,
             Moment::at(now),
         );
@@ -434,7 +450,7 @@ impl<T: Item> Shared<T> {
         if is_coming {
             wake = wake.min(patience_ends);
         }
-        if has_room && (!bucket.is_empty() || self.cutter.rest.is_some()) {
+        if has_room && (!bucket.is_empty() || self.outflow.cutter.rest.is_some()) {
             wake = wake.min(request_at);
         }
         wake
@@ -466,7 +482,10 @@ impl<T: Item> Limiter<T> for Shared<T> {
             return Ok(batch);
         }
         if self.asked.is_none() {
-            for item in self.cutter.rejoin(self.turns.take_uncovered()) {
+            for item in self.outflow.cutter.rejoin(self.turns.take_uncovered()) {
+                if let Some(slots) = &self.outflow.slots {
+                    slots.give_back(item.key());
+                }
                 bucket.put_back(item);
             }
         }
@@ -514,7 +533,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn waiting(&self) -> Cost {
-        self.turns.load() + item::total_cost(&self.cutter.rest)
+        self.turns.load() + item::total_cost(&self.outflow.cutter.rest)
     }
 
     fn awaits_store(&self) -> bool {
@@ -524,7 +543,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     fn close(&mut self) -> Vec<T> {
         self.spoil_turns();
         let mut left = self.turns.take_all();
-        left.extend(self.cutter.rest.take());
+        left.extend(self.outflow.cutter.rest.take());
         left
     }
 }

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use super::{Location, Name, Shared, Sharing};
-use crate::bucket::{self, Cutting, Readiness};
+use crate::bucket::{self, Intake, Readiness};
 use crate::cli::Config;
 use crate::limiter::{Limiter, Local};
 use crate::model::chunk::{Chunk, LineNumber};
@@ -26,7 +26,7 @@ type AnyLimiter = Box<dyn Limiter<Job>>;
 fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLimiter> {
     let rules = Config::of(limits).rules;
     if store.is_none() {
-        return Ok(Box::new(Local::new(Ledger::new(rules), Cutting::Never)));
+        return Ok(Box::new(Local::new(Ledger::new(rules), Intake::PLAIN)));
     }
     let sharing = Sharing {
         name: Name::new(name.as_bytes()),
@@ -36,6 +36,7 @@ fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLi
         sharing,
         rules,
         Config::of(limits).policy,
+        Intake::PLAIN,
         Waker::new()?,
         Stderr::default(),
     )?))

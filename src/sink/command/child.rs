@@ -1,23 +1,27 @@
 //! One running command: starting it, feeding its stdin and collecting its output.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::retry::RetryAfter;
-use super::spool::Spool;
-use crate::field::Template;
+use super::reply::{Reply, Scanner};
+use crate::field::{Feed, Schema, Template};
 use crate::model::event::Outcome;
 use crate::model::job::Job;
+use crate::os::clock;
+use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
+use crate::pace::Time;
 
 /// The most that is read from a pipe at a time, so that one command cannot hold up the pace.
 const READ_SIZE: usize = 64 << 10;
@@ -33,9 +37,19 @@ pub enum Route {
     Hold,
 }
 
+/// Where the output of commands goes in the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Streams,
+    Results,
+}
+
 /// How every command of a run is started.
 pub struct Setup {
     pub template: Template,
+    pub schema: Schema,
+    pub timeout: Option<Duration>,
+    pub output: Output,
     pub stdout: Route,
     pub stderr: Route,
     /// Where held output goes if the usual folder for temporary files is unusable.
@@ -49,7 +63,8 @@ pub struct Attempt {
     pub outcome: Outcome,
     pub stdout: Spool,
     pub stderr: Spool,
-    pub retry_after: RetryAfter,
+    pub reply: Reply,
+    pub started: Time,
 }
 
 impl Attempt {
@@ -59,7 +74,8 @@ impl Attempt {
             outcome,
             stdout: Spool::default(),
             stderr: Spool::default(),
-            retry_after: RetryAfter::default(),
+            reply: Reply::default(),
+            started: clock::now(),
         }
     }
 }
@@ -74,6 +90,9 @@ pub struct Child {
     pub pid: Pid,
     /// The outcome is `NotStarted` until the command ends, or until leaky has a reason to end it.
     attempt: Attempt,
+    scanner: Scanner,
+    /// When the command has run for too long.
+    pub deadline: Time,
     stdin: Option<File>,
     unsent: Bytes,
     /// The output pipes that have not reached their end.
@@ -87,12 +106,17 @@ fn non_blocking(pipe: impl Into<OwnedFd>) -> File {
     file
 }
 
-fn spawn(words: &[OsString], setup: &Setup) -> io::Result<std::process::Child> {
+fn spawn(
+    words: &[OsString],
+    job: &Job,
+    name: &[u8],
+    setup: &Setup,
+) -> io::Result<std::process::Child> {
     let stdio = |route| match route {
         Route::Inherit => Stdio::inherit(),
         Route::Relay | Route::Hold => Stdio::piped(),
     };
-    let stdin = if setup.template.is_on_stdin() {
+    let stdin = if setup.template.feed == Feed::Stdin {
         Stdio::piped()
     } else {
         Stdio::null()
@@ -100,6 +124,8 @@ fn spawn(words: &[OsString], setup: &Setup) -> io::Result<std::process::Child> {
     let (program, arguments) = words.split_first().ok_or(ErrorKind::NotFound)?;
     Command::new(program)
         .args(arguments)
+        .env("LEAKY_ID", OsStr::from_bytes(name))
+        .env("LEAKY_ATTEMPT", job.attempts.to_string())
         .stdin(stdin)
         .stdout(stdio(setup.stdout))
         .stderr(stdio(setup.stderr))
@@ -109,14 +135,13 @@ fn spawn(words: &[OsString], setup: &Setup) -> io::Result<std::process::Child> {
 }
 
 impl Child {
-    pub fn start(job: &Job, setup: &Setup) -> io::Result<Self> {
-        let text = &*job.line.clean_text();
-        let words = setup.template.fill(text);
-        let mut process = match spawn(&words, setup) {
+    /// Runs `words` for a job that is called `name`.
+    pub fn start(words: &[OsString], job: &Job, name: &[u8], setup: &Setup) -> io::Result<Self> {
+        let mut process = match spawn(words, job, name, setup) {
             // A shell runs a script that has no `#!` line, as it does for xargs.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
                 let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from);
-                spawn(&[&shell[..], &words].concat(), setup)?
+                spawn(&[&shell[..], words].concat(), job, name, setup)?
             }
             process => process?,
         };
@@ -126,6 +151,10 @@ impl Child {
             attempt: Attempt::new(job.clone(), Outcome::NotStarted),
             stdin: process.stdin.take().map(non_blocking),
             unsent: Bytes::new(),
+            scanner: Scanner::default(),
+            deadline: setup
+                .timeout
+                .map_or(Time::NEVER, |timeout| clock::now() + timeout),
             pipes: Vec::new(),
         };
         child.pipes.extend(
@@ -141,9 +170,12 @@ impl Child {
                 .map(|pipe| (Stream::Stderr, non_blocking(pipe))),
         );
         if child.stdin.is_some() {
-            child.unsent = [text, job.line.framing.terminator().as_slice()]
-                .concat()
-                .into();
+            child.unsent = [
+                &job.line.clean_text(),
+                job.line.framing.terminator().as_slice(),
+            ]
+            .concat()
+            .into();
             child.feed();
         }
         Ok(child)
@@ -199,7 +231,7 @@ impl Child {
         let (route, spool) = match stream {
             Stream::Stdout => (setup.stdout, &mut self.attempt.stdout),
             Stream::Stderr => {
-                self.attempt.retry_after.scan(buffer);
+                self.scanner.scan(buffer);
                 (setup.stderr, &mut self.attempt.stderr)
             }
         };
@@ -217,6 +249,14 @@ impl Child {
         let _ = kill_process_group(self.pid, signal);
     }
 
+    /// Asks a command that has run for too long to end.
+    pub fn time_out(&mut self) {
+        self.attempt.outcome = Outcome::TimedOut;
+        self.deadline = Time::NEVER;
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+
     /// Ends the command, and records why.
     pub fn kill(&mut self, outcome: Outcome) {
         self.attempt.outcome = outcome;
@@ -232,20 +272,23 @@ impl Child {
             // One byte more than is waiting shows whether the pipe has reached its end.
             let waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize;
             if self.collect(stream, &pipe, waiting + 1, setup, buffer) {
-                hand_over(stream, pipe);
+                hand_over(stream, pipe, setup.output);
             }
         }
+        self.attempt.reply = self.scanner.finish();
         self.attempt
     }
 }
 
 /// Connects a pipe that a child of the command still holds to leaky's own stream, for as long as
 /// that child lives. Closing the pipe instead would kill the child at its next write.
-fn hand_over(stream: Stream, pipe: File) {
+fn hand_over(stream: Stream, pipe: File, output: Output) {
     let _ = rustix::io::ioctl_fionbio(&pipe, false);
     let mut cat = Command::new("cat");
     cat.stdin(pipe).stderr(Stdio::null()).process_group(0);
-    if stream == Stream::Stderr {
+    if output == Output::Results {
+        cat.stdout(Stdio::null());
+    } else if stream == Stream::Stderr {
         cat.stdout(io::stderr());
     }
     // It is reaped with the other children if it ends before leaky does.

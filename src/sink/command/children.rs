@@ -1,28 +1,40 @@
 //! The running commands. The writer thread starts and serves them, so it knows when each began.
 
 use std::io;
+use std::time::Duration;
 
 use rustix::event::{PollFd, Timespec, poll};
-use rustix::process::{Signal, WaitStatus};
+use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_process_group};
 
+use super::GRACE;
 use super::child::{Attempt, Child, Setup};
 use super::locks::Locks;
+use crate::field::{Filler, Identifier};
 use crate::model::event::Outcome;
 use crate::model::job::Job;
 use crate::os::process;
+use crate::pace::Time;
 
 pub struct Children {
     pub setup: Setup,
     locks: Option<Locks>,
+    /// It is made for the first job, by when any header has been read.
+    filler: Option<Filler>,
+    identifier: Identifier,
     running: Vec<Child>,
+    /// The process groups that have been sent TERM for a timeout, and when each gets KILL.
+    doomed: Vec<(Pid, Time)>,
     buffer: Vec<u8>,
 }
 
 impl Children {
     pub fn new(setup: Setup, locks: Option<Locks>) -> Self {
         Self {
+            identifier: setup.schema.identifier(),
             setup,
             locks,
+            filler: None,
+            doomed: Vec::new(),
             running: Vec::new(),
             buffer: Vec::new(),
         }
@@ -33,7 +45,21 @@ impl Children {
     }
 
     pub fn start(&mut self, job: &Job) -> io::Result<()> {
-        let start = || Child::start(job, &self.setup);
+        let Setup {
+            template, schema, ..
+        } = &self.setup;
+        let filler = match &mut self.filler {
+            Some(filler) => filler,
+            None => self
+                .filler
+                .insert(template.filler(&schema.table).map_err(io::Error::other)?),
+        };
+        // The reader has refused every line that does not fit the command.
+        let words = filler
+            .fill(&job.line)
+            .map_err(|reason| io::Error::other(reason.text()))?;
+        let name = self.identifier.name(&job.line);
+        let start = || Child::start(&words, job, &name, &self.setup);
         let child = match &self.locks {
             Some(locks) => locks.pass_to(job, start)?,
             None => start()?,
@@ -49,7 +75,7 @@ impl Children {
     }
 
     /// Serves the pipes that are ready, and returns the attempts whose commands have ended.
-    pub fn poll(&mut self) -> Vec<Attempt> {
+    pub fn poll(&mut self, now: Time) -> Vec<Attempt> {
         for index in self.ready() {
             self.running[index].serve(&self.setup, &mut self.buffer);
         }
@@ -73,7 +99,43 @@ impl Children {
                 self.running[index].kill(Outcome::Prompted);
             }
         }
+        self.enforce_timeouts(now);
         ended
+    }
+
+    fn enforce_timeouts(&mut self, now: Time) {
+        for child in self
+            .running
+            .iter_mut()
+            .filter(|child| child.deadline <= now)
+        {
+            child.time_out();
+            self.doomed.push((child.pid, now + GRACE));
+        }
+        // A group gets its KILL even if its leader has gone, as the leader's children may not have.
+        self.doomed
+            .retain(|&(group, _)| test_kill_process_group(group).is_ok());
+        for (group, _) in self.doomed.extract_if(.., |(_, kill_at)| *kill_at <= now) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+
+    /// When the next command is to be ended.
+    pub fn deadline(&self) -> Time {
+        let timeouts = self.running.iter().map(|child| child.deadline);
+        let kills = self.doomed.iter().map(|&(_, kill_at)| kill_at);
+        timeouts.chain(kills).min().unwrap_or(Time::NEVER)
+    }
+
+    pub fn has_doomed(&self) -> bool {
+        !self.doomed.is_empty()
+    }
+
+    /// Gives the commands back time for which they were stopped.
+    pub fn extend_deadlines(&mut self, by: Duration) {
+        for child in &mut self.running {
+            child.deadline = child.deadline + by;
+        }
     }
 
     /// The indexes of the commands that have a pipe to serve.

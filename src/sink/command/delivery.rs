@@ -9,9 +9,9 @@ use std::time::Duration;
 use rustix::fs::FileType;
 use rustix::stdio::stdout;
 
-use super::spool::Spool;
 use crate::model::chunk::LineNumber;
 use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
+use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::{clock, disk, fd, signals};
 

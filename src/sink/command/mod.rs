@@ -6,9 +6,9 @@ mod delivery;
 mod locks;
 mod plan;
 mod printer;
+mod reply;
 mod retry;
 mod slots;
-mod spool;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -20,17 +20,18 @@ use rustix::process::Signal;
 
 pub use plan::Plan;
 
-use self::child::Attempt;
+use self::child::{Attempt, Output};
 use self::children::Children;
 use self::delivery::Delivery;
 use self::printer::{Printed, Printer, Sequel, Task};
 use self::retry::Backoff;
 use self::slots::Slots;
 use super::{Feedback, Sink};
-use crate::bucket::Readiness;
+use crate::bucket::{KeySlots, Readiness};
 use crate::model::event::{Bottleneck, Event, Observer, Outcome};
 use crate::model::exit::Stop;
-use crate::model::history::Resume;
+use crate::results::Results;
+
 use crate::model::item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
@@ -57,6 +58,9 @@ enum Phase {
 pub struct Commands {
     retries: u16,
     slots: Slots,
+    key_slots: KeySlots,
+    halt: Option<u32>,
+    failures_in_a_row: u32,
     /// Jobs that are reserved but not started. They outlast `send` only if the run is stopping.
     staged: VecDeque<Job>,
     children: Children,
@@ -70,25 +74,39 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(plan: Plan, waker: Waker, stderr: Stderr) -> Result<Self> {
+    pub fn new(
+        plan: Plan,
+        key_slots: KeySlots,
+        results: Option<Results>,
+        waker: Waker,
+        stderr: Stderr,
+    ) -> Result<Self> {
         let locks = plan.locks();
-        if plan.resume == Resume::Yes
+        if plan.resume.is_on()
             && plan.retries > 0
             && let Some(locks) = &locks
         {
             locks.wait_for_orphans(&stderr);
         }
         let delivery = Delivery::new(plan.kept_output(), stderr.clone());
-        let mut printer = Printer::spawn(delivery, stderr.clone(), waker)?;
-        if plan.resume == Resume::Yes {
+        let output = if results.is_some() {
+            Output::Results
+        } else {
+            Output::Streams
+        };
+        let mut printer = Printer::spawn(delivery, results, stderr.clone(), waker)?;
+        if plan.resume.is_on() {
             printer.send(Task::Resume);
         }
         Ok(Self {
             retries: plan.retries,
-            slots: Slots::new(plan.jobs, stderr.clone()),
+            slots: Slots::new(plan.caps.overall, stderr.clone()),
+            key_slots,
+            halt: plan.halt,
+            failures_in_a_row: 0,
             staged: VecDeque::new(),
             backoff: Backoff::new(plan.capacity),
-            children: Children::new(plan.setup(stderr.clone()), locks),
+            children: Children::new(plan.setup(output, stderr.clone()), locks),
             printer,
 
             stderr,
@@ -123,6 +141,7 @@ impl Commands {
             self.ended(Attempt::new(job, Outcome::Unfit(why)), observer);
         } else if is_short_of_resources && self.busy() > 0 {
             self.slots.cut_down_to(self.busy(), &error);
+            self.key_slots.give_back(job.key);
             self.backoff.push(undo_start(job, observer), clock::now());
         } else {
             self.staged.push_front(undo_start(job, observer));
@@ -142,7 +161,8 @@ impl Commands {
         } else {
             Sequel::Done
         };
-        if attempt.stdout.is_empty() && attempt.stderr.is_empty() {
+        let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
+        if is_silent && self.children.setup.output == Output::Streams {
             self.record(attempt, sequel, observer);
         } else {
             self.printer.send(Task::Print(Box::new(attempt), sequel));
@@ -150,9 +170,21 @@ impl Commands {
     }
 
     fn record(&mut self, attempt: Attempt, sequel: Sequel, observer: &mut dyn Observer) {
-        let Attempt { job, outcome, .. } = attempt;
+        let Attempt {
+            job,
+            outcome,
+            started,
+            ..
+        } = attempt;
+        match outcome {
+            Outcome::Exited(_) => self.key_slots.finish(job.key, started, clock::now()),
+            _ => self.key_slots.give_back(job.key),
+        }
         observer.emit(Event::Finished(&job, &outcome));
         if outcome == Outcome::SUCCESS {
+            if !self.is_halted() {
+                self.failures_in_a_row = 0;
+            }
             return;
         }
         if sequel == Sequel::Retry && self.phase == Phase::Running {
@@ -161,13 +193,14 @@ impl Commands {
         // A run whose consumer has gone ends in silence.
         let is_silent = outcome == Outcome::Killed(libc::SIGPIPE) && fd::consumer_is_gone();
         if !is_silent {
-            let mut message = format!("line {}: {outcome}", job.line.first);
-            if job.attempts > 1 {
-                message += &format!(", after {} attempts", job.attempts);
-            }
-            self.stderr.say(message);
+            observer.emit(Event::GaveUp(&job, &outcome));
         }
+        self.failures_in_a_row += 1;
         observer.emit(Event::Lost(&job.line, LossReason::Failed));
+    }
+
+    fn is_halted(&self) -> bool {
+        self.halt.is_some_and(|most| self.failures_in_a_row >= most)
     }
 
     /// Sends the running commands TERM, or KILL if they have had that.
@@ -222,9 +255,9 @@ impl Sink<Job> for Commands {
         if matches!(self.phase, Phase::Terminated(kill_at) if now >= kill_at) {
             self.hurry(now);
         }
-        for mut attempt in self.children.poll() {
+        for attempt in self.children.poll(now) {
             if self.retries > 0 && attempt.outcome != Outcome::SUCCESS {
-                feedback.extend(attempt.retry_after.finish().map(Feedback::Pause));
+                feedback.extend(attempt.reply.wait.map(Feedback::Pause));
             }
             self.ended(attempt, observer);
         }
@@ -237,6 +270,10 @@ impl Sink<Job> for Commands {
         }
         if let Some(failure) = first_failure {
             return Err(stop_for(failure));
+        }
+
+        if self.is_halted() {
+            return Err(Stop::Halted(self.failures_in_a_row));
         }
 
         let free = self.slots.free(self.busy());
@@ -265,14 +302,15 @@ impl Sink<Job> for Commands {
     }
 
     fn is_idle(&self) -> bool {
-        self.busy() == 0 && self.backoff.next_due().is_none()
+        self.busy() == 0 && !self.children.has_doomed() && self.backoff.next_due().is_none()
     }
 
     fn deadline(&self, _: Time) -> Time {
-        match self.phase {
+        let own = match self.phase {
             Phase::Terminated(kill_at) => kill_at,
             _ => self.backoff.next_due().unwrap_or(Time::NEVER),
-        }
+        };
+        own.min(self.children.deadline())
     }
 
     fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
@@ -296,7 +334,9 @@ impl Sink<Job> for Commands {
     /// Ctrl-Z does not reach the commands' process groups, so it is passed on.
     fn while_suspended(&mut self, suspend: &dyn Fn()) {
         self.children.signal_all(Signal::STOP);
+        let stopped_at = clock::now();
         suspend();
+        self.children.extend_deadlines(clock::now() - stopped_at);
         self.children.signal_all(Signal::CONT);
     }
 

@@ -1,22 +1,28 @@
 //! What the command line says about running commands, and what follows from it.
 
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::stdio::{stderr, stdout};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::child::{Route, Setup};
+use super::child::{Output, Route, Setup};
 use super::locks::Locks;
-use crate::field::Template;
+use crate::bucket::Caps;
+use crate::field::{Schema, Template};
 use crate::model::history::Resume;
 use crate::os::disk;
 use crate::os::stderr::Stderr;
 
 pub struct Plan {
     pub template: Template,
-    pub jobs: usize,
+    pub schema: Schema,
+    pub caps: Caps,
     pub retries: u16,
+    pub timeout: Option<Duration>,
+    /// How many jobs in a row may fail before nothing more starts.
+    pub halt: Option<u32>,
     /// The capacity of the bucket, which also covers the jobs that back off.
     pub capacity: u64,
     pub log: Option<PathBuf>,
@@ -24,36 +30,35 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The log, if it is a file that others can be put beside.
-    fn log_file(&self) -> Option<&Path> {
-        let log = self.log.as_deref()?;
-        (log.is_file() && !log.starts_with("/dev/fd") && !log.starts_with("/proc")).then_some(log)
-    }
-
     pub(super) fn locks(&self) -> Option<Locks> {
-        Locks::open(disk::with_suffix(self.log_file()?, ".running"))
+        Locks::open(disk::beside(self.log.as_deref()?, ".running")?)
     }
 
     pub(super) fn kept_output(&self) -> Option<PathBuf> {
-        Some(disk::with_suffix(self.log_file()?, ".output"))
+        disk::beside(self.log.as_deref()?, ".output")
     }
 
-    pub(super) fn setup(self, messages: Stderr) -> Setup {
-        let would_mix = self.jobs > 1;
+    pub(super) fn setup(self, output: Output, messages: Stderr) -> Setup {
+        let holds_both = self.caps.overall > 1 || output == Output::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
-        let is_looked_after = self.retries > 0 || self.resume == Resume::Yes;
+        let is_looked_after = self.retries > 0 || self.resume.is_on();
 
-        let holds_stdout = would_mix || is_looked_after || stops_background_writers(stdout());
-        let stderr_route = if would_mix {
+        let holds_stdout = holds_both || is_looked_after || stops_background_writers(stdout());
+        let stderr_route = if holds_both {
             Route::Hold
-        } else if is_looked_after || stops_background_writers(stderr()) {
+        } else if is_looked_after || self.log.is_some() || stops_background_writers(stderr()) {
             Route::Relay
         } else {
             Route::Inherit
         };
         Setup {
-            spare_folder: self.log_file().map(|log| disk::folder_of(log).to_owned()),
+            spare_folder: self
+                .kept_output()
+                .map(|kept| disk::folder_of(&kept).to_owned()),
             template: self.template,
+            schema: self.schema,
+            timeout: self.timeout,
+            output,
             stdout: if holds_stdout {
                 Route::Hold
             } else {

@@ -8,10 +8,11 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::child::Attempt;
 use super::delivery::Delivery;
-use super::spool::Spool;
 use crate::model::event::Outcome;
+use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
+use crate::results::{Failure, Results};
 
 /// What follows an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,14 +43,22 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn spawn(mut delivery: Delivery, stderr: Stderr, writer: Waker) -> io::Result<Self> {
+    pub fn spawn(
+        mut delivery: Delivery,
+        results: Option<Results>,
+        stderr: Stderr,
+        writer: Waker,
+    ) -> io::Result<Self> {
         let (tasks, inbox) = unbounded();
         let (outbox, printed) = unbounded();
         let thread = std::thread::Builder::new().spawn(move || {
             for mut task in inbox {
                 let failure = match &mut task {
                     Task::Resume => delivery.resume().err(),
-                    Task::Print(attempt, sequel) => print(attempt, *sequel, &mut delivery, &stderr),
+                    Task::Print(attempt, sequel) => match &results {
+                        Some(results) => add_result(attempt, *sequel, results, &stderr),
+                        None => print(attempt, *sequel, &mut delivery, &stderr),
+                    },
                 };
                 let _ = outbox.send(Printed { task, failure });
                 writer.wake();
@@ -111,6 +120,39 @@ fn print(
     }
     pass_on(&attempt.stderr, stderr);
     failure
+}
+
+fn add_result(
+    attempt: &mut Attempt,
+    sequel: Sequel,
+    results: &Results,
+    messages: &Stderr,
+) -> Option<io::Error> {
+    if sequel == Sequel::Retry {
+        return None;
+    }
+    let Attempt {
+        job,
+        outcome,
+        stdout,
+        stderr,
+        reply,
+        ..
+    } = attempt;
+    let Failure { error, kept_in } = results
+        .add(job, outcome, reply.http, stdout, stderr)
+        .err()?;
+    match kept_in {
+        Some(path) => messages.say(format_args!(
+            "the result of line {} is kept in {}",
+            job.line.first,
+            path.display()
+        )),
+        None => *outcome = Outcome::OutputLost(error.to_string()),
+    }
+    Some(io::Error::other(format!(
+        "cannot write its result: {error}"
+    )))
 }
 
 fn pass_on(spool: &Spool, stderr: &Stderr) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::bucket::{self, Readiness};
+use crate::bucket::{self, Intake, Readiness};
 use crate::cli::{Config, Destination};
 use crate::limiter::{self, Local};
 use crate::model::chunk::{Chunk, LineNumber};
@@ -265,9 +265,14 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         unread: None,
         failed: Vec::new(),
     };
-    let limiter = limiter::for_policy(policy, |cutting| {
-        Ok(Box::new(Local::new(Ledger::new(rules), cutting)))
-    });
+    let limiter = limiter::for_policy(
+        policy,
+        Intake {
+            cutting: policy.cutting,
+            slots: None,
+        },
+        |intake| Ok(Box::new(Local::new(Ledger::new(rules), intake))),
+    );
     let mut writer = Writer::new(
         bucket::new(outlet, policy),
         limiter.unwrap(),

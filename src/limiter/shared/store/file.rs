@@ -152,8 +152,7 @@ impl Folder {
     }
 
     fn file(&self, slot: Slot) -> PathBuf {
-        self.path
-            .join(format!("{}{}.{EXTENSION}", self.name, slot.suffix('.')))
+        path_of(&self.path, &self.name, slot)
     }
 
     fn lock(&mut self, path: &Path) -> io::Result<Option<Locked>> {
@@ -206,6 +205,10 @@ impl Folder {
         }
         self.sweep = Some(entries);
     }
+}
+
+pub fn path_of(folder: &Path, name: &Name, slot: Slot) -> PathBuf {
+    folder.join(format!("{name}{}.{EXTENSION}", slot.suffix('.')))
 }
 
 fn unusable(path: &Path) -> String {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::backend::Backend;
-use super::file::Folder;
+use super::backend::{Backend, Slot};
+use super::file::{self, Folder};
 use crate::model::digest::Digest;
 
 const SCHEMES: [&str; 7] = [
@@ -107,6 +107,15 @@ impl Location {
             "this leaky was built without Redis: add --features redis to its cargo install command"
                 .into(),
         )
+    }
+
+    /// Whether the name may have state here. Opening a name in a folder would make its file.
+    pub fn may_hold(&self, name: &Name) -> bool {
+        match self {
+            Self::Folder(path) => file::path_of(path, name, Slot::Head).exists(),
+            #[cfg(feature = "redis")]
+            Self::Redis(_) => true,
+        }
     }
 
     pub fn open(self, name: Name) -> Result<Box<dyn Backend>> {

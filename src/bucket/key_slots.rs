@@ -1,0 +1,118 @@
+//! Shares the job slots among keys, so that no key takes the slots that others need.
+//!
+//! Each key that has jobs waiting or running is sure of an equal share. A key may borrow slots that
+//! are spare, but only while its jobs end as they usually do. So a host that hangs is held to its
+//! share, and busy hosts use all the slots between them.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::pace::{Key, KeyMap, Time};
+
+/// A job may take twice as long as its key's last one, and this much more, before it is suspect.
+const LEEWAY: Duration = Duration::from_millis(100);
+
+/// What is known of idle keys is forgotten once there are this many of them.
+const MOST_REMEMBERED: usize = 4096;
+
+/// The most commands that may run at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caps {
+    pub overall: usize,
+    pub per_key: usize,
+}
+
+/// The bucket hands out slots and the sink gives them back, through clones of this.
+#[derive(Clone)]
+pub struct KeySlots(Rc<RefCell<Inner>>);
+
+struct Inner {
+    caps: Caps,
+    /// For each key with jobs running, when each got its slot, the oldest first.
+    running: KeyMap<Vec<Time>>,
+    taken: usize,
+    /// How long each key's last job that ended by itself took.
+    usual: KeyMap<Duration>,
+}
+
+/// The keys that have lines waiting.
+pub struct WaitingKeys<'a> {
+    pub count: usize,
+    pub contains: &'a dyn Fn(Key) -> bool,
+}
+
+impl KeySlots {
+    pub fn new(caps: Caps) -> Self {
+        Self(Rc::new(RefCell::new(Inner {
+            caps,
+            running: KeyMap::default(),
+            taken: 0,
+            usual: KeyMap::default(),
+        })))
+    }
+
+    /// Whether a job of this key may have a slot, if one is free.
+    pub fn allows(&self, key: Key, waiting: WaitingKeys, now: Time) -> bool {
+        let inner = self.0.borrow();
+        let Some(own) = inner.running.get(&key) else {
+            return true;
+        };
+        if own.len() >= inner.caps.per_key {
+            return false;
+        }
+        let only_running = inner
+            .running
+            .keys()
+            .filter(|&&key| !(waiting.contains)(key))
+            .count();
+        let active = waiting.count + only_running;
+        if own.len() < inner.caps.overall / active {
+            return true;
+        }
+
+        let age = own.first().map_or(Duration::ZERO, |&oldest| now - oldest);
+        let is_as_usual = inner
+            .usual
+            .get(&key)
+            .is_some_and(|&usual| age <= 2 * usual + LEEWAY);
+        let without_slot = active - inner.running.len();
+        let kept_free = without_slot.min(inner.caps.overall / 2);
+        is_as_usual && inner.taken + kept_free < inner.caps.overall
+    }
+
+    pub fn take(&self, key: Key, now: Time) {
+        let mut inner = self.0.borrow_mut();
+        inner.running.entry(key).or_default().push(now);
+        inner.taken += 1;
+    }
+
+    /// Frees a slot whose job has not run, or was ended by leaky. Any slot of the key will do.
+    pub fn give_back(&self, key: Key) {
+        self.0.borrow_mut().usual.swap_remove(&key);
+        self.free(key, Time::NEVER);
+    }
+
+    /// Frees the slot of a job that ran from `started` and has ended by itself.
+    pub fn finish(&self, key: Key, started: Time, now: Time) {
+        self.free(key, started);
+        let usual = &mut self.0.borrow_mut().usual;
+        if usual.len() >= MOST_REMEMBERED {
+            usual.clear();
+        }
+        usual.insert(key, now - started);
+    }
+
+    /// Frees the last slot that the key took by `started`.
+    fn free(&self, key: Key, started: Time) {
+        let inner = &mut *self.0.borrow_mut();
+        let Some(own) = inner.running.get_mut(&key) else {
+            return;
+        };
+        own.remove(own.iter().rposition(|&taken| taken <= started).unwrap_or(0));
+        inner.taken -= 1;
+        if own.is_empty() {
+            inner.running.swap_remove(&key);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Refuses an option that lacks what it needs, or that would have no effect.
+
+use super::args::{Args, SharingArgs};
+use crate::field::{BuiltIn, Field};
+use crate::pace::{Scope, Unit};
+
+pub fn check(args: &Args) -> Result<(), String> {
+    check_limits(args)?;
+    check_fields(args)?;
+    check_command(args)?;
+    check_sharing(&args.sharing)
+}
+
+fn refuse(is_faulty: bool, message: &str) -> Result<(), String> {
+    if is_faulty {
+        Err(message.into())
+    } else {
+        Ok(())
+    }
+}
+
+fn check_limits(args: &Args) -> Result<(), String> {
+    let limits = &args.limits;
+    let counts_points = limits.all().any(|limit| limit.unit == Unit::Points);
+    let has_key_limit = limits.all().any(|limit| limit.scope == Scope::Key);
+    let has_cost = args.input.cost.is_some();
+    refuse(
+        limits.all().next().is_none(),
+        "a limit is required, such as --rate 10/s or --quota 100/m",
+    )?;
+    refuse(
+        has_key_limit && args.input.key.is_none(),
+        "a /key limit needs --key, as in --key host --rate 1/s/key",
+    )?;
+    refuse(
+        counts_points && !has_cost,
+        "a limit in tokens needs --cost, as in --rate 30000tokens/m --cost .tokens",
+    )?;
+    refuse(
+        has_cost && !counts_points,
+        "--cost needs a limit that counts it, such as --rate 30000tokens/m",
+    )
+}
+
+fn check_fields(args: &Args) -> Result<(), String> {
+    let input = &args.input;
+    if input.header {
+        return Ok(());
+    }
+    if let Some(name) = args.fields().find_map(Field::column_name) {
+        return Err(Field::needs_header(name));
+    }
+    let costs_host = matches!(&input.cost, Some(Field::Name(name)) if Field::built_in(name) == Some(BuiltIn::Host));
+    refuse(
+        costs_host,
+        "a host is not a number: use a field such as --cost 2 or --cost .tokens",
+    )?;
+    let has_column =
+        args.command.fields || args.fields().any(|field| matches!(field, Field::Column(_)));
+    refuse(
+        input.delimiter.is_some() && !has_column,
+        "--delimiter needs a column to find, as in -d , --key 2",
+    )
+}
+
+fn check_command(args: &Args) -> Result<(), String> {
+    let (command, records) = (&args.command, &args.records);
+    let has_command = !args.words.is_empty();
+    let needing_command = [
+        (
+            !command.jobs.is_empty(),
+            "--jobs",
+            "--jobs 8 -- curl -g --url {}",
+        ),
+        (
+            command.retries.is_some(),
+            "--retries",
+            "--retries 3 -- curl -gf --url {}",
+        ),
+        (command.stdin, "--stdin", "--stdin -- wc -c"),
+        (command.fields, "--fields", "--fields -- echo {2}"),
+        (
+            command.timeout.is_some(),
+            "--timeout",
+            "--timeout 30s -- curl -g --url {}",
+        ),
+        (
+            command.halt.is_some(),
+            "--halt",
+            "--halt 10 -- curl -gf --url {}",
+        ),
+        (
+            records.results.is_some(),
+            "--results",
+            "--results out.jsonl -- curl -gf --url {}",
+        ),
+    ];
+    for (is_given, option, example) in needing_command {
+        if is_given && !has_command {
+            return Err(format!("{option} needs a command, as in {example}"));
+        }
+    }
+    let can_resume = has_command && records.log.is_some();
+    refuse(
+        records.resume.is_some() && !can_resume,
+        "--resume needs a log and a command, as in --log run.log --resume -- curl -gf --url {}",
+    )?;
+    refuse(
+        has_command && args.bucket.ignore_reader,
+        "--ignore-reader has no effect with a command: leave it out",
+    )?;
+
+    let per_key = command
+        .jobs
+        .iter()
+        .filter(|jobs| jobs.scope == Scope::Key)
+        .count();
+    refuse(
+        per_key > 0 && args.input.key.is_none(),
+        "--jobs N/key needs --key, as in --key host --jobs 2/key",
+    )?;
+    refuse(
+        per_key > 1 || command.jobs.len() - per_key > 1,
+        "give --jobs once overall and once for each key, as in -j 8 -j 2/key",
+    )
+}
+
+pub fn check_sharing(args: &SharingArgs) -> Result<(), String> {
+    let Some(name) = &args.shared else {
+        return refuse(
+            args.store.is_some(),
+            "--store needs a name, as in --shared api --store ./limits",
+        );
+    };
+    // A name goes into file names and messages, so a store's address must not pass for one.
+    let name = name.to_string_lossy();
+    let has_password = name
+        .split_once('@')
+        .is_some_and(|(login, _)| login.contains(':'));
+    refuse(
+        name.is_empty() || name.contains("://") || has_password,
+        "--shared takes a name, as in --shared api --store redis://host",
+    )
+}

@@ -1,0 +1,105 @@
+//! Messages about single jobs. Repeats of one message collapse into a count.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::Duration;
+
+use crate::field::Identifier;
+use crate::model::chunk::Chunk;
+use crate::os::clock;
+use crate::os::stderr::Stderr;
+use crate::pace::Time;
+
+/// A message is shown for this many jobs before its repeats are collected.
+const SHOWN: u32 = 3;
+
+const COUNT_EVERY: Duration = Duration::from_secs(5);
+
+/// A count lists up to this many ranges of line numbers.
+const MOST_RANGES: usize = 12;
+
+#[derive(Default)]
+struct Repeats {
+    shown: u32,
+    count: u64,
+    /// The first and the last number of each run of lines among those counted.
+    ranges: Vec<(u64, u64)>,
+}
+
+pub struct Complaints {
+    stderr: Stderr,
+    identifier: Identifier,
+    repeats: BTreeMap<String, Repeats>,
+    count_at: Time,
+}
+
+impl Complaints {
+    pub fn new(identifier: Identifier, stderr: Stderr) -> Self {
+        Self {
+            stderr,
+            identifier,
+            repeats: BTreeMap::new(),
+            count_at: Time::NEVER,
+        }
+    }
+
+    /// Names a job, however often the message has been given.
+    pub fn name(&mut self, line: &Chunk, message: &str) {
+        let job = self.identifier.describe(line);
+        self.stderr
+            .say(format_args!("line {}: {message} [{job}]", line.first));
+    }
+
+    /// Names a job, or counts it if the message is a repeat.
+    pub fn add(&mut self, line: &Chunk, message: &str) {
+        let repeats = self.repeats.entry(message.into()).or_default();
+        if repeats.shown < SHOWN {
+            repeats.shown += 1;
+            return self.name(line, message);
+        }
+        repeats.count += 1;
+        let number = line.first.0;
+        let has_room = repeats.ranges.len() < MOST_RANGES;
+        match repeats.ranges.last_mut() {
+            Some((_, last)) if *last + 1 == number => *last = number,
+            _ if has_room => repeats.ranges.push((number, number)),
+            _ => {}
+        }
+        if self.count_at == Time::NEVER {
+            self.count_at = clock::now() + COUNT_EVERY;
+        }
+    }
+
+    /// Gives the counts if it is time to. Returns when to call again.
+    pub fn tell(&mut self, now: Time) -> Time {
+        if now >= self.count_at {
+            for (message, repeats) in self
+                .repeats
+                .iter_mut()
+                .filter(|(_, repeats)| repeats.count > 0)
+            {
+                self.stderr.say(repeats.take_count(message));
+            }
+            self.count_at = Time::NEVER;
+        }
+        self.count_at
+    }
+}
+
+impl Repeats {
+    fn take_count(&mut self, message: &str) -> String {
+        let count = std::mem::take(&mut self.count);
+        let lines = if count == 1 { "line" } else { "lines" };
+        let mut text = format!("{count} more {lines}: {message} ({lines} ");
+        let mut listed = 0;
+        for (first, last) in self.ranges.drain(..) {
+            let separator = if listed > 0 { ", " } else { "" };
+            let _ = write!(text, "{separator}{first}");
+            if last > first {
+                let _ = write!(text, "-{last}");
+            }
+            listed += last - first + 1;
+        }
+        text + if listed < count { ", ...)" } else { ")" }
+    }
+}

@@ -1,0 +1,172 @@
+//! `--results`: one JSON object for each job, with its output, on the disk before the log calls the
+//! job done.
+
+mod file;
+mod record;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use self::file::ResultsFile;
+use self::record::{Head, VERSION, Verdict};
+use crate::field::Identifier;
+use crate::model::chunk::Chunk;
+use crate::model::digest::DigestMap;
+use crate::model::event::Outcome;
+use crate::model::job::Job;
+use crate::model::loss::{Class, LossReason};
+use crate::os::spool::Spool;
+
+/// The report and the thread that passes on output both add results, through clones of this.
+#[derive(Clone)]
+pub struct Results(Arc<Mutex<Inner>>);
+
+struct Inner {
+    file: ResultsFile,
+    /// Where a result goes that the file does not take.
+    spare: Option<PathBuf>,
+    identifier: Identifier,
+    /// The last outcome that earlier runs of a resumed batch have recorded for each job.
+    earlier: DigestMap<Verdict>,
+}
+
+/// What became of a result that the file did not take.
+pub struct Failure {
+    pub error: io::Error,
+    pub kept_in: Option<PathBuf>,
+}
+
+impl Results {
+    pub fn open(path: &Path, spare: Option<PathBuf>, identifier: Identifier) -> Result<Self> {
+        let file = ResultsFile::open(path)
+            .with_context(|| format!("cannot use {} for results", path.display()))?;
+        Ok(Self(Arc::new(Mutex::new(Inner {
+            file,
+            spare,
+            identifier,
+            earlier: DigestMap::default(),
+        }))))
+    }
+
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Moves in the results that an earlier run had to keep elsewhere, and notes which jobs have one.
+    pub fn resume(&self) -> Result<()> {
+        let inner = &mut *self.inner();
+        if let Some(spare) = inner.spare.as_ref().filter(|spare| spare.exists()) {
+            let mut kept = fs::File::open(spare)?;
+            let moved = inner
+                .file
+                .append(|file| io::copy(&mut kept, file).map(drop));
+            moved.with_context(|| {
+                format!(
+                    "cannot move the results in {} to their file",
+                    spare.display()
+                )
+            })?;
+            fs::remove_file(spare)?;
+        }
+        inner.earlier = inner.file.read_outcomes()?;
+        Ok(())
+    }
+
+    /// Records how a job's last attempt went.
+    pub fn add(
+        &self,
+        job: &Job,
+        outcome: &Outcome,
+        http: Option<u16>,
+        stdout: &Spool,
+        stderr: &Spool,
+    ) -> Result<(), Failure> {
+        let inner = &mut *self.inner();
+        let head = Head {
+            status: outcome.status(),
+            http,
+            error: (!matches!(outcome, Outcome::Exited(_))).then(|| outcome.to_string()),
+            attempts: job.attempts,
+            ..inner.head(
+                &job.line,
+                if *outcome == Outcome::SUCCESS {
+                    Verdict::Ok
+                } else {
+                    Verdict::Failed
+                },
+            )
+        };
+        let Err(error) = inner
+            .file
+            .append(|file| record::write(&head, stdout, stderr, file))
+        else {
+            return Ok(());
+        };
+        let keep = |spare: &PathBuf| {
+            ResultsFile::open(spare)
+                .and_then(|mut spare| {
+                    spare.append(|file| record::write(&head, stdout, stderr, file))
+                })
+                .is_ok()
+        };
+        Err(Failure {
+            error,
+            kept_in: inner.spare.clone().filter(keep),
+        })
+    }
+
+    /// Records a line that this run will not start, unless it has a result that says as much.
+    pub fn add_loss(&self, line: &Chunk, reason: LossReason) -> io::Result<()> {
+        // The sink has recorded a failed command, with its output.
+        if !matches!(reason.class(), Class::Refused | Class::Failed) || reason == LossReason::Failed
+        {
+            return Ok(());
+        }
+        let inner = &mut *self.inner();
+        let verdict = if reason == LossReason::OutcomeUnknown {
+            Verdict::Unknown
+        } else {
+            Verdict::Failed
+        };
+        let head = Head {
+            error: Some(reason.text().into()),
+            attempts: (reason.class() == Class::Failed).into(),
+            ..inner.head(line, verdict)
+        };
+        // A result is written before the log is, so it can know of a success that the log does not.
+        let earlier = inner.earlier.get(&head.digest);
+        if earlier == Some(&verdict) || earlier == Some(&Verdict::Ok) && verdict == Verdict::Unknown
+        {
+            return Ok(());
+        }
+        let nothing = Spool::default();
+        inner
+            .file
+            .append(|file| record::write(&head, &nothing, &nothing, file))
+    }
+}
+
+impl Inner {
+    fn head<'a>(&mut self, line: &'a Chunk, outcome: Verdict) -> Head<'a> {
+        let id = match self.identifier.id(line) {
+            Some(id) => Value::from(String::from_utf8_lossy(id)),
+            None => Value::from(line.first.0),
+        };
+        Head {
+            version: VERSION,
+            digest: self.identifier.identity(line).digest(),
+            outcome,
+            id,
+            status: None,
+            http: None,
+            error: None,
+            attempts: 0,
+            line: String::from_utf8_lossy(line.text()),
+            line_base64: record::base64_unless_text(line.text()),
+        }
+    }
+}

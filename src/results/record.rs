@@ -1,0 +1,143 @@
+//! One result, as a line of JSON. A job's output may be far larger than memory, so it is streamed.
+
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::digest::Digest;
+use crate::os::spool::Spool;
+
+pub const VERSION: u32 = 1;
+
+/// What every record starts with.
+pub const START: &[u8] = br#"{"version":"#;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Failed,
+    Unknown,
+}
+
+/// The members that come before the output. The first three have a bounded length, so that a later
+/// run can read them without reading the rest.
+#[derive(Serialize)]
+pub struct Head<'a> {
+    pub version: u32,
+    pub digest: Digest,
+    pub outcome: Verdict,
+    pub id: Value,
+    pub status: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub attempts: u16,
+    pub line: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line_base64: Option<String>,
+}
+
+/// The members that a later run needs.
+#[derive(Deserialize)]
+pub struct Start {
+    pub version: u32,
+    pub digest: Digest,
+    pub outcome: Verdict,
+}
+
+impl Start {
+    /// Reads them from the first bytes of a record.
+    pub fn of(record: &[u8]) -> Option<Self> {
+        let end = memchr::memmem::find(record, br#","id":"#)?;
+        serde_json::from_slice(&[&record[..end], b"}"].concat()).ok()
+    }
+}
+
+pub fn base64_unless_text(bytes: &[u8]) -> Option<String> {
+    str::from_utf8(bytes)
+        .is_err()
+        .then(|| STANDARD.encode(bytes))
+}
+
+pub fn write(head: &Head, stdout: &Spool, stderr: &Spool, file: &mut impl Write) -> io::Result<()> {
+    let mut members = serde_json::to_vec(head)?;
+    // The closing brace comes after the output.
+    members.pop();
+    file.write_all(&members)?;
+    if is_text(stdout)? {
+        file.write_all(br#","stdout":""#)?;
+        write_text(stdout, file)?;
+    } else {
+        file.write_all(br#","stdout_base64":""#)?;
+        let mut encoder = EncoderWriter::new(&mut *file, &STANDARD);
+        stdout.copy_to(0, &mut encoder)?;
+        encoder.finish()?;
+    }
+    file.write_all(br#"","stderr":""#)?;
+    write_text(stderr, file)?;
+    file.write_all(b"\"}\n")
+}
+
+/// Visits the output in blocks that do not end in the middle of a character.
+fn each_block(output: &Spool, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    const BLOCK: u64 = 64 << 10;
+    let mut reader = output.reader(0);
+    let mut block = Vec::new();
+    while reader.by_ref().take(BLOCK).read_to_end(&mut block)? > 0 {
+        // The last character may go on in the next block, so it waits for that.
+        let is_continuation = |byte: &&u8| **byte & 0xC0 == 0x80;
+        let last_character = 1 + block
+            .iter()
+            .rev()
+            .take(3)
+            .take_while(is_continuation)
+            .count();
+        let end = block.len().saturating_sub(last_character);
+        visit(&block[..end])?;
+        block.drain(..end);
+    }
+    visit(&block)
+}
+
+fn is_text(output: &Spool) -> io::Result<bool> {
+    let mut is_text = true;
+    each_block(output, |block| {
+        is_text = is_text && str::from_utf8(block).is_ok();
+        Ok(())
+    })?;
+    Ok(is_text)
+}
+
+/// Writes the output as the inside of a JSON string.
+fn write_text(output: &Spool, file: &mut impl Write) -> io::Result<()> {
+    each_block(output, |block| {
+        let quoted = serde_json::to_vec(&String::from_utf8_lossy(block))?;
+        file.write_all(&quoted[1..quoted.len() - 1])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn characters_that_straddle_blocks_stay_whole() {
+        for padding in 0..4 {
+            let text = "x".repeat(padding) + &"🙂é\"".repeat(40_000);
+            let mut output = Spool::default();
+            output.push(text.as_bytes(), None).unwrap();
+            let mut json = b"\"".to_vec();
+            write_text(&output, &mut json).unwrap();
+            json.push(b'"');
+            assert!(is_text(&output).unwrap());
+            assert!(serde_json::from_slice::<String>(&json).unwrap() == text);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Puts a run together from its configuration: the files, the reader, the bucket, the limiter and
+//! the sink.
+
+use anyhow::{Result, ensure};
+
+use crate::bucket::{self, Intake, KeySlots, Order, Policy};
+use crate::cli::{Config, Destination, Mode};
+use crate::input::{self, Input, JobLabeler, Labeler, Links, NoLabels, Reader};
+use crate::limiter::shared::{self, Shared, Sharing};
+use crate::limiter::{self, Local};
+use crate::model::exit::Status;
+use crate::model::history::History;
+use crate::model::item::Item;
+use crate::os::fd;
+use crate::os::signals::Signals;
+use crate::os::stderr::Stderr;
+use crate::os::waker::Waker;
+use crate::pace::Ledger;
+use crate::report::{FileOptions, Files, InUse, Report};
+use crate::sink::command::Commands;
+use crate::sink::{Dry, Output, Sink};
+use crate::writer::{self, Run, Writer};
+
+/// Opens the files, and picks the labeler and the sink that the configuration calls for.
+pub fn run(config: Config) -> Result<Status> {
+    let Config {
+        input,
+        destination,
+        mode,
+        ..
+    } = config;
+    let stderr = Stderr {
+        verbosity: config.verbosity,
+    };
+    let has_command = matches!(destination, Destination::Command(..));
+    ensure!(
+        has_command || !fd::stdout_was_closed(),
+        "standard output is closed"
+    );
+    let signals = Signals::new()?;
+
+    let mut ledger = Ledger::new(config.rules);
+    let (files, history) = open_files(config.files, &input, &destination, mode, &mut ledger)?;
+    let results = files.results();
+    let report = Report::new(files, config.show, input.extent(), stderr.clone());
+    if mode == Mode::Real && (has_command || report.has_status_row()) {
+        signals.catch_terminal()?;
+    }
+
+    let (framing, table) = (input.format.framing, config.schema.table);
+    let waker = signals.waker.clone();
+    let intake = Intake {
+        cutting: config.policy.cutting,
+        slots: None,
+    };
+    let mut parts = Parts {
+        input,
+        policy: config.policy,
+        intake,
+        ledger,
+        sharing: config.sharing,
+        mode,
+        report,
+        signals,
+        stderr: stderr.clone(),
+    };
+    let jobs = |labels| JobLabeler::new(labels, history, stderr.clone()).map(Box::new);
+    match (destination, mode) {
+        (Destination::Stdout(lag, None), Mode::Real) => parts.run(
+            Box::new(NoLabels),
+            Box::new(Output::new(framing, table, lag, stderr)),
+        ),
+        (Destination::Stdout(lag, Some(labels)), Mode::Real) => parts.run(
+            jobs(labels)?,
+            Box::new(Output::new(framing, table, lag, stderr)),
+        ),
+        (Destination::Command(plan, labels), Mode::Real) => {
+            let slots = KeySlots::new(plan.caps);
+            parts.intake.slots = (config.policy.order == Order::ByKey).then(|| slots.clone());
+            parts.run(
+                jobs(labels)?,
+                Box::new(Commands::new(plan, slots, results, waker, stderr)?),
+            )
+        }
+        (Destination::Stdout(_, None), Mode::Dry) => {
+            parts.run(Box::new(NoLabels), Box::new(Dry::new(None, table)))
+        }
+        (Destination::Stdout(_, Some(labels)), Mode::Dry) => {
+            parts.run(jobs(labels)?, Box::new(Dry::new(None, table)))
+        }
+        (Destination::Command(plan, labels), Mode::Dry) => parts.run(
+            jobs(labels)?,
+            Box::new(Dry::new(Some(plan.template), table)),
+        ),
+    }
+}
+
+/// Checks the input and opens what the run writes, so that a fault costs no line. Also returns
+/// what a resumed batch has done, and enters what that has spent in `ledger`.
+fn open_files(
+    options: FileOptions,
+    input: &Input,
+    destination: &Destination,
+    mode: Mode,
+    ledger: &mut Ledger,
+) -> Result<(Files, History)> {
+    let mut in_use = InUse::default();
+    for source in &input.sources {
+        in_use.add(source.check()?, format!("an input ({source})"));
+    }
+    let labels = destination.labels();
+    let schema = labels
+        .map(|labels| input::check_headers(input, labels))
+        .transpose()?;
+    let mut files = match mode {
+        Mode::Real => Files::open(options, in_use)?,
+        Mode::Dry => Files::unopened(options),
+    };
+    let history = files.read_history(&schema.unwrap_or_default(), ledger)?;
+    if let Some(labels) = labels {
+        input::check_unchanged(input, labels, &history, |lines| files.were_read(lines))?;
+    }
+    files.begin()?;
+    Ok((files, history))
+}
+
+/// The parts of a run that are the same whatever travels through it.
+struct Parts {
+    input: Input,
+    policy: Policy,
+    intake: Intake,
+    ledger: Ledger,
+    sharing: Option<Sharing>,
+    mode: Mode,
+    report: Report,
+    signals: Signals,
+    stderr: Stderr,
+}
+
+impl Parts {
+    /// Starts the reader thread, and makes this thread the writer.
+    fn run<T: Item>(self, labeler: Box<dyn Labeler<T>>, sink: Box<dyn Sink<T>>) -> Result<Status> {
+        let Self {
+            policy,
+            report,
+            signals,
+            stderr,
+            ..
+        } = self;
+        let limiter = limiter::for_policy(policy, self.intake, |intake| {
+            let rules = self.ledger.rules.clone();
+            Ok(match (self.sharing, self.mode) {
+                (None, _) => Box::new(Local::new(self.ledger, intake)),
+                (Some(sharing), Mode::Dry) => {
+                    Box::new(Local::new(shared::peek(sharing, rules)?, intake))
+                }
+                (Some(sharing), Mode::Real) => Box::new(Shared::open(
+                    sharing,
+                    rules,
+                    policy,
+                    intake,
+                    signals.waker.clone(),
+                    stderr.clone(),
+                )?),
+            })
+        })?;
+
+        let waker = Waker::new()?;
+        let reader = waker.clone();
+        let (inlet, outlet) = bucket::channel(policy, move || reader.wake());
+        let links = Links {
+            inlet,
+            waker,
+            writer: signals.waker.clone(),
+            stderr,
+        };
+        if self.mode == Mode::Real {
+            signals.catch_stops()?;
+        }
+        Reader::spawn(self.input, labeler, links)?;
+
+        let writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
+        Ok(match self.mode {
+            Mode::Real => Run {
+                writer,
+                report,
+                signals,
+            }
+            .until_done(),
+            Mode::Dry => writer::dry_run(writer, report, &signals.waker),
+        })
+    }
+}

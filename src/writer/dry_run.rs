@@ -1,0 +1,68 @@
+//! `--dry-run`: the real writer, with a clock that jumps to each moment that it would sleep until.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Writer;
+use crate::model::exit::{Status, Stop};
+use crate::model::item::Item;
+use crate::os::clock;
+use crate::os::waker::Waker;
+use crate::pace::{Cost, Rule, Time};
+use crate::report::{Estimate, Report};
+
+pub fn dry_run<T: Item>(mut writer: Writer<T>, mut report: Report, waker: &Waker) -> Status {
+    let estimate = play(&mut writer, &mut report, waker);
+    let (_, input_end) = writer.bucket.close(&mut report);
+    // Dropping the sink prints the last of the commands.
+    drop(writer);
+    report.finish_dry_run(estimate, input_end)
+}
+
+fn play<T: Item>(
+    writer: &mut Writer<T>,
+    report: &mut Report,
+    waker: &Waker,
+) -> Result<Estimate, Stop> {
+    let start = clock::now();
+    let mut now = start;
+    let mut waits = BTreeMap::<Rule, Duration>::new();
+    loop {
+        let wake = writer.step(&|| now, report)?;
+        if writer.is_finished() {
+            let binding = waits
+                .into_iter()
+                .max_by_key(|&(_, waited)| waited)
+                .map(|(rule, _)| rule);
+            return Ok(Estimate {
+                takes: now - start,
+                binding,
+            });
+        }
+        if wake <= now {
+            continue;
+        }
+        // Time stands still until the reader has filled the bucket, as it is far quicker than any wait.
+        if wake == Time::NEVER || writer.bucket.awaits_reader() {
+            waker.sleep(&mut Vec::new(), Time::NEVER);
+            continue;
+        }
+        if let Some(rule) = binding_rule(writer, now) {
+            *waits.entry(rule).or_default() += wake - now;
+        }
+        now = wake;
+    }
+}
+
+fn binding_rule<T: Item>(writer: &Writer<T>, now: Time) -> Option<Rule> {
+    let ledger = writer.limiter.ledger();
+    let nothing = Cost::default();
+    match writer.bucket.next() {
+        Some(next) => {
+            ledger
+                .forecast(next.first_charge(), nothing, nothing, now)
+                .rule
+        }
+        None => ledger.forecast_end(writer.limiter.waiting(), now).rule,
+    }
+}
