@@ -13,7 +13,7 @@ fn between(
         .map(move |rest| rest.split_once(end).unwrap().0)
 }
 
-fn readme_examples() -> Vec<String> {
+pub fn readme_examples() -> Vec<String> {
     let blocks = between(include_str!("../../README.md"), "```sh\n", "```");
     let blocks = blocks.map(|block| block.replace("cargo run --release --", "leaky"));
     let without_cargo = |block: String| {
@@ -28,7 +28,7 @@ fn readme_examples() -> Vec<String> {
         .collect()
 }
 
-fn manual_examples() -> Vec<String> {
+pub fn manual_examples() -> Vec<String> {
     let blocks = between(include_str!("../../man/leaky.1"), ".EX\n", ".EE");
     blocks
         .map(|block| {
@@ -72,6 +72,8 @@ fn run(example: &str, server: &Server) {
         sandbox.write(name, format!("{url}/a\n{url}/b\n"));
     }
     sandbox.write("refunds.txt", format!("{url}/busy\n{url}/b\n"));
+    sandbox.write("refunds.csv", "id,amount\nch_1,5\nch_2,7\n");
+    sandbox.write("refunds.jsonl", include_str!("../data/version-1.results"));
     sandbox.write("orders.csv", "Order,Shop\n1,north\n2,south\n");
     for name in ["prompts.jsonl", "events.jsonl"] {
         sandbox.write(
@@ -103,16 +105,20 @@ fn run_examples(is_chosen: impl Fn(&str) -> bool) {
     });
 }
 
-#[test]
-fn the_examples_without_curl_run() {
-    run_examples(|example| !example.contains("curl"));
+fn needs_curl_or_jq(example: &str) -> bool {
+    example.contains("curl") || example.contains("jq ")
 }
 
 #[test]
-#[ignore = "needs curl"]
-fn the_examples_with_curl_run() {
+fn the_examples_without_curl_or_jq_run() {
+    run_examples(|example| !needs_curl_or_jq(example));
+}
+
+#[test]
+#[ignore = "needs curl and jq"]
+fn the_examples_with_curl_or_jq_run() {
     require_curl();
-    run_examples(|example| example.contains("curl"));
+    run_examples(needs_curl_or_jq);
 }
 
 /// Runs each example that gives curl a line as its URL, and checks the paths that were requested.
@@ -124,6 +130,7 @@ fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
     examples.retain(|example| {
         example.contains("curl")
             && !example.contains("--stdin")
+            && !example.contains("--header")
             && !example.ends_with("xargs -n1 curl\n")
     });
     assert!(examples.len() >= 7);
@@ -140,8 +147,8 @@ fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
             .replace("1/s/key", "10/s/key")
             .replace("--retries 3", "--retries 1");
         sandbox.run(&faster);
-        let requests = server.take_requests().into_iter();
-        check(requests.map(|(_, path)| path).collect(), example);
+        let requests = server.requests().into_iter();
+        check(requests.map(|request| request.path).collect(), example);
     };
     std::thread::scope(|scope| {
         for example in &examples {
@@ -188,11 +195,11 @@ fn the_curl_recipe_honours_a_429() {
         .unwrap();
     let server = Server::start();
     run(&recipe, &server);
-    let requests = server.take_requests();
+    let requests = server.requests();
     let busy: Vec<_> = requests
         .iter()
-        .filter(|(_, path)| path == "/busy")
-        .map(|(time, _)| *time)
+        .filter(|request| request.path == "/busy")
+        .map(|request| request.time)
         .collect();
     assert_eq!((requests.len(), busy.len()), (3, 2));
     assert_takes(busy[1] - busy[0], 1.0);

@@ -7,16 +7,21 @@
 //! `cargo test -- --include-ignored`.
 
 mod arguments;
+mod batches;
 mod commands;
 mod docs;
+mod dry_run;
 mod ending;
 mod fields;
 mod forecast;
 #[cfg(target_os = "linux")]
 mod gaps;
+mod giving_up;
 mod header;
+mod identity;
 #[cfg(target_os = "linux")]
 mod job_control;
+mod job_messages;
 mod job_output;
 mod meter;
 #[cfg(target_os = "linux")]
@@ -24,6 +29,7 @@ mod neighbours;
 mod patterns;
 mod pieces;
 mod pipe;
+mod placeholders;
 #[cfg(target_os = "linux")]
 mod progress_line;
 #[cfg(feature = "redis")]
@@ -35,11 +41,13 @@ mod records;
 #[path = "../support/redis.rs"]
 mod redis;
 mod report;
+mod results;
 mod resume;
 #[cfg(target_os = "linux")]
 mod resume_at_random;
 mod resume_safety;
 mod sandbox;
+#[path = "../support/server.rs"]
 mod server;
 mod shared;
 mod shared_loss;
@@ -48,6 +56,7 @@ mod shared_pause;
 #[cfg(feature = "redis")]
 mod shared_servers;
 mod shared_timing;
+mod slots;
 #[cfg(target_os = "linux")]
 mod stopping;
 mod stream;

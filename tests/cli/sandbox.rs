@@ -74,6 +74,13 @@ impl Sandbox {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    /// Returns the records of a JSON Lines file, all of which must be whole.
+    #[track_caller]
+    pub fn records(&self, name: &str) -> Vec<Value> {
+        let parse = |line| serde_json::from_str(line).unwrap();
+        self.read(name).lines().map(parse).collect()
+    }
+
     /// Returns the records of one kind of event from the file `log`.
     pub fn events(&self, event: &str) -> Vec<Value> {
         let mut records = Vec::new();
