@@ -4,6 +4,8 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+#[cfg(target_os = "linux")]
+mod batch;
 mod bench;
 #[cfg(target_os = "linux")]
 mod bytes;
@@ -17,6 +19,9 @@ mod proxy;
 #[path = "../../tests/support/redis.rs"]
 #[allow(dead_code)]
 mod redis;
+#[path = "../../tests/support/server.rs"]
+#[allow(dead_code)]
+mod server;
 mod speed;
 #[cfg(target_os = "linux")]
 mod stamps;
@@ -38,6 +43,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("fields", speed::fields),
     ("nginx", jobs::nginx),
     ("commands", jobs::starts),
+    #[cfg(target_os = "linux")]
+    ("batch", batch::all),
     #[cfg(target_os = "linux")]
     ("shared", pace::shared),
     #[cfg(target_os = "linux")]
