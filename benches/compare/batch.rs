@@ -69,8 +69,8 @@ fn dry_run_speed(bench: &Bench) {
 
 fn starts(bench: &Bench) {
     bench.input("rows", 1000, |n| format!("ch_{n},{n}.50\n"));
-    let leaky = "rm -f results; leaky -r 1G/s -j 4 --fields -d , --results results rows \
-                 -- echo {2} {1}";
+    let leaky =
+        "rm -f results; leaky -r 1G/s -j 4 --fields -d , --results results rows -- echo {2} {1}";
     let parallel = "parallel -j4 --colsep , --results results.json echo {2} {1} < rows";
     bench.compare(
         "1000 starts, `-j 4 --fields --results`",
@@ -81,8 +81,8 @@ fn starts(bench: &Bench) {
 }
 
 fn large_output(bench: &Bench) {
-    let script = "exec leaky -r 1k --log large.log --results large \
-                  -- sh -c 'yes 0123456789012345678901234567890 | head -c 500000000'";
+    let script = "exec leaky -r 1k --log large.log --results large -- sh -c 'yes \
+                  0123456789012345678901234567890 | head -c 500000000'";
     let mut leaky = bench.shell(script).stdin(Stdio::piped()).spawn().unwrap();
     // The input stays open, so that leaky is still there to be measured.
     let mut input = leaky.stdin.take().unwrap();
@@ -117,9 +117,8 @@ fn crawl(bench: &Bench, hung: u64) {
     // Every host name leads to the mock. The second signal ends the commands that hang.
     let address = server.url.trim_start_matches("http://");
     let script = format!(
-        "leaky -k host -r 10/s/key -j 8 {file} \
-         -- curl -gfsS --noproxy '*' --connect-to ::{address} --url '{{}}#' & \
-         sleep 5.5; kill $!; sleep 0.1; kill $!; wait"
+        "leaky -k host -r 10/s/key -j 8 {file} -- curl -gfsS --noproxy '*' --connect-to \
+         ::{address} --url '{{}}#' & sleep 5.5; kill $!; sleep 0.1; kill $!; wait"
     );
     output(bench, &script);
 

@@ -11,7 +11,7 @@ mod quantity;
 use std::io::Write;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{Command, CommandFactory, FromArgMatches};
 use clap_complete::Shell;
 
 pub use config::{Config, Destination, Mode};
@@ -25,8 +25,18 @@ pub enum Request {
     Completions(Shell),
 }
 
+/// `-h` lists its few options without the headings that group those of `--help`.
+fn definition() -> Command {
+    if std::env::args_os().any(|word| word == "--help") {
+        return Args::command();
+    }
+    Args::command().help_template("{about}\n{usage-heading} {usage}\n\n{options}{after-help}")
+}
+
 pub fn parse() -> Result<Request> {
-    let parsed = Args::try_parse();
+    let parsed = definition()
+        .try_get_matches()
+        .and_then(|matches| Args::from_arg_matches(&matches));
     // The hints come before clap's errors, which could quote the arguments of a misplaced command.
     let may_hold_slip = match &parsed {
         Ok(args) => !args.files.is_empty(),

@@ -99,14 +99,27 @@ impl JobLabeler {
             stderr,
         };
         if labeler.labels.schema.table.headers == Headers::Absent {
-            labeler.learn_columns()?;
+            labeler.make_filler()?;
         }
         Ok(labeler)
     }
 
-    fn learn_columns(&mut self) -> Result<()> {
+    fn read_top(&mut self, line: &Chunk) -> Result<()> {
+        // A header is tried out first, because the writer prints it as soon as the table has it.
+        let trial = self.labels.schema.table.fresh();
+        if trial.read_top(line) == Top::Filler {
+            return Ok(());
+        }
+        self.labels.check(&trial)?;
         let table = &self.labels.schema.table;
+        table.read_top(line);
         self.labels.check(table)?;
+        self.awaits_header = false;
+        self.make_filler()
+    }
+
+    fn make_filler(&mut self) -> Result<()> {
+        let table = &self.labels.schema.table;
         if self.filler.is_none()
             && let Some(template) = self.labels.template()
         {
@@ -120,12 +133,7 @@ impl JobLabeler {
 
     fn add(&mut self, line: Chunk, arrival: &mut Arrival<Job>) -> Result<()> {
         if self.awaits_header {
-            self.awaits_header = self.labels.schema.table.read_top(&line) == Top::Filler;
-            return if self.awaits_header {
-                Ok(())
-            } else {
-                self.learn_columns()
-            };
+            return self.read_top(&line);
         }
         let mut job = Job::new(line);
         match self.fill_in(&mut job) {

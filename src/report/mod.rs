@@ -244,8 +244,9 @@ impl Report {
         let plural = if count == 1 { "" } else { "s" };
         let seconds = takes.as_secs_f64();
         let binding = binding.map_or("no limit".into(), |rule| spelling::rule(&rule));
+        let decimals = if seconds < 100.0 { 2 } else { 1 };
         let text = format!(
-            "{count} {noun}{plural} would take {seconds:.2} s ({}); {binding} binds",
+            "{count} {noun}{plural} would take {seconds:.decimals$} s ({}); {binding} binds",
             Clock(seconds)
         );
         if self.files.options.command.is_some() {

@@ -16,7 +16,7 @@ fn the_estimate_follows_the_limit_that_binds() {
     sandbox.write("in", "a 50\nb 50\n".repeat(11));
     for (options, seconds, binding) in [
         ("-r 1k --quota 10/m", 120.0, "quota 10/m binds"),
-        ("-r 1k -r 10tokens/s --cost 2", 105.0, "tokens/s binds"),
+        ("-q -r 1k -r 10tokens/s --cost 2", 105.0, "tokens/s binds"),
         ("-r 1k -r 1/m/key -k 1", 600.0, "1/m/key binds"),
         ("--quota 100/m", 0.0, "no limit binds"),
     ] {
@@ -51,8 +51,8 @@ fn nothing_runs_and_no_file_is_made() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a\nb\n");
     let ran = sandbox.run(
-        "leaky -n -r 1/h --log log --resume --results results --spill spill --shared api in \
-         -- touch",
+        "leaky -n -r 1/h --log log --resume --results results --spill spill --shared api in -- \
+         touch",
     );
     assert_eq!(ran.has_status(0).takes(0.0).out, "touch a\ntouch b\n");
     assert_eq!(sandbox.output("ls -A"), "in\n");

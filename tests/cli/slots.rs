@@ -73,8 +73,8 @@ fn crawl(hung: usize) {
     // Every host name leads to the mock.
     let address = server.url.trim_start_matches("http://");
     let mut leaky = sandbox.start(&format!(
-        "exec leaky -k host -r 10/s/key -j 8 --log log in \
-         -- curl -gfsS -m 8 --connect-to ::{address} --url '{{}}#'"
+        "exec leaky -k host -r 10/s/key -j 8 --log log in -- curl -gfsS -m 8 --connect-to \
+         ::{address} --url '{{}}#'"
     ));
     let start = Instant::now();
     within(4.0, || {

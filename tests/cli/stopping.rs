@@ -7,10 +7,16 @@ use crate::sandbox::{Sandbox, pause, seq, sorted, until};
 /// Runs leaky until it blocks on `stuck`, a FIFO that nobody reads, and ends it with one signal.
 #[track_caller]
 fn stop_while_blocked(arguments: &str) -> Sandbox {
+    // Messages are too few to fill a pipe by themselves.
+    let prepare = if arguments.contains("2> stuck") {
+        "timeout 0.2 yes > stuck;"
+    } else {
+        ""
+    };
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=300_000));
     let mut leaky = sandbox.start(&format!(
-        "mkfifo stuck; exec 9<> stuck; touch ready; exec leaky in {arguments}"
+        "mkfifo stuck; exec 9<> stuck; touch ready; {prepare} exec leaky in {arguments}"
     ));
     until(|| sandbox.path("ready").exists());
     pause(1000);

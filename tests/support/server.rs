@@ -92,8 +92,8 @@ impl Reply {
         thread::sleep(self.delay);
         let (headers, body, length) = (&self.headers, &self.body, self.body.len());
         let text = format!(
-            "HTTP/1.1 {status} Scripted\r\n{headers}Content-Length: {length}\r\n\
-             Connection: close\r\n\r\n{body}"
+            "HTTP/1.1 {status} Scripted\r\n{headers}Content-Length: {length}\r\nConnection: \
+             close\r\n\r\n{body}"
         );
         stream.write_all(text.as_bytes())
     }
