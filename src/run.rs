@@ -15,7 +15,7 @@ use crate::os::fd;
 use crate::os::signals::Signals;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::pace::Ledger;
+use crate::pace::{Learning, Ledger};
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Dry, Output, Sink};
@@ -75,11 +75,14 @@ pub fn run(config: Config) -> Result<Status> {
             Box::new(Output::new(framing, table, lag, stderr)),
         ),
         (Destination::Command(plan, labels), Mode::Real) => {
+            if plan.retry.retries > 0 {
+                parts.ledger.learning = Learning::On;
+            }
             let slots = KeySlots::new(plan.caps);
             parts.intake.slots = (config.policy.order == Order::ByKey).then(|| slots.clone());
             parts.run(
                 jobs(labels)?,
-                Box::new(Commands::new(plan, slots, results, waker, stderr)?),
+                Box::new(Commands::new(*plan, slots, results, waker, stderr)?),
             )
         }
         (Destination::Stdout(_, None), Mode::Dry) => {
@@ -148,15 +151,15 @@ impl Parts {
             ..
         } = self;
         let limiter = limiter::for_policy(policy, self.intake, |intake| {
-            let rules = self.ledger.rules.clone();
             Ok(match (self.sharing, self.mode) {
                 (None, _) => Box::new(Local::new(self.ledger, intake)),
-                (Some(sharing), Mode::Dry) => {
-                    Box::new(Local::new(shared::peek(sharing, rules)?, intake))
-                }
+                (Some(sharing), Mode::Dry) => Box::new(Local::new(
+                    shared::peek(sharing, self.ledger.rules)?,
+                    intake,
+                )),
                 (Some(sharing), Mode::Real) => Box::new(Shared::open(
                     sharing,
-                    rules,
+                    &self.ledger,
                     policy,
                     intake,
                     signals.waker.clone(),

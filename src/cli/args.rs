@@ -11,6 +11,7 @@ use clap_complete::Shell;
 use super::quantity::{self, Burst, Capacity, Jobs};
 use crate::bucket::Overflow;
 use crate::field::Field;
+use crate::model::retry::Condition;
 use crate::pace::Limit;
 
 const EXAMPLES: &str = "\
@@ -166,10 +167,18 @@ pub struct CommandArgs {
 
     /// More attempts for a failed command [default: 0]
     ///
-    /// Also says that repeating a command is safe, so --resume runs failed and unknown lines again.
+    /// Without --retry-on, it says that repeating any command is safe, so --resume runs failed and
+    /// unknown lines again.
     #[arg(long, value_name = "N", value_hint = ValueHint::Other, hide_short_help = true)]
     #[arg(value_parser = value_parser!(u16).range(..=10_000), allow_negative_numbers = true)]
     pub retries: Option<u16>,
+
+    /// Repeat only these: 429, 5xx, 7, throttled, timeout, unknown, any
+    ///
+    /// Implies --retries 3, and also decides what --resume runs again.
+    #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
+    #[arg(value_delimiter = ',', hide_short_help = true)]
+    pub retry_on: Vec<Condition>,
 
     /// Start nothing more once N jobs in a row have failed
     #[arg(long, value_name = "N", value_hint = ValueHint::Other, hide_short_help = true)]

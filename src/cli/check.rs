@@ -77,6 +77,11 @@ fn check_command(args: &Args) -> Result<(), String> {
             "--retries",
             "--retries 3 -- curl -gf --url {}",
         ),
+        (
+            !command.retry_on.is_empty(),
+            "--retry-on",
+            "--retry-on 429 -- curl -gfsS --url {}",
+        ),
         (command.stdin, "--stdin", "--stdin -- wc -c"),
         (command.fields, "--fields", "--fields -- echo {2}"),
         (

@@ -12,6 +12,7 @@ use crate::input::{Input, Labels, Purpose, Repeat, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
 use crate::model::framing::{Format, Framing};
 use crate::model::history::Resume;
+use crate::model::retry::{Failure, RetryPolicy};
 use crate::os::stderr::Verbosity;
 use crate::pace::{Limit, Rule, Rules, Scope, Unit};
 use crate::report::{CommandId, FileOptions, Show};
@@ -21,6 +22,8 @@ use crate::sink::command::Plan;
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
 const LARGEST_STREAM_CAPACITY: u64 = 4 << 20;
+
+const RETRIES_WITH_A_LIST: u16 = 3;
 
 /// The overall cap on commands when only one for each key is given.
 const JOBS_BESIDE_KEY_CAP: usize = 64;
@@ -47,7 +50,7 @@ pub enum Mode {
 pub enum Destination {
     /// Lines are labeled only if something has to look at them one by one.
     Stdout(Lag, Option<Labels>),
-    Command(Plan, Labels),
+    Command(Box<Plan>, Labels),
 }
 
 impl Destination {
@@ -78,6 +81,7 @@ impl TryFrom<Args> for Config {
         };
         let files = FileOptions {
             resume: args.resume(),
+            retry: args.retry(),
             spill: args.records.spill,
             log: args.records.log,
             results: args.records.results,
@@ -147,6 +151,19 @@ impl Args {
             None => Resume::No,
             Some(ResumeWith::SameCommand) => Resume::SameCommand,
             Some(ResumeWith::AnyCommand) => Resume::AnyCommand,
+        }
+    }
+
+    fn retry(&self) -> RetryPolicy {
+        let conditions = self.command.retry_on.clone();
+        let default = if conditions.is_empty() {
+            0
+        } else {
+            RETRIES_WITH_A_LIST
+        };
+        RetryPolicy {
+            retries: self.command.retries.unwrap_or(default),
+            conditions,
         }
     }
 
@@ -266,13 +283,13 @@ impl Args {
         };
         if !self.words.is_empty() {
             let plan = self.plan(policy, schema)?;
-            let repeat = if plan.retries > 0 {
+            let repeat = if plan.retry.resumes_after(Failure::Unknown) {
                 Repeat::Safe
             } else {
                 Repeat::Never
             };
             let purpose = Purpose::Command(plan.template.clone(), repeat);
-            return Ok(Destination::Command(plan, labels(purpose)));
+            return Ok(Destination::Command(Box::new(plan), labels(purpose)));
         }
 
         // A line's size decides whether it is cut, whether a quota refuses it, and whether it conforms.
@@ -319,7 +336,7 @@ impl Args {
                 overall: cap(Scope::Common).unwrap_or(default),
                 per_key: per_key.unwrap_or(usize::MAX),
             },
-            retries: command.retries.unwrap_or(0),
+            retry: self.retry(),
             timeout: command.timeout,
             halt: command.halt,
             capacity: policy.capacity,

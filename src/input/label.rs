@@ -21,7 +21,7 @@ use crate::pace::Cost;
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
 const JOBS_PER_MESSAGE: usize = 2048;
 
-/// Whether a job that may have taken effect in an earlier run is run again.
+/// Whether a job that was running when an earlier run was cut off is run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     Never,
@@ -212,8 +212,8 @@ fn earlier_attempts(ending: Option<Ending>, repeat: Repeat) -> Result<u16, LossR
     match (ending, repeat) {
         (None, _) => Ok(0),
         (Some(Ending::Succeeded), _) => Err(LossReason::DoneEarlier),
-        (Some(_), Repeat::Safe) => Ok(1),
-        (Some(Ending::Failed), Repeat::Never) => Err(LossReason::FailedEarlier),
+        (Some(Ending::Repeatable), _) | (Some(Ending::Unknown), Repeat::Safe) => Ok(1),
+        (Some(Ending::Failed), _) => Err(LossReason::FailedEarlier),
         (Some(Ending::Unknown), Repeat::Never) => Err(LossReason::OutcomeUnknown),
     }
 }

@@ -31,11 +31,12 @@ impl<T: Item> Meter<T> {
     pub fn new(judge: Box<dyn Limiter<T>>, order: Order, intake: Intake) -> Self {
         // Other processes' lines are the judge's concern alone.
         let ledger = judge.ledger();
-        let own = if judge.is_shared() {
+        let mut own = if judge.is_shared() {
             Ledger::new(ledger.rules.clone())
         } else {
             ledger.clone()
         };
+        own.learning = ledger.learning;
         let exit = Local::new(own, intake);
         Self {
             judge,

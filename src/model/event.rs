@@ -8,6 +8,7 @@ use signal_hook::low_level::signal_name;
 use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
 use super::loss::LossReason;
+use super::retry::Reply;
 use crate::pace::Cost;
 
 #[derive(Clone, Copy)]
@@ -20,13 +21,16 @@ pub enum Event<'a> {
     Released(&'a Chunk),
     /// A job's command is about to start.
     Started(&'a Job),
-    Finished(&'a Job, &'a Outcome),
+    Finished(&'a Job, &'a Outcome, Reply),
     /// A job's last attempt has failed. The job is then lost.
     GaveUp(&'a Job, &'a Outcome),
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
-    /// Nothing starts for this long.
-    Paused(Duration, PauseCause),
+    /// Nothing starts for this long: for the key of this line, or else for any.
+    Paused(Duration, PauseCause, Option<&'a Chunk>),
+    /// The far side has changed the pace to this many lines a second, or no longer holds it down:
+    /// for the key of this line, or else for all.
+    Pace(Option<f64>, Option<&'a Chunk>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +43,8 @@ pub enum PauseCause {
 impl Display for PauseCause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::RetryAfter => "Retry-After asks",
-            Self::OtherProcess => "Retry-After has asked another process under this --shared name",
+            Self::RetryAfter => "the far side asks",
+            Self::OtherProcess => "the far side has asked another process under this --shared name",
             Self::StateRestored => "the store lost its state, which is being put back",
         })
     }
@@ -97,11 +101,6 @@ pub enum Outcome {
 
 impl Outcome {
     pub const SUCCESS: Self = Self::Exited(0);
-
-    /// Whether this is a failure that another attempt might mend.
-    pub fn could_go_better(&self) -> bool {
-        matches!(self, Self::Exited(1..) | Self::Killed(_) | Self::TimedOut)
-    }
 
     /// The status as a shell would show it, if the command got as far as having one.
     pub fn status(&self) -> Option<i32> {

@@ -37,11 +37,18 @@ impl Identity {
 pub enum Ending {
     Succeeded,
     Failed,
+    /// It failed in a way that the user has said is safe to repeat.
+    Repeatable,
     /// Its command was started, and no end is on record.
     Unknown,
 }
 
-const ENDINGS: [Ending; 3] = [Ending::Succeeded, Ending::Failed, Ending::Unknown];
+const ENDINGS: [Ending; 4] = [
+    Ending::Succeeded,
+    Ending::Failed,
+    Ending::Repeatable,
+    Ending::Unknown,
+];
 
 /// For each job, the number of occurrences with each of the `ENDINGS`.
 type Counts = DigestMap<[u32; ENDINGS.len()]>;

@@ -9,6 +9,7 @@ pub mod history;
 pub mod item;
 pub mod job;
 pub mod loss;
+pub mod retry;
 pub mod secret;
 pub mod snapshot;
 pub mod spelling;

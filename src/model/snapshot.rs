@@ -22,6 +22,9 @@ pub struct Snapshot {
     /// The share of the input that is done, and the seconds until all of it is.
     pub share: Option<f64>,
     pub eta: Option<f64>,
+    /// The lines a second that the far side has slowed the run to, or how many keys it has slowed.
+    pub slowed_to: Option<f64>,
+    pub slowed_keys: usize,
     pub held_by: Bottleneck,
     /// The limit that causes a long wait, and the seconds until that ends.
     pub limit: Option<String>,
@@ -63,6 +66,14 @@ impl Snapshot {
             self.byte_rate
                 .map(|rate| (4, format!("{}/s", spelling::bytes(rate)))),
         );
+        parts.extend(
+            self.slowed_to
+                .map(|pace| (3, format!("slowed to {}", spelling::rate(pace)))),
+        );
+        if self.slowed_keys > 0 {
+            let plural = if self.slowed_keys == 1 { "" } else { "s" };
+            parts.push((3, format!("{} key{plural} slowed", self.slowed_keys)));
+        }
         parts.push((if self.wait.is_some() { 3 } else { 5 }, self.cause()));
         parts
     }

@@ -1,6 +1,6 @@
 //! The one way to sleep: until a deadline, a descriptor, or a call from another thread.
 
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,10 @@ pub struct Waker(Arc<Pipe>);
 struct Pipe {
     read_end: PipeReader,
     write_end: PipeWriter,
+    /// Linux takes a write to a pipe as a sign that the writer is about to sleep, and wakes the
+    /// sleeper on the same core. Threads wake each other through this instead, and so run side by side.
+    #[cfg(target_os = "linux")]
+    event: std::os::fd::OwnedFd,
 }
 
 impl Waker {
@@ -30,12 +34,20 @@ impl Waker {
         Ok(Self(Arc::new(Pipe {
             read_end,
             write_end,
+            #[cfg(target_os = "linux")]
+            event: rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC)?,
         })))
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
+    }
+
+    #[cfg(not(target_os = "linux"))]
     pub fn wake(&self) {
         // The write fails only if the pipe is full, and then the sleeper wakes anyway.
-        let _ = (&self.0.write_end).write(&[0]);
+        let _ = rustix::io::write(&self.0.write_end, &[0]);
     }
 
     /// A descriptor that wakes the sleeper when it is written to.
@@ -56,12 +68,16 @@ impl Waker {
             _ => Timespec::try_from(timeout.min(LONGEST_SLEEP)).ok(),
         };
 
+        let callers = watched.len();
         watched.push(PollFd::new(&self.0.read_end, PollFlags::IN));
+        #[cfg(target_os = "linux")]
+        watched.push(PollFd::new(&self.0.event, PollFlags::IN));
         // A poll that a signal interrupts is one more early return.
         let _ = poll(watched, timeout.as_ref());
-        let own = watched.pop();
-        if own.is_some_and(|own| !own.revents().is_empty()) {
-            let _ = (&self.0.read_end).read(&mut [0; 256]);
+        for own in watched.drain(callers..) {
+            if !own.revents().is_empty() {
+                let _ = rustix::io::read(&own, &mut [0; 256]);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{CATCH_UP, Cost, Due, Moment, Rule, Spacing, Time, Window};
+use super::{CATCH_UP, Cost, Due, Learned, Learning, Moment, Rule, Spacing, Time, Unit, Window};
 
 /// What has been spent under one rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,12 +13,14 @@ pub struct RuleState {
 
 /// An account does not hold its rules, as a million keys share them. Every method is given the
 /// rules that the account was made for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub states: SmallVec<[RuleState; 1]>,
     pub paused_until: Time,
     /// What has been reserved, but not yet committed.
     pub reserved: Cost,
+    /// Only an account that the far side can teach has this.
+    pub learned: Option<Box<Learned>>,
 }
 
 impl Account {
@@ -32,7 +34,7 @@ impl Account {
 
     /// When all rules allow a line of this cost, if `ahead` is to leave before it.
     pub fn due(&self, rules: &[Rule], ahead: Cost, cost: Cost, now: Time) -> Due {
-        let mut due = Due::at(self.paused_until);
+        let mut due = Due::at(self.held_until());
         for (rule, state) in rules.iter().zip(&self.states) {
             due = due.latest(self.due_under(rule, state, ahead, cost, now));
         }
@@ -65,6 +67,37 @@ impl Account {
         by_window.latest(spacing.due(spec, amount))
     }
 
+    /// Until when the far side has asked for no line to leave, or has shown that it would refuse one.
+    #[inline]
+    pub fn held_until(&self) -> Time {
+        match &self.learned {
+            Some(learned) => self.paused_until.max(learned.due()),
+            None => self.paused_until,
+        }
+    }
+
+    pub fn learned_pace(&self) -> Option<f64> {
+        self.learned.as_ref()?.pace()
+    }
+
+    /// Counts lines that start towards what the far side is teaching.
+    #[inline]
+    pub fn count_starts(&mut self, rules: &[Rule], cost: Cost, learning: Learning, at: Time) {
+        if learning == Learning::On {
+            self.learned.get_or_insert_default();
+        }
+        if let Some(learned) = &mut self.learned {
+            learned.start(cost.lines, ceiling(rules), at);
+        }
+    }
+
+    /// Notes that the far side has refused an attempt that began at `started`.
+    pub fn throttle(&mut self, rules: &[Rule], started: Time, now: Time) {
+        self.learned
+            .get_or_insert_default()
+            .refuse(started, ceiling(rules), now);
+    }
+
     /// When to wake for a line of this cost, unless it may leave now.
     pub fn wait(&self, rules: &[Rule], cost: Cost, now: Time) -> Option<Time> {
         let due = self.due(rules, Cost::default(), cost, now);
@@ -73,10 +106,13 @@ impl Account {
 
     /// How much all rules allow to leave together.
     pub fn room(&self, rules: &[Rule], moment: Moment) -> Cost {
-        if moment.now < self.paused_until {
+        if moment.now < self.held_until() {
             return Cost::default();
         }
         let mut room = Cost::UNLIMITED;
+        if self.learned_pace().is_some() {
+            room.lines = 1;
+        }
         for (rule, state) in rules.iter().zip(&self.states) {
             let unit = rule.limit.unit;
             let in_window = state.window.room(&rule.window, moment.now);
@@ -180,7 +216,11 @@ impl Account {
 
     /// When this account becomes as good as a new one.
     pub fn expires(&self, rules: &[Rule]) -> Time {
-        let mut expires = self.paused_until;
+        let learned = self
+            .learned
+            .as_ref()
+            .map_or(Time::ZERO, |learned| learned.expires());
+        let mut expires = self.paused_until.max(learned);
         for (rule, state) in rules.iter().zip(&self.states) {
             expires = expires.max(state.spacing.paid());
             expires = expires.max(state.window.expires(&rule.window));
@@ -200,12 +240,22 @@ impl Account {
     }
 }
 
+/// The slowest of the rates in lines, in lines a second.
+fn ceiling(rules: &[Rule]) -> Option<f64> {
+    let rates = rules
+        .iter()
+        .filter(|rule| rule.is_rate() && rule.limit.unit == Unit::Lines);
+    rates
+        .map(|rule| rule.limit.amount as f64 / rule.limit.period.as_secs_f64())
+        .reduce(f64::min)
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::pace::{Limit, Scope, Unit};
+    use crate::pace::{Limit, Scope};
 
     const START: Time = Time(1_000_000_000_000);
 

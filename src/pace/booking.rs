@@ -36,6 +36,7 @@ impl Ledger {
             rules,
             common,
             keys,
+            learning,
             ..
         } = self;
         // The process planned with the times of its turns, and the windows hold later ones.
@@ -74,6 +75,9 @@ impl Ledger {
                     at + terms.tolerance,
                     now,
                 );
+                own.count_starts(&rules.per_key, cost, *learning, at);
+            } else {
+                common.count_starts(&rules.common, cost, *learning, at);
             }
             common.book(
                 &rules.common,

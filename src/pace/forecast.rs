@@ -22,7 +22,7 @@ impl Account {
         now: Time,
     ) -> Forecast {
         let mut forecast = Forecast {
-            at: now.max(self.paused_until),
+            at: now.max(self.held_until()),
             rule: None,
         };
         for (rule, state) in rules

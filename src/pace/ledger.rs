@@ -89,8 +89,13 @@ pub enum Adjustment {
     Late { charges: Vec<Charge>, since: Time },
     /// Lines that were booked for this turn have not used it.
     Refund { charges: Vec<Charge>, turn: Time },
-    /// Nothing may leave until this time.
-    Pause(Time),
+    /// The far side has refused an attempt that began at `started`, and may have asked for a wait.
+    /// Under `/key` limits that holds for the key alone.
+    Throttled {
+        key: Key,
+        started: Time,
+        until: Time,
+    },
 }
 
 impl Adjustment {
@@ -100,14 +105,23 @@ impl Adjustment {
             Self::Late { charges, .. } | Self::Refund { charges, .. } => {
                 charges.iter().map(|charge| charge.key).collect()
             }
-            Self::Pause(_) => Vec::new(),
+            Self::Throttled { key, .. } => vec![*key],
         }
     }
+}
+
+/// Whether refusals lower the pace, which they do only where refused jobs are tried again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Learning {
+    #[default]
+    Off,
+    On,
 }
 
 #[derive(Clone)]
 pub struct Ledger {
     pub rules: Rules,
+    pub learning: Learning,
     pub common: Account,
     /// The keys that have spent something under `/key` limits.
     pub keys: KeyMap<Account>,
@@ -119,6 +133,7 @@ impl Ledger {
         Self {
             common: Account::new(&rules.common),
             rules,
+            learning: Learning::Off,
             keys: KeyMap::default(),
             sweep_above: FEW_KEYS,
         }
@@ -138,6 +153,7 @@ impl Ledger {
             rules,
             common,
             keys,
+            learning,
             ..
         } = self;
         let mut own = keys.get_mut(&key);
@@ -160,12 +176,16 @@ impl Ledger {
         match own {
             Some(own) => {
                 own.reserve(&rules.per_key, charge.own_cost(), moment);
+                own.count_starts(&rules.per_key, cost, *learning, moment.now);
                 reservation.add(charge);
             }
-            None => reservation.add(Charge {
-                key: Key::default(),
-                ..charge
-            }),
+            None => {
+                common.count_starts(&rules.common, cost, *learning, moment.now);
+                reservation.add(Charge {
+                    key: Key::default(),
+                    ..charge
+                });
+            }
         }
         Ok(())
     }
@@ -220,7 +240,36 @@ impl Ledger {
                 .for_accounts_of(charges, |account, rules, cost| {
                     account.refund(rules, cost, *turn, now)
                 }),
-            Adjustment::Pause(until) => self.common.pause(*until),
+            &Adjustment::Throttled {
+                key,
+                started,
+                until,
+            } => {
+                let (account, rules) = match self.learner_of(key) {
+                    Some(key) => {
+                        let rules = &self.rules.per_key;
+                        (
+                            self.keys.entry(key).or_insert_with(|| Account::new(rules)),
+                            rules,
+                        )
+                    }
+                    None => (&mut self.common, &self.rules.common),
+                };
+                account.pause(until);
+                account.throttle(rules, started, now);
+            }
+        }
+    }
+
+    /// The key whose account learns from this key's refusals. There is none if the common account does.
+    pub fn learner_of(&self, key: Key) -> Option<Key> {
+        (!self.rules.per_key.is_empty()).then_some(key)
+    }
+
+    pub fn learned_pace(&self, learner: Option<Key>) -> Option<f64> {
+        match learner {
+            Some(key) => self.keys.get(&key)?.learned_pace(),
+            None => self.common.learned_pace(),
         }
     }
 

@@ -16,6 +16,7 @@ use crate::model::exit::UsageError;
 use crate::model::framing::{Format, Framing};
 use crate::model::history::{History, Resume};
 use crate::model::loss::LossReason;
+use crate::model::retry::RetryPolicy;
 use crate::os::disk;
 use crate::pace::{Ledger, Rules};
 use crate::results::Results;
@@ -25,6 +26,7 @@ pub struct FileOptions {
     pub spill: Option<PathBuf>,
     pub log: Option<PathBuf>,
     pub resume: Resume,
+    pub retry: RetryPolicy,
     pub format: Format,
     pub results: Option<PathBuf>,
     pub schema: Schema,

@@ -7,7 +7,7 @@ use super::tally::Tally;
 use crate::model::event::Bottleneck;
 use crate::model::snapshot::Snapshot;
 use crate::model::spelling;
-use crate::pace::{Charge, Cost, Ledger, Scope, Time, Unit};
+use crate::pace::{Charge, Cost, Key, Learning, Ledger, Scope, Time, Unit};
 
 /// Rates and causes are those of the last five to ten seconds, or of the last few lines if longer.
 const SPAN: Duration = Duration::from_secs(5);
@@ -191,12 +191,20 @@ impl Gauge {
             is_stream: tally.is_stream(),
             share: work.map(|(share, _)| share),
             eta: work.and_then(|(_, work)| self.eta(work, position.ledger, now)),
+            slowed_to: position.ledger.learned_pace(None),
+            slowed_keys: slowed_keys(position.ledger),
             held_by: self.cause(now),
             limit: None,
             wait: None,
         };
+        // A pause holds even the lines that are backing off, which the bucket does not have.
+        let is_paused = position.ledger.common.paused_until > now + LONG_WAIT;
+        if is_paused {
+            snapshot.held_by = Bottleneck::Limit;
+        }
+        let any_line = is_paused.then(|| Charge::new(Key::default(), Cost::default()));
         if snapshot.held_by == Bottleneck::Limit
-            && let Some(next) = position.next
+            && let Some(next) = position.next.or(any_line)
         {
             let forecast = position
                 .ledger
@@ -237,6 +245,17 @@ impl Gauge {
             spelling::span(elapsed),
             rates.join(" and ")
         )
+    }
+}
+
+fn slowed_keys(ledger: &Ledger) -> usize {
+    match ledger.learning {
+        Learning::Off => 0,
+        Learning::On => ledger
+            .keys
+            .values()
+            .filter(|own| own.learned_pace().is_some())
+            .count(),
     }
 }
 

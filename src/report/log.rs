@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::TryLockError;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
@@ -17,6 +17,7 @@ use crate::model::exit::Status;
 use crate::model::history::Resume;
 use crate::model::job::Job;
 use crate::model::loss::Class;
+use crate::model::retry::{Failure, Reply};
 use crate::model::secret;
 use crate::pace::{Key, POINT};
 
@@ -77,10 +78,23 @@ impl Log {
 
     pub fn record(&mut self, event: Event) {
         let record = match event {
-            Event::Read(..) | Event::Paused(..) | Event::GaveUp(..) => return,
+            Event::Read(..) | Event::GaveUp(..) => return,
+            Event::Paused(wait, cause, line) => Record {
+                event: Kind::Paused,
+                wait: Some(seconds(wait)),
+                reason: Some(cause.to_string().into()),
+                key: line.and_then(|line| self.key_of(line)).map(Cow::Owned),
+                ..Record::default()
+            },
+            Event::Pace(rate, line) => Record {
+                event: Kind::Pace,
+                rate,
+                key: line.and_then(|line| self.key_of(line)).map(Cow::Owned),
+                ..Record::default()
+            },
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
             Event::Accepted(line, wait) => Record {
-                wait: Some(wait.as_millis() as f64 / 1000.0),
+                wait: Some(seconds(wait)),
                 ..about(Kind::Accepted, line)
             },
             Event::Lost(line, reason) => Record {
@@ -96,9 +110,9 @@ impl Log {
                     ..started(job)
                 }
             }
-            Event::Finished(job, outcome) => Record {
+            Event::Finished(job, outcome, reply) => Record {
                 job: self.id_of(job),
-                ..finished(job, outcome)
+                ..finished(job, outcome, reply)
             },
         };
         self.write(record);
@@ -154,6 +168,10 @@ impl Log {
     }
 }
 
+fn seconds(wait: Duration) -> f64 {
+    wait.as_millis() as f64 / 1000.0
+}
+
 /// A record about one line. With a log, lines always travel singly.
 fn about(event: Kind, line: &Chunk) -> Record<'_> {
     let text = line.text();
@@ -200,9 +218,14 @@ fn about_attempt(event: Kind, job: &Job) -> Record<'_> {
     }
 }
 
-fn finished<'a>(job: &'a Job, outcome: &Outcome) -> Record<'a> {
+fn finished<'a>(job: &'a Job, outcome: &Outcome, reply: Reply) -> Record<'a> {
     let mut record = about_attempt(Kind::Finished, job);
     record.status = Some(outcome.status());
+    record.http = reply.http;
+    record.throttled = Failure::of(outcome, reply)
+        .is_some_and(Failure::is_throttled)
+        .then_some(true);
+    record.timeout = (*outcome == Outcome::TimedOut).then_some(true);
     match outcome {
         Outcome::Exited(_) => {}
         Outcome::Killed(signal) => record.signal = Some(*signal),

@@ -11,9 +11,10 @@ mod record;
 mod replay;
 mod spill;
 mod tally;
+mod throttling;
 
 use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -28,6 +29,7 @@ use self::gauge::{Extent, Gauge};
 use self::progress::Progress;
 use self::spill::Spill;
 use self::tally::Tally;
+use self::throttling::Throttling;
 use crate::model::chunk::Chunk;
 use crate::model::event::{Event, Observer, Outcome};
 use crate::model::exit::{InputEnd, Status, Stop};
@@ -50,6 +52,7 @@ pub struct Report {
     files: Files,
     gauge: Gauge,
     drops: Drops,
+    throttling: Throttling,
     complaints: Complaints,
     progress: Option<Progress>,
     stderr: Stderr,
@@ -59,19 +62,14 @@ impl Observer for Report {
     fn emit(&mut self, event: Event) {
         match event {
             Event::Lost(lines, reason) => self.lost(lines, reason),
-            Event::Finished(job, &Outcome::SUCCESS) => {
+            Event::Finished(job, &Outcome::SUCCESS, _) => {
                 if let Some(spill) = &mut self.files.spill {
                     spill.settle(&job.line);
                 }
             }
             Event::GaveUp(job, outcome) => self.gave_up(job, outcome),
-            Event::Paused(pause, cause) => {
-                let seconds = pause.as_secs_f64();
-                let end = spelling::moment(SystemTime::now(), pause);
-                self.stderr.notice(format_args!(
-                    "pausing for {seconds:.1} s, as {cause}: paused until {end}"
-                ));
-            }
+            Event::Paused(pause, cause, line) => self.throttling.paused(pause, cause, line),
+            Event::Pace(Some(pace), line) => self.throttling.slowed(pace, line),
             _ => {}
         }
         self.tally.count(event);
@@ -93,6 +91,7 @@ impl Report {
             tally: Tally::new(files.options.format.framing),
             gauge: Gauge::new(extent, now),
             drops: Drops::new(files.options.schema.key_extractor(), stderr.clone()),
+            throttling: Throttling::new(files.options.schema.key_extractor(), stderr.clone()),
             complaints: Complaints::new(files.options.schema.identifier(), stderr.clone()),
             progress: (show == Show::Progress).then(|| Progress::new(stderr.clone(), now)),
             files,

@@ -18,6 +18,8 @@ pub enum Kind {
     Released,
     Started,
     Finished,
+    Paused,
+    Pace,
     Summary,
     /// An event that a later leaky has added, and that says nothing about what ran.
     #[default]
@@ -72,6 +74,14 @@ pub struct Record<'a> {
     pub status: Option<Option<i32>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none", borrow)]

@@ -18,6 +18,7 @@ use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
 use crate::model::history::{Ending, History, Identity, Resume};
+use crate::model::retry::Failure;
 use crate::os::clock;
 use crate::pace::{Charge, Cost, Ledger, POINT};
 
@@ -265,8 +266,12 @@ impl Replay<'_> {
             self.ledger
                 .remember(charge_of(record), clock::at(time + START_UP));
             // A repeat stands in for an occurrence that has been counted already.
-            if is_repeat && !history.remove(line, Ending::Failed) {
-                history.remove(line, Ending::Unknown);
+            if is_repeat {
+                for ending in [Ending::Repeatable, Ending::Failed, Ending::Unknown] {
+                    if history.remove(line, ending) {
+                        break;
+                    }
+                }
             }
             history.add(line, Ending::Unknown);
             return Some(());
@@ -275,11 +280,23 @@ impl Replay<'_> {
         history.remove(line, Ending::Unknown);
         match record.status.flatten() {
             Some(0) => history.add(line, Ending::Succeeded),
+            Some(status) if self.options.retry.resumes_after(failure_of(record, status)) => {
+                history.add(line, Ending::Repeatable)
+            }
             Some(_) => history.add(line, Ending::Failed),
             None => {
                 run.starts = run.starts.saturating_sub(1);
+                // The repeat that could not be started is still owed, if repeats are.
                 if is_repeat {
-                    history.add(line, Ending::Failed);
+                    let is_owed = self.options.retry.resumes_after(Failure::Unknown);
+                    history.add(
+                        line,
+                        if is_owed {
+                            Ending::Repeatable
+                        } else {
+                            Ending::Failed
+                        },
+                    );
                 }
             }
         }
@@ -289,6 +306,20 @@ impl Replay<'_> {
 
 fn as_line(text: &str) -> Chunk {
     Chunk::new(format!("{text}\n").into(), LineNumber(1), Framing::Record)
+}
+
+fn failure_of(end: &Record, status: i32) -> Failure {
+    if end.timeout == Some(true) {
+        Failure::TimedOut
+    } else if end.signal.is_some() || end.error.is_some() {
+        Failure::Killed { status }
+    } else {
+        Failure::Exited {
+            status,
+            http: end.http,
+            is_throttled: end.throttled == Some(true),
+        }
+    }
 }
 
 fn charge_of(start: &Record) -> Charge {

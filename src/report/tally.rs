@@ -71,7 +71,7 @@ impl Tally {
                 self.next_unread = self.next_unread.max(next_unread);
             }
             Event::Released(lines) => self.deliver(lines),
-            Event::Finished(job, &Outcome::SUCCESS) => self.deliver(&job.line),
+            Event::Finished(job, &Outcome::SUCCESS, _) => self.deliver(&job.line),
             Event::Lost(lines, reason) => self.lose(lines, reason),
             _ => {}
         }

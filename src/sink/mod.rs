@@ -26,8 +26,12 @@ pub enum Feedback<T> {
     TakenLate { charges: Vec<Charge>, sent: Time },
     /// These lines are due for another attempt.
     Retry(T),
-    /// The far side has asked for a pause.
-    Pause(Duration),
+    /// The far side has refused an attempt that began at `started`, and may have asked for a wait.
+    Throttled {
+        item: T,
+        started: Time,
+        wait: Option<Duration>,
+    },
 }
 
 pub trait Sink<T> {

@@ -3,19 +3,23 @@
 //! A step is told the time, so the same step serves a real [`Run`], a dry run and the tests.
 
 mod dry_run;
+mod pace_watch;
 mod run;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 pub use dry_run::dry_run;
 pub use run::Run;
 
+use self::pace_watch::PaceWatch;
 use crate::bucket::{Bucket, Readiness};
 use crate::limiter::Limiter;
 use crate::model::event::{Bottleneck, Event, Observer, PauseCause};
 use crate::model::exit::Stop;
 use crate::model::item::Item;
-use crate::pace::{Adjustment, Cost, Reservation, Time};
+use crate::pace::{Adjustment, Cost, Learning, Reservation, Time};
 use crate::report::{Hold, Position};
 use crate::sink::{Feedback, Sink};
 
@@ -26,6 +30,7 @@ pub struct Writer<T> {
     /// The reservation of the batch that the sink is still sending.
     uncommitted: Option<Reservation>,
     hold: Hold,
+    pace_watch: PaceWatch,
 }
 
 impl<T: Item> Writer<T> {
@@ -39,6 +44,7 @@ impl<T: Item> Writer<T> {
             limiter,
             sink,
             uncommitted: None,
+            pace_watch: PaceWatch::default(),
             hold: Hold {
                 limited_until: Time::ZERO,
                 then: Bottleneck::Input,
@@ -61,6 +67,11 @@ impl<T: Item> Writer<T> {
             .limiter
             .reserve(&mut *self.bucket, readiness, now, observer)?;
         if !batch.items.is_empty() {
+            if self.limiter.ledger().learning == Learning::On {
+                for item in &batch.items {
+                    self.pace_watch.look(item, self.limiter.ledger(), observer);
+                }
+            }
             self.uncommitted = Some(batch.reservation);
             let sent = self.sink.send(batch.items, now, observer);
             self.commit_if_sent(clock);
@@ -103,13 +114,39 @@ impl<T: Item> Writer<T> {
                     );
                 }
                 Feedback::Retry(item) => self.bucket.put_back(item),
-                Feedback::Pause(pause) => {
-                    observer.emit(Event::Paused(pause, PauseCause::RetryAfter));
-                    self.limiter.adjust(Adjustment::Pause(now + pause), now);
-                }
+                Feedback::Throttled {
+                    item,
+                    started,
+                    wait,
+                } => self.slow_down(&item, started, wait, now, observer),
             }
         }
         readiness
+    }
+
+    fn slow_down(
+        &mut self,
+        item: &T,
+        started: Time,
+        wait: Option<Duration>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) {
+        let (key, until) = (item.key(), now + wait.unwrap_or_default());
+        if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+            let line = self.limiter.ledger().learner_of(key).map(|_| item.chunk());
+            observer.emit(Event::Paused(wait, PauseCause::RetryAfter, line));
+        }
+        self.limiter.adjust(
+            Adjustment::Throttled {
+                key,
+                started,
+                until,
+            },
+            now,
+        );
+        self.pace_watch
+            .report(item, self.limiter.ledger(), observer);
     }
 
     /// Lines count from when they are out, so the clock is read after the write.

@@ -9,7 +9,7 @@ use super::store::{BackendError, Effect, State, Store};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, signals};
-use crate::pace::{Adjustment, Key, Rules, Terms, Time, Wish};
+use crate::pace::{Adjustment, Key, Learning, Rules, Terms, Time, Wish};
 
 /// The store is read this often, in order to put back lost state and to learn of pauses. It is
 /// also tried this often while it is out of reach.
@@ -33,6 +33,7 @@ pub struct Request {
     pub tolerance: Duration,
     /// Whether there are `/key` limits, without which the store has no accounts for keys.
     pub has_keys: bool,
+    pub learning: Learning,
 }
 
 impl Request {
@@ -167,6 +168,7 @@ impl Client {
         let own = &self.own;
         let (mut booking, state) = self.store.transact(&keys, |state, now, round_trip| {
             state.join(own, now)?;
+            state.ledger.learning = request.learning;
             for adjustment in &request.adjustments {
                 state.ledger.adjust(adjustment, now);
             }

@@ -107,7 +107,7 @@ pub struct Shared<T: Item> {
 impl<T: Item> Shared<T> {
     pub fn open(
         sharing: Sharing,
-        rules: Rules,
+        own: &Ledger,
         policy: Policy,
         intake: Intake,
         writer: Waker,
@@ -116,15 +116,16 @@ impl<T: Item> Shared<T> {
         let store = Store::open(sharing.location, sharing.name)?;
         let mut client = Client {
             store,
-            own: rules.clone(),
+            own: own.rules.clone(),
             stderr,
         };
-        let mut mirror = Ledger::new(rules);
+        let mut mirror = Ledger::new(own.rules.clone());
         if let Some(state) = client.join()? {
             mirror = state.ledger;
             // The first answer brings any pause, and with it the notice.
             mirror.common.paused_until = Time::ZERO;
         }
+        mirror.learning = own.learning;
         Ok(Self {
             latency: 2 * client.store.round_trip,
             agent: client.spawn(writer)?,
@@ -180,7 +181,7 @@ impl<T: Item> Shared<T> {
             } else {
                 PauseCause::OtherProcess
             };
-            observer.emit(Event::Paused(paused_until - now, cause));
+            observer.emit(Event::Paused(paused_until - now, cause, None));
         }
         let has_new_rules = ledger.rules != self.mirror.rules;
         if is_new_pause || has_new_rules || is_held {
@@ -377,6 +378,7 @@ impl<T: Item> Shared<T> {
             tolerance: self
                 .tolerance
                 .for_booking(&self.mirror.rules, wishes.len(), now),
+            learning: self.mirror.learning,
             has_keys: !self.mirror.rules.per_key.is_empty(),
         };
         let wishes = wishes

@@ -34,7 +34,7 @@ fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLi
     };
     Ok(Box::new(Shared::open(
         sharing,
-        rules,
+        &Ledger::new(rules),
         Config::of(limits).policy,
         Intake::PLAIN,
         Waker::new()?,
@@ -126,7 +126,15 @@ fn keeps_accounts(store: Option<&OsStr>) {
     assert_eq!(ask(limiter, 10, 0), Lines(3));
 
     let limiter = &mut open(store, "pause", "-r 1000/s").unwrap();
-    limiter.adjust(Adjustment::Pause(now() + Duration::from_secs(300)), now());
+    let (key, started, until) = (Key::default(), now(), now() + Duration::from_secs(300));
+    limiter.adjust(
+        Adjustment::Throttled {
+            key,
+            started,
+            until,
+        },
+        now(),
+    );
     assert_eq!(ask(limiter, 1, 0), WaitsMinutes(5));
 }
 

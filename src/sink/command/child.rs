@@ -14,10 +14,11 @@ use bytes::{Buf, Bytes};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::reply::{Reply, Scanner};
+use super::reply::Scanner;
 use crate::field::{Feed, Schema, Template};
 use crate::model::event::Outcome;
 use crate::model::job::Job;
+use crate::model::retry::Reply;
 use crate::os::clock;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;

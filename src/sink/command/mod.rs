@@ -24,7 +24,7 @@ use self::child::{Attempt, Output};
 use self::children::Children;
 use self::delivery::Delivery;
 use self::printer::{Printed, Printer, Sequel, Task};
-use self::retry::Backoff;
+use self::retry::Retries;
 use self::slots::Slots;
 use super::{Feedback, Sink};
 use crate::bucket::{KeySlots, Readiness};
@@ -36,6 +36,7 @@ use crate::model::item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
 
+use crate::model::retry::{Failure, Reply};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
@@ -56,7 +57,6 @@ enum Phase {
 }
 
 pub struct Commands {
-    retries: u16,
     slots: Slots,
     key_slots: KeySlots,
     halt: Option<u32>,
@@ -65,7 +65,7 @@ pub struct Commands {
     staged: VecDeque<Job>,
     children: Children,
     printer: Printer,
-    backoff: Backoff,
+    retries: Retries,
 
     stderr: Stderr,
     phase: Phase,
@@ -83,7 +83,7 @@ impl Commands {
     ) -> Result<Self> {
         let locks = plan.locks();
         if plan.resume.is_on()
-            && plan.retries > 0
+            && plan.retry.resumes_after(Failure::Unknown)
             && let Some(locks) = &locks
         {
             locks.wait_for_orphans(&stderr);
@@ -99,13 +99,12 @@ impl Commands {
             printer.send(Task::Resume);
         }
         Ok(Self {
-            retries: plan.retries,
             slots: Slots::new(plan.caps.overall, stderr.clone()),
             key_slots,
             halt: plan.halt,
             failures_in_a_row: 0,
             staged: VecDeque::new(),
-            backoff: Backoff::new(plan.capacity),
+            retries: Retries::new(plan.retry.clone(), plan.capacity),
             children: Children::new(plan.setup(output, stderr.clone()), locks),
             printer,
 
@@ -123,7 +122,7 @@ impl Commands {
     /// Logs a job's start and then makes it. If that is an error, the job is staged again.
     fn start(&mut self, mut job: Job, observer: &mut dyn Observer) -> Result<(), Stop> {
         item::compact([&mut job].into_iter());
-        job.attempts += 1;
+        job.attempts = job.attempts.saturating_add(1);
         observer.emit(Event::Started(&job));
         if let Err(error) = observer.sync() {
             self.staged.push_front(undo_start(job, observer));
@@ -142,7 +141,8 @@ impl Commands {
         } else if is_short_of_resources && self.busy() > 0 {
             self.slots.cut_down_to(self.busy(), &error);
             self.key_slots.give_back(job.key);
-            self.backoff.push(undo_start(job, observer), clock::now());
+            self.retries
+                .back_off(undo_start(job, observer), clock::now());
         } else {
             self.staged.push_front(undo_start(job, observer));
             let program = self.children.setup.template.program();
@@ -155,8 +155,14 @@ impl Commands {
 
     /// Decides what follows an attempt. That takes effect once its output is safe.
     fn ended(&mut self, attempt: Attempt, observer: &mut dyn Observer) {
-        let may_retry = self.phase == Phase::Running && attempt.job.attempts <= self.retries;
-        let sequel = if may_retry && attempt.outcome.could_go_better() {
+        if attempt.outcome == Outcome::SUCCESS {
+            self.retries.succeeded(&attempt.job, clock::now());
+        }
+        let failure =
+            Failure::of(&attempt.outcome, attempt.reply).filter(|_| self.phase == Phase::Running);
+        let is_retried = failure
+            .is_some_and(|failure| self.retries.grant(&attempt.job, failure, attempt.started));
+        let sequel = if is_retried {
             Sequel::Retry
         } else {
             Sequel::Done
@@ -174,13 +180,14 @@ impl Commands {
             job,
             outcome,
             started,
+            reply,
             ..
         } = attempt;
         match outcome {
             Outcome::Exited(_) => self.key_slots.finish(job.key, started, clock::now()),
             _ => self.key_slots.give_back(job.key),
         }
-        observer.emit(Event::Finished(&job, &outcome));
+        observer.emit(Event::Finished(&job, &outcome, reply));
         if outcome == Outcome::SUCCESS {
             if !self.is_halted() {
                 self.failures_in_a_row = 0;
@@ -188,7 +195,7 @@ impl Commands {
             return;
         }
         if sequel == Sequel::Retry && self.phase == Phase::Running {
-            return self.backoff.push(job, clock::now());
+            return self.retries.back_off(job, clock::now());
         }
         // A run whose consumer has gone ends in silence.
         let is_silent = outcome == Outcome::Killed(libc::SIGPIPE) && fd::consumer_is_gone();
@@ -218,7 +225,11 @@ impl Commands {
 
 /// Undoes a start that was logged but not made.
 fn undo_start(mut job: Job, observer: &mut dyn Observer) -> Job {
-    observer.emit(Event::Finished(&job, &Outcome::NotStarted));
+    observer.emit(Event::Finished(
+        &job,
+        &Outcome::NotStarted,
+        Reply::default(),
+    ));
     job.attempts -= 1;
     job
 }
@@ -256,8 +267,14 @@ impl Sink<Job> for Commands {
             self.hurry(now);
         }
         for attempt in self.children.poll(now) {
-            if self.retries > 0 && attempt.outcome != Outcome::SUCCESS {
-                feedback.extend(attempt.reply.wait.map(Feedback::Pause));
+            let is_throttled =
+                Failure::of(&attempt.outcome, attempt.reply).is_some_and(Failure::is_throttled);
+            if is_throttled && self.retries.policy.retries > 0 {
+                feedback.push(Feedback::Throttled {
+                    item: attempt.job.clone(),
+                    started: attempt.started,
+                    wait: attempt.reply.wait,
+                });
             }
             self.ended(attempt, observer);
         }
@@ -277,10 +294,10 @@ impl Sink<Job> for Commands {
         }
 
         let free = self.slots.free(self.busy());
-        while let Some(job) = self.backoff.pop(now) {
+        while let Some(job) = self.retries.pop(now) {
             feedback.push(Feedback::Retry(job));
         }
-        if free == 0 || self.backoff.is_full() {
+        if free == 0 || self.retries.is_full() {
             return Ok(Readiness::Stalled);
         }
         Ok(Readiness::Ready(Cost {
@@ -302,13 +319,13 @@ impl Sink<Job> for Commands {
     }
 
     fn is_idle(&self) -> bool {
-        self.busy() == 0 && !self.children.has_doomed() && self.backoff.next_due().is_none()
+        self.busy() == 0 && !self.children.has_doomed() && self.retries.next_due().is_none()
     }
 
     fn deadline(&self, _: Time) -> Time {
         let own = match self.phase {
             Phase::Terminated(kill_at) => kill_at,
-            _ => self.backoff.next_due().unwrap_or(Time::NEVER),
+            _ => self.retries.next_due().unwrap_or(Time::NEVER),
         };
         own.min(self.children.deadline())
     }
@@ -318,7 +335,7 @@ impl Sink<Job> for Commands {
     }
 
     fn waiting(&self) -> Cost {
-        self.backoff.load()
+        self.retries.load()
     }
 
     fn bottleneck(&self) -> Bottleneck {
@@ -359,7 +376,7 @@ impl Sink<Job> for Commands {
 
     fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
         let mut left = Vec::from(std::mem::take(&mut self.staged));
-        while let Some(job) = self.backoff.pop(Time::NEVER) {
+        while let Some(job) = self.retries.pop(Time::NEVER) {
             left.push(job);
         }
         left

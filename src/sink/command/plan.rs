@@ -12,6 +12,7 @@ use super::locks::Locks;
 use crate::bucket::Caps;
 use crate::field::{Schema, Template};
 use crate::model::history::Resume;
+use crate::model::retry::RetryPolicy;
 use crate::os::disk;
 use crate::os::stderr::Stderr;
 
@@ -19,7 +20,7 @@ pub struct Plan {
     pub template: Template,
     pub schema: Schema,
     pub caps: Caps,
-    pub retries: u16,
+    pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
     /// How many jobs in a row may fail before nothing more starts.
     pub halt: Option<u32>,
@@ -41,7 +42,7 @@ impl Plan {
     pub(super) fn setup(self, output: Output, messages: Stderr) -> Setup {
         let holds_both = self.caps.overall > 1 || output == Output::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
-        let is_looked_after = self.retries > 0 || self.resume.is_on();
+        let is_looked_after = self.retry.retries > 0 || self.resume.is_on();
 
         let holds_stdout = holds_both || is_looked_after || stops_background_writers(stdout());
         let stderr_route = if holds_both {

@@ -1,4 +1,4 @@
-//! When a failed command is tried again.
+//! Whether and when a failed command is tried again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::model::chunk::LineNumber;
 use crate::model::item::Item;
 use crate::model::job::Job;
+use crate::model::retry::{Failure, RetryPolicy};
 use crate::pace::{Cost, Time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -18,47 +19,89 @@ const MOST: Cost = Cost {
     ..Cost::UNLIMITED
 };
 
-/// Lines that wait out their backoff.
-pub struct Backoff {
+/// The attempts so far of a job that has failed.
+#[derive(Clone, Copy)]
+struct Attempts {
+    retries_used: u16,
+    last_started: Time,
+}
+
+pub struct Retries {
+    pub policy: RetryPolicy,
     /// No new line starts while this many back off.
     most: u64,
-    lines: BTreeMap<(Time, LineNumber), Job>,
+    failing: BTreeMap<LineNumber, Attempts>,
+    last_success: Time,
+    /// The jobs that wait out their backoff, by when it ends.
+    backing_off: BTreeMap<(Time, LineNumber), Job>,
     load: Cost,
 }
 
-impl Backoff {
-    pub fn new(capacity: u64) -> Self {
+impl Retries {
+    pub fn new(policy: RetryPolicy, capacity: u64) -> Self {
         Self {
+            policy,
             most: capacity.clamp(1, MOST.lines),
-            lines: BTreeMap::new(),
+            failing: BTreeMap::new(),
+            last_success: Time::ZERO,
+            backing_off: BTreeMap::new(),
             load: Cost::default(),
         }
     }
 
-    pub fn push(&mut self, job: Job, now: Time) {
-        let doublings = job.attempts.saturating_sub(1).min(10);
-        self.load += job.cost();
-        self.lines.insert(
-            (
-                now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF),
-                job.line.first,
-            ),
-            job,
-        );
+    pub fn succeeded(&mut self, job: &Job, now: Time) {
+        self.failing.remove(&job.line.first);
+        self.last_success = now;
     }
 
+    /// Decides whether a job gets another attempt after one that began at `started`.
+    pub fn grant(&mut self, job: &Job, failure: Failure, started: Time) -> bool {
+        let first = Attempts {
+            retries_used: 0,
+            last_started: started,
+        };
+        let mut attempts = self.failing.remove(&job.line.first).unwrap_or(first);
+        if self.policy.retries == 0 || !self.policy.retries_after(failure) {
+            return false;
+        }
+        // While the far side takes other jobs, a refusal is the pace's fault and not this job's.
+        let is_free = failure.is_throttled() && self.last_success > attempts.last_started;
+        if !is_free {
+            if attempts.retries_used == self.policy.retries {
+                return false;
+            }
+            attempts.retries_used += 1;
+        }
+        attempts.last_started = started;
+        self.failing.insert(job.line.first, attempts);
+        true
+    }
+
+    pub fn back_off(&mut self, job: Job, now: Time) {
+        let used = self
+            .failing
+            .get(&job.line.first)
+            .map_or(0, |attempts| attempts.retries_used);
+        let doublings = used.saturating_sub(1).min(10);
+        let backoff = (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF);
+        self.load += job.cost();
+        self.backing_off
+            .insert((now + backoff, job.line.first), job);
+    }
+
+    /// Takes a job whose backoff has ended.
     pub fn pop(&mut self, now: Time) -> Option<Job> {
-        let job = self
-            .lines
+        let first = self
+            .backing_off
             .first_entry()
-            .filter(|first| first.key().0 <= now)?
-            .remove();
+            .filter(|first| first.key().0 <= now)?;
+        let job = first.remove();
         self.load -= job.cost();
         Some(job)
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.lines.first_key_value().map(|((due, _), _)| *due)
+        self.backing_off.first_key_value().map(|((due, _), _)| *due)
     }
 
     pub fn load(&self) -> Cost {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::offset::Offset;
 use crate::model::digest::Digest;
-use crate::pace::{Account, Key, Rule, RuleState, Spacing, Time};
+use crate::pace::{Account, Key, Learned, Rule, RuleState, Spacing, Time};
 
 const MAGIC: &[u8] = b"leaky";
 const VERSION: u8 = 2;
@@ -106,7 +106,9 @@ impl StoredAccount {
         Self {
             paused_until: offset.to_theirs(account.paused_until).0,
             states: account.states.iter().map(store).collect(),
-            learned: Vec::new(),
+            learned: account.learned.as_ref().map_or(Vec::new(), |learned| {
+                learned.to_numbers(|time| offset.to_theirs(time))
+            }),
         }
     }
 
@@ -126,6 +128,8 @@ impl StoredAccount {
         Ok(Account {
             states: self.states.iter().map(load).collect(),
             paused_until: offset.to_ours(Time(self.paused_until)),
+            learned: Learned::from_numbers(&self.learned, |time| offset.to_ours(time))
+                .map(Box::new),
             ..Account::default()
         })
     }

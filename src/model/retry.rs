@@ -1,0 +1,172 @@
+//! Which failed attempts may be repeated.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::event::Outcome;
+
+/// The exit status by which a command says that it has been throttled.
+const EX_TEMPFAIL: i32 = 75;
+
+/// What a command has shown of the far side's answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    pub http: Option<u16>,
+    pub wait: Option<Duration>,
+}
+
+/// How an attempt failed, as far as that decides whether it is repeated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The command ended by itself.
+    Exited {
+        status: i32,
+        http: Option<u16>,
+        is_throttled: bool,
+    },
+    /// The command died of a signal, and a shell would show this status. Whatever it printed before,
+    /// its last request may have taken effect.
+    Killed {
+        status: i32,
+    },
+    TimedOut,
+    /// The command was running when a run was cut off.
+    Unknown,
+}
+
+impl Failure {
+    /// Gives nothing for a success, or for a failure that is not the command's.
+    pub fn of(outcome: &Outcome, reply: Reply) -> Option<Self> {
+        match *outcome {
+            Outcome::Exited(status @ 1..) => {
+                let is_throttled = matches!(reply.http, Some(429 | 503 | 529))
+                    || reply.wait.is_some()
+                    || status == EX_TEMPFAIL;
+                Some(Self::Exited {
+                    status,
+                    http: reply.http,
+                    is_throttled,
+                })
+            }
+            Outcome::Killed(signal) => Some(Self::Killed {
+                status: 128 + signal,
+            }),
+            Outcome::TimedOut => Some(Self::TimedOut),
+            _ => None,
+        }
+    }
+
+    pub fn is_throttled(self) -> bool {
+        matches!(
+            self,
+            Self::Exited {
+                is_throttled: true,
+                ..
+            }
+        )
+    }
+}
+
+/// One item of `--retry-on`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Http(u16),
+    /// The HTTP statuses that begin with this digit.
+    HttpClass(u16),
+    Status(i32),
+    Throttled,
+    Timeout,
+    Unknown,
+    Any,
+}
+
+impl FromStr for Condition {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text.trim().to_ascii_lowercase().as_str() {
+            "throttled" => Self::Throttled,
+            "timeout" => Self::Timeout,
+            "unknown" => Self::Unknown,
+            "any" => Self::Any,
+            "3xx" => Self::HttpClass(3),
+            "4xx" => Self::HttpClass(4),
+            "5xx" => Self::HttpClass(5),
+            number => match number.parse() {
+                Ok(status @ 1..=255) => Self::Status(status.into()),
+                Ok(status @ 300..=599) => Self::Http(status),
+                _ => {
+                    return Err("it is an HTTP status (429, 5xx), an exit status (7), \
+                                    throttled, timeout, unknown or any");
+                }
+            },
+        })
+    }
+}
+
+impl Condition {
+    fn matches(self, failure: Failure) -> bool {
+        match (self, failure) {
+            (Self::Any, _)
+            | (Self::Timeout, Failure::TimedOut)
+            | (Self::Unknown, Failure::Unknown) => true,
+            (Self::Http(wanted), Failure::Exited { http, .. }) => http == Some(wanted),
+            (
+                Self::HttpClass(class),
+                Failure::Exited {
+                    http: Some(http), ..
+                },
+            ) => http / 100 == class,
+            (Self::Status(wanted), Failure::Exited { status, .. } | Failure::Killed { status }) => {
+                status == wanted
+            }
+            (Self::Throttled, failure) => failure.is_throttled(),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RetryPolicy {
+    /// How many more attempts a job gets.
+    pub retries: u16,
+    /// The failures that are safe to repeat. If there are none, `retries` says that all are.
+    pub conditions: Vec<Condition>,
+}
+
+impl RetryPolicy {
+    fn lists(&self, failure: Failure) -> bool {
+        self.conditions
+            .iter()
+            .any(|condition| condition.matches(failure))
+    }
+
+    /// Whether a run tries again after this failure, while the job has retries left.
+    pub fn retries_after(&self, failure: Failure) -> bool {
+        if !self.conditions.is_empty() {
+            return self.lists(failure);
+        }
+        match failure {
+            Failure::Exited {
+                http: Some(408 | 409 | 425),
+                ..
+            } => true,
+            // The far side has said that the request itself is wrong, which time will not mend.
+            Failure::Exited {
+                http: Some(400..500),
+                is_throttled,
+                ..
+            } => is_throttled,
+            _ => true,
+        }
+    }
+
+    /// Whether a resumed run starts a job again that ended like this in an earlier run.
+    pub fn resumes_after(&self, failure: Failure) -> bool {
+        if self.conditions.is_empty() {
+            self.retries > 0
+        } else {
+            self.lists(failure)
+        }
+    }
+}

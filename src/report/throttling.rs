@@ -1,0 +1,74 @@
+//! Tells the user when the far side pauses the run or slows it down.
+
+use std::time::{Duration, SystemTime};
+
+use crate::field::Extractor;
+use crate::model::chunk::Chunk;
+use crate::model::event::PauseCause;
+use crate::model::{secret, spelling};
+use crate::os::clock;
+use crate::os::stderr::Stderr;
+use crate::pace::Time;
+
+/// Every command that is running may bring the same pause. One that ends within this of the last
+/// is not told again.
+const SAME_END: Duration = Duration::from_secs(1);
+
+pub struct Throttling {
+    stderr: Stderr,
+    key: Option<Extractor>,
+    /// Whom the last pause was for, and when it ends.
+    last_pause: Option<(String, Time)>,
+    has_slowed: bool,
+}
+
+impl Throttling {
+    pub fn new(key: Option<Extractor>, stderr: Stderr) -> Self {
+        Self {
+            stderr,
+            key,
+            last_pause: None,
+            has_slowed: false,
+        }
+    }
+
+    /// Names the key of `line`, with a space before it.
+    fn whom(&mut self, line: Option<&Chunk>) -> String {
+        let key = self
+            .key
+            .as_mut()
+            .zip(line)
+            .and_then(|(key, line)| key.find(line).ok());
+        key.map_or(String::new(), |key| {
+            format!(" {}", secret::for_message(key))
+        })
+    }
+
+    pub fn paused(&mut self, pause: Duration, cause: PauseCause, line: Option<&Chunk>) {
+        let (whom, now) = (self.whom(line), clock::now());
+        let is_known = |(last, end): &(String, Time)| {
+            *last == whom && now < *end && now + pause < *end + SAME_END
+        };
+        if self.last_pause.as_ref().is_some_and(is_known) {
+            return;
+        }
+        let (span, end) = (
+            spelling::span(pause),
+            spelling::moment(SystemTime::now(), pause),
+        );
+        self.stderr.notice(format_args!(
+            "pausing{whom} for {span}, as {cause}: paused until {end}"
+        ));
+        self.last_pause = Some((whom, now + pause));
+    }
+
+    pub fn slowed(&mut self, pace: f64, line: Option<&Chunk>) {
+        if !std::mem::replace(&mut self.has_slowed, true) {
+            let (whom, pace) = (self.whom(line), spelling::rate(pace));
+            self.stderr.notice(format_args!(
+                "the far side is throttling: slowing down{whom} to {pace}, and following what it \
+                 takes"
+            ));
+        }
+    }
+}
