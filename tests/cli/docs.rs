@@ -191,7 +191,7 @@ fn the_curl_recipe_honours_a_429() {
     require_curl();
     let recipe = manual_examples()
         .into_iter()
-        .find(|example| example.contains("Retry-After"))
+        .find(|example| example.contains("refunds.txt"))
         .unwrap();
     let server = Server::start();
     run(&recipe, &server);

@@ -12,6 +12,7 @@ mod commands;
 mod docs;
 mod dry_run;
 mod ending;
+mod far_side;
 mod fields;
 mod forecast;
 #[cfg(target_os = "linux")]
@@ -46,6 +47,7 @@ mod resume;
 #[cfg(target_os = "linux")]
 mod resume_at_random;
 mod resume_safety;
+mod retry_on;
 mod sandbox;
 #[path = "../support/server.rs"]
 mod server;
@@ -57,6 +59,7 @@ mod shared_pause;
 mod shared_servers;
 mod shared_timing;
 mod slots;
+mod slowing;
 #[cfg(target_os = "linux")]
 mod stopping;
 mod stream;

@@ -53,6 +53,7 @@ pub struct Reply {
     headers: String,
     body: String,
     delay: Duration,
+    is_cut: bool,
 }
 
 impl Reply {
@@ -75,6 +76,14 @@ impl Reply {
         Self::default()
     }
 
+    /// Closes the connection without an answer.
+    pub fn cut() -> Self {
+        Self {
+            is_cut: true,
+            ..Self::default()
+        }
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers += &format!("{name}: {value}\r\n");
         self
@@ -86,6 +95,9 @@ impl Reply {
     }
 
     fn send(&self, mut stream: &TcpStream) -> io::Result<()> {
+        if self.is_cut {
+            return Ok(());
+        }
         let Some(status) = self.status else {
             return io::copy(&mut stream, &mut io::sink()).map(drop);
         };
