@@ -1,60 +1,10 @@
 //! Real jobs: requests against a rate-limited nginx on loopback, and bare starts.
 
 use std::fs;
-use std::net::TcpStream;
-use std::process::Child;
 use std::time::{Duration, Instant};
 
 use crate::bench::{Bench, row, skip};
-use crate::redis::free_port;
-
-struct Nginx(Child);
-
-impl Nginx {
-    /// Returns the server, and a script that requests it and prints the status.
-    fn start(bench: &Bench, rate: u32, burst: u32) -> (Self, String) {
-        let port = free_port();
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path tmp;"));
-        let config = format!(
-            "daemon off; master_process off; pid nginx.pid; error_log /dev/null; events {{}}
-             http {{ access_log off; {} limit_req_zone $server_port zone=all:1m rate={rate}r/s;
-               server {{ listen 127.0.0.1:{port};
-                 location / {{ limit_req zone=all burst={burst} nodelay; empty_gif; }} }} }}",
-            temporary.concat()
-        );
-        fs::write(bench.path("nginx.conf"), config).unwrap();
-        let child = bench
-            .command("nginx")
-            .args(["-e", "/dev/null", "-c", "nginx.conf", "-p"])
-            .arg(bench.path(""))
-            .spawn()
-            .unwrap();
-        let server = Self(child);
-        wait_until_listening(port);
-        let request = format!(
-            "curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}\\n' http://127.0.0.1:{port}/$1"
-        );
-        (server, request)
-    }
-}
-
-fn wait_until_listening(port: u16) {
-    for _ in 0..500 {
-        std::thread::sleep(Duration::from_millis(10));
-        if TcpStream::connect(("127.0.0.1", port)).is_ok() {
-            return;
-        }
-    }
-    panic!("nginx did not start");
-}
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
+use crate::nginx::Nginx;
 
 struct Trial {
     rejected: f64,
@@ -86,7 +36,8 @@ pub fn nginx(bench: &Bench) {
     if bench.find("nginx").is_none() || bench.find("curl").is_none() {
         return skip("Rejected by nginx", "needs nginx and curl");
     }
-    let (_server, request) = Nginx::start(bench, 10, 2);
+    let server = Nginx::start(bench, 10, 2);
+    let request = server.request();
     fs::write(
         bench.path("job"),
         format!("{request}\nif [ $1 = 5 ]; then sleep 2; fi\n"),
@@ -106,7 +57,8 @@ pub fn nginx(bench: &Bench) {
         );
     }
 
-    let (_server, request) = Nginx::start(bench, 20, 1);
+    let server = Nginx::start(bench, 20, 1);
+    let request = server.request();
     fs::write(bench.path("job"), format!("{request}\nsleep 0.2\n")).unwrap();
     let leaky = trial(bench, 60, "leaky -r 20/s -j 8 -- sh job");
     let parallel = bench.if_installed("parallel", || {

@@ -4,6 +4,7 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+mod adaptive;
 #[cfg(target_os = "linux")]
 mod batch;
 mod bench;
@@ -12,6 +13,7 @@ mod bytes;
 #[cfg(target_os = "linux")]
 mod distant;
 mod jobs;
+mod nginx;
 #[cfg(target_os = "linux")]
 mod pace;
 #[path = "../../tests/support/proxy.rs"]
@@ -42,6 +44,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("speed", speed::plain),
     ("fields", speed::fields),
     ("nginx", jobs::nginx),
+    ("adaptive", adaptive::all),
     ("commands", jobs::starts),
     #[cfg(target_os = "linux")]
     ("batch", batch::all),
