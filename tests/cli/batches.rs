@@ -125,11 +125,11 @@ fn a_wrong_key_halts_the_prompts_and_a_mended_one_gets_every_answer() {
     assert!((10..18).contains(&refused), "{refused} requests");
     assert_eq!(sandbox.records("answers.jsonl")[0]["http"], 401);
 
-    // The earlier failures do not halt the run again, and only --retries repeats them.
+    // The earlier failures do not halt the run again, and only --retry-on repeats them.
     set_key(&sandbox, "right");
     sandbox.run(&script).ends(4, "failed in an earlier run");
     assert_eq!(server.requests().len(), 30);
-    let repeating = script.replace("--resume", "--resume --retries 1");
+    let repeating = script.replace("--resume", "--resume --retry-on 401");
     sandbox.run(&repeating).has_status(0);
     assert_eq!(server.requests().len(), 30 + refused);
 

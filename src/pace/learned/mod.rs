@@ -28,6 +28,9 @@ const MARGIN: f64 = 0.975;
 /// A pace that has risen this many times over makes what was known before worthless.
 const OUTGROWN: f64 = 2.0;
 
+/// The guess that is made then counts for as much as this many accepted lines.
+const GUESSED_EVIDENCE: f64 = 12.0;
+
 /// At each refusal, earlier evidence is cut to this many lines and then weighted by this much.
 const MOST_EVIDENCE: f64 = 60.0;
 const FADING: f64 = 0.68;
@@ -41,7 +44,7 @@ const STAY_PER_LINE: f64 = 10.0;
 
 /// With any evidence it lasts no longer than this, kept within a range of lines, so that a limit
 /// that has risen is found.
-const STAY_SECONDS: f64 = 9.0;
+const STAY_SECONDS: f64 = 8.0;
 const LONGEST_STAY: Range<f64> = 63.0..420.0;
 
 /// How much the pace has risen, as a logarithm, after one stay's worth of lines.
@@ -232,11 +235,21 @@ impl Learned {
             evidence: Evidence::default(),
             last_refusal: (started, starts),
         };
-        let Some(mut earlier) = earlier.filter(|earlier| sent <= earlier.pace * OUTGROWN) else {
+        let Some(mut earlier) = earlier else {
             return slowdown;
         };
 
         let news = earlier.evidence_until(started, starts);
+        if sent > earlier.pace * OUTGROWN {
+            // The limit lies somewhere between the average that was accepted and the pace at the end.
+            slowdown.pace = (news.rate() * sent).sqrt().min(slowdown.pace);
+            slowdown.first_pace = slowdown.pace;
+            slowdown.evidence = Evidence {
+                lines: GUESSED_EVIDENCE,
+                seconds: GUESSED_EVIDENCE / slowdown.pace,
+            };
+            return slowdown;
+        }
         slowdown.evidence = earlier.evidence;
         slowdown.evidence.fade();
         slowdown.evidence.add(news);

@@ -276,7 +276,9 @@ impl Child {
                 hand_over(stream, pipe, setup.output);
             }
         }
-        self.attempt.reply = self.scanner.finish();
+        if self.attempt.outcome != Outcome::SUCCESS {
+            self.attempt.reply = self.scanner.finish();
+        }
         self.attempt
     }
 }
