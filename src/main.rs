@@ -14,6 +14,7 @@
 
 mod bucket;
 mod cli;
+mod control;
 mod field;
 mod input;
 mod limiter;
@@ -24,6 +25,7 @@ mod report;
 mod results;
 mod run;
 mod sink;
+mod verbs;
 mod writer;
 
 use std::process::ExitCode;
@@ -36,6 +38,7 @@ use crate::os::stderr::Stderr;
 fn main() -> ExitCode {
     let outcome = cli::parse().and_then(|request| match request {
         Request::Run(config) => run::run(*config),
+        Request::Verb(verb) => verbs::carry_out(verb),
         Request::Completions(shell) => cli::print_completions(shell),
     });
     let status = outcome.unwrap_or_else(|error| {

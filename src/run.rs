@@ -5,21 +5,22 @@ use anyhow::{Result, ensure};
 
 use crate::bucket::{self, Intake, KeySlots, Order, Policy};
 use crate::cli::{Config, Destination, Mode};
+use crate::control::Server;
 use crate::input::{self, Input, JobLabeler, Labeler, Links, NoLabels, Reader};
-use crate::limiter::shared::{self, Shared, Sharing};
+use crate::limiter::shared::{Shared, Sharing};
 use crate::limiter::{self, Local};
 use crate::model::exit::Status;
 use crate::model::history::History;
 use crate::model::item::Item;
-use crate::os::fd;
 use crate::os::signals::Signals;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
+use crate::os::{clock, fd};
 use crate::pace::{Learning, Ledger};
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Dry, Output, Sink};
-use crate::writer::{self, Run, Writer};
+use crate::writer::{self, Abilities, Run, Writer};
 
 /// Opens the files, and picks the labeler and the sink that the configuration calls for.
 pub fn run(config: Config) -> Result<Status> {
@@ -60,6 +61,7 @@ pub fn run(config: Config) -> Result<Status> {
         ledger,
         sharing: config.sharing,
         mode,
+        abilities: config.abilities,
         report,
         signals,
         stderr: stderr.clone(),
@@ -135,6 +137,7 @@ struct Parts {
     ledger: Ledger,
     sharing: Option<Sharing>,
     mode: Mode,
+    abilities: Abilities,
     report: Report,
     signals: Signals,
     stderr: Stderr,
@@ -154,7 +157,7 @@ impl Parts {
             Ok(match (self.sharing, self.mode) {
                 (None, _) => Box::new(Local::new(self.ledger, intake)),
                 (Some(sharing), Mode::Dry) => Box::new(Local::new(
-                    shared::peek(sharing, self.ledger.rules)?,
+                    sharing.ledger_for(&self.ledger.rules, clock::now())?,
                     intake,
                 )),
                 (Some(sharing), Mode::Real) => Box::new(Shared::open(
@@ -187,7 +190,9 @@ impl Parts {
             Mode::Real => Run {
                 writer,
                 report,
+                server: Server::new(signals.waker.clone()),
                 signals,
+                abilities: self.abilities,
             }
             .until_done(),
             Mode::Dry => writer::dry_run(writer, report, &signals.waker),

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::model::jobs::Caps;
 use crate::pace::{Key, KeyMap, Time};
 
 /// A job may take twice as long as its key's last one, and this much more, before it is suspect.
@@ -15,13 +16,6 @@ const LEEWAY: Duration = Duration::from_millis(100);
 
 /// What is known of idle keys is forgotten once there are this many of them.
 const MOST_REMEMBERED: usize = 4096;
-
-/// The most commands that may run at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Caps {
-    pub overall: usize,
-    pub per_key: usize,
-}
 
 /// The bucket hands out slots and the sink gives them back, through clones of this.
 #[derive(Clone)]
@@ -50,6 +44,14 @@ impl KeySlots {
             taken: 0,
             usual: KeyMap::default(),
         })))
+    }
+
+    pub fn caps(&self) -> Caps {
+        self.0.borrow().caps
+    }
+
+    pub fn set_caps(&self, caps: Caps) {
+        self.0.borrow_mut().caps = caps;
     }
 
     /// Whether a job of this key may have a slot, if one is free.

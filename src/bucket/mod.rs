@@ -19,7 +19,7 @@ pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
 pub use cutter::Cutting;
 pub use fifo::Fifo;
-pub use key_slots::{Caps, KeySlots};
+pub use key_slots::KeySlots;
 pub use queue::Queue;
 
 use crate::model::event::Observer;

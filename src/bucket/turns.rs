@@ -82,6 +82,8 @@ pub struct Turns<T> {
     /// Lanes that wait for their key's limits, the first to wake on top.
     resting: BinaryHeap<Reverse<(Time, Ticket)>>,
     last_ticket: u64,
+    /// The revision of the rules that the rests were worked out under.
+    revision: u32,
     totals: Totals,
 }
 
@@ -93,6 +95,7 @@ impl<T: Item> Turns<T> {
             ready: VecDeque::new(),
             resting: BinaryHeap::new(),
             last_ticket: 0,
+            revision: 0,
             totals: Totals {
                 load: Cost::default(),
                 ranks: drops.then(BTreeSet::new),
@@ -102,8 +105,10 @@ impl<T: Item> Turns<T> {
 
     /// Gives the lanes one turn after another, until the batch is closed or no lane is ready.
     pub fn serve(&mut self, batch: &mut BatchBuilder<T>) {
+        let has_new_rules = std::mem::replace(&mut self.revision, batch.ledger().revision)
+            != batch.ledger().revision;
         while let Some(&Reverse((until, ticket))) = self.resting.peek()
-            && until <= batch.now()
+            && (until <= batch.now() || has_new_rules)
         {
             self.resting.pop();
             self.ready.push_back(ticket);

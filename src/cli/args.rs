@@ -8,16 +8,18 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum, ValueHint, value_parser};
 use clap_complete::Shell;
 
-use super::quantity::{self, Burst, Capacity, Jobs};
+use super::quantity::{self, Capacity};
 use crate::bucket::Overflow;
 use crate::field::Field;
+use crate::model::jobs::Jobs;
 use crate::model::retry::Condition;
-use crate::pace::Limit;
+use crate::pace::{Burst, Limit};
 
 const EXAMPLES: &str = "\
 Examples:
   cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 curl
-  leaky -r 10/s -j 8 urls.txt -- curl -gfsS --url '{}#'";
+  leaky -r 10/s -j 8 urls.txt -- curl -gfsS --url '{}#'
+Verbs, each with its own --help: status, set, pause, unpause, wait";
 
 /// Pass lines on at an even rate, never over the limit
 #[derive(Parser)]

@@ -5,19 +5,21 @@ use std::time::Duration;
 
 use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
-use super::quantity::{Burst, Capacity, LARGEST_CAPACITY};
-use crate::bucket::{Caps, Cutting, Order, Overflow, Policy, Receipts};
+use super::quantity::{Capacity, LARGEST_CAPACITY};
+use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts};
 use crate::field::{Braces, Feed, Field, Headers, Schema, Table, Template};
 use crate::input::{Input, Labels, Purpose, Repeat, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
 use crate::model::framing::{Format, Framing};
 use crate::model::history::Resume;
+use crate::model::jobs::Caps;
 use crate::model::retry::{Failure, RetryPolicy};
 use crate::os::stderr::Verbosity;
-use crate::pace::{Limit, Rule, Rules, Scope, Unit};
+use crate::pace::{Change, Limit, Rule, Rules, Scope, Unit};
 use crate::report::{CommandId, FileOptions, Show};
 use crate::sink::Lag;
 use crate::sink::command::Plan;
+use crate::writer::Abilities;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
@@ -37,6 +39,7 @@ pub struct Config {
     pub destination: Destination,
     pub files: FileOptions,
     pub mode: Mode,
+    pub abilities: Abilities,
     pub show: Show,
     pub verbosity: Verbosity,
 }
@@ -79,6 +82,7 @@ impl TryFrom<Args> for Config {
             }),
             Destination::Stdout(..) => None,
         };
+        let abilities = args.abilities(&rules, command.as_ref());
         let files = FileOptions {
             resume: args.resume(),
             retry: args.retry(),
@@ -114,6 +118,7 @@ impl TryFrom<Args> for Config {
             rules,
             destination,
             files,
+            abilities,
         })
     }
 }
@@ -226,6 +231,28 @@ impl Args {
         })
     }
 
+    fn abilities(&self, rules: &Rules, command: Option<&CommandId>) -> Abilities {
+        let is_measured =
+            |unit: &Unit| rules.count(*unit) || *unit == Unit::Lines && !self.is_stream();
+        let mut scopes = vec![Scope::Common];
+        if self.input.key.is_some() {
+            scopes.push(Scope::Key);
+        }
+        Abilities {
+            units: [Unit::Lines, Unit::Bytes, Unit::Points]
+                .into_iter()
+                .filter(is_measured)
+                .collect(),
+            scopes,
+            program: command.map(|command| command.program.clone()),
+            shared: self
+                .sharing
+                .shared
+                .as_ref()
+                .map(|name| name.to_string_lossy().into()),
+        }
+    }
+
     fn capacity(&self) -> Result<u64, String> {
         let unit = if self.is_stream() {
             Unit::Bytes
@@ -320,22 +347,15 @@ impl Args {
         };
         let template = Template::new(self.words.clone(), feed, braces).map_err(|error| error.0)?;
 
-        let cap = |scope| {
-            command
-                .jobs
-                .iter()
-                .find(|jobs| jobs.scope == scope)
-                .map(|jobs| jobs.count)
+        let has_key_cap = command.jobs.iter().any(|jobs| jobs.scope == Scope::Key);
+        let defaults = Caps {
+            overall: if has_key_cap { JOBS_BESIDE_KEY_CAP } else { 1 },
+            per_key: usize::MAX,
         };
-        let per_key = cap(Scope::Key);
-        let default = per_key.map_or(1, |per_key| per_key.max(JOBS_BESIDE_KEY_CAP));
         Ok(Plan {
             template,
             schema: schema.clone(),
-            caps: Caps {
-                overall: cap(Scope::Common).unwrap_or(default),
-                per_key: per_key.unwrap_or(usize::MAX),
-            },
+            caps: defaults.with(&command.jobs),
             retry: self.retry(),
             timeout: command.timeout,
             halt: command.halt,
@@ -372,31 +392,16 @@ impl LimitArgs {
         self.rate.iter().chain(&self.quota)
     }
 
+    pub(super) fn change(&self) -> Change {
+        Change {
+            rates: self.rate.clone(),
+            quotas: self.quota.clone(),
+            bursts: self.burst.clone(),
+        }
+    }
+
     pub(super) fn rules(&self) -> Result<Rules, String> {
-        let applies =
-            |burst: &Burst, rate: &Limit| (burst.unit, burst.scope) == (rate.unit, rate.scope);
-        let has_rate = |burst| self.rate.iter().any(|rate| applies(burst, rate));
-        if !self.burst.iter().all(has_rate) {
-            return Err(
-                "a --burst needs a --rate of its unit and scope, as in -r 2/s -b 40, -r 1/s/key \
-                 -b 5/key or -r 1MB/s -b 64KiB"
-                    .into(),
-            );
-        }
-        let mut rules: Vec<_> = self.quota.iter().copied().map(Rule::quota).collect();
-        for rate in &self.rate {
-            let mut bursts = self.burst.iter().filter(|burst| applies(burst, rate));
-            rules.push(Rule::rate(
-                *rate,
-                bursts.next().map_or(0, |burst| burst.amount),
-            ));
-            if bursts.next().is_some() {
-                return Err(
-                    "give one --burst for each unit and scope, as in -b 40 -b 5/key".into(),
-                );
-            }
-        }
-        Ok(Rules::new(rules))
+        Ok(Rules::default().changed(&self.change())?)
     }
 }
 

@@ -7,21 +7,26 @@ mod hints;
 #[cfg(test)]
 mod manual;
 mod quantity;
+mod verbs;
 
 use std::io::Write;
 
 use anyhow::Result;
-use clap::{Command, CommandFactory, FromArgMatches};
+use clap::{Command, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 pub use config::{Config, Destination, Mode};
+pub use verbs::{Style, Target, Turn, Verb};
 
-use self::args::Args;
+use self::args::{Args, LimitArgs};
+use self::verbs::{VerbArgs, Verbs};
+use crate::limiter::shared::Standing;
 use crate::model::exit::{Status, Stop, UsageError};
 
 /// What the command line asks for.
 pub enum Request {
     Run(Box<Config>),
+    Verb(Verb),
     Completions(Shell),
 }
 
@@ -34,6 +39,12 @@ fn definition() -> Command {
 }
 
 pub fn parse() -> Result<Request> {
+    let first = std::env::args_os().nth(1).unwrap_or_default();
+    if first.to_str().is_some_and(Verbs::has_subcommand) {
+        let verb = Verb::try_from(VerbArgs::parse().verb).map_err(UsageError)?;
+        return Ok(Request::Verb(verb));
+    }
+
     let parsed = definition()
         .try_get_matches()
         .and_then(|matches| Args::from_arg_matches(&matches));
@@ -48,17 +59,45 @@ pub fn parse() -> Result<Request> {
             return Err(UsageError(hint).into());
         }
     }
-    let args = parsed.unwrap_or_else(|error| error.exit());
+    let mut args = parsed.unwrap_or_else(|error| error.exit());
     if let Some(shell) = args.other.completions {
         return Ok(Request::Completions(shell));
     }
+    take_limits_from_name(&mut args)?;
     let config = Config::try_from(args).map_err(UsageError)?;
     Ok(Request::Run(Box::new(config)))
 }
 
+/// A run that is given no limits takes those that have been set for its name. They decide how its
+/// input is read, so they have to be known before the run is put together.
+fn take_limits_from_name(args: &mut Args) -> Result<()> {
+    if !args.limits.change().is_empty() {
+        return Ok(());
+    }
+    check::check_sharing(&args.sharing).map_err(UsageError)?;
+    let Some(sharing) = args.sharing.sharing().map_err(UsageError)? else {
+        return Ok(());
+    };
+    let state = sharing.look()?;
+    if state.standing == Standing::Set {
+        let change = state.ledger.rules.as_change();
+        args.limits = LimitArgs {
+            rate: change.rates,
+            quota: change.quotas,
+            burst: change.bursts,
+        };
+    }
+    Ok(())
+}
+
 pub fn print_completions(shell: Shell) -> Result<Status> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Args::command(), "leaky", &mut script);
+    clap_complete::generate(
+        shell,
+        &mut Verbs::augment_subcommands(Args::command()),
+        "leaky",
+        &mut script,
+    );
     std::io::stdout().write_all(&script).map_or_else(
         |error| Stop::of_stdout(error).into_result(),
         |()| Ok(Status::Success),

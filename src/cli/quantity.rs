@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::pace::{Limit, POINT, Scope, Unit};
+use crate::model::jobs::{Jobs, MOST_JOBS};
+use crate::pace::{Burst, Limit, POINT, Scope, Unit};
 
 // These two bounds keep the pacing arithmetic far from overflow.
 const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
@@ -11,29 +12,15 @@ const LARGEST_AMOUNT: u128 = 1_000_000_000_000_000_000;
 pub const LARGEST_CAPACITY: u64 = 10_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Burst {
-    pub scope: Scope,
-    pub unit: Unit,
-    pub amount: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
     Lines(u64),
     Wait(Duration),
 }
 
-/// A cap on the commands that may run at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Jobs {
-    pub scope: Scope,
-    pub count: usize,
-}
-
 pub fn jobs(text: &str) -> Result<Jobs, String> {
     let (count, scope) = split_scope(text);
     match count.trim().parse() {
-        Ok(count @ 1..=10_000) => Ok(Jobs { scope, count }),
+        Ok(count @ 1..=MOST_JOBS) => Ok(Jobs { scope, count }),
         _ => Err("it is a number in 1..=10000, such as 8 or 2/key".into()),
     }
 }

@@ -63,6 +63,10 @@ impl<T: Item> Limiter<T> for Meter<T> {
         };
         let judged = self.judge.reserve(bucket, readiness, now, observer)?;
         self.judge.commit(judged.reservation, now);
+        let rules = &self.judge.ledger().rules;
+        if *rules != self.exit.ledger().rules {
+            self.exit.adjust(Adjustment::Rules(rules.clone()), now);
+        }
         if self.passed.load().lines == 0 && !judged.items.is_empty() {
             self.first_judged = now;
         }
@@ -104,6 +108,14 @@ impl<T: Item> Limiter<T> for Meter<T> {
 
     fn ledger(&self) -> &Ledger {
         self.judge.ledger()
+    }
+
+    fn is_shared(&self) -> bool {
+        self.judge.is_shared()
+    }
+
+    fn is_held(&self) -> bool {
+        self.judge.is_held()
     }
 
     fn waiting(&self) -> Cost {

@@ -39,6 +39,11 @@ pub trait Limiter<T> {
         false
     }
 
+    /// Whether the user has paused the name that its limits are shared under.
+    fn is_held(&self) -> bool {
+        false
+    }
+
     /// The lines that it has taken out of the bucket and not handed on yet.
     fn waiting(&self) -> Cost;
 

@@ -3,13 +3,15 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use signal_hook::low_level::signal_name;
 
 use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
+use super::jobs::Caps;
 use super::loss::LossReason;
 use super::retry::Reply;
-use crate::pace::Cost;
+use crate::pace::{Cost, Rules};
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -28,6 +30,11 @@ pub enum Event<'a> {
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long: for the key of this line, or else for any.
     Paused(Duration, PauseCause, Option<&'a Chunk>),
+    /// The user has paused the run, or let it go on.
+    Held,
+    Unheld,
+    LimitsChanged(&'a Rules),
+    JobsChanged(Caps),
     /// The far side has changed the pace to this many lines a second, or no longer holds it down:
     /// for the key of this line, or else for all.
     Pace(Option<f64>, Option<&'a Chunk>),
@@ -60,14 +67,17 @@ pub trait Observer {
 }
 
 /// What is keeping the next line from leaving.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Bottleneck {
     Limit,
     /// The process that reads stdout, which the manual calls the reader.
+    #[serde(rename = "reader")]
     Consumer,
     Jobs,
     Input,
     Store,
+    Pause,
 }
 
 impl Display for Bottleneck {
@@ -78,6 +88,7 @@ impl Display for Bottleneck {
             Self::Jobs => "jobs",
             Self::Input => "input",
             Self::Store => "store",
+            Self::Pause => "pause",
         })
     }
 }

@@ -8,6 +8,7 @@ pub mod framing;
 pub mod history;
 pub mod item;
 pub mod job;
+pub mod jobs;
 pub mod loss;
 pub mod retry;
 pub mod secret;

@@ -1,15 +1,19 @@
-//! How a run stands at one moment. The progress line and SIGUSR1 both show this.
+//! How a run stands at one moment. The progress line, SIGUSR1 and `leaky status` all show this.
 
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 use super::event::Bottleneck;
 use super::spelling::{self, Clock};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub delivered: u64,
     pub waiting: u64,
+    pub running: u64,
+    pub paused: bool,
     pub dropped: u64,
     pub failed: u64,
     /// Lines a second.
@@ -18,6 +22,7 @@ pub struct Snapshot {
     pub bytes: Option<u64>,
     pub byte_rate: Option<f64>,
     /// The input is a stream, whose counts are bytes themselves.
+    #[serde(rename = "stream")]
     pub is_stream: bool,
     /// The share of the input that is done, and the seconds until all of it is.
     pub share: Option<f64>,
@@ -51,6 +56,9 @@ impl Snapshot {
         parts.extend(self.eta.map(|eta| (2, format!("ETA {}", Clock(eta)))));
         parts.push((0, format!("{} delivered", count(self.delivered))));
         parts.push((6, format!("{} waiting", count(self.waiting))));
+        if self.running > 0 {
+            parts.push((7, format!("{} running", self.running)));
+        }
         if !self.is_stream {
             parts.push((
                 if self.dropped > 0 { 2 } else { 9 },
@@ -74,7 +82,14 @@ impl Snapshot {
             let plural = if self.slowed_keys == 1 { "" } else { "s" };
             parts.push((3, format!("{} key{plural} slowed", self.slowed_keys)));
         }
-        parts.push((if self.wait.is_some() { 3 } else { 5 }, self.cause()));
+        parts.push((
+            if self.wait.is_some() || self.paused {
+                3
+            } else {
+                5
+            },
+            self.cause(),
+        ));
         parts
     }
 

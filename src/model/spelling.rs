@@ -98,8 +98,11 @@ pub fn limit(limit: Limit) -> String {
     format!("{amount}/{period}{scope}")
 }
 
+pub fn kind(rule: &Rule) -> &'static str {
+    if rule.is_rate() { "rate" } else { "quota" }
+}
+
 /// A rule by its kind and limit, such as `quota 100/h`.
 pub fn rule(rule: &Rule) -> String {
-    let kind = if rule.is_rate() { "rate" } else { "quota" };
-    format!("{kind} {}", limit(rule.limit))
+    format!("{} {}", kind(rule), limit(rule.limit))
 }

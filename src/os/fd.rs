@@ -55,7 +55,7 @@ pub fn has_hung_up(polled: &PollFd) -> bool {
 }
 
 pub fn consumer_is_gone() -> bool {
-    poll_now(stdout(), PollFlags::OUT).intersects(HUNG_UP)
+    is_hung_up(stdout())
 }
 
 /// Takes back the last `bytes` written, if they are still the end of a regular file. Returns
@@ -112,11 +112,7 @@ pub fn unread_bytes(fd: impl AsFd) -> usize {
 #[cfg(not(target_os = "linux"))]
 pub fn unread_bytes(fd: impl AsFd) -> usize {
     let bytes = fstat(&fd).map_or(0, |stat| stat.st_size as usize);
-    if poll_now(&fd, PollFlags::OUT).intersects(HUNG_UP) {
-        usize::MAX
-    } else {
-        bytes
-    }
+    if is_hung_up(&fd) { usize::MAX } else { bytes }
 }
 
 /// Whether poll reports the end of this input. On macOS it does not for a named FIFO.
@@ -126,4 +122,8 @@ pub fn poll_sees_end_of(fd: impl AsFd) -> bool {
     }
     let is_named = fstat(&fd).is_ok_and(|stat| stat.st_dev != 0);
     !is_named || file_type(fd) != FileType::Fifo
+}
+
+pub fn is_hung_up(fd: impl AsFd) -> bool {
+    poll_now(fd, PollFlags::OUT).intersects(HUNG_UP)
 }

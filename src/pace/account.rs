@@ -214,6 +214,23 @@ impl Account {
         self.paused_until = self.paused_until.max(until);
     }
 
+    /// Takes away the burst that the rates have earned since a pause began.
+    pub fn unpause(&mut self, rules: &[Rule], since: Time, now: Time) {
+        for (rule, state) in rules.iter().zip(&mut self.states) {
+            if let Some(spec) = &rule.spacing {
+                state.spacing.forfeit(spec, now - since, now);
+            }
+        }
+    }
+
+    /// How much each rule's window has room for.
+    pub fn left(&self, rules: &[Rule], now: Time) -> Vec<u64> {
+        let pairs = rules.iter().zip(&self.states);
+        pairs
+            .map(|(rule, state)| state.window.room(&rule.window, now))
+            .collect()
+    }
+
     /// When this account becomes as good as a new one.
     pub fn expires(&self, rules: &[Rule]) -> Time {
         let learned = self

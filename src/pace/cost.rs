@@ -3,10 +3,12 @@
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Index, IndexMut, Sub, SubAssign};
 
+use serde::{Deserialize, Serialize};
+
 /// Points are counted in millionths, so that a fractional cost needs no floating point.
 pub const POINT: u64 = 1_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Unit {
     Lines,
     Bytes,

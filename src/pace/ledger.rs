@@ -87,6 +87,10 @@ pub enum Wait {
 pub enum Adjustment {
     /// Lines that were sent at `since` have reached the far side only now, so they count from now.
     Late { charges: Vec<Charge>, since: Time },
+    /// Other rules are in force from now on.
+    Rules(Rules),
+    /// A pause that the user began at `since` has ended.
+    Unpaused { since: Time },
     /// Lines that were booked for this turn have not used it.
     Refund { charges: Vec<Charge>, turn: Time },
     /// The far side has refused an attempt that began at `started`, and may have asked for a wait.
@@ -106,6 +110,7 @@ impl Adjustment {
                 charges.iter().map(|charge| charge.key).collect()
             }
             Self::Throttled { key, .. } => vec![*key],
+            Self::Rules(_) | Self::Unpaused { .. } => Vec::new(),
         }
     }
 }
@@ -122,6 +127,8 @@ pub enum Learning {
 pub struct Ledger {
     pub rules: Rules,
     pub learning: Learning,
+    /// Counts the changes of the rules, after each of which waits have to be worked out again.
+    pub revision: u32,
     pub common: Account,
     /// The keys that have spent something under `/key` limits.
     pub keys: KeyMap<Account>,
@@ -134,6 +141,7 @@ impl Ledger {
             common: Account::new(&rules.common),
             rules,
             learning: Learning::Off,
+            revision: 0,
             keys: KeyMap::default(),
             sweep_above: FEW_KEYS,
         }
@@ -240,6 +248,13 @@ impl Ledger {
                 .for_accounts_of(charges, |account, rules, cost| {
                     account.refund(rules, cost, *turn, now)
                 }),
+            Adjustment::Rules(rules) => self.change_rules(rules.clone(), now),
+            &Adjustment::Unpaused { since } => {
+                self.common.unpause(&self.rules.common, since, now);
+                for own in self.keys.values_mut() {
+                    own.unpause(&self.rules.per_key, since, now);
+                }
+            }
             &Adjustment::Throttled {
                 key,
                 started,
@@ -275,6 +290,10 @@ impl Ledger {
 
     /// Goes over to other rules. What has been spent still counts.
     pub fn change_rules(&mut self, rules: Rules, now: Time) {
+        if rules == self.rules {
+            return;
+        }
+        self.revision = self.revision.wrapping_add(1);
         self.common
             .carry_over(&self.rules.common, &rules.common, now);
         if rules.per_key.is_empty() {

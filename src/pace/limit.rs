@@ -4,11 +4,13 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::spacing::SpacingSpec;
 use super::window::WindowSpec;
 use super::{Cost, POINT, Unit};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     /// One limit over all lines.
     Common,
@@ -17,12 +19,19 @@ pub enum Scope {
 }
 
 /// So much per period. Neither is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Limit {
     pub scope: Scope,
     pub unit: Unit,
     pub period: Duration,
     pub amount: u64,
+}
+
+impl Limit {
+    /// Whether the arithmetic can work with it. One that does not come from the command line may not.
+    pub(super) fn is_valid(&self) -> bool {
+        self.amount > 0 && !self.period.is_zero() && self.period.as_secs() < u32::MAX.into()
+    }
 }
 
 /// A limit and the way it is enforced.
@@ -70,7 +79,7 @@ impl Rule {
 }
 
 /// Every rule of a run, in an order that does not depend on the order of the options.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub common: Vec<Rule>,
     pub per_key: Vec<Rule>,
@@ -206,13 +215,13 @@ fn read_limit(text: &str) -> Option<Limit> {
     let (unit, amount) = read_amount(amount)?;
     let seconds = period.strip_suffix('s')?.parse().ok()?;
     let period = Duration::try_from_secs_f64(seconds).ok()?;
-    let is_valid = amount > 0 && !period.is_zero() && period.as_secs() < u32::MAX.into();
-    is_valid.then_some(Limit {
+    Some(Limit {
         scope,
         unit,
         period,
         amount,
     })
+    .filter(Limit::is_valid)
 }
 
 fn read_amount(text: &str) -> Option<(Unit, u64)> {

@@ -7,6 +7,7 @@
 
 mod account;
 mod booking;
+mod change;
 mod cost;
 mod forecast;
 mod learned;
@@ -18,6 +19,7 @@ mod window;
 
 pub use account::{Account, RuleState};
 pub use booking::{Terms, Wish};
+pub use change::{Burst, Change};
 pub use cost::{Cost, POINT, Unit};
 pub use learned::Learned;
 pub use ledger::{Adjustment, Charge, Key, KeyMap, Learning, Ledger, Reservation, Wait};

@@ -117,6 +117,13 @@ impl Spacing {
         }
     }
 
+    /// Takes away the credit that a pause of this length has earned, but for one unit's worth.
+    pub fn forfeit(&mut self, spec: &SpacingSpec, pause: Duration, now: Time) {
+        let next_is_due = fine_time(now).saturating_add(spec.lead.saturating_sub(spec.interval));
+        let as_before_pause = self.paid.saturating_add(fine(pause));
+        self.paid = self.paid.max(as_before_pause.min(next_is_due));
+    }
+
     /// Goes over to another rate. What is still owed is paid at the new rate, within `most`.
     pub fn carry_over(&mut self, old: &SpacingSpec, new: &SpacingSpec, most: Duration, now: Time) {
         let owed = self.paid.saturating_sub(fine_time(now)) as f64;

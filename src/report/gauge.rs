@@ -26,6 +26,7 @@ pub type Extent = Box<dyn FnOnce() -> Cost>;
 pub struct Position<'a> {
     pub ledger: &'a Ledger,
     pub waiting: u64,
+    pub running: u64,
     /// The line whose turn is next, if the writer has one.
     pub next: Option<Charge>,
     pub hold: Hold,
@@ -101,7 +102,7 @@ impl Gauge {
         }
         self.updated = now;
         self.hold = position.hold;
-        self.is_foreseen = is_foreseen(position, now);
+        self.is_foreseen = position.hold.then == Bottleneck::Pause || is_foreseen(position, now);
 
         if tally.delivered == self.latest.lines {
             return;
@@ -183,6 +184,8 @@ impl Gauge {
         let mut snapshot = Snapshot {
             delivered: tally.delivered,
             waiting: position.waiting,
+            running: position.running,
+            paused: position.hold.then == Bottleneck::Pause,
             dropped: tally.dropped,
             failed: tally.failed,
             rate,
@@ -198,7 +201,7 @@ impl Gauge {
             wait: None,
         };
         // A pause holds even the lines that are backing off, which the bucket does not have.
-        let is_paused = position.ledger.common.paused_until > now + LONG_WAIT;
+        let is_paused = !snapshot.paused && position.ledger.common.paused_until > now + LONG_WAIT;
         if is_paused {
             snapshot.held_by = Bottleneck::Limit;
         }

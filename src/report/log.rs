@@ -79,6 +79,25 @@ impl Log {
     pub fn record(&mut self, event: Event) {
         let record = match event {
             Event::Read(..) | Event::GaveUp(..) => return,
+            Event::Held => Record {
+                event: Kind::Paused,
+                ..Record::default()
+            },
+            Event::Unheld => Record {
+                event: Kind::Unpaused,
+                ..Record::default()
+            },
+            Event::LimitsChanged(rules) => Record {
+                event: Kind::Changed,
+                limits: Some(rules.to_string().into()),
+                ..Record::default()
+            },
+            Event::JobsChanged(caps) => Record {
+                event: Kind::Changed,
+                jobs: Some(caps.overall),
+                jobs_per_key: Some(caps.per_key).filter(|&cap| cap != usize::MAX),
+                ..Record::default()
+            },
             Event::Paused(wait, cause, line) => Record {
                 event: Kind::Paused,
                 wait: Some(seconds(wait)),

@@ -35,6 +35,7 @@ use crate::model::event::{Event, Observer, Outcome};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
+use crate::model::snapshot::Snapshot;
 use crate::model::spelling::{self, Clock};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
@@ -154,9 +155,14 @@ impl Report {
         progress.due.min(next_mark)
     }
 
-    pub fn status(&self, position: Position, now: Time) {
-        self.stderr
-            .say(self.gauge.snapshot(&self.tally, position, now));
+    pub fn snapshot(&mut self, position: Position, now: Time) -> Snapshot {
+        self.gauge.update(&self.tally, position, now);
+        self.gauge.snapshot(&self.tally, position, now)
+    }
+
+    pub fn status(&mut self, position: Position, now: Time) {
+        let snapshot = self.snapshot(position, now);
+        self.stderr.say(snapshot);
     }
 
     pub fn clear_progress(&mut self) {

@@ -19,6 +19,8 @@ pub enum Kind {
     Started,
     Finished,
     Paused,
+    Unpaused,
+    Changed,
     Pace,
     Summary,
     /// An event that a later leaky has added, and that says nothing about what ran.
@@ -82,6 +84,10 @@ pub struct Record<'a> {
     pub timeout: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs_per_key: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none", borrow)]

@@ -18,6 +18,7 @@ pub use pipe::Lag;
 use crate::bucket::Readiness;
 use crate::model::event::{Bottleneck, Observer};
 use crate::model::exit::Stop;
+use crate::model::jobs::Jobs;
 use crate::pace::{Charge, Cost, Time};
 
 /// What a sink has learned that bears on the pace.
@@ -63,6 +64,14 @@ pub trait Sink<T> {
     fn waiting(&self) -> Cost {
         Cost::default()
     }
+
+    /// How many commands are running.
+    fn running(&self) -> usize {
+        0
+    }
+
+    /// Changes how many commands may run at once, in a sink that runs commands.
+    fn set_jobs(&mut self, _jobs: &[Jobs], _observer: &mut dyn Observer) {}
 
     /// What to call it when this sink holds things up.
     fn bottleneck(&self) -> Bottleneck;

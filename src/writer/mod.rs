@@ -5,6 +5,7 @@
 mod dry_run;
 mod pace_watch;
 mod run;
+mod steering;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use dry_run::dry_run;
 pub use run::Run;
+pub use steering::Abilities;
 
 use self::pace_watch::PaceWatch;
 use crate::bucket::{Bucket, Readiness};
@@ -31,6 +33,8 @@ pub struct Writer<T> {
     uncommitted: Option<Reservation>,
     hold: Hold,
     pace_watch: PaceWatch,
+    /// When the user paused the run, while it is paused.
+    paused_since: Option<Time>,
 }
 
 impl<T: Item> Writer<T> {
@@ -44,6 +48,7 @@ impl<T: Item> Writer<T> {
             limiter,
             sink,
             uncommitted: None,
+            paused_since: None,
             pace_watch: PaceWatch::default(),
             hold: Hold {
                 limited_until: Time::ZERO,
@@ -58,7 +63,10 @@ impl<T: Item> Writer<T> {
         clock: &dyn Fn() -> Time,
         observer: &mut dyn Observer,
     ) -> Result<Time, Stop> {
-        let readiness = self.poll_sink(clock, observer)?;
+        let mut readiness = self.poll_sink(clock, observer)?;
+        if self.paused_since.is_some() {
+            readiness = Readiness::Stalled;
+        }
 
         let now = clock();
         let held = self.limiter.waiting();
@@ -164,7 +172,9 @@ impl<T: Item> Writer<T> {
             limited_until: now,
             then: self.sink.bottleneck(),
         };
-        if readiness == Readiness::Stalled {
+        if self.paused_since.is_some() || self.limiter.is_held() {
+            hold.then = Bottleneck::Pause;
+        } else if readiness == Readiness::Stalled {
             if let Some(next) = self.bucket.next() {
                 let nothing = Cost::default();
                 hold.limited_until = self
@@ -193,6 +203,7 @@ impl<T: Item> Writer<T> {
         Position {
             ledger: self.limiter.ledger(),
             waiting: self.bucket.waiting().max(self.limiter.waiting().lines),
+            running: self.sink.running() as u64,
             next: self.bucket.next().map(Item::first_charge),
             hold: self.hold,
         }

@@ -2,7 +2,8 @@
 
 use rustix::event::PollFd;
 
-use super::Writer;
+use super::{Abilities, Writer};
+use crate::control::Server;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::item::Item;
@@ -18,6 +19,8 @@ pub struct Run<T> {
     pub writer: Writer<T>,
     pub report: Report,
     pub signals: Signals,
+    pub server: Server,
+    pub abilities: Abilities,
 }
 
 impl<T: Item> Run<T> {
@@ -86,6 +89,20 @@ impl<T: Item> Run<T> {
         input_end
     }
 
+    /// Returns whether there were any, in which case the next step is due at once.
+    fn answer_requests(&mut self, now: Time) -> bool {
+        let Self {
+            writer,
+            report,
+            server,
+            abilities,
+            ..
+        } = self;
+        server.serve(now, |request| {
+            writer.answer(request, abilities, report, now)
+        })
+    }
+
     /// Shows progress, and sleeps until `wake` or until there is something new to do.
     fn sleep(&mut self, wake: Time, consumer: Option<PollFd<'static>>) -> Result<(), Stop> {
         if self.signals.take_suspend_request() {
@@ -96,6 +113,9 @@ impl<T: Item> Run<T> {
         let now = clock::now();
         if self.signals.take_continuation() {
             self.report.continued(now);
+        }
+        if self.answer_requests(now) {
+            return Ok(());
         }
         if self.signals.take_resize() {
             self.report.resized();
@@ -109,7 +129,9 @@ impl<T: Item> Run<T> {
         let watches_consumer = consumer.is_some();
         let mut watched = Vec::from_iter(consumer);
         self.writer.sink.watch(&mut watched);
-        self.signals.waker.sleep(&mut watched, wake.min(redraw));
+        self.signals
+            .waker
+            .sleep(&mut watched, wake.min(redraw).min(self.server.deadline()));
         if watches_consumer && fd::has_hung_up(&watched[0]) {
             return Err(Stop::ConsumerGone);
         }

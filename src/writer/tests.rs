@@ -3,6 +3,7 @@
 mod far_side;
 mod properties;
 mod simulation;
+mod steering;
 
 use std::time::Duration;
 

@@ -13,7 +13,7 @@ use crate::pace::{Adjustment, Key, Learning, Rules, Terms, Time, Wish};
 
 /// The store is read this often, in order to put back lost state and to learn of pauses. It is
 /// also tried this often while it is out of reach.
-const POLL_EVERY: Duration = Duration::from_millis(250);
+pub const POLL_EVERY: Duration = Duration::from_millis(250);
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const MENTION_BUSY_AFTER: Duration = Duration::from_secs(1);
@@ -31,15 +31,17 @@ pub struct Request {
     /// How far ahead the first turn may be.
     pub horizon: Duration,
     pub tolerance: Duration,
-    /// Whether there are `/key` limits, without which the store has no accounts for keys.
-    pub has_keys: bool,
+    /// The rules that the wishes were made under. Under any others they get no turns.
+    pub rules: Rules,
+    /// How long the process needs after the answer before it can use a turn.
+    pub lead: Duration,
     pub learning: Learning,
 }
 
 impl Request {
     /// The keys whose accounts the request is about.
     fn keys(&self) -> Vec<Key> {
-        if !self.has_keys {
+        if self.rules.per_key.is_empty() {
             return Vec::new();
         }
         let mut keys: Vec<_> = self.wishes.iter().map(|wish| wish.charge.key).collect();
@@ -169,12 +171,14 @@ impl Client {
         let (mut booking, state) = self.store.transact(&keys, |state, now, round_trip| {
             state.join(own, now)?;
             state.ledger.learning = request.learning;
-            for adjustment in &request.adjustments {
+            // Without the accounts of its keys, an adjustment would start them afresh.
+            let has_accounts = !keys.is_empty() || state.ledger.rules.per_key.is_empty();
+            for adjustment in request.adjustments.iter().filter(|_| has_accounts) {
                 state.ledger.adjust(adjustment, now);
             }
             // The write and its reply take another round trip. The clocks are compared over such a
             // trip too, so the further off the store is, the less exactly they agree.
-            let earliest = now + round_trip.mul_f32(1.1) + Duration::from_micros(200);
+            let earliest = now + round_trip.mul_f32(1.1) + request.lead;
             let terms = Terms {
                 earliest,
                 horizon: earliest + request.horizon,
@@ -182,7 +186,7 @@ impl Client {
                     .agree_on_stretch(needs.max(6 * round_trip).min(LONGEST_STRETCH), now),
                 tolerance: request.tolerance + round_trip / 10,
             };
-            let turns = if state.is_held {
+            let turns = if state.held_since.is_some() || state.ledger.rules != request.rules {
                 vec![None; request.wishes.len()]
             } else {
                 state.ledger.book(&request.wishes, terms, now)

@@ -6,17 +6,20 @@
 //! order of their bookings.
 
 mod agent;
+mod name;
 mod store;
 #[cfg(test)]
 mod tests;
 mod tolerance;
 mod turns;
+mod wait;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-pub use store::{Location, Name};
+pub use store::{Location, Name, Standing};
+pub use wait::{Waited, wait};
 
 use self::agent::{Agent, Booking, Client, Message, Request, SHORTEST_STRETCH};
 use self::store::{State, Store};
@@ -30,7 +33,7 @@ use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::pace::{
-    Adjustment, CATCH_UP, Charge, Cost, Key, Ledger, Moment, Reservation, Rules, Time, Wish,
+    Adjustment, CATCH_UP, Charge, Cost, Key, Ledger, Moment, Reservation, Time, Wish,
 };
 
 /// No booking begins further ahead than this.
@@ -52,6 +55,9 @@ const STORE_PATIENCE: Duration = Duration::from_millis(250);
 /// A write that is this late spoils the turns after it, which were spaced from an earlier time.
 const VERY_LATE: Duration = Duration::from_millis(10);
 
+/// About how long the writer takes to wake and read an answer.
+const WAKE_UP: Duration = Duration::from_micros(200);
+
 /// How long the end of a run waits to give back turns and pass on a pause.
 const LAST_WORD: Duration = Duration::from_secs(1);
 
@@ -59,21 +65,6 @@ const LAST_WORD: Duration = Duration::from_secs(1);
 pub struct Sharing {
     pub name: Name,
     pub location: Location,
-}
-
-/// What has been spent under a name's common limits, for a dry run. Nothing is changed.
-pub fn peek(sharing: Sharing, rules: Rules) -> Result<Ledger> {
-    if !sharing.location.may_hold(&sharing.name) {
-        return Ok(Ledger::new(rules));
-    }
-    let store = Store::open(sharing.location, sharing.name)?;
-    let state = Client {
-        store,
-        own: rules.clone(),
-        stderr: Stderr::default(),
-    }
-    .join()?;
-    Ok(state.map_or_else(|| Ledger::new(rules), |state| state.ledger))
 }
 
 /// A request that has not been answered yet.
@@ -91,6 +82,9 @@ pub struct Shared<T: Item> {
     mirror: Ledger,
     /// The name has been paused with `leaky pause`.
     is_held: bool,
+    /// The state that the name had when the run joined it, until the first step.
+    unheard: Option<Box<State>>,
+    stderr: Stderr,
     turns: Turns<T>,
     outflow: Outflow<T>,
     asked: Option<Asked>,
@@ -113,17 +107,17 @@ impl<T: Item> Shared<T> {
         writer: Waker,
         stderr: Stderr,
     ) -> Result<Self> {
-        let store = Store::open(sharing.location, sharing.name)?;
+        let store = Store::open(&sharing)?;
         let mut client = Client {
             store,
             own: own.rules.clone(),
-            stderr,
+            stderr: stderr.clone(),
         };
         let mut mirror = Ledger::new(own.rules.clone());
+        let mut unheard = None;
         if let Some(state) = client.join()? {
-            mirror = state.ledger;
-            // The first answer brings any pause, and with it the notice.
-            mirror.common.paused_until = Time::ZERO;
+            // The first step says what there is to say about the name.
+            unheard = Some(Box::new(state));
         }
         mirror.learning = own.learning;
         Ok(Self {
@@ -131,6 +125,8 @@ impl<T: Item> Shared<T> {
             agent: client.spawn(writer)?,
             mirror,
             is_held: false,
+            unheard,
+            stderr,
             turns: Turns::default(),
             outflow: intake.into(),
             asked: None,
@@ -168,10 +164,11 @@ impl<T: Item> Shared<T> {
     fn take_state(&mut self, state: State, now: Time, observer: &mut dyn Observer) {
         let State {
             ledger,
-            is_held,
+            held_since,
             restored,
             ..
         } = state;
+        let is_held = held_since.is_some();
         let paused_until = ledger.common.paused_until;
         let is_new_pause = paused_until > self.mirror.common.paused_until.max(now) + STORE_PATIENCE;
         if is_new_pause {
@@ -187,7 +184,22 @@ impl<T: Item> Shared<T> {
         if is_new_pause || has_new_rules || is_held {
             self.turns.give_up_all();
         }
-        self.is_held = is_held;
+        if has_new_rules {
+            self.stderr.notice(format_args!(
+                "following the limits of the --shared name: {}",
+                ledger.rules
+            ));
+            observer.emit(Event::LimitsChanged(&ledger.rules));
+        }
+        match (std::mem::replace(&mut self.is_held, is_held), is_held) {
+            (false, true) => {
+                self.stderr
+                    .notice("the --shared name is paused, until leaky unpause");
+                observer.emit(Event::Held);
+            }
+            (true, false) => observer.emit(Event::Unheld),
+            _ => {}
+        }
 
         self.mirror.change_rules(ledger.rules, now);
         self.mirror.common = ledger.common;
@@ -379,7 +391,8 @@ impl<T: Item> Shared<T> {
                 .tolerance
                 .for_booking(&self.mirror.rules, wishes.len(), now),
             learning: self.mirror.learning,
-            has_keys: !self.mirror.rules.per_key.is_empty(),
+            rules: self.mirror.rules.clone(),
+            lead: WAKE_UP,
         };
         let wishes = wishes
             .into_iter()
@@ -474,6 +487,9 @@ impl<T: Item> Limiter<T> for Shared<T> {
         now: Time,
         observer: &mut dyn Observer,
     ) -> Result<Batch<T>> {
+        if let Some(state) = self.unheard.take() {
+            self.take_state(*state, now, observer);
+        }
         while let Ok(message) = self.agent.messages.try_recv() {
             self.receive(message, now, observer)?;
         }
@@ -528,6 +544,10 @@ impl<T: Item> Limiter<T> for Shared<T> {
 
     fn ledger(&self) -> &Ledger {
         &self.mirror
+    }
+
+    fn is_held(&self) -> bool {
+        self.is_held
     }
 
     fn is_shared(&self) -> bool {

@@ -20,7 +20,7 @@ use rustix::process::Signal;
 
 pub use plan::Plan;
 
-use self::child::{Attempt, Output};
+use self::child::{Attempt, Output, Route};
 use self::children::Children;
 use self::delivery::Delivery;
 use self::printer::{Printed, Printer, Sequel, Task};
@@ -34,6 +34,7 @@ use crate::results::Results;
 
 use crate::model::item;
 use crate::model::job::Job;
+use crate::model::jobs::Jobs;
 use crate::model::loss::LossReason;
 
 use crate::model::retry::{Failure, Reply};
@@ -336,6 +337,21 @@ impl Sink<Job> for Commands {
 
     fn waiting(&self) -> Cost {
         self.retries.load()
+    }
+
+    fn running(&self) -> usize {
+        self.children.count()
+    }
+
+    fn set_jobs(&mut self, jobs: &[Jobs], observer: &mut dyn Observer) {
+        let caps = self.key_slots.caps().with(jobs);
+        self.key_slots.set_caps(caps);
+        self.slots = Slots::new(caps.overall, self.stderr.clone());
+        if caps.overall > 1 {
+            self.children.setup.stdout = Route::Hold;
+            self.children.setup.stderr = Route::Hold;
+        }
+        observer.emit(Event::JobsChanged(caps));
     }
 
     fn bottleneck(&self) -> Bottleneck {

@@ -9,9 +9,9 @@ use rustix::termios::{LocalModes, tcgetattr};
 
 use super::child::{Output, Route, Setup};
 use super::locks::Locks;
-use crate::bucket::Caps;
 use crate::field::{Schema, Template};
 use crate::model::history::Resume;
+use crate::model::jobs::Caps;
 use crate::model::retry::RetryPolicy;
 use crate::os::disk;
 use crate::os::stderr::Stderr;

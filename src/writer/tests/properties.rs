@@ -245,6 +245,7 @@ fn limits_and_order_hold_whatever_the_timing() {
                 lags,
                 room,
                 retries,
+                steering: Vec::new(),
             },
         );
 

@@ -17,7 +17,7 @@ use crate::model::exit::{InputEnd, Stop};
 use crate::model::framing::Framing;
 use crate::model::item::{Item, total_cost};
 use crate::model::job::Job;
-use crate::pace::{Cost, Key, Ledger, POINT, Time};
+use crate::pace::{Cost, Key, Ledger, POINT, Rules, Time};
 use crate::sink::{Feedback, Sink};
 use crate::writer::Writer;
 
@@ -31,6 +31,13 @@ pub struct Line {
     pub points: u64,
     /// The length without the newline.
     pub length: usize,
+}
+
+#[derive(Clone)]
+pub enum Steer {
+    Limits(Rules),
+    Pause,
+    Unpause,
 }
 
 /// The ways in which the machine and the sink get in the writer's way.
@@ -49,6 +56,8 @@ pub struct Noise {
     pub room: Option<u64>,
     /// The share of the lines that the sink hands back for another attempt.
     pub retries: f64,
+    /// What the user asks of the run, in the order of the times.
+    pub steering: Vec<(Duration, Steer)>,
 }
 
 /// What happened in a simulated run. Lines are named by their index in the input.
@@ -279,6 +288,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         Box::new(sink),
     );
     let mut outcome = Outcome::default();
+    let mut steering = world.noise.steering.iter().peekable();
     // An empty message stands for the end of the input.
     messages.push_back((START, Vec::new()));
     loop {
@@ -292,6 +302,16 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
                 inlet.end(InputEnd::Complete);
             } else {
                 inlet.send(items.into());
+            }
+        }
+        while let Some((_, steer)) = steering.next_if(|(time, _)| START + *time <= world.now.get())
+        {
+            match steer {
+                Steer::Limits(rules) => {
+                    writer.change_rules(rules.clone(), &mut outcome, world.now.get())
+                }
+                Steer::Pause => writer.pause(&mut outcome, world.now.get()),
+                Steer::Unpause => writer.unpause(&mut outcome, world.now.get()),
             }
         }
         let (lost, delivered) = (outcome.lost.len(), outcome.delivered.len());
@@ -318,6 +338,9 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
             && inlet.has_room()
         {
             wake = wake.min(*arrival);
+        }
+        if let Some((time, _)) = steering.peek() {
+            wake = wake.min(START + *time);
         }
         assert!(
             wake < Time::NEVER,

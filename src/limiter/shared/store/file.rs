@@ -29,6 +29,9 @@ const FIRST_SIZE: usize = 4096;
 const SWEEP_AT_START: usize = 256;
 const SWEEP_PER_FILE: usize = 4;
 
+/// A start that makes no file leaves nothing to clear up, and sweeps only this rarely.
+const SWEEP_ONE_START_IN: u8 = 64;
+
 pub struct Folder {
     path: PathBuf,
     name: Name,
@@ -36,7 +39,8 @@ pub struct Folder {
     clock: FileClock,
     /// The files that the current transaction has read.
     locked: Vec<(Slot, Locked)>,
-    has_swept: bool,
+    has_started: bool,
+    has_created: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -143,7 +147,8 @@ impl Folder {
             sweep: None,
             clock: FileClock::default(),
             locked: Vec::new(),
-            has_swept: false,
+            has_started: false,
+            has_created: false,
         };
         disk::make_private_folder(&folder.path)
             .with_context(|| format!("cannot create the store {}", folder.path.display()))?;
@@ -169,7 +174,8 @@ impl Folder {
 
     /// A file appears with its header on the disk, so not even a power cut leaves an empty one.
     fn create(&mut self, path: &Path) -> io::Result<()> {
-        if self.has_swept {
+        self.has_created = true;
+        if self.has_started {
             self.sweep(SWEEP_PER_FILE);
         }
         disk::make_private_folder(&self.path)?;
@@ -263,8 +269,9 @@ impl Backend for Folder {
                 .with_context(|| unusable(&self.file(write.slot)))?;
         }
         // The first sweep waits for the clock to be known, and passes over the files that are locked.
-        if !self.has_swept {
-            self.has_swept = true;
+        if !std::mem::replace(&mut self.has_started, true)
+            && (self.has_created || fastrand::u8(..SWEEP_ONE_START_IN) == 0)
+        {
             self.sweep(SWEEP_AT_START);
         }
         Ok(true)

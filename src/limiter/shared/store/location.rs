@@ -118,11 +118,11 @@ impl Location {
         }
     }
 
-    pub fn open(self, name: Name) -> Result<Box<dyn Backend>> {
+    pub fn open(&self, name: Name) -> Result<Box<dyn Backend>> {
         Ok(match self {
-            Self::Folder(path) => Box::new(Folder::open(path, name)?),
+            Self::Folder(path) => Box::new(Folder::open(path.clone(), name)?),
             #[cfg(feature = "redis")]
-            Self::Redis(client) => Box::new(super::redis::Redis::new(*client, name)),
+            Self::Redis(client) => Box::new(super::redis::Redis::new(client, name)),
         })
     }
 }

@@ -18,12 +18,13 @@ use anyhow::{Context, Result};
 
 pub use backend::BackendError;
 pub use location::{Location, Name};
-pub use state::State;
+pub use state::{Standing, State};
 
 use self::backend::{Backend, Slot, Snapshot, Write};
 use self::offset::Offset;
 use self::record::Stamp;
 use self::transaction::Transaction;
+use super::Sharing;
 use crate::os::clock;
 use crate::pace::{Key, Time};
 
@@ -58,8 +59,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(location: Location, name: Name) -> Result<Self> {
-        Ok(Self::new(location.open(name)?))
+    pub fn open(sharing: &Sharing) -> Result<Self> {
+        Ok(Self::new(sharing.location.open(sharing.name.clone())?))
     }
 
     fn new(backend: Box<dyn Backend>) -> Self {

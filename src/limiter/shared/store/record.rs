@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::offset::Offset;
+use super::state::Standing;
 use crate::model::digest::Digest;
 use crate::pace::{Account, Key, Learned, Rule, RuleState, Spacing, Time};
 
@@ -38,10 +39,11 @@ impl Stamp {
 pub struct Head {
     /// All limits under the name, as options.
     pub limits: String,
-    /// The limits were given with `leaky set`, and stay until they are cleared.
-    pub is_set: bool,
-    /// The name has been paused with `leaky pause`.
-    pub is_held: bool,
+    pub standing: Standing,
+    /// When the name was paused with `leaky pause`, or zero.
+    pub held_since: u64,
+    /// When all that has been spent stops counting.
+    pub spent_until: u64,
     /// The stretch that the most distant process needs, and until when it asks for that.
     pub stretch: u64,
     pub stretch_until: u64,
@@ -171,6 +173,7 @@ impl Version1 {
             },
             Head {
                 limits,
+                spent_until: expires,
                 old_keys_until,
                 account,
                 ..Head::default()

@@ -70,7 +70,7 @@ fn parse<T: FromRedisValue>(reply: Option<Value>) -> RedisResult<T> {
 }
 
 impl Redis {
-    pub fn new(client: Client, name: Name) -> Self {
+    pub fn new(client: &Client, name: Name) -> Self {
         let info = client.get_connection_info().clone();
         // Each command of the greeting would add a timeout to the wait for a hung server.
         let terse = info.redis_settings().clone().set_skip_set_lib_name();

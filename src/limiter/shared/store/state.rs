@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::offset::Offset;
 use super::record::{self, Entry, Head, Shard, StoredAccount};
@@ -12,17 +13,29 @@ use crate::pace::{Account, Key, Ledger, Rules, Time};
 /// A process that needs a long stretch asks for it for this long.
 const STRETCH_LASTS: Duration = Duration::from_secs(3);
 
+/// Where the limits of a name come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// The runs that use the name have brought them.
+    #[default]
+    Own,
+    /// They were given with `leaky set`, and every run follows them.
+    Set,
+    /// They were set and have been cleared, so the next run's limits take their place.
+    Cleared,
+}
+
 #[derive(Clone)]
 pub struct State {
     /// The limits in force, the common account, and the accounts of the keys that were asked for.
     /// A name that is not in use has no limits.
     pub ledger: Ledger,
-    /// The limits were given with `leaky set`.
-    pub is_set: bool,
-    /// The name has been paused with `leaky pause`.
-    pub is_held: bool,
+    pub standing: Standing,
+    /// When the name was paused with `leaky pause`, while it is.
+    pub held_since: Option<Time>,
     /// When the state was last put back after a loss.
     pub restored: Time,
+    /// When all that has been spent stops counting.
     pub(super) expires: Time,
     pub(super) old_keys_until: Time,
     stretch: Duration,
@@ -34,11 +47,11 @@ fn parse_rules(limits: &str) -> Result<Rules> {
 }
 
 impl State {
-    pub(super) fn vacant() -> Self {
+    pub fn vacant() -> Self {
         Self {
             ledger: Ledger::new(Rules::new(Vec::new())),
-            is_set: false,
-            is_held: false,
+            standing: Standing::Own,
+            held_since: None,
             restored: Time::ZERO,
             expires: Time::ZERO,
             old_keys_until: Time::ZERO,
@@ -47,15 +60,15 @@ impl State {
         }
     }
 
-    pub(super) fn load(head: &Head, expires: Time, offset: Offset) -> Result<Self> {
+    pub(super) fn load(head: &Head, offset: Offset) -> Result<Self> {
         let mut ledger = Ledger::new(parse_rules(&head.limits)?);
         ledger.common = head.account.to_account(&ledger.rules.common, offset)?;
         Ok(Self {
             ledger,
-            is_set: head.is_set,
-            is_held: head.is_held,
+            standing: head.standing,
+            held_since: (head.held_since > 0).then(|| offset.to_ours(Time(head.held_since))),
             restored: offset.to_ours(Time(head.restored)),
-            expires: offset.to_ours(expires),
+            expires: offset.to_ours(Time(head.spent_until)),
             old_keys_until: offset.to_ours(Time(head.old_keys_until)),
             stretch: Duration::from_nanos(head.stretch),
             stretch_until: offset.to_ours(Time(head.stretch_until)),
@@ -65,8 +78,9 @@ impl State {
     pub(super) fn to_head(&self, offset: Offset) -> Head {
         Head {
             limits: self.ledger.rules.to_string(),
-            is_set: self.is_set,
-            is_held: self.is_held,
+            standing: self.standing,
+            held_since: self.held_since.map_or(0, |since| offset.to_theirs(since).0),
+            spent_until: offset.to_theirs(self.expires).0,
             stretch: self.stretch.as_nanos() as u64,
             stretch_until: offset.to_theirs(self.stretch_until).0,
             restored: offset.to_theirs(self.restored).0,
@@ -135,6 +149,11 @@ impl State {
         Ok(())
     }
 
+    /// Whether the record has to stay although nothing that was spent counts any more.
+    pub(super) fn is_permanent(&self) -> bool {
+        self.standing == Standing::Set || self.held_since.is_some()
+    }
+
     pub(super) fn expiry_of(&self, own: &Account) -> Time {
         own.expires(&self.ledger.rules.per_key)
     }
@@ -143,17 +162,18 @@ impl State {
     /// others, unless they were given with `leaky set`.
     pub fn join(&mut self, own: &Rules, now: Time) -> Result<()> {
         let stored = &self.ledger.rules;
-        if self.is_set || stored == own {
+        if self.standing == Standing::Set || own.is_empty() && !stored.is_empty() {
             return Ok(());
         }
         if own.is_empty() {
             bail!(UsageError(
-                "a limit is required, such as --rate 10/s: none has been given to this --shared \
-                 name with leaky set"
+                "a limit is required, such as --rate 10/s: none is in force under this --shared \
+                 name"
                     .into()
             ));
         }
-        if !stored.is_empty() && stored.with_calendar_periods() != *own {
+        let is_in_use = self.standing == Standing::Own && self.expires > now;
+        if is_in_use && stored != own && stored.with_calendar_periods() != *own {
             let left = Duration::from_secs((self.expires - now).as_secs() + 1);
             let left = humantime::format_duration(left);
             bail!(UsageError(format!(
@@ -162,6 +182,7 @@ impl State {
             )));
         }
         self.ledger.change_rules(own.clone(), now);
+        self.standing = Standing::Own;
         Ok(())
     }
 

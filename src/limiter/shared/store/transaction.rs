@@ -19,6 +19,8 @@ const SETTLE: Duration = Duration::from_secs(1);
 /// A record that was saved this much later than now shows that the clock has been set back.
 const CLOCK_NOISE: Duration = Duration::from_millis(1);
 
+const FOR_EVER: Duration = Duration::from_secs(100 * 366 * 86_400);
+
 pub struct Transaction<'a> {
     pub state: State,
     offset: Offset,
@@ -76,7 +78,7 @@ impl<'a> Transaction<'a> {
             Slot::Head => {
                 let (_, head) = record::decode_head(bytes)?;
                 self.restored = head.restored;
-                self.state = State::load(&head, Time(stamp.expires), offset)?;
+                self.state = State::load(&head, offset)?;
             }
             // With the head gone, the limits that a shard counts against are unknown.
             _ if self.state.ledger.rules.is_empty() => {}
@@ -123,7 +125,11 @@ impl<'a> Transaction<'a> {
         state.expires = shards.fold(state.expires.max(common), Time::max);
         let mut head = state.to_head(self.offset);
         head.restored = self.restored;
-        let expires = self.offset.to_theirs(state.expires);
+        let expires = if state.is_permanent() {
+            self.time + FOR_EVER
+        } else {
+            self.offset.to_theirs(state.expires)
+        };
         writes.push(self.write(Slot::Head, &head, expires)?);
         Ok((self.state, writes))
     }
@@ -176,8 +182,11 @@ impl<'a> Transaction<'a> {
         let old = self.stamps.get(&slot).unwrap_or(&new);
         // A record that went before another process's copy of it would look lost to that process.
         let was_rewound = Time(old.saved) > self.time + CLOCK_NOISE;
+        let was_permanent = Time(old.expires) > self.time + FOR_EVER / 2;
         let expires = if was_rewound {
             expires
+        } else if was_permanent {
+            expires.max(self.time + 2 * SETTLE)
         } else {
             expires.max(Time(old.expires))
         };

@@ -1,0 +1,101 @@
+//! Finds the user's running leakys, and puts requests to them.
+
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, test_kill_process};
+
+use super::folder::{Folder, Socket};
+use super::{Answer, Request};
+use crate::model::exit::UsageError;
+use crate::os::clock;
+
+/// How long a run that has only just started is given to begin listening.
+const START_UP: Duration = Duration::from_secs(1);
+
+const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct RunningLeaky(Socket);
+
+/// The user's runs, in the order of their process ids.
+pub fn list() -> Result<Vec<RunningLeaky>> {
+    let folder = match Folder::open() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        folder => folder.context("cannot look for running leakys")?,
+    };
+    let alive = folder
+        .sockets()
+        .into_iter()
+        .filter(|socket| socket.connect().is_ok());
+    Ok(alive.map(RunningLeaky).collect())
+}
+
+/// The run with this process id, or else the user's only run.
+pub fn find(pid: Option<u32>) -> Result<RunningLeaky> {
+    let Some(pid) = pid else { return find_only() };
+    let give_up_at = clock::now() + START_UP;
+    loop {
+        let sockets = Folder::open()
+            .map(|folder| folder.sockets())
+            .unwrap_or_default();
+        if let Some(socket) = sockets
+            .into_iter()
+            .find(|socket| socket.pid == pid && socket.connect().is_ok())
+        {
+            return Ok(RunningLeaky(socket));
+        }
+        let process = i32::try_from(pid).ok().and_then(Pid::from_raw);
+        if clock::now() >= give_up_at
+            || process.is_none_or(|process| test_kill_process(process).is_err())
+        {
+            bail!("no running leaky of this user has the process id {pid}");
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn find_only() -> Result<RunningLeaky> {
+    let mut runs = list()?;
+    if runs.len() > 1 {
+        let pids: Vec<_> = runs.iter().map(|run| run.pid().to_string()).collect();
+        bail!(UsageError(format!(
+            "several leakys are running: give one of the process ids {}",
+            pids.join(", ")
+        )));
+    }
+    runs.pop().context("there is no running leaky of this user")
+}
+
+impl RunningLeaky {
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    /// Puts a request to the run. A refusal is a usage error.
+    pub fn ask(&self, request: &Request) -> Result<Answer> {
+        let pid = self.pid();
+        let stream = self
+            .0
+            .connect()
+            .with_context(|| format!("leaky {pid} has ended"))?;
+        let Ok(answer) = exchange(stream, request) else {
+            bail!("leaky {pid} does not answer: it may be stopped, blocked in a write, or ending");
+        };
+        match answer {
+            Answer::Refused(why) => bail!(UsageError(why)),
+            answer => Ok(answer),
+        }
+    }
+}
+
+fn exchange(mut stream: UnixStream, request: &Request) -> Result<Answer> {
+    stream.set_read_timeout(Some(ANSWER_PATIENCE))?;
+    let mut line = serde_json::to_vec(request)?;
+    line.push(b'\n');
+    stream.write_all(&line)?;
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer)?;
+    Ok(serde_json::from_slice(&answer)?)
+}

@@ -1,0 +1,104 @@
+//! The folder that holds the sockets of one user's runs.
+//!
+//! It is under /tmp whatever the environment says, because cron and a login shell agree on nothing
+//! else. Anyone could have made a folder of that name, so its owner and mode are checked.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, geteuid, test_kill_process};
+
+use crate::os::disk;
+
+const EXTENSION: &str = "sock";
+
+pub struct Folder(PathBuf);
+
+/// The socket of a run, which may have been killed since.
+pub struct Socket {
+    pub pid: u32,
+    pub path: PathBuf,
+}
+
+impl Folder {
+    fn path() -> PathBuf {
+        format!("/tmp/leaky-{}", geteuid().as_raw()).into()
+    }
+
+    pub fn create() -> io::Result<Self> {
+        disk::make_private_folder(&Self::path())?;
+        Self::open()
+    }
+
+    pub fn open() -> io::Result<Self> {
+        let path = Self::path();
+        let metadata = path.symlink_metadata()?;
+        let is_private = metadata.is_dir()
+            && metadata.uid() == geteuid().as_raw()
+            && metadata.mode() & 0o077 == 0;
+        if !is_private {
+            return Err(io::Error::other(format!(
+                "{} is not a folder that is private to this user",
+                path.display()
+            )));
+        }
+        Ok(Self(path))
+    }
+
+    /// A path for this process's socket. Containers that share /tmp may use the same process id.
+    pub fn new_socket(&self) -> PathBuf {
+        self.0.join(format!(
+            "{}-{:08x}.{EXTENSION}",
+            std::process::id(),
+            fastrand::u32(..)
+        ))
+    }
+
+    pub fn sockets(&self) -> Vec<Socket> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let mut sockets: Vec<_> = entries
+            .filter_map(|entry| Socket::at(&entry.path()))
+            .collect();
+        sockets.sort_by_key(|socket| socket.pid);
+        sockets
+    }
+
+    /// Removes what killed runs have left, without waking the runs that are alive.
+    pub fn sweep(&self) {
+        for socket in self.sockets() {
+            let pid = i32::try_from(socket.pid).ok().and_then(Pid::from_raw);
+            if pid.is_none_or(|pid| test_kill_process(pid).is_err()) {
+                let _ = socket.connect();
+            }
+        }
+    }
+}
+
+impl Socket {
+    fn at(path: &Path) -> Option<Self> {
+        if path.extension()? != EXTENSION {
+            return None;
+        }
+        let (pid, _) = path.file_name()?.to_str()?.split_once('-')?;
+        Some(Self {
+            pid: pid.parse().ok()?,
+            path: path.into(),
+        })
+    }
+
+    /// Nothing listens on the socket of a run that has been killed, whoever has its process id now.
+    /// Such a socket is removed.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let stream = UnixStream::connect(&self.path);
+        if stream
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        {
+            let _ = fs::remove_file(&self.path);
+        }
+        stream
+    }
+}

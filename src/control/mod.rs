@@ -1,0 +1,47 @@
+//! Lets the user reach a running leaky from another shell.
+//!
+//! Each run listens on a Unix socket in a folder that only its user can enter. A client sends one
+//! request as a line of JSON, the request reaches the writer as a message, and the answer goes back
+//! the same way. There is no daemon and no network port.
+
+mod client;
+mod folder;
+mod server;
+
+use serde::{Deserialize, Serialize};
+
+pub use client::{RunningLeaky, find, list};
+pub use server::Server;
+
+use crate::model::jobs::Jobs;
+use crate::model::snapshot::Snapshot;
+use crate::pace::Change;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    Set { limits: Change, jobs: Vec<Jobs> },
+    Pause,
+    Unpause,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Status(Box<RunStatus>),
+    Done,
+    /// The request does not suit the run, for this reason.
+    Refused(String),
+}
+
+/// What `leaky status` shows of a run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunStatus {
+    pub pid: u32,
+    #[serde(flatten)]
+    pub snapshot: Snapshot,
+    pub limits: Vec<String>,
+    pub program: Option<String>,
+    pub shared: Option<String>,
+}

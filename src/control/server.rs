@@ -1,0 +1,127 @@
+//! A run's end of the socket. Clients are served on threads of their own, so none can delay a line.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+
+use super::folder::Folder;
+use super::{Answer, Request};
+use crate::os::waker::Waker;
+use crate::os::{clock, fd, signals};
+use crate::pace::Time;
+
+/// A run that ends sooner than this is spared the cost of listening.
+const LISTEN_AFTER: Duration = Duration::from_millis(20);
+
+/// How long a client may take to send its request, and to read the answer.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
+
+const LONGEST_REQUEST: u64 = 16 << 10;
+const MOST_CLIENTS: usize = 256;
+
+/// A request on its way to the writer, and where its answer goes.
+type Call = (Request, Sender<Answer>);
+
+pub struct Server {
+    writer: Waker,
+    listen_at: Time,
+    listening: Option<(PathBuf, Receiver<Call>)>,
+}
+
+impl Server {
+    pub fn new(writer: Waker) -> Self {
+        Self {
+            writer,
+            listen_at: clock::now() + LISTEN_AFTER,
+            listening: None,
+        }
+    }
+
+    /// When `serve` has to be called, even if no request comes.
+    pub fn deadline(&self) -> Time {
+        self.listen_at
+    }
+
+    /// Answers the requests that have come. Returns whether there were any.
+    pub fn serve(&mut self, now: Time, mut answer: impl FnMut(Request) -> Answer) -> bool {
+        if now >= self.listen_at {
+            self.listen_at = Time::NEVER;
+            // A run that cannot be reached still does its work.
+            self.listening = listen(self.writer.clone()).ok();
+        }
+        let Some((_, calls)) = &self.listening else {
+            return false;
+        };
+        let mut has_served = false;
+        for (request, client) in calls.try_iter() {
+            let _ = client.send(answer(request));
+            has_served = true;
+        }
+        has_served
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((path, _)) = &self.listening {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
+    let folder = Folder::create()?;
+    let path = folder.new_socket();
+    // A socket gets its name once it listens, or a client could take it for a stale one.
+    let unnamed = path.with_extension("new");
+    let listener = UnixListener::bind(&unnamed)?;
+    let (sender, calls) = unbounded();
+    let thread = std::thread::Builder::new().spawn(move || {
+        signals::leave_to_other_threads();
+        folder.sweep();
+        accept(&listener, Arc::new((sender, writer)));
+    });
+    let named = thread.and_then(|_| fs::rename(&unnamed, &path));
+    named.inspect_err(|_| drop(fs::remove_file(&unnamed)))?;
+    Ok((path, calls))
+}
+
+fn accept(listener: &UnixListener, writer: Arc<(Sender<Call>, Waker)>) {
+    loop {
+        match listener.accept() {
+            Ok((client, _)) if Arc::strong_count(&writer) <= MOST_CLIENTS => {
+                let writer = Arc::clone(&writer);
+                let _ = std::thread::Builder::new()
+                    .spawn(move || attend(&client, &writer.0, &writer.1));
+            }
+            Ok(_) => {}
+            // The process is short of descriptors, which the run needs more than a client does.
+            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+        }
+    }
+}
+
+fn attend(mut client: &UnixStream, calls: &Sender<Call>, writer: &Waker) -> io::Result<()> {
+    client.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    client.set_write_timeout(Some(CLIENT_PATIENCE))?;
+    let mut line = Vec::new();
+    BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+    let request = serde_json::from_slice(&line)?;
+
+    // A client that has given up on a stopped run must not have its request carried out later.
+    if fd::is_hung_up(client) {
+        return Ok(());
+    }
+    let (sender, answer) = bounded(1);
+    calls
+        .send((request, sender))
+        .map_err(|_| io::ErrorKind::BrokenPipe)?;
+    writer.wake();
+    let answer = answer.recv().map_err(|_| io::ErrorKind::BrokenPipe)?;
+    client.write_all(&serde_json::to_vec(&answer)?)
+}

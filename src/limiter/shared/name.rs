@@ -1,0 +1,90 @@
+//! Looks at a shared name, and changes it for every process that uses it.
+
+use anyhow::{Result, anyhow};
+
+use super::Sharing;
+use super::store::{BackendError, Effect, Standing, State, Store};
+use crate::model::exit::UsageError;
+use crate::pace::{Adjustment, Change, Ledger, Rules, Time};
+
+impl Sharing {
+    /// The name's state, with no limits if it is not in use. Nothing is changed, or made.
+    pub fn look(&self) -> Result<State> {
+        if !self.location.may_hold(&self.name) {
+            return Ok(State::vacant());
+        }
+        self.transact(|_, _| Ok(Effect::Read))
+    }
+
+    /// What has been spent under the common limits that a run with these would follow.
+    pub fn ledger_for(&self, own: &Rules, now: Time) -> Result<Ledger> {
+        let mut state = self.look()?;
+        state.join(own, now)?;
+        Ok(state.ledger)
+    }
+
+    /// Changes the name's limits, and makes them stay until they are cleared.
+    pub fn set(&self, change: &Change) -> Result<()> {
+        self.change(|state, now| {
+            let rules = state
+                .ledger
+                .rules
+                .changed(change)
+                .map_err(|why| UsageError(why.into()))?;
+            state.ledger.adjust(&Adjustment::Rules(rules), now);
+            state.standing = Standing::Set;
+            Ok(Effect::Changed)
+        })
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        self.change(|state, _| {
+            if state.standing != Standing::Set {
+                return Ok(Effect::Read);
+            }
+            state.standing = Standing::Cleared;
+            Ok(Effect::Changed)
+        })
+    }
+
+    pub fn pause(&self) -> Result<()> {
+        self.change(|state, now| {
+            state.held_since.get_or_insert(now);
+            Ok(Effect::Changed)
+        })
+    }
+
+    pub fn unpause(&self) -> Result<()> {
+        self.change(|state, now| {
+            let Some(since) = state.held_since.take() else {
+                return Ok(Effect::Read);
+            };
+            state.ledger.adjust(&Adjustment::Unpaused { since }, now);
+            Ok(Effect::Changed)
+        })
+    }
+
+    fn change(&self, change: impl FnMut(&mut State, Time) -> Result<Effect>) -> Result<()> {
+        self.transact(change)?;
+        Ok(())
+    }
+
+    fn transact(
+        &self,
+        mut change: impl FnMut(&mut State, Time) -> Result<Effect>,
+    ) -> Result<State> {
+        let mut store = Store::open(self)?;
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            match store.transact(&[], |state, now, _| Ok(((), change(state, now)?))) {
+                Ok(((), state)) => return Ok(state),
+                Err(BackendError::Busy(_)) if attempts < 20 => {}
+                Err(BackendError::Busy(why)) => return Err(anyhow!("gave up {why}")),
+                Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => {
+                    return Err(error);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Carries out what `leaky status`, `set`, `pause` and `unpause` ask of a run.
+
+use super::Writer;
+use crate::control::{Answer, Request, RunStatus};
+use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::item::Item;
+use crate::model::jobs::Jobs;
+use crate::model::spelling;
+use crate::pace::{Adjustment, Change, Limit, Rules, Scope, Time, Unit};
+use crate::report::Report;
+
+/// What a run has been set up to do, which a change cannot go beyond.
+pub struct Abilities {
+    /// The units that its lines are measured in.
+    pub units: Vec<Unit>,
+    pub scopes: Vec<Scope>,
+    pub program: Option<String>,
+    /// The name that its limits are shared under.
+    pub shared: Option<String>,
+}
+
+impl Abilities {
+    fn check(&self, limit: &Limit) -> Result<(), String> {
+        let text = spelling::limit(*limit);
+        if !self.scopes.contains(&limit.scope) {
+            return Err(format!("{text} needs a run that was started with --key"));
+        }
+        if !self.units.contains(&limit.unit) {
+            return Err(format!(
+                "{text} needs a run that was started with a limit in the same unit"
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl<T: Item> Writer<T> {
+    pub(super) fn answer(
+        &mut self,
+        request: Request,
+        abilities: &Abilities,
+        report: &mut Report,
+        now: Time,
+    ) -> Answer {
+        match request {
+            Request::Status => {
+                return Answer::Status(Box::new(RunStatus {
+                    pid: std::process::id(),
+                    snapshot: report.snapshot(self.position(), now),
+                    limits: self
+                        .limiter
+                        .ledger()
+                        .rules
+                        .iter()
+                        .map(spelling::rule)
+                        .collect(),
+                    program: abilities.program.clone(),
+                    shared: abilities.shared.clone(),
+                }));
+            }
+            Request::Set { limits, jobs } => {
+                if let Err(why) = self.set(&limits, &jobs, abilities, report, now) {
+                    return Answer::Refused(why);
+                }
+            }
+            Request::Pause => self.pause(report, now),
+            Request::Unpause => self.unpause(report, now),
+        }
+        // Whoever asked may look at the log next. An error is kept for the writer's own flush.
+        let _ = report.flush();
+        Answer::Done
+    }
+
+    /// Makes the whole change or none of it.
+    fn set(
+        &mut self,
+        change: &Change,
+        jobs: &[Jobs],
+        abilities: &Abilities,
+        observer: &mut dyn Observer,
+        now: Time,
+    ) -> Result<(), String> {
+        if let Some(name) = abilities.shared.as_ref().filter(|_| !change.is_empty()) {
+            let name = shlex::try_quote(name).unwrap_or_default();
+            return Err(format!(
+                "that run's limits are shared: change them for all with leaky set --shared {name} \
+                 LIMITS"
+            ));
+        }
+        change
+            .rates
+            .iter()
+            .chain(&change.quotas)
+            .try_for_each(|limit| abilities.check(limit))?;
+        let rules = self.limiter.ledger().rules.changed(change)?;
+        if !jobs.is_empty() && abilities.program.is_none() {
+            return Err("--jobs needs a run that has a command".into());
+        }
+        if jobs
+            .iter()
+            .any(|jobs| !abilities.scopes.contains(&jobs.scope))
+        {
+            return Err("--jobs N/key needs a run that was started with --key".into());
+        }
+
+        if !jobs.is_empty() {
+            self.sink.set_jobs(jobs, observer);
+        }
+        if !change.is_empty() {
+            self.change_rules(rules, observer, now);
+        }
+        Ok(())
+    }
+
+    pub fn change_rules(&mut self, rules: Rules, observer: &mut dyn Observer, now: Time) {
+        observer.emit(Event::LimitsChanged(&rules));
+        self.limiter.adjust(Adjustment::Rules(rules), now);
+    }
+
+    pub fn pause(&mut self, observer: &mut dyn Observer, now: Time) {
+        if self.paused_since.is_none() {
+            self.paused_since = Some(now);
+            self.hold.then = Bottleneck::Pause;
+            observer.emit(Event::Held);
+        }
+    }
+
+    pub fn unpause(&mut self, observer: &mut dyn Observer, now: Time) {
+        let Some(since) = self.paused_since.take() else {
+            return;
+        };
+        // Under a shared name the other processes have gone on, and the credit is theirs.
+        if !self.limiter.is_shared() {
+            self.limiter.adjust(Adjustment::Unpaused { since }, now);
+        }
+        observer.emit(Event::Unheld);
+    }
+}
