@@ -24,7 +24,7 @@ pub fn readme_examples() -> Vec<String> {
     };
     blocks
         .map(without_cargo)
-        .filter(|block: &String| block.contains("leaky -"))
+        .filter(|block: &String| block.contains("leaky -") || block.contains("leaky wait"))
         .collect()
 }
 

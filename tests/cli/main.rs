@@ -36,6 +36,8 @@ mod progress_line;
 #[cfg(feature = "redis")]
 #[path = "../support/proxy.rs"]
 mod proxy;
+#[cfg(target_os = "linux")]
+mod reaching;
 mod reader;
 mod records;
 #[cfg(feature = "redis")]
@@ -60,9 +62,14 @@ mod shared_servers;
 mod shared_timing;
 mod slots;
 mod slowing;
+mod steering;
+mod steering_names;
 #[cfg(target_os = "linux")]
 mod stopping;
+mod stores;
 mod stream;
 #[cfg(target_os = "linux")]
 mod terminal;
 mod usage;
+mod waiting;
+mod watching;

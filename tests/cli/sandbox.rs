@@ -1,5 +1,6 @@
 //! A scratch folder in which `leaky` is on the path.
 
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -72,6 +73,18 @@ impl Sandbox {
     pub fn read(&self, name: &str) -> String {
         let bytes = fs::read(self.path(name)).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Returns how many whole lines a file holds.
+    pub fn lines(&self, name: &str) -> usize {
+        self.read(name).matches('\n').count()
+    }
+
+    /// Returns what `leaky status --json` says of a process id or of `--shared NAME`.
+    #[track_caller]
+    pub fn status(&self, target: impl Display) -> Value {
+        let json = self.output(&format!("leaky status {target} --json"));
+        serde_json::from_str(&json).unwrap()
     }
 
     /// Returns the records of a JSON Lines file, all of which must be whole.
@@ -207,6 +220,10 @@ pub fn assert_takes(elapsed: Duration, seconds: f64) {
 pub struct Running(pub Child);
 
 impl Running {
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }

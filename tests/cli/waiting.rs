@@ -1,0 +1,87 @@
+//! `leaky wait`, which takes one turn under a shared name.
+
+use crate::sandbox::{Sandbox, pause, seq, until};
+use crate::stores::in_each_store;
+
+in_each_store!(
+    a_loop_keeps_the_rate_and_its_input,
+    a_loop_gets_turns_beside_a_busy_batch,
+    a_turn_beyond_the_timeout_charges_nothing,
+    a_turn_within_the_timeout_is_waited_for,
+    keys_and_costs_are_charged,
+    the_limits_in_force_serve_if_none_are_given,
+    a_pause_holds_a_wait,
+);
+
+fn a_loop_keeps_the_rate_and_its_input(sandbox: &Sandbox, name: &str) {
+    let ran = sandbox.run(&format!(
+        "seq 5 | while read id; do leaky wait {name} -r 4/s || exit; echo $id; done"
+    ));
+    assert_eq!(ran.ends_silently(0).takes(1.0).out, seq(1..=5));
+}
+
+fn a_loop_gets_turns_beside_a_busy_batch(sandbox: &Sandbox, name: &str) {
+    let _batch = sandbox.start(&format!("exec leaky -r 20/s {name} < <(seq 2000) > out"));
+    until(|| sandbox.lines("out") > 0);
+    let ran = sandbox.run(&format!(
+        "for id in $(seq 6); do timeout 5 leaky wait {name} -r 20/s || exit; done"
+    ));
+    ran.ends_silently(0).takes(0.25);
+}
+
+fn a_turn_beyond_the_timeout_charges_nothing(sandbox: &Sandbox, name: &str) {
+    let ask = format!("leaky wait {name} -r 1/m --quota 10/h --timeout");
+    assert_eq!(sandbox.output(&format!("{ask} 0")), "");
+    for timeout in ["0", "10s"] {
+        let ran = sandbox.run(&format!("{ask} {timeout}"));
+        let seconds: f64 = ran.has_status(3).takes(0.0).out.trim().parse().unwrap();
+        assert!((55.0..=62.0).contains(&seconds), "{ran:?}");
+    }
+    let status = sandbox.status(name);
+    let limits = status["limits"].as_array().unwrap();
+    let quota = limits.iter().find(|limit| limit["kind"] == "quota");
+    assert_eq!(quota.unwrap()["left"], 9);
+}
+
+fn a_turn_within_the_timeout_is_waited_for(sandbox: &Sandbox, name: &str) {
+    let wait = format!("leaky wait {name} -r 2/s --timeout 5s");
+    let ran = sandbox.run(&format!("{wait} && {wait}"));
+    ran.ends_silently(0).takes(0.5);
+}
+
+fn keys_and_costs_are_charged(sandbox: &Sandbox, name: &str) {
+    for (key, cost, status) in [("a", 7, 0), ("a", 4, 3), ("b", 4, 0), ("a", 3, 0)] {
+        let ran = sandbox.run(&format!(
+            "leaky wait {name} --quota 10tokens/h/key --key {key} --cost {cost} --timeout 0"
+        ));
+        ran.has_status(status);
+    }
+    let too_dear = format!("leaky wait {name} --quota 10tokens/h/key --key c --cost 11");
+    sandbox.run(&too_dear).has_status(3).takes(0.0);
+}
+
+fn the_limits_in_force_serve_if_none_are_given(sandbox: &Sandbox, name: &str) {
+    let ask = format!("leaky wait {name} --timeout 0");
+    sandbox.run(&ask).has_status(2);
+    sandbox.output(&format!("echo a | leaky --quota 2/h {name}"));
+    sandbox.run(&ask).ends_silently(0);
+    sandbox.run(&ask).has_status(3);
+}
+
+fn a_pause_holds_a_wait(sandbox: &Sandbox, name: &str) {
+    let prepare = format!("leaky set {name} -r 100/s && leaky pause {name}");
+    sandbox.run(&prepare).has_status(0);
+    let ran = sandbox.run(&format!("leaky wait {name} --timeout 0"));
+    assert_eq!(ran.has_status(3).out.trim().parse(), Ok(1.0));
+
+    let mut waiter = sandbox.start(&format!("exec leaky wait {name}"));
+    pause(500);
+    assert!(waiter.0.try_wait().unwrap().is_none());
+    sandbox.run(&format!("leaky unpause {name}")).has_status(0);
+    assert_eq!(waiter.wait_within(1.0), 0);
+}
+
+#[test]
+fn wait_needs_a_name() {
+    Sandbox::new().run("leaky wait -r 1/s").ends(2, "--shared");
+}
