@@ -27,6 +27,7 @@ mod server;
 mod speed;
 #[cfg(target_os = "linux")]
 mod stamps;
+mod steering;
 
 use self::bench::Bench;
 
@@ -52,6 +53,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("shared", pace::shared),
     #[cfg(target_os = "linux")]
     ("distant", distant::all),
+    ("steering", steering::all),
     ("features", speed::features),
 ];
 
