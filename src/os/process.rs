@@ -2,7 +2,11 @@
 
 use std::sync::LazyLock;
 
-use rustix::process::{Pid, WaitOptions, WaitStatus, getpid, wait};
+use std::time::{Duration, Instant};
+
+use rustix::process::{
+    Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, setpgid, wait, waitid,
+};
 
 pub fn is_init() -> bool {
     static IS_INIT: LazyLock<bool> = LazyLock::new(|| getpid().is_init());
@@ -20,4 +24,20 @@ pub fn next_change() -> Option<(Pid, WaitStatus)> {
 /// Reaps the orphans that have ended, in a run that starts no commands of its own.
 pub fn reap_orphans() {
     while is_init() && next_change().is_some() {}
+}
+
+/// Whether a child that has just been spawned was killed before it became its program. A signal to
+/// leaky's process group does that if it comes before the child has left the group.
+pub fn died_unborn(child: Pid) -> bool {
+    let give_up_at = Instant::now() + Duration::from_millis(50);
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    // A child's group can be set only until it has become its program.
+    let is_unborn = || setpgid(Some(child), Some(child)).is_ok();
+    while is_unborn() && Instant::now() < give_up_at {
+        if let Ok(Some(end)) = waitid(WaitId::Pid(child), peek) {
+            return end.killed() && is_unborn();
+        }
+        std::thread::yield_now();
+    }
+    false
 }

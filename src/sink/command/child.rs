@@ -20,6 +20,7 @@ use crate::model::event::Outcome;
 use crate::model::job::Job;
 use crate::model::retry::Reply;
 use crate::os::clock;
+use crate::os::process::died_unborn;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
@@ -146,6 +147,10 @@ impl Child {
             }
             process => process?,
         };
+
+        if died_unborn(Pid::from_child(&process)) {
+            return Err(ErrorKind::Interrupted.into());
+        }
 
         let mut child = Self {
             pid: Pid::from_child(&process),

@@ -139,8 +139,11 @@ impl Commands {
         );
         if let Some(why) = blame_line(&job, &error) {
             self.ended(Attempt::new(job, Outcome::Unfit(why)), observer);
-        } else if is_short_of_resources && self.busy() > 0 {
-            self.slots.cut_down_to(self.busy(), &error);
+        } else if error.kind() == ErrorKind::Interrupted || is_short_of_resources && self.busy() > 0
+        {
+            if is_short_of_resources {
+                self.slots.cut_down_to(self.busy(), &error);
+            }
             self.key_slots.give_back(job.key);
             self.retries
                 .back_off(undo_start(job, observer), clock::now());
