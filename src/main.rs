@@ -21,6 +21,7 @@ mod limiter;
 mod model;
 mod os;
 mod pace;
+mod queue;
 mod report;
 mod results;
 mod run;

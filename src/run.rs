@@ -17,6 +17,7 @@ use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::{Learning, Ledger};
+use crate::queue::Feed;
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Dry, Output, Sink};
@@ -41,7 +42,18 @@ pub fn run(config: Config) -> Result<Status> {
     let signals = Signals::new()?;
 
     let mut ledger = Ledger::new(config.rules);
-    let (files, history) = open_files(config.files, &input, &destination, mode, &mut ledger)?;
+    let (mut files, mut history) =
+        open_files(config.files, &input, &destination, mode, &mut ledger)?;
+    let queue = match (config.queue, mode) {
+        (None, _) => None,
+        (Some(queue), Mode::Dry) => Some(queue.preview(&mut ledger, &mut history)?),
+        (Some(queue), Mode::Real) => {
+            let (feed, recorder) = queue.begin(&mut ledger, &mut history)?;
+            files.record_in(recorder);
+            Some(feed)
+        }
+    };
+    files.begin()?;
     let results = files.results();
     let report = Report::new(files, config.show, input.extent(), stderr.clone());
     if mode == Mode::Real && (has_command || report.has_status_row()) {
@@ -56,6 +68,7 @@ pub fn run(config: Config) -> Result<Status> {
     };
     let mut parts = Parts {
         input,
+        queue,
         policy: config.policy,
         intake,
         ledger,
@@ -125,13 +138,13 @@ fn open_files(
     if let Some(labels) = labels {
         input::check_unchanged(input, labels, &history, |lines| files.were_read(lines))?;
     }
-    files.begin()?;
     Ok((files, history))
 }
 
 /// The parts of a run that are the same whatever travels through it.
 struct Parts {
     input: Input,
+    queue: Option<Feed>,
     policy: Policy,
     intake: Intake,
     ledger: Ledger,
@@ -183,7 +196,7 @@ impl Parts {
         if self.mode == Mode::Real {
             signals.catch_stops()?;
         }
-        Reader::spawn(self.input, labeler, links)?;
+        Reader::spawn(self.input, self.queue, labeler, links)?;
 
         let writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
         Ok(match self.mode {

@@ -19,7 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 curl
   leaky -r 10/s -j 8 urls.txt -- curl -gfsS --url '{}#'
-Verbs, each with its own --help: status, set, pause, unpause, wait";
+Verbs, each with its own --help: status, set, pause, unpause, wait, add";
 
 /// Pass lines on at an even rate, never over the limit
 #[derive(Parser)]
@@ -98,6 +98,12 @@ pub struct BucketArgs {
     #[arg(short, long, value_name = "POLICY")]
     #[arg(ignore_case = true, hide_possible_values = true)]
     pub overflow: Option<Overflow>,
+
+    /// Serve the jobs that leaky add puts in this folder
+    ///
+    /// The worker runs until it is stopped. --capacity is how many jobs may wait on disk.
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, hide_short_help = true)]
+    pub queue: Option<PathBuf>,
 
     /// Keep writing into a pipe whose reader lags
     #[arg(long, hide_short_help = true)]

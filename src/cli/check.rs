@@ -6,6 +6,7 @@ use crate::pace::{Scope, Unit};
 
 pub fn check(args: &Args) -> Result<(), String> {
     check_limits(args)?;
+    check_queue(args)?;
     check_fields(args)?;
     check_command(args)?;
     check_sharing(&args.sharing)
@@ -39,6 +40,33 @@ fn check_limits(args: &Args) -> Result<(), String> {
     refuse(
         has_cost && !counts_points,
         "--cost needs a limit that counts it, such as --rate 30000tokens/m",
+    )
+}
+
+fn check_queue(args: &Args) -> Result<(), String> {
+    if args.bucket.queue.is_none() {
+        return Ok(());
+    }
+    let records = &args.records;
+    refuse(
+        !args.files.is_empty(),
+        "a FILE does not go with --queue: add its lines with leaky add --queue DIR < FILE",
+    )?;
+    refuse(
+        args.bucket.overflow.is_some(),
+        "--overflow does not go with --queue: a full queue refuses leaky add",
+    )?;
+    refuse(
+        records.resume.is_some(),
+        "--resume does not go with --queue: a worker always goes on from the last one",
+    )?;
+    refuse(
+        records.spill.is_some(),
+        "--spill does not go with --queue: the queue keeps the jobs that fail",
+    )?;
+    refuse(
+        args.input.header,
+        "--header does not go with --queue: name columns by number, or add lines of JSON",
     )
 }
 

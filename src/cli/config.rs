@@ -8,14 +8,15 @@ use super::check::check;
 use super::quantity::{Capacity, LARGEST_CAPACITY};
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts};
 use crate::field::{Braces, Feed, Field, Headers, Schema, Table, Template};
-use crate::input::{Input, Labels, Purpose, Repeat, Source};
+use crate::input::{Input, Labels, Purpose, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
 use crate::model::framing::{Format, Framing};
-use crate::model::history::Resume;
+use crate::model::history::{Repeat, Resume};
 use crate::model::jobs::Caps;
 use crate::model::retry::{Failure, RetryPolicy};
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Limit, Rule, Rules, Scope, Unit};
+use crate::queue::{Queue, Service};
 use crate::report::{CommandId, FileOptions, Show};
 use crate::sink::Lag;
 use crate::sink::command::Plan;
@@ -25,6 +26,9 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
 const LARGEST_STREAM_CAPACITY: u64 = 4 << 20;
 
+/// How many of a queue's jobs are read ahead, unless they are to be served by key.
+const QUEUE_READ_AHEAD: u64 = 1024;
+
 const RETRIES_WITH_A_LIST: u16 = 3;
 
 /// The overall cap on commands when only one for each key is given.
@@ -32,6 +36,7 @@ const JOBS_BESIDE_KEY_CAP: usize = 64;
 
 pub struct Config {
     pub input: Input,
+    pub queue: Option<Service>,
     pub schema: Schema,
     pub policy: Policy,
     pub rules: Rules,
@@ -83,6 +88,7 @@ impl TryFrom<Args> for Config {
             Destination::Stdout(..) => None,
         };
         let abilities = args.abilities(&rules, command.as_ref());
+        let queue = args.queue(input.format.framing)?;
         let files = FileOptions {
             resume: args.resume(),
             retry: args.retry(),
@@ -113,6 +119,7 @@ impl TryFrom<Args> for Config {
                 Verbosity::Notices
             },
             input,
+            queue,
             schema,
             policy,
             rules,
@@ -135,6 +142,7 @@ impl Args {
         self.fields().next().is_some()
             || self.records.log.is_some()
             || self.input.header
+            || self.bucket.queue.is_some()
             || !self.words.is_empty()
     }
 
@@ -174,7 +182,7 @@ impl Args {
 
     fn input(&self) -> Input {
         let mut sources: Vec<_> = self.files.iter().cloned().map(Source::from).collect();
-        if sources.is_empty() {
+        if sources.is_empty() && self.bucket.queue.is_none() {
             sources.push(Source::Stdin);
         }
         let framing = if self.is_stream() {
@@ -211,7 +219,7 @@ impl Args {
             self.limits.rate.iter().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
         let has_receipts = self.records.log.is_some() && !self.command.dry_run;
         Ok(Policy {
-            capacity: self.capacity()?,
+            capacity: self.lines_in_memory()?,
             overflow: self.overflow(),
             order: if self.input.key.is_some() {
                 Order::ByKey
@@ -251,6 +259,39 @@ impl Args {
                 .as_ref()
                 .map(|name| name.to_string_lossy().into()),
         }
+    }
+
+    fn queue(&self, framing: Framing) -> Result<Option<Service>, String> {
+        let Some(folder) = self.bucket.queue.clone() else {
+            return Ok(None);
+        };
+        let capacity = self.bucket.capacity.map(|_| self.capacity()).transpose()?;
+        if capacity == Some(0) {
+            return Err("a queue needs a --capacity of at least 1, or it would take no job".into());
+        }
+        Ok(Some(Service {
+            folder,
+            capacity,
+            repeat: self.repeat(),
+            framing,
+        }))
+    }
+
+    fn repeat(&self) -> Repeat {
+        if self.retry().resumes_after(Failure::Unknown) {
+            Repeat::Safe
+        } else {
+            Repeat::Never
+        }
+    }
+
+    /// A queue's own capacity is for the jobs on disk.
+    fn lines_in_memory(&self) -> Result<u64, String> {
+        Ok(match (&self.bucket.queue, &self.input.key) {
+            (None, _) => self.capacity()?,
+            (Some(_), Some(_)) => self.capacity()?.max(LARGEST_DEFAULT_CAPACITY),
+            (Some(_), None) => QUEUE_READ_AHEAD,
+        })
     }
 
     fn capacity(&self) -> Result<u64, String> {
@@ -310,12 +351,7 @@ impl Args {
         };
         if !self.words.is_empty() {
             let plan = self.plan(policy, schema)?;
-            let repeat = if plan.retry.resumes_after(Failure::Unknown) {
-                Repeat::Safe
-            } else {
-                Repeat::Never
-            };
-            let purpose = Purpose::Command(plan.template.clone(), repeat);
+            let purpose = Purpose::Command(plan.template.clone(), self.repeat());
             return Ok(Destination::Command(Box::new(plan), labels(purpose)));
         }
 
@@ -352,6 +388,7 @@ impl Args {
             overall: if has_key_cap { JOBS_BESIDE_KEY_CAP } else { 1 },
             per_key: usize::MAX,
         };
+        let queue = self.bucket.queue.as_deref();
         Ok(Plan {
             template,
             schema: schema.clone(),
@@ -360,8 +397,8 @@ impl Args {
             timeout: command.timeout,
             halt: command.halt,
             capacity: policy.capacity,
-            log: self.records.log.clone(),
-            resume: self.resume(),
+            anchor: queue.map(Queue::anchor).or(self.records.log.clone()),
+            resume: queue.map_or(self.resume(), |_| Resume::AnyCommand),
         })
     }
 }

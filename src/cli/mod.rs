@@ -16,7 +16,7 @@ use clap::{Command, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 pub use config::{Config, Destination, Mode};
-pub use verbs::{Style, Target, Turn, Verb};
+pub use verbs::{Addition, Process, Style, Target, Turn, Verb};
 
 use self::args::{Args, LimitArgs};
 use self::verbs::{VerbArgs, Verbs};

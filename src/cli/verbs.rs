@@ -1,6 +1,8 @@
 //! The verbs, which watch and steer runs in place of starting one.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueHint};
@@ -10,8 +12,10 @@ use super::check::check_sharing;
 use super::quantity;
 use crate::field;
 use crate::limiter::shared::Sharing;
+use crate::model::chunk::LineNumber;
 use crate::model::jobs::Jobs;
 use crate::pace::{Change, Rules, Scope, Unit};
+use crate::queue::JobId;
 
 #[derive(Parser)]
 #[command(max_term_width = 100, disable_help_subcommand = true)]
@@ -22,7 +26,7 @@ pub struct VerbArgs {
 
 #[derive(Subcommand)]
 pub enum Verbs {
-    /// List your running leakys, or show one run or name
+    /// List your running leakys, or show one run, name, queue or job
     Status {
         #[command(flatten)]
         target: TargetArgs,
@@ -50,13 +54,28 @@ pub enum Verbs {
     Unpause(TargetArgs),
     /// Wait for one turn under a shared name, and exit
     Wait(WaitArgs),
+    /// Put jobs in a queue, and print their ids
+    Add {
+        /// The queue's folder, which is made if need be
+        #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+        queue: PathBuf,
+        /// Print JSON, with the expected wait in seconds
+        #[arg(long)]
+        json: bool,
+        /// The jobs [default: the lines of standard input]
+        #[arg(value_name = "LINE", value_hint = ValueHint::Other)]
+        lines: Vec<OsString>,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
-    /// The run's process id [default: your only run]
-    #[arg(value_name = "PID", value_hint = ValueHint::Other, conflicts_with = "shared")]
-    pid: Option<u32>,
+    /// The run's process id, or a job of the queue [default: your only run]
+    #[arg(value_name = "PID|ID", value_hint = ValueHint::Other, conflicts_with = "shared")]
+    number: Option<u64>,
+    /// The folder of a queue
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "shared")]
+    queue: Option<PathBuf>,
     #[command(flatten)]
     name: NameArgs,
 }
@@ -94,9 +113,15 @@ fn points(text: &str) -> Result<u64, &'static str> {
     field::points(Ok(text.as_bytes())).map_err(|reason| reason.text())
 }
 
+/// A way to pick one of the user's runs.
+pub enum Process {
+    Only,
+    WithId(u32),
+    WorkerOf(PathBuf),
+}
+
 pub enum Target {
-    /// The run with this process id, or else the user's only one.
-    Run(Option<u32>),
+    Run(Process),
     Name(Sharing),
 }
 
@@ -115,7 +140,16 @@ pub struct Turn {
     pub timeout: Option<Duration>,
 }
 
+pub struct Addition {
+    pub queue: PathBuf,
+    /// If there are none, they are read from stdin.
+    pub lines: Vec<OsString>,
+    pub style: Style,
+}
+
 pub enum Verb {
+    Add(Addition),
+    JobStatus(PathBuf, JobId, Style),
     Status(Target, Style),
     Set(Target, Change, Vec<Jobs>),
     Clear(Sharing),
@@ -133,7 +167,20 @@ impl TryFrom<Verbs> for Verb {
 
     fn try_from(verb: Verbs) -> Result<Self, String> {
         Ok(match verb {
-            Verbs::Status { target, json } => Self::Status(target.resolve()?, style(json)),
+            Verbs::Status { target, json } => match (&target.queue, target.number) {
+                (Some(queue), Some(id)) => {
+                    Self::JobStatus(queue.clone(), LineNumber(id), style(json))
+                }
+                _ => Self::Status(target.resolve()?, style(json)),
+            },
+            Verbs::Add { queue, json, lines } => {
+                check_lines(&lines)?;
+                Self::Add(Addition {
+                    queue,
+                    lines,
+                    style: style(json),
+                })
+            }
             Verbs::Set {
                 target,
                 jobs,
@@ -153,6 +200,20 @@ impl TryFrom<Verbs> for Verb {
     }
 }
 
+fn check_lines(lines: &[OsString]) -> Result<(), String> {
+    for (line, number) in lines.iter().map(|line| line.as_bytes()).zip(1..) {
+        if line.trim_ascii().is_empty() {
+            return Err(format!("line {number} is blank, so nothing was added"));
+        }
+        if line.contains(&b'\n') {
+            return Err(format!(
+                "line {number} holds a newline, so nothing was added: a job is one line"
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl NameArgs {
     fn resolve(self) -> Result<Option<Sharing>, String> {
         let args = SharingArgs {
@@ -166,10 +227,18 @@ impl NameArgs {
 
 impl TargetArgs {
     fn resolve(self) -> Result<Target, String> {
-        Ok(self
-            .name
-            .resolve()?
-            .map_or(Target::Run(self.pid), Target::Name))
+        if let Some(sharing) = self.name.resolve()? {
+            return Ok(Target::Name(sharing));
+        }
+        Ok(Target::Run(match (self.queue, self.number) {
+            (Some(_), Some(_)) => return Err("give a process id or --queue, not both".into()),
+            (Some(queue), None) => Process::WorkerOf(queue),
+            (None, Some(pid)) => Process::WithId(
+                pid.try_into()
+                    .map_err(|_| format!("{pid} is no process id"))?,
+            ),
+            (None, None) => Process::Only,
+        }))
     }
 }
 

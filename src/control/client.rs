@@ -32,9 +32,8 @@ pub fn list() -> Result<Vec<RunningLeaky>> {
     Ok(alive.map(RunningLeaky).collect())
 }
 
-/// The run with this process id, or else the user's only run.
-pub fn find(pid: Option<u32>) -> Result<RunningLeaky> {
-    let Some(pid) = pid else { return find_only() };
+/// The run with this process id.
+pub fn find(pid: u32) -> Result<RunningLeaky> {
     let give_up_at = clock::now() + START_UP;
     loop {
         let sockets = Folder::open()
@@ -56,7 +55,7 @@ pub fn find(pid: Option<u32>) -> Result<RunningLeaky> {
     }
 }
 
-fn find_only() -> Result<RunningLeaky> {
+pub fn find_only() -> Result<RunningLeaky> {
     let mut runs = list()?;
     if runs.len() > 1 {
         let pids: Vec<_> = runs.iter().map(|run| run.pid().to_string()).collect();

@@ -10,7 +10,7 @@ mod server;
 
 use serde::{Deserialize, Serialize};
 
-pub use client::{RunningLeaky, find, list};
+pub use client::{RunningLeaky, find, find_only, list};
 pub use server::Server;
 
 use crate::model::jobs::Jobs;

@@ -13,6 +13,9 @@ const BLOCK: u64 = 64 << 10;
 impl Input {
     /// Returns a way to measure the input later, if it is all regular files. Most runs never ask.
     pub fn extent(&self) -> Option<Box<dyn FnOnce() -> Cost>> {
+        if self.sources.is_empty() {
+            return None;
+        }
         let sized = self
             .sources
             .iter()

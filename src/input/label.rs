@@ -11,7 +11,7 @@ use crate::field::{
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::framing::{Cut, Framing};
-use crate::model::history::{Ending, History};
+use crate::model::history::{Ending, History, Repeat};
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
@@ -20,13 +20,6 @@ use crate::pace::Cost;
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
 const JOBS_PER_MESSAGE: usize = 2048;
-
-/// Whether a job that was running when an earlier run was cut off is run again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repeat {
-    Never,
-    Safe,
-}
 
 /// Where the lines are going.
 pub enum Purpose {
@@ -154,6 +147,7 @@ impl JobLabeler {
             if self.identifier.lacks_id(line) {
                 return Err(LossReason::IdMissing);
             }
+            job.attempts = self.history.take_attempts(line.first);
             if !self.history.is_empty() {
                 let ending = self.history.take(self.identifier.identity(line));
                 job.attempts = earlier_attempts(ending, *repeat)?;

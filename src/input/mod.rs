@@ -3,6 +3,7 @@
 mod doubts;
 mod extent;
 mod label;
+mod queue;
 mod source;
 mod survey;
 
@@ -12,7 +13,7 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags};
 
-pub use label::{JobLabeler, Labels, Purpose, Repeat};
+pub use label::{JobLabeler, Labels, Purpose};
 pub use source::Source;
 pub use survey::{check_headers, check_unchanged};
 
@@ -25,6 +26,7 @@ use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::pace::Time;
+use crate::queue::Feed;
 
 /// An input that has given this much is worth a larger pipe.
 const FLOOD: u64 = 4 << 20;
@@ -83,6 +85,13 @@ pub struct Links<T> {
     pub stderr: Stderr,
 }
 
+impl<T: Item> Links<T> {
+    fn send(&self, arrival: Arrival<T>) {
+        self.inlet.send(arrival);
+        self.writer.wake();
+    }
+}
+
 pub struct Reader<T> {
     links: Links<T>,
     labeler: Box<dyn Labeler<T>>,
@@ -91,22 +100,32 @@ pub struct Reader<T> {
 }
 
 impl<T: Item> Reader<T> {
-    pub fn spawn(input: Input, labeler: Box<dyn Labeler<T>>, links: Links<T>) -> Result<()> {
-        let reader = Self {
+    /// Reads the `queue` if there is one, and otherwise the files of `input`.
+    pub fn spawn(
+        input: Input,
+        queue: Option<Feed>,
+        labeler: Box<dyn Labeler<T>>,
+        links: Links<T>,
+    ) -> Result<()> {
+        let mut reader = Self {
             framer: Framer::new(input.format, labeler.read_size()),
-
             labeler,
             links,
-
             bytes_read: 0,
         };
-        let thread = std::thread::Builder::new().spawn(move || reader.run(&input.sources));
+        let thread = std::thread::Builder::new().spawn(move || {
+            let end = match queue {
+                Some(feed) => reader.read_queue(feed),
+                None => reader.read_all(&input.sources),
+            };
+            reader.finish(end);
+        });
         thread.context("cannot start the reader")?;
         Ok(())
     }
 
-    fn run(mut self, sources: &[Source]) {
-        let end = self.read_all(sources).unwrap_or_else(|error| {
+    fn finish(mut self, end: Result<InputEnd>) {
+        let end = end.unwrap_or_else(|error| {
             self.links.stderr.say(format_args!("{error:#}"));
             if error.is::<UsageError>() {
                 InputEnd::Refused
@@ -184,12 +203,16 @@ impl<T: Item> Reader<T> {
         usize::try_from(lines.saturating_mul(length)).unwrap_or(usize::MAX)
     }
 
-    /// Waits until the file can be read. Returns false if the bucket is closed first.
     fn wait_for_input(&self, file: &File) -> bool {
+        if fd::poll_sees_end_of(file) {
+            self.wait_until_readable(file)
+        } else {
+            !self.links.inlet.is_closed()
+        }
+    }
+
+    fn wait_until_readable(&self, file: &File) -> bool {
         while !self.links.inlet.is_closed() {
-            if !fd::poll_sees_end_of(file) {
-                return true;
-            }
             let mut watched = vec![PollFd::new(file, PollFlags::IN)];
             self.links.waker.sleep(&mut watched, Time::NEVER);
             if !watched[0].revents().is_empty() {
@@ -213,9 +236,7 @@ impl<T: Item> Reader<T> {
         if first.first == first_of_file {
             self.labeler.begin_file(first)?;
         }
-        self.labeler.label(cuts, &mut |arrival| {
-            self.links.inlet.send(arrival);
-            self.links.writer.wake();
-        })
+        self.labeler
+            .label(cuts, &mut |arrival| self.links.send(arrival))
     }
 }

@@ -11,7 +11,7 @@ use super::job::Job;
 use super::jobs::Caps;
 use super::loss::LossReason;
 use super::retry::Reply;
-use crate::pace::{Cost, Rules};
+use crate::pace::{Charge, Cost, Rules};
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -59,6 +59,14 @@ impl Display for PauseCause {
 
 pub trait Observer {
     fn emit(&mut self, event: Event);
+
+    /// Hears of lines that are about to be written to stdout. After an error they must not be.
+    fn announce(
+        &mut self,
+        _lines: &mut dyn Iterator<Item = (LineNumber, Charge)>,
+    ) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Makes sure that the events so far would survive a crash.
     fn sync(&mut self) -> anyhow::Result<()> {

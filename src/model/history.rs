@@ -1,8 +1,11 @@
-//! What earlier runs of a batch have done, for `--resume`.
+//! What earlier runs of a batch have done, for `--resume` and for a queue.
 //!
 //! Lines with the same id, or else the same text, are interchangeable. So the history counts for
 //! each how its occurrences ended, and the order of the input does not matter.
 
+use std::collections::BTreeMap;
+
+use super::chunk::LineNumber;
 use super::digest::{Digest, DigestMap};
 
 /// Whether a batch goes on from its log.
@@ -17,6 +20,13 @@ impl Resume {
     pub fn is_on(self) -> bool {
         self != Self::No
     }
+}
+
+/// Whether a job that was running when an earlier run was cut off is run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeat {
+    Never,
+    Safe,
 }
 
 /// What makes two lines the same job.
@@ -58,11 +68,21 @@ pub struct History {
     by_id: Counts,
     /// The jobs whose id is not known, which without `--id` is all of them.
     by_text: Counts,
+    /// How often each job of a queue that is to start again has been started.
+    attempts: BTreeMap<LineNumber, u16>,
 }
 
 impl History {
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty() && self.by_text.is_empty()
+    }
+
+    pub fn set_attempts(&mut self, id: LineNumber, attempts: u16) {
+        self.attempts.insert(id, attempts);
+    }
+
+    pub fn take_attempts(&mut self, id: LineNumber) -> u16 {
+        self.attempts.remove(&id).unwrap_or(0)
     }
 
     pub fn add(&mut self, job: Identity, ending: Ending) {

@@ -23,6 +23,8 @@ pub enum LossReason {
     RetryDropped,
     FailedEarlier,
     OutcomeUnknown,
+    Damaged,
+
     Blank,
     DoneEarlier,
 }
@@ -94,6 +96,7 @@ impl LossReason {
                 Failed,
                 "outcome unknown: it was running when a run was cut off, and may have taken effect",
             ),
+            Self::Damaged => (Failed, "its file in the queue is damaged or missing"),
             Self::Blank => (Skipped, "blank"),
             Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),
         }

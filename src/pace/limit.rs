@@ -93,6 +93,11 @@ impl Rules {
         Self { common, per_key }
     }
 
+    pub fn longest_period(&self) -> Duration {
+        let periods = self.iter().map(|rule| rule.limit.period);
+        periods.max().unwrap_or_default()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.common.is_empty() && self.per_key.is_empty()
     }

@@ -19,6 +19,7 @@ use crate::model::loss::LossReason;
 use crate::model::retry::RetryPolicy;
 use crate::os::disk;
 use crate::pace::{Ledger, Rules};
+use crate::queue::Recorder;
 use crate::results::Results;
 
 /// What the command line asks to be written.
@@ -39,7 +40,9 @@ pub struct FileOptions {
 pub struct Files {
     pub(super) spill: Option<Spill>,
     pub(super) log: Option<Log>,
+    pub(super) queue: Option<Recorder>,
     results: Option<Results>,
+
     /// Why a result could not be written, if one could not.
     results_error: Option<io::Error>,
     pub(super) options: FileOptions,
@@ -110,10 +113,15 @@ impl Files {
         Self {
             spill: None,
             log: None,
+            queue: None,
             results: None,
             results_error: None,
             options,
         }
+    }
+
+    pub fn record_in(&mut self, queue: Recorder) {
+        self.queue = Some(queue);
     }
 
     pub fn results(&self) -> Option<Results> {
@@ -181,17 +189,18 @@ impl Files {
         self.flush()
     }
 
-    /// Writes out the log and the spill file. Once either has failed, this keeps failing.
+    /// Writes out the log, the spill file and the queue. Once one has failed, this keeps failing.
     pub(super) fn flush(&mut self) -> Result<()> {
         let spilled = self
             .spill
             .as_mut()
             .map_or(Ok(()), |spill| spill.file.flush());
         let logged = self.log.as_mut().map_or(Ok(()), |log| log.file.flush());
+        let recorded = self.queue.as_mut().map_or(Ok(()), Recorder::flush);
         if let Some(error) = &self.results_error {
             bail!("cannot write a result: {error}");
         }
-        spilled.and(logged)
+        spilled.and(logged).and(recorded)
     }
 
     /// With `--resume` the log goes to the disk itself, so that not even a power cut makes a line
@@ -201,6 +210,9 @@ impl Files {
             && let Some(log) = &mut self.log
         {
             log.file.sync()?;
+        }
+        if let Some(queue) = &mut self.queue {
+            queue.sync()?;
         }
         self.flush()
     }

@@ -30,7 +30,7 @@ use self::progress::Progress;
 use self::spill::Spill;
 use self::tally::Tally;
 use self::throttling::Throttling;
-use crate::model::chunk::Chunk;
+use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer, Outcome};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::job::Job;
@@ -39,7 +39,7 @@ use crate::model::snapshot::Snapshot;
 use crate::model::spelling::{self, Clock};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Rule, Time, Unit};
+use crate::pace::{Charge, Rule, Time, Unit};
 
 /// What a dry run has found.
 pub struct Estimate {
@@ -77,6 +77,19 @@ impl Observer for Report {
         if let Some(log) = &mut self.files.log {
             log.record(event);
         }
+        if let Some(queue) = &mut self.files.queue {
+            queue.record(event);
+        }
+    }
+
+    fn announce(&mut self, lines: &mut dyn Iterator<Item = (LineNumber, Charge)>) -> Result<()> {
+        let Some(queue) = &mut self.files.queue else {
+            return Ok(());
+        };
+        for (id, charge) in lines {
+            queue.start(id, 1, charge);
+        }
+        queue.sync()
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -155,7 +168,10 @@ impl Report {
         progress.due.min(next_mark)
     }
 
-    pub fn snapshot(&mut self, position: Position, now: Time) -> Snapshot {
+    pub fn snapshot(&mut self, mut position: Position, now: Time) -> Snapshot {
+        if let Some(queue) = &self.files.queue {
+            position.waiting = position.waiting.max(queue.waiting());
+        }
         self.gauge.update(&self.tally, position, now);
         self.gauge.snapshot(&self.tally, position, now)
     }
@@ -220,7 +236,10 @@ impl Report {
         } else {
             self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
         }
-        if is_cut_short || !causes.is_empty() {
+        if self.files.queue.is_some() {
+            self.stderr
+                .say("the undelivered jobs stay in the queue, for the next worker");
+        } else if is_cut_short || !causes.is_empty() {
             self.advise(input);
         } else if self.tally.size_read.lines == 0 && self.files.options.command.is_some() {
             self.stderr.notice(

@@ -238,8 +238,11 @@ impl<T: Item> Sink<T> for Output<T> {
     }
 
     fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
-        self.unwritten = item::join(&items);
+        let bytes = item::join(&items);
         self.staged = items.into();
+        let lines = self.staged.iter();
+        observer.announce(&mut lines.map(|item| (item.chunk().first, item.charge())))?;
+        self.unwritten = bytes;
         self.reserved = now;
         self.write(observer)
     }

@@ -1,28 +1,32 @@
 //! Carries out the verbs.
 
+mod add;
 mod status;
 
 use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::cli::{Target, Turn, Verb};
-use crate::control::{self, Request};
+use crate::cli::{Process, Target, Turn, Verb};
+use crate::control::{self, Request, RunningLeaky};
 use crate::limiter::shared::{self, Waited};
 use crate::model::digest::Digest;
 use crate::model::exit::{Status, Stop};
 use crate::os::stderr::Stderr;
 use crate::pace::{Charge, Cost};
+use crate::queue::Queue;
 
 pub fn carry_out(verb: Verb) -> Result<Status> {
     match verb {
         Verb::Status(target, style) => return status::show(target, style),
+        Verb::JobStatus(queue, id, style) => return status::show_job(&queue, id, style),
+        Verb::Add(addition) => return add::add(addition),
         Verb::Wait(turn) => return wait(turn),
-        Verb::Set(Target::Run(pid), limits, jobs) => steer(pid, &Request::Set { limits, jobs })?,
-        Verb::Pause(Target::Run(pid)) => steer(pid, &Request::Pause)?,
-        Verb::Unpause(Target::Run(pid)) => steer(pid, &Request::Unpause)?,
+        Verb::Set(Target::Run(run), limits, jobs) => steer(run, &Request::Set { limits, jobs })?,
+        Verb::Pause(Target::Run(run)) => steer(run, &Request::Pause)?,
+        Verb::Unpause(Target::Run(run)) => steer(run, &Request::Unpause)?,
         Verb::Set(Target::Name(name), change, _) => name.set(&change)?,
         Verb::Clear(name) => name.clear()?,
         Verb::Pause(Target::Name(name)) => name.pause()?,
@@ -31,9 +35,22 @@ pub fn carry_out(verb: Verb) -> Result<Status> {
     Ok(Status::Success)
 }
 
-fn steer(pid: Option<u32>, request: &Request) -> Result<()> {
-    control::find(pid)?.ask(request)?;
+fn steer(process: Process, request: &Request) -> Result<()> {
+    find(process)?.ask(request)?;
     Ok(())
+}
+
+fn find(process: Process) -> Result<RunningLeaky> {
+    match process {
+        Process::Only => control::find_only(),
+        Process::WithId(pid) => control::find(pid),
+        Process::WorkerOf(folder) => {
+            let worker = Queue::open(&folder)?.worker();
+            control::find(
+                worker.with_context(|| format!("no worker is running for {}", folder.display()))?,
+            )
+        }
+    }
 }
 
 fn wait(turn: Turn) -> Result<Status> {

@@ -1,12 +1,13 @@
 //! `leaky status`.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::print;
-use crate::cli::{Style, Target};
+use crate::cli::{Process, Style, Target};
 use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};
 use crate::limiter::shared::{Sharing, Standing};
 use crate::model::exit::Status;
@@ -14,16 +15,29 @@ use crate::model::spelling;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::{POINT, Rule, Unit};
+use crate::queue::{Census, JobId, JobStatus, Queue};
 
 pub fn show(target: Target, style: Style) -> Result<Status> {
     match target {
-        Target::Run(None) => list(style),
-        Target::Run(pid) => show_as(style, &ask(&control::find(pid)?)?, describe_run),
+        Target::Run(Process::Only) => list(style),
+        Target::Run(Process::WithId(pid)) => {
+            show_as(style, &ask(&control::find(pid)?)?, describe_run)
+        }
+        Target::Run(Process::WorkerOf(folder)) => {
+            show_as(style, &QueueStatus::of(&folder)?, QueueStatus::describe)
+        }
         Target::Name(sharing) => show_as(style, &NameStatus::of(&sharing)?, NameStatus::describe),
     }
 }
 
-pub fn show_as<S: Serialize>(
+pub fn show_job(folder: &Path, id: JobId, style: Style) -> Result<Status> {
+    let Some(job) = Queue::open(folder)?.job(id)? else {
+        bail!("the queue has no job {id}: the id was never given, or has been forgotten")
+    };
+    show_as(style, &job, JobStatus::to_string)
+}
+
+fn show_as<S: Serialize>(
     style: Style,
     status: &S,
     describe: impl Fn(&S) -> String,
@@ -34,7 +48,7 @@ pub fn show_as<S: Serialize>(
     }
 }
 
-pub fn ask(run: &RunningLeaky) -> Result<RunStatus> {
+fn ask(run: &RunningLeaky) -> Result<RunStatus> {
     match run.ask(&Request::Status)? {
         Answer::Status(status) => Ok(*status),
         _ => bail!("leaky {} gave no status", run.pid()),
@@ -73,7 +87,7 @@ fn list(style: Style) -> Result<Status> {
     })
 }
 
-pub fn describe_run(run: &RunStatus) -> String {
+fn describe_run(run: &RunStatus) -> String {
     let mut what = run.limits.join(", ");
     if let Some(name) = &run.shared {
         what += &format!(", shared as {name}");
@@ -82,6 +96,40 @@ pub fn describe_run(run: &RunStatus) -> String {
         what += &format!(", running {program}");
     }
     format!("{} {what}: {}", run.pid, run.snapshot)
+}
+
+#[derive(Serialize)]
+struct QueueStatus {
+    #[serde(flatten)]
+    census: Census,
+    paused: bool,
+    worker: Option<RunStatus>,
+}
+
+impl QueueStatus {
+    fn of(folder: &Path) -> Result<Self> {
+        let census = Queue::open(folder)?.census()?;
+        // The jobs are worth showing even if the worker does not answer.
+        let worker = census
+            .pid
+            .and_then(|pid| ask(&control::find(pid).ok()?).ok());
+        Ok(Self {
+            census,
+            paused: worker.as_ref().is_some_and(|worker| worker.snapshot.paused),
+            worker,
+        })
+    }
+
+    fn describe(&self) -> String {
+        let worker = match (&self.worker, self.census.pid) {
+            (Some(worker), _) => format!("worker {}", describe_run(worker)),
+            (None, Some(pid)) => format!("worker {pid} does not answer"),
+            (None, None) => "no worker is running".into(),
+        };
+        let mut lines = vec![self.census.to_string(), worker];
+        lines.extend(self.census.jobs.iter().map(JobStatus::to_string));
+        lines.join("\n")
+    }
 }
 
 #[derive(Serialize)]

@@ -26,17 +26,18 @@ pub struct Plan {
     pub halt: Option<u32>,
     /// The capacity of the bucket, which also covers the jobs that back off.
     pub capacity: u64,
-    pub log: Option<PathBuf>,
+    /// The log, or the file that stands for a queue. Locks and kept output go beside it.
+    pub anchor: Option<PathBuf>,
     pub resume: Resume,
 }
 
 impl Plan {
     pub(super) fn locks(&self) -> Option<Locks> {
-        Locks::open(disk::beside(self.log.as_deref()?, ".running")?)
+        Locks::open(disk::beside(self.anchor.as_deref()?, ".running")?)
     }
 
     pub(super) fn kept_output(&self) -> Option<PathBuf> {
-        disk::beside(self.log.as_deref()?, ".output")
+        disk::beside(self.anchor.as_deref()?, ".output")
     }
 
     pub(super) fn setup(self, output: Output, messages: Stderr) -> Setup {
@@ -47,7 +48,7 @@ impl Plan {
         let holds_stdout = holds_both || is_looked_after || stops_background_writers(stdout());
         let stderr_route = if holds_both {
             Route::Hold
-        } else if is_looked_after || self.log.is_some() || stops_background_writers(stderr()) {
+        } else if is_looked_after || self.anchor.is_some() || stops_background_writers(stderr()) {
             Route::Relay
         } else {
             Route::Inherit

@@ -1,0 +1,119 @@
+//! `leaky add`.
+
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use crate::cli::{Addition, Style};
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::exit::{Status, UsageError};
+use crate::model::framing::{Cut, Format, Framer, Framing};
+use crate::os::fd;
+use crate::os::stderr::Stderr;
+use crate::queue::{Producer, Receipt};
+
+const READ_SIZE: usize = 256 << 10;
+
+/// Lines are added in groups of at most this many, and other producers get a turn in between.
+const GROUP: usize = 2048;
+
+pub fn add(addition: Addition) -> Result<Status> {
+    ensure!(!fd::stdout_was_closed(), "standard output is closed");
+    let adder = Adder {
+        producer: Producer::open(&addition.queue)?,
+        style: addition.style,
+    };
+    if addition.lines.is_empty() {
+        return adder.add_stdin();
+    }
+    let lines = addition.lines.into_iter().zip(1..).map(|(line, number)| {
+        Chunk::new(line.into_vec().into(), LineNumber(number), Framing::Newline)
+    });
+    adder.add_lines(lines)
+}
+
+struct Adder {
+    producer: Producer,
+    style: Style,
+}
+
+impl Adder {
+    /// Each line gets its receipt as soon as it has been read, so a producer can hold a dialogue.
+    fn add_stdin(&self) -> Result<Status> {
+        let format = Format {
+            framing: Framing::Newline,
+            delimiter: None,
+        };
+        let mut framer = Framer::new(format, READ_SIZE);
+        loop {
+            let read = match framer.fill(io::stdin(), READ_SIZE) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                read => read.context("cannot read standard input")?,
+            };
+            let number = framer.next_line();
+            ensure!(!framer.is_overlong(), "line {number} is longer than 64 MiB");
+            let cuts = if read == 0 {
+                framer.take_rest()
+            } else {
+                framer.take()
+            };
+            let lines = cuts
+                .into_iter()
+                .map(Cut::into_chunk)
+                .flat_map(Chunk::into_lines);
+            let status = self.add_lines(lines)?;
+            if read == 0 || status != Status::Success {
+                return Ok(status);
+            }
+        }
+    }
+
+    fn add_lines(&self, lines: impl Iterator<Item = Chunk>) -> Result<Status> {
+        let lines: Vec<_> = lines.filter(|line| !line.is_blank()).collect();
+        lines.iter().try_for_each(check)?;
+        for group in lines.chunks(GROUP) {
+            let texts: Vec<_> = group.iter().map(|line| line.text().to_vec()).collect();
+            let receipts = (self.producer.add(&texts)).with_context(|| not_taken(&group[0]))?;
+            self.print(&receipts)
+                .context("the jobs were added, but their ids cannot be printed")?;
+            if let Some(line) = group.get(receipts.len()) {
+                let message = format!(
+                    "rate limit exceeded: the queue is full; {}",
+                    not_taken(line)
+                );
+                Stderr::default().say(message);
+                return Ok(Status::Rejected);
+            }
+        }
+        Ok(Status::Success)
+    }
+
+    fn print(&self, receipts: &[Receipt]) -> io::Result<()> {
+        let spell = |Receipt { id, wait }: &Receipt| match self.style {
+            Style::Text => format!("{id}\n"),
+            Style::Json => {
+                let seconds = wait.map(|wait| wait.as_millis() as f64 / 1000.0);
+                format!("{}\n", json!({"id": id.0, "wait": seconds}))
+            }
+        };
+        io::stdout().write_all(receipts.iter().map(spell).collect::<String>().as_bytes())
+    }
+}
+
+fn not_taken(line: &Chunk) -> String {
+    format!("line {} and all after it were not taken", line.first)
+}
+
+/// Refuses the lines of a file that would be misread.
+fn check(line: &Chunk) -> Result<()> {
+    let fault = if line.text().contains(&0) {
+        "holds a NUL byte: if the input is UTF-16, pipe it through iconv -f UTF-16 -t UTF-8"
+    } else if !line.is_terminated() && line.text().trim_ascii_end().contains(&b'\r') {
+        "holds a CR: if the lines end in CR alone, pipe them through tr '\\r' '\\n'"
+    } else {
+        return Ok(());
+    };
+    bail!(UsageError(format!("line {} {fault}", line.first)))
+}
