@@ -96,7 +96,8 @@ fn run_examples(is_chosen: impl Fn(&str) -> bool) {
     let manual = manual_examples();
     assert!(readme.len() >= 5 && manual.len() >= 5);
     let mut examples = [readme, manual].concat();
-    examples.retain(|example| is_chosen(example));
+    // A worker never ends, so the example of a queue has its own test in `queue_worker.rs`.
+    examples.retain(|example| is_chosen(example) && !example.contains("--queue"));
     assert!(!examples.is_empty());
     std::thread::scope(|scope| {
         for example in &examples {

@@ -36,6 +36,12 @@ mod progress_line;
 #[cfg(feature = "redis")]
 #[path = "../support/proxy.rs"]
 mod proxy;
+mod queue_adding;
+#[cfg(target_os = "linux")]
+mod queue_crashes;
+mod queue_folder;
+mod queue_worker;
+mod queues;
 #[cfg(target_os = "linux")]
 mod reaching;
 mod reader;

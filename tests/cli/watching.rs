@@ -88,7 +88,7 @@ fn a_run_that_does_not_answer_is_an_error() {
 #[test]
 fn a_verb_counts_only_as_the_first_argument() {
     let sandbox = Sandbox::new();
-    for verb in ["status", "set", "pause", "unpause", "wait"] {
+    for verb in ["status", "set", "pause", "unpause", "wait", "add"] {
         sandbox.write(verb, "a\n");
         assert_eq!(sandbox.output(&format!("leaky -r 1k {verb}")), "a\n");
         assert_eq!(sandbox.output(&format!("leaky ./{verb} -r 1k")), "a\n");
@@ -105,7 +105,7 @@ fn help_and_completions_know_the_verbs() {
         "--completions fish",
     ] {
         let text = sandbox.output(&format!("leaky {options}"));
-        for verb in ["status", "set", "pause", "unpause", "wait"] {
+        for verb in ["status", "set", "pause", "unpause", "wait", "add"] {
             assert!(text.contains(verb), "{options} lacks {verb}");
         }
     }

@@ -1,0 +1,145 @@
+//! `leaky add`: receipts, input and a full queue.
+
+use serde_json::json;
+
+use crate::queues::stop;
+use crate::sandbox::{Sandbox, seq, sorted};
+
+#[test]
+fn each_line_gets_the_next_id_with_no_worker() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.add("same same"), "1\n2\n");
+    assert_eq!(sandbox.add("< <(seq 2)"), "3\n4\n");
+    let expected = json!({
+        "waiting": 4, "running": 0, "ok": 0, "failed": 0, "unknown": 0,
+        "capacity": 100_000, "pid": null, "paused": false, "jobs": [],
+    });
+    assert_eq!(sandbox.queue(), expected);
+}
+
+#[test]
+fn blank_lines_line_ends_and_a_byte_order_mark_are_removed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "\u{feff}a\r\n\r\n  \nb c\nlast");
+    assert_eq!(sandbox.add("< in"), seq(1..=3));
+    for (id, line) in [(1, "a"), (2, "b c"), (3, "last")] {
+        assert_eq!(sandbox.job(id)["line"], line);
+    }
+}
+
+#[test]
+fn what_is_no_line_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.add("first");
+    sandbox.write("utf-16", b"\xff\xfea\0\n\0");
+    for lines in ["good ''", "good ' '", r"good $'a\nb'", "< utf-16"] {
+        let ran = sandbox.run(&format!("leaky add --queue q {lines}"));
+        assert_eq!(ran.has_status(2).out, "", "{lines}");
+    }
+    assert_eq!(sandbox.queue()["waiting"], 1);
+}
+
+#[test]
+fn json_gives_the_wait_by_the_last_workers_limits() {
+    let sandbox = Sandbox::new();
+    sandbox.add("--json a > first");
+    assert_eq!(sandbox.records("first"), [json!({"id": 1, "wait": null})]);
+    let worker = sandbox.worker("-r 10/s -c 100");
+    sandbox.await_jobs(1, "ok");
+    stop(worker);
+
+    sandbox.add("--json < <(seq 51) > receipts");
+    let receipts = sandbox.records("receipts");
+    assert_eq!(receipts[50]["id"], 52);
+    let wait = receipts[50]["wait"].as_f64().unwrap();
+    assert!((4.9..5.3).contains(&wait), "{wait}");
+}
+
+#[test]
+fn a_full_queue_takes_what_fits_and_names_the_rest() {
+    let sandbox = Sandbox::new();
+    stop(sandbox.worker("-r 1k -c 3"));
+    let ran = sandbox.run("seq 6 | leaky add --queue q");
+    ran.ends(3, "rate limit exceeded").takes(0.0);
+    ran.ends(3, "line 4 and all after it were not taken");
+    assert_eq!(ran.out, seq(1..=3));
+
+    let _worker = sandbox.worker("-r 1k");
+    sandbox.await_jobs(3, "ok");
+    assert_eq!(sandbox.queue()["capacity"], 3);
+    assert_eq!(sandbox.add("again"), "4\n");
+}
+
+#[test]
+fn jobs_that_a_worker_holds_back_count_against_the_capacity() {
+    let sandbox = Sandbox::new();
+    let _worker = sandbox.worker("-r 1/h -c 3");
+    sandbox.add("first");
+    sandbox.await_jobs(1, "ok");
+    sandbox.add("a b c");
+    let ran = sandbox.run("sleep 0.1; leaky add --queue q d");
+    assert_eq!(ran.ends(3, "rate limit exceeded").out, "");
+}
+
+#[test]
+fn sixteen_producers_fill_a_queue_exactly() {
+    let sandbox = Sandbox::new();
+    stop(sandbox.worker("-r 10/s -c 500"));
+    sandbox.output(
+        "for producer in {1..16}; do
+           for line in {1..40}; do
+             leaky add --queue q $producer-$line >> ids 2>> refusals
+             echo $? >> statuses
+           done &
+         done
+         wait",
+    );
+    assert_eq!(sorted(&sandbox.read("ids")), Vec::from_iter(1..=500));
+    let expected = [vec![0; 500], vec![3; 140]].concat();
+    assert_eq!(sorted(&sandbox.read("statuses")), expected);
+    assert_eq!(sandbox.queue()["waiting"], 500);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs strace"]
+fn a_job_is_synced_before_its_receipt() {
+    let sandbox = Sandbox::new();
+    sandbox.add("first");
+    sandbox.output(
+        "strace -f -o calls -e trace=fsync,fdatasync,syncfs,write leaky add --queue q second",
+    );
+    let calls = sandbox.read("calls");
+    let (before, after) = calls.split_once("write(1,").expect("no receipt");
+    assert!(before.contains("sync"), "{calls}");
+    assert!(!after.contains("sync"), "{calls}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs unshare"]
+fn a_full_disk_gives_no_receipt_and_leaves_the_queue_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "script",
+        "set -e
+         mkdir disk
+         mount -t tmpfs -o size=256k tmpfs disk
+         leaky add --queue disk/q one two
+         cat /dev/zero > disk/filler 2> /dev/null || true
+         leaky add --queue disk/q lost || echo status $?
+         rm disk/filler
+         leaky add --queue disk/q three > receipt
+         cp -a disk/q q",
+    );
+    let is_root = rustix::process::geteuid().is_root();
+    let flags = if is_root { "-m" } else { "-rm" };
+    let ran = sandbox.run(&format!("unshare {flags} bash script"));
+    assert_eq!(ran.ends(0, "No space").out, "1\n2\nstatus 1\n");
+    assert_eq!(sandbox.lines("receipt"), 1);
+
+    let _worker = sandbox.worker("-r 1k");
+    sandbox.await_jobs(3, "ok");
+    assert_eq!(sandbox.read("out"), "one\ntwo\nthree\n");
+    assert_eq!(sandbox.queue()["jobs"], json!([]));
+}

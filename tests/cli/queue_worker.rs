@@ -1,0 +1,232 @@
+//! A worker on a queue, with the options that other runs take.
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::docs::readme_examples;
+use crate::queues::stop;
+use crate::sandbox::{Sandbox, assert_takes, pause, seq, within};
+use crate::server::Server;
+
+#[test]
+fn jobs_reach_stdout_in_order_and_at_the_rate() {
+    let sandbox = Sandbox::new();
+    sandbox.add("{1..5}");
+    let start = Instant::now();
+    let _worker = sandbox.worker("-r 20/s");
+    sandbox.add("{6..11}");
+    within(1.0, || sandbox.lines("out") == 11);
+    assert_takes(start.elapsed(), 0.5);
+    assert_eq!(sandbox.read("out"), seq(1..=11));
+    sandbox.await_jobs(11, "ok");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_idle_worker_sleeps_until_a_job_comes() {
+    let sandbox = Sandbox::new();
+    let worker = sandbox.worker("-r 1k -- echo");
+    sandbox.add("a");
+    sandbox.await_jobs(1, "ok");
+    pause(300);
+    let switches = format!("grep ctxt_switches /proc/{}/task/*/status", worker.pid());
+    let before = sandbox.output(&switches);
+    pause(1200);
+    assert_eq!(sandbox.output(&switches), before);
+    sandbox.add("b");
+    within(0.0, || sandbox.read("out") == "a\nb\n");
+}
+
+#[test]
+fn status_shows_the_counts_and_the_failed_jobs() {
+    let sandbox = Sandbox::new();
+    sandbox.add("good bad good");
+    let worker = sandbox.worker("-r 1k -c 500 -- test good =");
+    sandbox.await_jobs(2, "ok");
+    assert_eq!(sandbox.queue()["pid"], worker.pid());
+    stop(worker);
+
+    let failed = json!({"id": 2, "state": "failed", "line": "bad", "attempts": 1});
+    assert_eq!(sandbox.queue()["jobs"], json!([failed]));
+    assert_eq!(sandbox.job(2), failed);
+    assert_eq!(
+        sandbox.output("leaky status --queue q"),
+        "0 waiting, 0 running, 2 ok, 1 failed, 0 unknown; capacity 500\n\
+         no worker is running\n2 failed: bad\n"
+    );
+    assert_eq!(sandbox.output("leaky status --queue q 3"), "3 ok: good\n");
+    sandbox.run("leaky status --queue q 4").has_status(1);
+}
+
+#[test]
+fn a_second_worker_is_refused() {
+    let sandbox = Sandbox::new();
+    let _worker = sandbox.worker("-r 1k -c 7");
+    let ran = sandbox.run("timeout 5 leaky --queue q -r 1k -c 9");
+    ran.ends(1, "already has a worker");
+    assert_eq!(sandbox.queue()["capacity"], 7);
+}
+
+#[test]
+fn options_that_do_not_go_with_a_queue_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "a\n");
+    for options in [
+        "-o drop",
+        "--log log --resume -- true",
+        "--spill spill",
+        "--header",
+        "in",
+        "-c 0",
+    ] {
+        let ran = sandbox.run(&format!("timeout 5 leaky --queue q -r 1k {options}"));
+        ran.ends(2, "--queue");
+    }
+}
+
+#[test]
+fn a_dry_run_shows_the_waiting_jobs_and_leaves_them() {
+    let sandbox = Sandbox::new();
+    sandbox.add("one two");
+    let before = sandbox.queue();
+    let ran = sandbox.run("timeout 5 leaky --queue q -r 1k -c 9 -n -- touch");
+    assert_eq!(ran.has_status(0).out, "touch one\ntouch two\n");
+    assert_eq!(sandbox.queue(), before);
+}
+
+#[test]
+fn a_stop_lets_the_running_job_finish_and_leaves_the_rest() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "echo $1; sleep 0.5");
+    sandbox.add("a b c");
+    let worker = sandbox.worker("-r 1k -- sh job");
+    sandbox.await_jobs(1, "running");
+    stop(worker);
+    assert_eq!(sandbox.job(1)["state"], "ok");
+    assert_eq!(sandbox.queue()["waiting"], 2);
+
+    let _worker = sandbox.worker("-r 1k -- echo");
+    sandbox.await_jobs(3, "ok");
+    assert_eq!(sandbox.read("out"), "a\nb\nc\n");
+}
+
+#[test]
+fn a_key_that_must_wait_holds_up_no_other_across_a_restart() {
+    let sandbox = Sandbox::new();
+    sandbox.add("'a 1' 'a 2' 'b 1'");
+    let worker = sandbox.worker("-k 1 -r 1/h/key");
+    sandbox.await_jobs(2, "ok");
+    stop(worker);
+
+    sandbox.add("'b 2' 'c 1'");
+    let _worker = sandbox.worker("-k 1 -r 1/h/key");
+    sandbox.await_jobs(3, "ok");
+    assert_eq!(sandbox.read("out"), "a 1\nb 1\nc 1\n");
+    assert_eq!(sandbox.queue()["waiting"], 2);
+}
+
+#[test]
+fn fields_the_log_and_results_use_the_queue_id() {
+    let sandbox = Sandbox::new();
+    sandbox.add("earlier");
+    let worker = sandbox.worker("-r 1k");
+    sandbox.await_jobs(1, "ok");
+    stop(worker);
+
+    sandbox.write("job", "echo $1 $2 $LEAKY_ID");
+    sandbox.add(r#"'{"to":"ann"}'"#);
+    let worker = sandbox.worker("-r 1k --fields --log log --results results -- sh job {.to} {#}");
+    sandbox.await_jobs(2, "ok");
+    stop(worker);
+    let results = sandbox.records("results");
+    assert_eq!(results.len(), 1);
+    assert_eq!(results[0]["id"], 2);
+    assert_eq!(results[0]["stdout"], "ann 2 2\n");
+    assert_eq!(sandbox.events("started")[0]["id"], 2);
+}
+
+#[test]
+fn a_job_that_lacks_a_field_fails_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.add("short 'a b'");
+    let _worker = sandbox.worker("-r 1k --fields -- echo {2}");
+    sandbox.await_jobs(1, "ok");
+    sandbox.await_jobs(1, "failed");
+    assert_eq!(sandbox.job(1)["state"], "failed");
+    assert_eq!(sandbox.read("out"), "b\n");
+}
+
+#[test]
+fn retries_are_counted_and_a_failed_job_stays_failed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "echo $1 >> ran; test $LEAKY_ATTEMPT = $1");
+    sandbox.add("2 9");
+    let worker = sandbox.worker("-r 1k --retries 1 -- sh job");
+    sandbox.await_jobs(1, "ok");
+    sandbox.await_jobs(1, "failed");
+    stop(worker);
+    assert_eq!(sandbox.job(1)["attempts"], 2);
+    assert_eq!(sandbox.job(2)["attempts"], 2);
+
+    sandbox.add("1");
+    let _worker = sandbox.worker("-r 1k --retries 1 -- sh job");
+    sandbox.await_jobs(2, "ok");
+    assert_eq!(sandbox.job(2)["state"], "failed");
+    assert_eq!(sandbox.lines("ran"), 5);
+}
+
+#[test]
+fn a_worker_takes_its_turns_under_a_shared_name() {
+    let sandbox = Sandbox::new();
+    sandbox.output("seq 2 | leaky --quota 3/h --shared api");
+    sandbox.add("a b c");
+    let _worker = sandbox.worker("--quota 3/h --shared api");
+    sandbox.await_jobs(1, "ok");
+    pause(200);
+    assert_eq!(sandbox.read("out"), "a\n");
+    assert_eq!(sandbox.queue()["waiting"], 2);
+}
+
+#[test]
+fn a_worker_is_steered_through_its_queue() {
+    let sandbox = Sandbox::new();
+    sandbox.add("a b c");
+    let worker = sandbox.worker("-r 1/h -c 10");
+    sandbox.await_jobs(1, "ok");
+    sandbox.output("leaky pause --queue q");
+    sandbox.output("leaky set --queue q -r 1000/s");
+    pause(200);
+    assert_eq!(sandbox.queue()["paused"], true);
+    assert_eq!(sandbox.read("out"), "a\n");
+
+    sandbox.output("leaky unpause --queue q");
+    sandbox.await_jobs(3, "ok");
+    stop(worker);
+    sandbox.run("leaky pause --queue q").has_status(1);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_readmes_refund_service_runs() {
+    let mut examples = readme_examples().into_iter();
+    let example = examples.find(|text| text.contains("--queue")).unwrap();
+    let (sandbox, server) = (Sandbox::new(), Server::start());
+    let ran = sandbox.run(&format!(
+        "set -eu
+         export API={}
+         trap 'kill $!; wait' EXIT
+         {example}
+         for _ in {{1..200}}; do
+           leaky status --queue refunds 1 | grep -q '^1 ok' && exit
+           sleep 0.02
+         done
+         exit 1",
+        server.url
+    ));
+    assert!(ran.has_status(0).out.contains("accepted as 1\n"), "{ran:?}");
+    let requests = server.requests();
+    assert_eq!(requests.len(), 1);
+    assert_eq!(requests[0].path, "/refunds");
+    assert_eq!(requests[0].body.trim(), r#"{"charge":"ch_1","amount":5}"#);
+}
