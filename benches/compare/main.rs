@@ -18,6 +18,7 @@ mod nginx;
 mod pace;
 #[path = "../../tests/support/proxy.rs"]
 mod proxy;
+mod queue;
 #[path = "../../tests/support/redis.rs"]
 #[allow(dead_code)]
 mod redis;
@@ -54,6 +55,7 @@ const SECTIONS: &[(&str, Section)] = &[
     #[cfg(target_os = "linux")]
     ("distant", distant::all),
     ("steering", steering::all),
+    ("queue", queue::all),
     ("features", speed::features),
 ];
 
