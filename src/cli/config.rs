@@ -267,7 +267,7 @@ impl Args {
         };
         let capacity = self.bucket.capacity.map(|_| self.capacity()).transpose()?;
         if capacity == Some(0) {
-            return Err("a queue needs a --capacity of at least 1, or it would take no job".into());
+            return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
         }
         Ok(Some(Service {
             folder,

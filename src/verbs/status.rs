@@ -103,6 +103,7 @@ struct QueueStatus {
     #[serde(flatten)]
     census: Census,
     paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     worker: Option<RunStatus>,
 }
 

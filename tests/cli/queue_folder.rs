@@ -63,8 +63,8 @@ fn a_version_1_queue_is_served() {
     sandbox.output(&format!("cp -R '{fixture}' q"));
     assert_eq!(
         sandbox.output("leaky status --queue q"),
-        "2 waiting, 0 running, 0 ok, 1 failed, 1 unknown; capacity 5\n\
-         no worker is running\n1 failed: one\n2 unknown: two\n"
+        "2 waiting, 0 running, 0 ok, 1 failed, 1 unknown; capacity 5\nno worker is running\n1 \
+         failed: one\n2 unknown: two\n"
     );
     assert_eq!(sandbox.add("five"), "5\n");
     let _worker = sandbox.worker("-r 1k -- echo");

@@ -52,8 +52,8 @@ fn status_shows_the_counts_and_the_failed_jobs() {
     assert_eq!(sandbox.job(2), failed);
     assert_eq!(
         sandbox.output("leaky status --queue q"),
-        "0 waiting, 0 running, 2 ok, 1 failed, 0 unknown; capacity 500\n\
-         no worker is running\n2 failed: bad\n"
+        "0 waiting, 0 running, 2 ok, 1 failed, 0 unknown; capacity 500\nno worker is running\n2 \
+         failed: bad\n"
     );
     assert_eq!(sandbox.output("leaky status --queue q 3"), "3 ok: good\n");
     sandbox.run("leaky status --queue q 4").has_status(1);
