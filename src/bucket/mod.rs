@@ -11,6 +11,7 @@ mod cutter;
 mod fifo;
 mod key_slots;
 mod lane;
+mod lanes;
 mod queue;
 mod turns;
 

@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use indexmap::map::Entry;
-
 use super::batch::Refusal;
 use super::key_slots::WaitingKeys;
 use super::lane::Lane;
+use super::lanes::{Holder, Lanes, Slot};
 use super::{BatchBuilder, Overflow};
 use crate::model::chunk::LineNumber;
 use crate::model::item::Item;
-use crate::pace::{Cost, Key, KeyMap, Time};
+use crate::pace::{Cost, Key, Time};
 
 /// A lane's place among the ready or the resting lanes.
 ///
@@ -19,14 +18,17 @@ use crate::pace::{Cost, Key, KeyMap, Time};
 /// A lane gives up its place by taking a new number instead, and stale tickets are skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Ticket {
-    number: u64,
-    key: Key,
+    number: u32,
+    slot: Slot,
 }
 
-struct Holder<T> {
-    lane: Lane<T>,
-    ticket: u64,
-    is_resting: bool,
+impl Ticket {
+    /// The lane that it is for, unless it is stale.
+    fn holder<T>(self, lanes: &Lanes<T>) -> Option<&Holder<T>> {
+        lanes
+            .at(self.slot)
+            .filter(|holder| holder.ticket == self.number)
+    }
 }
 
 /// Orders lanes by their length, and lanes of one length by who has waited longest.
@@ -77,11 +79,11 @@ impl Totals {
 }
 
 pub struct Turns<T> {
-    lanes: KeyMap<Holder<T>>,
+    lanes: Lanes<T>,
     ready: VecDeque<Ticket>,
     /// Lanes that wait for their key's limits, the first to wake on top.
     resting: BinaryHeap<Reverse<(Time, Ticket)>>,
-    last_ticket: u64,
+    last_ticket: u32,
     /// The revision of the rules that the rests were worked out under.
     revision: u32,
     totals: Totals,
@@ -91,7 +93,7 @@ impl<T: Item> Turns<T> {
     pub fn new(overflow: Overflow) -> Self {
         let drops = matches!(overflow, Overflow::Drop | Overflow::DropOldest);
         Self {
-            lanes: KeyMap::default(),
+            lanes: Lanes::new(),
             ready: VecDeque::new(),
             resting: BinaryHeap::new(),
             last_ticket: 0,
@@ -123,28 +125,26 @@ impl<T: Item> Turns<T> {
 
     fn give_turns(&mut self, batch: &mut BatchBuilder<T>, without_slot: &mut Vec<Ticket>) {
         while let Some(ticket) = self.ready.pop_front() {
-            let waiting = WaitingKeys {
-                count: self.lanes.len(),
-                contains: &|key| self.lanes.contains_key(&key),
+            let Some(key) = ticket.holder(&self.lanes).map(|holder| holder.key) else {
+                continue;
             };
-            if !batch.has_slot_for(ticket.key, waiting) {
+            let waiting = WaitingKeys {
+                count: self.lanes.count(),
+                contains: &|key| self.lanes.of(key).is_some(),
+            };
+            if !batch.has_slot_for(key, waiting) {
                 without_slot.push(ticket);
                 continue;
             }
-            let Some((index, _, holder)) = self.lanes.get_full_mut(&ticket.key) else {
+            let Some(holder) = self.lanes.at_mut(ticket.slot) else {
                 continue;
             };
-            if holder.ticket != ticket.number {
-                continue;
-            }
             let turn = self
                 .totals
                 .track(&mut holder.lane, |lane| batch.take_turn(lane));
             holder.is_resting = matches!(turn, Err(Refusal::KeyWaits(_)));
             match turn {
-                Ok(()) if holder.lane.is_empty() => {
-                    self.lanes.swap_remove_index(index);
-                }
+                Ok(()) if holder.lane.is_empty() => self.lanes.remove(ticket.slot),
                 Ok(()) => self.ready.push_back(ticket),
                 Err(Refusal::KeyWaits(until)) => self.resting.push(Reverse((until, ticket))),
                 // The lane keeps its turn, so that cheaper lines cannot starve it.
@@ -160,31 +160,23 @@ impl<T: Item> Turns<T> {
     }
 
     pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane<T>) -> R) -> R {
-        let mut entry = match self.lanes.entry(key) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(Holder {
-                lane: Lane::default(),
-                ticket: 0,
-                is_resting: false,
-            }),
-        };
-        let holder = entry.get_mut();
+        let (slot, holder) = self.lanes.open(key);
         let old_head = head(&holder.lane);
         let result = self.totals.track(&mut holder.lane, edit);
         if holder.lane.is_empty() {
-            entry.swap_remove();
+            self.lanes.remove(slot);
             return result;
         }
 
         // A rest was worked out for the line at the head, and another line may be able to go sooner.
         let rest_is_stale = holder.is_resting && old_head != head(&holder.lane);
         if old_head.is_none() || rest_is_stale {
-            self.last_ticket += 1;
+            self.last_ticket = self.last_ticket.wrapping_add(1);
             holder.ticket = self.last_ticket;
             holder.is_resting = false;
             self.ready.push_back(Ticket {
                 number: self.last_ticket,
-                key,
+                slot,
             });
             self.discard_stale_tickets();
         }
@@ -193,13 +185,10 @@ impl<T: Item> Turns<T> {
 
     /// Clears out the stale tickets once they outnumber the others.
     fn discard_stale_tickets(&mut self) {
-        if self.ready.len() + self.resting.len() <= 2 * self.lanes.len() + 64 {
+        if self.ready.len() + self.resting.len() <= 2 * self.lanes.count() + 64 {
             return;
         }
-        let is_valid = |ticket: &Ticket| {
-            let holder = self.lanes.get(&ticket.key);
-            holder.is_some_and(|holder| holder.ticket == ticket.number)
-        };
+        let is_valid = |ticket: &Ticket| ticket.holder(&self.lanes).is_some();
         self.ready.retain(is_valid);
         self.resting.retain(|Reverse((_, ticket))| is_valid(ticket));
     }
@@ -215,31 +204,27 @@ impl<T: Item> Turns<T> {
 
     pub fn load_of(&self, key: Key) -> Cost {
         self.lanes
-            .get(&key)
+            .of(key)
             .map_or(Cost::default(), |holder| holder.lane.load())
     }
 
     pub fn other_lanes(&self, key: Key) -> u64 {
-        self.lanes.len() as u64 - u64::from(self.lanes.contains_key(&key))
+        self.lanes.count() as u64 - u64::from(self.lanes.of(key).is_some())
     }
 
     pub fn next(&self) -> Option<&T> {
         let first_to_wake = self.resting.peek().map(|Reverse((_, ticket))| ticket);
         let ticket = self.ready.front().or(first_to_wake)?;
-        self.lanes.get(&ticket.key)?.lane.front()
+        self.lanes.at(ticket.slot)?.lane.front()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.lanes
-            .values_mut()
-            .flat_map(|holder| holder.lane.iter_mut())
+        self.lanes.iter_mut().flat_map(Lane::iter_mut)
     }
 
     pub fn take_all(&mut self) -> Vec<T> {
         self.totals.load = Cost::default();
-        let holders = self.lanes.drain(..);
-        holders
-            .flat_map(|(_, mut holder)| holder.lane.take_all())
-            .collect()
+        let mut lanes = std::mem::replace(&mut self.lanes, Lanes::new());
+        lanes.iter_mut().flat_map(Lane::take_all).collect()
     }
 }

@@ -29,10 +29,12 @@ impl WindowSpec {
     }
 }
 
+type Entries = VecDeque<(Time, u64)>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Window {
     /// When lines left and what they cost, oldest first, except for the latest entry.
-    earlier: VecDeque<(Time, u64)>,
+    earlier: Option<Box<Entries>>,
     /// The latest entry is kept apart, so that a key that is used once allocates nothing. An
     /// amount of zero means that there is no entry.
     latest: (Time, u64),
@@ -42,7 +44,9 @@ pub struct Window {
 impl Window {
     pub fn history(&self) -> impl Iterator<Item = (Time, u64)> {
         self.earlier
-            .iter()
+            .as_deref()
+            .into_iter()
+            .flatten()
             .copied()
             .chain((self.latest.1 > 0).then_some(self.latest))
     }
@@ -90,13 +94,16 @@ impl Window {
     /// Enters `amount` as leaving at `at`, which may be in the future.
     pub fn add(&mut self, spec: &WindowSpec, amount: u64, at: Time) {
         let (time, spent) = self.latest;
-        let is_long = self.earlier.len() >= EXACT;
+        let is_long = self
+            .earlier
+            .as_ref()
+            .is_some_and(|earlier| earlier.len() >= EXACT);
         let merges = time >= at || is_long && spec.slice(time) == spec.slice(at);
         if merges {
             self.latest = (at.max(time), spent.saturating_add(amount));
         } else {
             if spent > 0 {
-                self.earlier.push_back(self.latest);
+                self.earlier.get_or_insert_default().push_back(self.latest);
             }
             self.latest = (at, amount);
         }
@@ -104,11 +111,14 @@ impl Window {
     }
 
     pub fn forget_expired(&mut self, spec: &WindowSpec, now: Time) {
-        while let Some(&(time, spent)) = self.earlier.front()
+        let Some(earlier) = &mut self.earlier else {
+            return;
+        };
+        while let Some(&(time, spent)) = earlier.front()
             && time + spec.period <= now
         {
             self.total = self.total.saturating_sub(spent);
-            self.earlier.pop_front();
+            earlier.pop_front();
         }
     }
 
@@ -144,7 +154,7 @@ impl FromIterator<(Time, u64)> for Window {
             .fold(0, |total, &(_, spent)| spent.saturating_add(total));
         Self {
             latest: earlier.pop_back().unwrap_or_default(),
-            earlier,
+            earlier: (!earlier.is_empty()).then(|| Box::new(earlier)),
             total,
         }
     }
@@ -162,7 +172,12 @@ mod tests {
         let mut window = Window::default();
         for line in 0..3_000_000 {
             window.record(&spec, 1, Time::ZERO + Duration::from_millis(87) * line);
-            assert!(window.earlier.len() <= EXACT + SLICES as usize + 1);
+            assert!(
+                window
+                    .earlier
+                    .as_ref()
+                    .is_none_or(|earlier| earlier.len() <= EXACT + SLICES as usize + 1)
+            );
         }
     }
 
