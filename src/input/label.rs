@@ -74,6 +74,9 @@ pub struct JobLabeler {
     history: History,
     doubts: Doubts,
     awaits_header: bool,
+    /// An empty list that is kept for its memory.
+    single_lines: Vec<Chunk>,
+
     stderr: Stderr,
 }
 
@@ -89,6 +92,7 @@ impl JobLabeler {
             labels,
             history,
             awaits_header: false,
+            single_lines: Vec::new(),
             stderr,
         };
         if labeler.labels.schema.table.headers == Headers::Absent {
@@ -236,13 +240,18 @@ impl Labeler<Job> for JobLabeler {
             arrival
                 .items
                 .reserve((lines.count as usize).min(JOBS_PER_MESSAGE));
-            for line in lines.into_lines() {
+            // Cutting a line takes an atomic step, which would wait for each job's write to memory. So
+            // all lines are cut before any job is made.
+            let mut single = std::mem::take(&mut self.single_lines);
+            single.extend(lines.into_lines());
+            for line in single.drain(..) {
                 if arrival.items.len() + arrival.rejected.len() >= JOBS_PER_MESSAGE {
                     let next = Vec::with_capacity(JOBS_PER_MESSAGE);
                     send(std::mem::replace(&mut arrival, next.into()));
                 }
                 self.add(line, &mut arrival)?;
             }
+            self.single_lines = single;
         }
         send(arrival);
         Ok(())

@@ -11,6 +11,21 @@ pub struct RuleState {
     pub window: Window,
 }
 
+impl RuleState {
+    /// When a rate's schedule allows `amount`, after `ahead`. A quota has no schedule.
+    #[inline]
+    pub(super) fn due_by_spacing(&self, rule: &Rule, ahead: u64, amount: u64, now: Time) -> Due {
+        let Some(spec) = &rule.spacing else {
+            return Due::default();
+        };
+        let mut spacing = self.spacing;
+        if ahead > 0 {
+            spacing.charge(spec, ahead, Moment::at(now));
+        }
+        spacing.due(spec, amount)
+    }
+}
+
 /// An account does not hold its rules, as a million keys share them. Every method is given the
 /// rules that the account was made for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,14 +72,7 @@ impl Account {
         }
         let all_ahead = ahead.saturating_add(self.reserved[unit].min(rule.window.most));
         let by_window = Due::at(state.window.due(&rule.window, all_ahead, amount, now));
-        let Some(spec) = &rule.spacing else {
-            return by_window;
-        };
-        let mut spacing = state.spacing;
-        if ahead > 0 {
-            spacing.charge(spec, ahead, Moment::at(now));
-        }
-        by_window.latest(spacing.due(spec, amount))
+        by_window.latest(state.due_by_spacing(rule, ahead, amount, now))
     }
 
     /// Until when the far side has asked for no line to leave, or has shown that it would refuse one.

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Account, Charge, Cost, Ledger, Rule, Time, Unit};
+use super::{Account, Charge, Cost, Due, Ledger, Rule, Time, Unit};
+
+/// Behind this many lines a rate's schedule decides the wait, and a walk through its window would
+/// only cost time.
+const LONG_QUEUE: u64 = 1000;
 
 /// When something may leave, and the rule that holds it until then.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +34,12 @@ impl Account {
             .zip(&self.states)
             .filter(|(rule, _)| chosen(rule))
         {
-            let at = self.due_under(rule, state, ahead, cost, now).at;
+            let unit = rule.limit.unit;
+            let Due { at, .. } = if rule.is_rate() && ahead.lines > LONG_QUEUE {
+                state.due_by_spacing(rule, ahead[unit], cost[unit], now)
+            } else {
+                self.due_under(rule, state, ahead, cost, now)
+            };
             if at > forecast.at {
                 forecast = Forecast {
                     at,
@@ -48,6 +57,9 @@ impl Ledger {
         let common = self
             .common
             .forecast(&self.rules.common, |_| true, ahead, charge.cost, now);
+        if self.rules.per_key.is_empty() {
+            return common;
+        }
         let unused = Account::new(&self.rules.per_key);
         let own = self.keys.get(&charge.key).unwrap_or(&unused);
         let own = own.forecast(

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 use std::fs::TryLockError;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 
 use super::append::AppendFile;
 use super::files::FileOptions;
-use super::record::{Kind, Record, Summary, VERSION};
+use super::record::{Kind, Passage, Record, Stage, Summary, VERSION, seconds};
 use crate::field::{Extractor, Identifier, Schema, Table};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
@@ -112,16 +112,13 @@ impl Log {
                 ..Record::default()
             },
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
-            Event::Accepted(line, wait) => Record {
-                wait: Some(seconds(wait)),
-                ..about(Kind::Accepted, line)
-            },
+            Event::Accepted(line, wait) => return self.write_passage(line, Stage::Accepted(wait)),
             Event::Lost(line, reason) => Record {
                 reason: Some(reason.text().into()),
                 key: self.key_of(line).map(Cow::Owned),
                 ..about(Kind::Rejected, line)
             },
-            Event::Released(line) => about(Kind::Released, line),
+            Event::Released(line) => return self.write_passage(line, Stage::Released),
             Event::Started(job) => {
                 self.write_header_above(&job.line);
                 Record {
@@ -169,13 +166,29 @@ impl Log {
         });
     }
 
-    fn write(&mut self, record: Record) {
+    fn read_clock(&mut self) {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         if self.millis != since_1970.as_millis() {
             self.millis = since_1970.as_millis();
             self.time =
                 humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_1970).to_string();
         }
+    }
+
+    fn write_passage(&mut self, line: &Chunk, stage: Stage) {
+        self.read_clock();
+        let passage = Passage {
+            stage,
+            time: &self.time,
+            id: line.first.0,
+            line: &excerpt(line.text()),
+            bytes: length_if_cut(line),
+        };
+        self.file.append(|buffer| passage.write(buffer));
+    }
+
+    fn write(&mut self, record: Record) {
+        self.read_clock();
         let record = Record {
             time: &self.time,
             ..record
@@ -187,25 +200,30 @@ impl Log {
     }
 }
 
-fn seconds(wait: Duration) -> f64 {
-    wait.as_millis() as f64 / 1000.0
-}
-
 /// A record about one line. With a log, lines always travel singly.
 fn about(event: Kind, line: &Chunk) -> Record<'_> {
-    let text = line.text();
-
     Record {
         event,
         id: Some(line.first.0),
-        line: Some(excerpt(text)),
-        bytes: (text.len() > EXCERPT).then_some(text.len() as u64),
+        line: Some(excerpt(line.text())),
+        bytes: length_if_cut(line),
         ..Record::default()
     }
 }
 
+fn length_if_cut(line: &Chunk) -> Option<u64> {
+    let length = line.text().len();
+    (length > EXCERPT).then_some(length as u64)
+}
+
 /// The start of a line, as a record quotes it.
 pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
+    // Most lines are quoted as they are, which is quicker to check than to do.
+    if text.len() <= EXCERPT
+        && let Ok(text) = str::from_utf8(text)
+    {
+        return secret::hide_passwords(text.into());
+    }
     // A password that begins in the excerpt may end after it.
     let surroundings = &text[..text.len().min(5 * EXCERPT)];
     let mut shown = secret::hide_passwords(String::from_utf8_lossy(surroundings));
