@@ -127,11 +127,11 @@ fn the_examples_with_curl_or_jq_run() {
 fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
     require_curl();
     let mut examples = [readme_examples(), manual_examples()].concat();
-    // The README says of its plain `xargs -n1 curl` that it is for plain URLs only.
+    // Examples with `$API` build their own URL. The README says of its plain `xargs -n1 curl` that
+    // it is for plain URLs only.
     examples.retain(|example| {
         example.contains("curl")
-            && !example.contains("--stdin")
-            && !example.contains("--header")
+            && !example.contains("$API")
             && !example.ends_with("xargs -n1 curl\n")
     });
     assert!(examples.len() >= 7);
@@ -204,4 +204,20 @@ fn the_curl_recipe_honours_a_429() {
         .collect();
     assert_eq!((requests.len(), busy.len()), (3, 2));
     assert_takes(busy[1] - busy[0], 1.0);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_recipe_for_ids_sends_a_hundred_in_each_request() {
+    require_curl();
+    let mut examples = readme_examples().into_iter();
+    let recipe = examples.find(|text| text.contains("ids={}")).unwrap();
+    let server = Server::start();
+    run(&format!("seq 250 > ids.txt\n{recipe}"), &server);
+    let requests = server.requests();
+    let sizes: Vec<_> = requests
+        .iter()
+        .map(|request| request.path.to_lowercase().split("%2c").count())
+        .collect();
+    assert_eq!(sizes, [100, 100, 50]);
 }
