@@ -9,6 +9,7 @@ pub fn check(args: &Args) -> Result<(), String> {
     check_queue(args)?;
     check_fields(args)?;
     check_command(args)?;
+    check_jobs(args)?;
     check_sharing(&args.sharing)
 }
 
@@ -78,7 +79,10 @@ fn check_fields(args: &Args) -> Result<(), String> {
     if let Some(name) = args.fields().find_map(Field::column_name) {
         return Err(Field::needs_header(name));
     }
-    let costs_host = matches!(&input.cost, Some(Field::Name(name)) if Field::built_in(name) == Some(BuiltIn::Host));
+    let costs_host = match &input.cost {
+        Some(Field::Name(name)) => Field::built_in(name) == Some(BuiltIn::Host),
+        _ => false,
+    };
     refuse(
         costs_host,
         "a host is not a number: use a field such as --cost 2 or --cost .tokens",
@@ -141,19 +145,19 @@ fn check_command(args: &Args) -> Result<(), String> {
     refuse(
         has_command && args.bucket.ignore_reader,
         "--ignore-reader has no effect with a command: leave it out",
-    )?;
+    )
+}
 
-    let per_key = command
-        .jobs
-        .iter()
-        .filter(|jobs| jobs.scope == Scope::Key)
-        .count();
+fn check_jobs(args: &Args) -> Result<(), String> {
+    let caps = &args.command.jobs;
+    let per_key = caps.iter().filter(|cap| cap.scope == Scope::Key).count();
+    let overall = caps.len() - per_key;
     refuse(
         per_key > 0 && args.input.key.is_none(),
         "--jobs N/key needs --key, as in --key host --jobs 2/key",
     )?;
     refuse(
-        per_key > 1 || command.jobs.len() - per_key > 1,
+        per_key > 1 || overall > 1,
         "give --jobs once overall and once for each key, as in -j 8 -j 2/key",
     )
 }

@@ -98,8 +98,8 @@ pub fn print_completions(shell: Shell) -> Result<Status> {
         "leaky",
         &mut script,
     );
-    std::io::stdout().write_all(&script).map_or_else(
-        |error| Stop::of_stdout(error).into_result(),
-        |()| Ok(Status::Success),
-    )
+    match std::io::stdout().write_all(&script) {
+        Ok(()) => Ok(Status::Success),
+        Err(error) => Stop::of_stdout(error).into_result(),
+    }
 }

@@ -230,15 +230,16 @@ impl TargetArgs {
         if let Some(sharing) = self.name.resolve()? {
             return Ok(Target::Name(sharing));
         }
-        Ok(Target::Run(match (self.queue, self.number) {
+        let process = match (self.queue, self.number) {
             (Some(_), Some(_)) => return Err("give a process id or --queue, not both".into()),
             (Some(queue), None) => Process::WorkerOf(queue),
-            (None, Some(pid)) => Process::WithId(
-                pid.try_into()
-                    .map_err(|_| format!("{pid} is no process id"))?,
-            ),
+            (None, Some(number)) => match u32::try_from(number) {
+                Ok(pid) => Process::WithId(pid),
+                Err(_) => return Err(format!("{number} is no process id")),
+            },
             (None, None) => Process::Only,
-        }))
+        };
+        Ok(Target::Run(process))
     }
 }
 

@@ -1,38 +1,29 @@
-//! Makes each part's own configuration of the arguments.
+//! Turns the arguments into each part's own configuration.
+
+mod capacity;
+mod destination;
 
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
+
+pub use destination::Destination;
 
 use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
-use super::quantity::{Capacity, LARGEST_CAPACITY};
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts};
-use crate::field::{Braces, Feed, Field, Headers, Schema, Table, Template};
-use crate::input::{Input, Labels, Purpose, Source};
+use crate::field::{Field, Headers, Schema, Table};
+use crate::input::{Input, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
 use crate::model::framing::{Format, Framing};
 use crate::model::history::{Repeat, Resume};
-use crate::model::jobs::Caps;
 use crate::model::retry::{Failure, RetryPolicy};
 use crate::os::stderr::Verbosity;
-use crate::pace::{Change, Limit, Rule, Rules, Scope, Unit};
-use crate::queue::{Queue, Service};
+use crate::pace::{Change, Limit, Rules, Scope, Unit};
+use crate::queue::Service;
 use crate::report::{CommandId, FileOptions, Show};
-use crate::sink::Lag;
-use crate::sink::command::Plan;
 use crate::writer::Abilities;
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
-const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
-const LARGEST_STREAM_CAPACITY: u64 = 4 << 20;
-
-/// How many of a queue's jobs are read ahead, unless they are to be served by key.
-const QUEUE_READ_AHEAD: u64 = 1024;
-
+/// How often a job is retried if `--retry-on` is given without `--retries`.
 const RETRIES_WITH_A_LIST: u16 = 3;
-
-/// The overall cap on commands when only one for each key is given.
-const JOBS_BESIDE_KEY_CAP: usize = 64;
 
 pub struct Config {
     pub input: Input,
@@ -55,21 +46,6 @@ pub enum Mode {
     Dry,
 }
 
-pub enum Destination {
-    /// Lines are labeled only if something has to look at them one by one.
-    Stdout(Lag, Option<Labels>),
-    Command(Box<Plan>, Labels),
-}
-
-impl Destination {
-    pub fn labels(&self) -> Option<&Labels> {
-        match self {
-            Self::Stdout(_, labels) => labels.as_ref(),
-            Self::Command(_, labels) => Some(labels),
-        }
-    }
-}
-
 impl TryFrom<Args> for Config {
     type Error = String;
 
@@ -80,13 +56,7 @@ impl TryFrom<Args> for Config {
         let rules = args.limits.rules()?;
         let policy = args.policy()?;
         let destination = args.destination(&rules, policy, &schema)?;
-        let command = match &destination {
-            Destination::Command(plan, _) => Some(CommandId {
-                program: plan.template.program(),
-                digest: plan.template.digest(),
-            }),
-            Destination::Stdout(..) => None,
-        };
+        let command = destination.command_id();
         let abilities = args.abilities(&rules, command.as_ref());
         let queue = args.queue(input.format.framing)?;
         let files = FileOptions {
@@ -239,25 +209,21 @@ impl Args {
         })
     }
 
+    /// What `leaky set` may change while the run goes on, and what `leaky status` calls it.
     fn abilities(&self, rules: &Rules, command: Option<&CommandId>) -> Abilities {
         let is_measured =
-            |unit: &Unit| rules.count(*unit) || *unit == Unit::Lines && !self.is_stream();
+            |unit: &Unit| rules.count(*unit) || (*unit == Unit::Lines && !self.is_stream());
         let mut scopes = vec![Scope::Common];
         if self.input.key.is_some() {
             scopes.push(Scope::Key);
         }
+        let units = [Unit::Lines, Unit::Bytes, Unit::Points];
+        let name = self.sharing.shared.as_ref();
         Abilities {
-            units: [Unit::Lines, Unit::Bytes, Unit::Points]
-                .into_iter()
-                .filter(is_measured)
-                .collect(),
+            units: units.into_iter().filter(is_measured).collect(),
             scopes,
             program: command.map(|command| command.program.clone()),
-            shared: self
-                .sharing
-                .shared
-                .as_ref()
-                .map(|name| name.to_string_lossy().into()),
+            shared: name.map(|name| name.to_string_lossy().into()),
         }
     }
 
@@ -265,7 +231,10 @@ impl Args {
         let Some(folder) = self.bucket.queue.clone() else {
             return Ok(None);
         };
-        let capacity = self.bucket.capacity.map(|_| self.capacity()).transpose()?;
+        let capacity = match self.bucket.capacity {
+            Some(_) => Some(self.capacity()?),
+            None => None,
+        };
         if capacity == Some(0) {
             return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
         }
@@ -277,129 +246,13 @@ impl Args {
         }))
     }
 
+    /// Whether a job with an unknown outcome may be started again.
     fn repeat(&self) -> Repeat {
         if self.retry().resumes_after(Failure::Unknown) {
             Repeat::Safe
         } else {
             Repeat::Never
         }
-    }
-
-    /// A queue's own capacity is for the jobs on disk.
-    fn lines_in_memory(&self) -> Result<u64, String> {
-        Ok(match (&self.bucket.queue, &self.input.key) {
-            (None, _) => self.capacity()?,
-            (Some(_), Some(_)) => self.capacity()?.max(LARGEST_DEFAULT_CAPACITY),
-            (Some(_), None) => QUEUE_READ_AHEAD,
-        })
-    }
-
-    fn capacity(&self) -> Result<u64, String> {
-        let unit = if self.is_stream() {
-            Unit::Bytes
-        } else {
-            Unit::Lines
-        };
-        let sent_in = |wait: Duration| {
-            let rates = self.limits.rate.iter().filter(|rate| rate.unit == unit);
-            let amounts = rates.map(|rate| {
-                wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos()
-            });
-            amounts
-                .min()
-                .map(|amount| u64::try_from(amount).unwrap_or(u64::MAX))
-        };
-        match self.bucket.capacity {
-            Some(Capacity::Lines(lines)) => Ok(lines),
-            Some(Capacity::Wait(wait)) => match sent_in(wait) {
-                None => Err(
-                    "a --capacity in time needs a --rate in lines; give a count, such as \
-                     --capacity 300"
-                        .into(),
-                ),
-                Some(lines) if lines > LARGEST_CAPACITY => Err(format!(
-                    "that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"
-                )),
-                Some(lines) => Ok(lines),
-            },
-            None if self.input.key.is_some() => Ok(LARGEST_DEFAULT_CAPACITY),
-            None => {
-                let largest = if unit == Unit::Bytes {
-                    LARGEST_STREAM_CAPACITY
-                } else {
-                    LARGEST_DEFAULT_CAPACITY
-                };
-                Ok(sent_in(DEFAULT_WAIT).unwrap_or(largest).clamp(1, largest))
-            }
-        }
-    }
-
-    fn destination(
-        &self,
-        rules: &Rules,
-        policy: Policy,
-        schema: &Schema,
-    ) -> Result<Destination, String> {
-        let takes_lines_whole =
-            |rule: &Rule| policy.cutting == Cutting::Never || !is_cut_for(&rule.limit);
-        let labels = |purpose| Labels {
-            schema: schema.clone(),
-            cost: self.input.cost.clone(),
-            dear: rules.least_amounts(takes_lines_whole),
-            dearest: rules.dearest_line(),
-            purpose,
-        };
-        if !self.words.is_empty() {
-            let plan = self.plan(policy, schema)?;
-            let purpose = Purpose::Command(plan.template.clone(), self.repeat());
-            return Ok(Destination::Command(Box::new(plan), labels(purpose)));
-        }
-
-        // A line's size decides whether it is cut, whether a quota refuses it, and whether it conforms.
-        let size_matters = rules.count(Unit::Bytes) && !self.is_stream();
-        let needs_labels = size_matters || self.looks_at_lines();
-        let lag = if self.bucket.ignore_reader {
-            Lag::Ignore
-        } else {
-            Lag::Wait
-        };
-        Ok(Destination::Stdout(
-            lag,
-            needs_labels.then(|| labels(Purpose::Stdout)),
-        ))
-    }
-
-    fn plan(&self, policy: Policy, schema: &Schema) -> Result<Plan, String> {
-        let command = &self.command;
-        let feed = if command.stdin {
-            Feed::Stdin
-        } else {
-            Feed::Arguments
-        };
-        let braces = if command.fields || self.input.header {
-            Braces::Fields
-        } else {
-            Braces::LineOnly
-        };
-        let template = Template::new(self.words.clone(), feed, braces).map_err(|error| error.0)?;
-
-        let has_key_cap = command.jobs.iter().any(|jobs| jobs.scope == Scope::Key);
-        let defaults = Caps {
-            overall: if has_key_cap { JOBS_BESIDE_KEY_CAP } else { 1 },
-            per_key: usize::MAX,
-        };
-        let queue = self.bucket.queue.as_deref();
-        Ok(Plan {
-            template,
-            schema: schema.clone(),
-            caps: defaults.with(&command.jobs),
-            retry: self.retry(),
-            timeout: command.timeout,
-            halt: command.halt,
-            capacity: policy.capacity,
-            anchor: queue.map(Queue::anchor).or(self.records.log.clone()),
-            resume: queue.map_or(self.resume(), |_| Resume::AnyCommand),
-        })
     }
 }
 
@@ -453,28 +306,6 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn capacity_follows_the_slowest_rate_in_lines() {
-        for (arguments, capacity) in [
-            ("-r 10/s", 300),
-            ("-r 10/s -c 1m", 600),
-            ("-r 10/s -r 60/m -r 1B/h", 30),
-            ("-r 1/h", 1),
-            ("-r 1M/s", 100_000),
-            ("-r 1M/s -c 2s", 2_000_000),
-            ("-r 10/s -k 1", 100_000),
-            ("-r 10/s -k 1 -c 30s", 300),
-            ("--quota 10/s", 100_000),
-            ("-r 10/s -c 0", 0),
-        ] {
-            assert_eq!(
-                Config::of(arguments).policy.capacity,
-                capacity,
-                "{arguments}"
-            );
-        }
-    }
 
     #[test]
     fn the_same_limits_read_the_same_in_any_order_and_spelling() {

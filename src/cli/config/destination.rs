@@ -1,0 +1,117 @@
+//! Where the lines go: to standard output, or each to a command.
+
+use super::is_cut_for;
+use crate::bucket::{Cutting, Policy};
+use crate::cli::args::Args;
+use crate::field::{Braces, Feed, Schema, Template};
+use crate::input::{Labels, Purpose};
+use crate::model::history::Resume;
+use crate::model::jobs::Caps;
+use crate::pace::{Rule, Rules, Scope, Unit};
+use crate::queue::Queue;
+use crate::report::CommandId;
+use crate::sink::Lag;
+use crate::sink::command::Plan;
+
+/// The overall cap on commands when only one for each key is given.
+const JOBS_BESIDE_KEY_CAP: usize = 64;
+
+pub enum Destination {
+    /// Lines are labeled only if something has to look at them one by one.
+    Stdout(Lag, Option<Labels>),
+    Command(Box<Plan>, Labels),
+}
+
+impl Destination {
+    pub fn labels(&self) -> Option<&Labels> {
+        match self {
+            Self::Stdout(_, labels) => labels.as_ref(),
+            Self::Command(_, labels) => Some(labels),
+        }
+    }
+
+    pub(super) fn command_id(&self) -> Option<CommandId> {
+        let Self::Command(plan, _) = self else {
+            return None;
+        };
+        Some(CommandId {
+            program: plan.template.program(),
+            digest: plan.template.digest(),
+        })
+    }
+}
+
+impl Args {
+    pub(super) fn destination(
+        &self,
+        rules: &Rules,
+        policy: Policy,
+        schema: &Schema,
+    ) -> Result<Destination, String> {
+        let takes_lines_whole =
+            |rule: &Rule| policy.cutting == Cutting::Never || !is_cut_for(&rule.limit);
+        let labels = |purpose| Labels {
+            schema: schema.clone(),
+            cost: self.input.cost.clone(),
+            dear: rules.least_amounts(takes_lines_whole),
+            dearest: rules.dearest_line(),
+            purpose,
+        };
+        if !self.words.is_empty() {
+            let plan = self.plan(policy, schema)?;
+            let purpose = Purpose::Command(plan.template.clone(), self.repeat());
+            return Ok(Destination::Command(Box::new(plan), labels(purpose)));
+        }
+
+        // A line's size decides whether it is cut, whether a quota refuses it, and whether it
+        // conforms.
+        let size_matters = rules.count(Unit::Bytes) && !self.is_stream();
+        let needs_labels = size_matters || self.looks_at_lines();
+        let lag = if self.bucket.ignore_reader {
+            Lag::Ignore
+        } else {
+            Lag::Wait
+        };
+        Ok(Destination::Stdout(
+            lag,
+            needs_labels.then(|| labels(Purpose::Stdout)),
+        ))
+    }
+
+    fn plan(&self, policy: Policy, schema: &Schema) -> Result<Plan, String> {
+        let command = &self.command;
+        let feed = if command.stdin {
+            Feed::Stdin
+        } else {
+            Feed::Arguments
+        };
+        let braces = if command.fields || self.input.header {
+            Braces::Fields
+        } else {
+            Braces::LineOnly
+        };
+        let template = Template::new(self.words.clone(), feed, braces).map_err(|error| error.0)?;
+
+        let has_key_cap = command.jobs.iter().any(|jobs| jobs.scope == Scope::Key);
+        let defaults = Caps {
+            overall: if has_key_cap { JOBS_BESIDE_KEY_CAP } else { 1 },
+            per_key: usize::MAX,
+        };
+        // A queue stands in for the log, and its worker always goes on from the last one.
+        let (anchor, resume) = match &self.bucket.queue {
+            Some(folder) => (Some(Queue::anchor(folder)), Resume::AnyCommand),
+            None => (self.records.log.clone(), self.resume()),
+        };
+        Ok(Plan {
+            template,
+            schema: schema.clone(),
+            caps: defaults.with(&command.jobs),
+            retry: self.retry(),
+            timeout: command.timeout,
+            halt: command.halt,
+            capacity: policy.capacity,
+            anchor,
+            resume,
+        })
+    }
+}
