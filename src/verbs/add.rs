@@ -75,7 +75,8 @@ impl Adder {
         lines.iter().try_for_each(check)?;
         for group in lines.chunks(GROUP) {
             let texts: Vec<_> = group.iter().map(|line| line.text().to_vec()).collect();
-            let receipts = (self.producer.add(&texts)).with_context(|| not_taken(&group[0]))?;
+            let added = self.producer.add(&texts);
+            let receipts = added.with_context(|| not_taken(&group[0]))?;
             self.print(&receipts)
                 .context("the jobs were added, but their ids cannot be printed")?;
             if let Some(line) = group.get(receipts.len()) {
@@ -98,7 +99,8 @@ impl Adder {
                 format!("{}\n", json!({"id": id.0, "wait": seconds}))
             }
         };
-        io::stdout().write_all(receipts.iter().map(spell).collect::<String>().as_bytes())
+        let text: String = receipts.iter().map(spell).collect();
+        io::stdout().write_all(text.as_bytes())
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 use crate::cli::{Process, Target, Turn, Verb};
 use crate::control::{self, Request, RunningLeaky};
@@ -45,27 +45,22 @@ fn find(process: Process) -> Result<RunningLeaky> {
         Process::Only => control::find_only(),
         Process::WithId(pid) => control::find(pid),
         Process::WorkerOf(folder) => {
-            let worker = Queue::open(&folder)?.worker();
-            control::find(
-                worker.with_context(|| format!("no worker is running for {}", folder.display()))?,
-            )
+            let Some(pid) = Queue::open(&folder)?.worker() else {
+                bail!("no worker is running for {}", folder.display());
+            };
+            control::find(pid)
         }
     }
 }
 
 fn wait(turn: Turn) -> Result<Status> {
-    let key = turn
-        .key
-        .map(|key| Digest::of(key.as_bytes()))
-        .unwrap_or_default();
-    let charge = Charge::new(
-        key.into(),
-        Cost {
-            lines: 1,
-            bytes: 0,
-            points: turn.points,
-        },
-    );
+    let key = turn.key.map(|key| Digest::of(key.as_bytes()));
+    let cost = Cost {
+        lines: 1,
+        bytes: 0,
+        points: turn.points,
+    };
+    let charge = Charge::new(key.unwrap_or_default().into(), cost);
     match shared::wait(&turn.sharing, turn.rules, charge, turn.timeout)? {
         Waited::Now => return Ok(Status::Success),
         Waited::TooFar(wait) => {

@@ -1,0 +1,96 @@
+//! `leaky status`.
+
+mod name;
+mod queue;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use self::name::NameStatus;
+use self::queue::QueueStatus;
+use super::print;
+use crate::cli::{Process, Style, Target};
+use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};
+use crate::model::exit::Status;
+use crate::os::stderr::Stderr;
+use crate::queue::{JobId, JobStatus, Queue};
+
+pub fn show(target: Target, style: Style) -> Result<Status> {
+    match target {
+        Target::Run(Process::Only) => list(style),
+        Target::Run(Process::WithId(pid)) => {
+            show_as(style, &ask(&control::find(pid)?)?, describe_run)
+        }
+        Target::Run(Process::WorkerOf(folder)) => {
+            show_as(style, &QueueStatus::of(&folder)?, QueueStatus::describe)
+        }
+        Target::Name(sharing) => show_as(style, &NameStatus::of(&sharing)?, NameStatus::describe),
+    }
+}
+
+pub fn show_job(folder: &Path, id: JobId, style: Style) -> Result<Status> {
+    let Some(job) = Queue::open(folder)?.job(id)? else {
+        bail!("the queue has no job {id}: the id was never given, or has been forgotten")
+    };
+    show_as(style, &job, JobStatus::to_string)
+}
+
+fn show_as<S: Serialize>(
+    style: Style,
+    status: &S,
+    describe: impl Fn(&S) -> String,
+) -> Result<Status> {
+    match style {
+        Style::Text => print(describe(status)),
+        Style::Json => print(serde_json::to_string(status)?),
+    }
+}
+
+fn ask(run: &RunningLeaky) -> Result<RunStatus> {
+    match run.ask(&Request::Status)? {
+        Answer::Status(status) => Ok(*status),
+        _ => bail!("leaky {} gave no status", run.pid()),
+    }
+}
+
+fn list(style: Style) -> Result<Status> {
+    let runs = control::list()?;
+    // The runs are asked side by side, as each one that is stopped takes a while to give up on.
+    let answers: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = runs.iter().map(|run| scope.spawn(|| ask(run))).collect();
+        threads
+            .into_iter()
+            .filter_map(|thread| thread.join().ok())
+            .collect()
+    });
+    let mut statuses = Vec::new();
+    for answer in answers {
+        match answer {
+            Ok(status) => statuses.push(status),
+            Err(error) => Stderr::default().say(error),
+        }
+    }
+    if statuses.is_empty() && style == Style::Text {
+        if runs.is_empty() {
+            Stderr::default().say("there is no running leaky of this user");
+        }
+        return Ok(Status::Success);
+    }
+    show_as(style, &statuses, |statuses| {
+        let lines: Vec<_> = statuses.iter().map(describe_run).collect();
+        lines.join("\n")
+    })
+}
+
+fn describe_run(run: &RunStatus) -> String {
+    let mut what = run.limits.join(", ");
+    if let Some(name) = &run.shared {
+        what += &format!(", shared as {name}");
+    }
+    if let Some(program) = &run.program {
+        what += &format!(", running {program}");
+    }
+    format!("{} {what}: {}", run.pid, run.snapshot)
+}
