@@ -73,12 +73,10 @@ impl Complaints {
     /// Gives the counts if it is time to. Returns when to call again.
     pub fn tell(&mut self, now: Time) -> Time {
         if now >= self.count_at {
-            for (message, repeats) in self
-                .repeats
-                .iter_mut()
-                .filter(|(_, repeats)| repeats.count > 0)
-            {
-                self.stderr.say(repeats.take_count(message));
+            for (message, repeats) in &mut self.repeats {
+                if repeats.count > 0 {
+                    self.stderr.say(repeats.take_count(message));
+                }
             }
             self.count_at = Time::NEVER;
         }

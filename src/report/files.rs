@@ -42,7 +42,6 @@ pub struct Files {
     pub(super) log: Option<Log>,
     pub(super) queue: Option<Recorder>,
     results: Option<Results>,
-
     /// Why a result could not be written, if one could not.
     results_error: Option<io::Error>,
     pub(super) options: FileOptions,
@@ -89,10 +88,8 @@ impl Files {
             files.spill = Some(Spill::new(file, options.format, options.schema.clone()));
         }
         if let Some(path) = &options.log {
-            files.log = Some(Log::lock(
-                in_use.open(path, Framing::Newline, "--log")?,
-                &options.schema,
-            )?);
+            let file = in_use.open(path, Framing::Newline, "--log")?;
+            files.log = Some(Log::lock(file, &options.schema)?);
         }
         if let Some(path) = &options.results {
             // The file is checked before it is opened, because opening it may mend its last line.

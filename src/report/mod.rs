@@ -3,6 +3,7 @@
 mod append;
 mod complaints;
 mod drops;
+mod ending;
 mod files;
 mod gauge;
 mod log;
@@ -13,11 +14,9 @@ mod spill;
 mod tally;
 mod throttling;
 
-use std::io::Write;
-use std::time::Duration;
-
 use anyhow::Result;
 
+pub use ending::Estimate;
 pub use files::{FileOptions, Files, InUse};
 pub use gauge::{Hold, Position};
 pub use log::CommandId;
@@ -27,26 +26,16 @@ use self::complaints::Complaints;
 use self::drops::Drops;
 use self::gauge::{Extent, Gauge};
 use self::progress::Progress;
-use self::spill::Spill;
 use self::tally::Tally;
 use self::throttling::Throttling;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer, Outcome};
-use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
 use crate::model::snapshot::Snapshot;
-use crate::model::spelling::{self, Clock};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Charge, Rule, Time, Unit};
-
-/// What a dry run has found.
-pub struct Estimate {
-    pub takes: Duration,
-    /// The rule that caused the most waiting, if there was any.
-    pub binding: Option<Rule>,
-}
+use crate::pace::{Charge, Time};
 
 pub struct Report {
     tally: Tally,
@@ -98,7 +87,7 @@ impl Observer for Report {
 }
 
 impl Report {
-    /// The input has an `extent` if the input is all regular files.
+    /// There is an `extent` if the input is all regular files.
     pub fn new(files: Files, show: Show, extent: Option<Extent>, stderr: Stderr) -> Self {
         let now = clock::now();
         Self {
@@ -197,143 +186,5 @@ impl Report {
         if let Some(progress) = &mut self.progress {
             progress.refresh();
         }
-    }
-
-    /// Accounts for the whole run.
-    pub fn finish(mut self, stop: Option<Stop>, input: InputEnd) -> Status {
-        let is_cut_short = input != InputEnd::Complete || self.tally.undelivered > 0;
-        let stop = match stop {
-            // A consumer that leaves once it has everything has stopped nothing.
-            Some(Stop::ConsumerGone) if !is_cut_short => None,
-            None if self.tally.left_unread => Some(Stop::ConsumerGone),
-            stop => stop,
-        };
-        let mut status = match &stop {
-            Some(stop) => Status::of(stop),
-            None => self.tally.status(input),
-        };
-        let mut causes = Vec::from_iter(stop.as_ref().map(Stop::to_string));
-        if let Err(error) = self.close_files(input, status) {
-            if !matches!(stop, Some(Stop::Signal(_))) {
-                status = Status::Error;
-            }
-            causes.push(error.to_string());
-            causes.dedup();
-        }
-
-        self.clear_progress();
-        self.drops.finish();
-        self.complaints.tell(Time::NEVER);
-        if status == Status::of(&Stop::ConsumerGone) {
-            self.summarize(self.tally.dropped > 0);
-            return status;
-        }
-        for cause in &causes {
-            self.stderr.say(cause);
-        }
-        if status != Status::Success && self.progress.is_none() {
-            self.stderr.say(&self.tally);
-        } else {
-            self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
-        }
-        if self.files.queue.is_some() {
-            self.stderr
-                .say("the undelivered jobs stay in the queue, for the next worker");
-        } else if is_cut_short || !causes.is_empty() {
-            self.advise(input);
-        } else if self.tally.size_read.lines == 0 && self.files.options.command.is_some() {
-            self.stderr.notice(
-                "no line came, so the command did not run: it runs once for each line of input",
-            );
-        }
-        status
-    }
-
-    /// Gives the estimate of a dry run. It goes to stderr if stdout has had the commands.
-    pub fn finish_dry_run(mut self, estimate: Result<Estimate, Stop>, input: InputEnd) -> Status {
-        self.complaints.tell(Time::NEVER);
-        let Estimate { takes, binding } = match estimate {
-            Ok(estimate) => estimate,
-            Err(stop) => {
-                if !matches!(stop, Stop::ConsumerGone) {
-                    self.stderr.say(&stop);
-                }
-                return Status::of(&stop);
-            }
-        };
-        if input == InputEnd::Failed || input == InputEnd::Refused {
-            return self.tally.status(input);
-        }
-        let (count, noun) = (self.tally.delivered, self.tally.noun());
-        let plural = if count == 1 { "" } else { "s" };
-        let seconds = takes.as_secs_f64();
-        let binding = binding.map_or("no limit".into(), |rule| spelling::rule(&rule));
-        let decimals = if seconds < 100.0 { 2 } else { 1 };
-        let text = format!(
-            "{count} {noun}{plural} would take {seconds:.decimals$} s ({}); {binding} binds",
-            Clock(seconds)
-        );
-        if self.files.options.command.is_some() {
-            self.stderr.say(text);
-        } else {
-            let _ = writeln!(std::io::stdout(), "leaky: {text}");
-        }
-        if count < self.tally.size_read.lines {
-            self.stderr
-                .notice(format_args!("if it were run: {}", self.tally));
-        }
-        self.tally.status(input)
-    }
-
-    /// Gives the counts under `--progress`, and otherwise as a notice if they are `of_interest`.
-    fn summarize(&self, of_interest: bool) {
-        if self.progress.is_some() {
-            self.stderr.say(&self.tally);
-            let counts_bytes = self.files.options.rules.count(Unit::Bytes);
-            self.stderr
-                .say(self.gauge.summary(&self.tally, counts_bytes, clock::now()));
-        } else if of_interest {
-            self.stderr.notice(&self.tally);
-        }
-    }
-
-    fn close_files(&mut self, input: InputEnd, mut status: Status) -> Result<()> {
-        if self.flush().is_err() {
-            status = Status::Error;
-        }
-        self.tally.spilled = self.files.spill.as_ref().map(Spill::count);
-        if let Some(log) = &mut self.files.log {
-            log.end(self.tally.summary(input), status);
-        }
-        self.flush()?;
-        self.files
-            .spill
-            .as_mut()
-            .map_or(Ok(()), |spill| spill.tidy(input))
-    }
-
-    /// Says how to go on after a run that did not finish.
-    fn advise(&self, input: InputEnd) {
-        let tally = &self.tally;
-        let noun = tally.noun();
-        let mut advice = String::from(match input {
-            InputEnd::Complete => "the input was read to its end",
-            _ => "the input was not read to its end",
-        });
-        if let Some(line) = tally.continue_at(input) {
-            advice += &format!("; continue at {noun} {line}");
-            if tally.last_delivered > line {
-                advice += " (some later lines were delivered)";
-            }
-            if self.files.is_resumable() {
-                advice += ", by running again with --resume";
-            } else if tally.undelivered > 0 && tally.spilled >= Some(tally.undelivered) {
-                advice += &format!(", or with the spilled {noun}s");
-                if input != InputEnd::Complete {
-                    advice += &format!(" and then {noun} {}", tally.next_unread);
-                }
-            }
-        }
-        self.stderr.say(advice);
     }
 }

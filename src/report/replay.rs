@@ -243,11 +243,10 @@ impl Replay<'_> {
         let line = as_line(quoted);
         let id = self.identifier.id(&line)?.to_vec();
         if Some(line.digest()) != record.digest {
-            // The quote is cut short or has been changed, so the id counts only if it lies clear of that.
-            let longer = as_line(&format!(
-                "{}x",
-                quoted.replace("***", "x").replace('\u{FFFD}', "x")
-            ));
+            // The quote is cut short or has been changed. The id counts only if it stays the same
+            // when other text stands in those places.
+            let altered = quoted.replace("***", "x").replace('\u{FFFD}', "x");
+            let longer = as_line(&format!("{altered}x"));
             if self.identifier.id(&longer) != Some(&id) {
                 return None;
             }
