@@ -56,10 +56,12 @@ impl<T: Item> Limiter<T> for Meter<T> {
         observer: &mut dyn Observer,
     ) -> Result<Batch<T>> {
         let room = MOST - self.passed.load();
-        let readiness = match sink {
-            _ if room.lines > 0 && room.bytes > 0 => Readiness::Ready(room),
-            Readiness::Stalled => Readiness::Stalled,
-            _ => Readiness::Soon,
+        let readiness = if room.lines > 0 && room.bytes > 0 {
+            Readiness::Ready(room)
+        } else if sink == Readiness::Stalled {
+            Readiness::Stalled
+        } else {
+            Readiness::Soon
         };
         let judged = self.judge.reserve(bucket, readiness, now, observer)?;
         self.judge.commit(judged.reservation, now);
@@ -89,7 +91,8 @@ impl<T: Item> Limiter<T> for Meter<T> {
     }
 
     fn commit(&mut self, reservation: Reservation, now: Time) {
-        // Other processes go by the judge's ledger, so there a line counts from when it really left.
+        // Other processes go by the judge's ledger, so there a line counts from when it really
+        // left.
         let since = self.first_judged;
         if self.judge.is_shared() && now > since + CATCH_UP {
             let charges = reservation.charges().to_vec();

@@ -9,7 +9,6 @@ pub mod shared;
 use anyhow::Result;
 
 use self::meter::Meter;
-
 use crate::bucket::{Batch, BatchBuilder, Bucket, Intake, Outflow, Policy, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
@@ -56,7 +55,7 @@ pub trait Limiter<T> {
     fn close(&mut self) -> Vec<T>;
 }
 
-/// Makes the limiter that the bucket's policy calls for, of one that `open` makes.
+/// Opens a limiter with `open`, and wraps it in a meter if the bucket's policy calls for one.
 pub fn for_policy<T: Item>(
     policy: Policy,
     intake: Intake,

@@ -6,6 +6,7 @@
 //! order of their bookings.
 
 mod agent;
+mod look_ahead;
 mod name;
 mod store;
 #[cfg(test)]
@@ -21,42 +22,27 @@ use anyhow::Result;
 pub use store::{Location, Name, Standing};
 pub use wait::{Waited, wait};
 
-use self::agent::{Agent, Booking, Client, Message, Request, SHORTEST_STRETCH};
+use self::agent::{Agent, Booking, Client, Message, SHORTEST_STRETCH};
 use self::store::{State, Store};
 use self::tolerance::Tolerance;
 use self::turns::{Turn, Turns};
 use super::Limiter;
-use crate::bucket::{Batch, BatchBuilder, Bucket, Cutting, Intake, Outflow, Policy, Readiness};
+use crate::bucket::{Batch, Bucket, Cutting, Intake, Outflow, Policy, Readiness};
 use crate::model::event::{Event, Observer, PauseCause};
 use crate::model::item::{self, Item};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::pace::{
-    Adjustment, CATCH_UP, Charge, Cost, Key, Ledger, Moment, Reservation, Time, Wish,
-};
+use crate::pace::{Adjustment, CATCH_UP, Charge, Cost, Ledger, Reservation, Time};
 
 /// No booking begins further ahead than this.
 const HORIZON: Duration = Duration::from_secs(3);
-
-/// The most that is held for bookings at a time.
-const MOST_HELD: Cost = Cost {
-    bytes: 8 << 20,
-    ..Cost::UNLIMITED
-};
-const MOST_WISHES: usize = 32_768;
-
-/// Picking lines for one booking takes in no more than this many messages from the reader.
-const MOST_FILLS: usize = 256;
 
 /// A line that the limits seem to allow is not dropped while the store has taken less than this.
 const STORE_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A write that is this late spoils the turns after it, which were spaced from an earlier time.
 const VERY_LATE: Duration = Duration::from_millis(10);
-
-/// About how long the writer takes to wake and read an answer.
-const WAKE_UP: Duration = Duration::from_micros(200);
 
 /// How long the end of a run waits to give back turns and pass on a pause.
 const LAST_WORD: Duration = Duration::from_secs(1);
@@ -93,8 +79,11 @@ pub struct Shared<T: Item> {
     /// The first turn of the batch that is being sent.
     in_use: Option<Turn>,
     tolerance: Tolerance,
+    /// How far ahead a booking may begin.
     horizon: Duration,
+    /// How much time one booking covers.
     stretch: Duration,
+    /// How long the store is expected to take over a booking.
     latency: Duration,
 }
 
@@ -114,11 +103,7 @@ impl<T: Item> Shared<T> {
             stderr: stderr.clone(),
         };
         let mut mirror = Ledger::new(own.rules.clone());
-        let mut unheard = None;
-        if let Some(state) = client.join()? {
-            // The first step says what there is to say about the name.
-            unheard = Some(Box::new(state));
-        }
+        let unheard = client.join()?.map(Box::new);
         mirror.learning = own.learning;
         Ok(Self {
             latency: 2 * client.store.round_trip,
@@ -220,7 +205,7 @@ impl<T: Item> Shared<T> {
         };
         self.stretch = booking.stretch;
         self.latency = booking.latency;
-        let is_spoiled = asked.is_spoiled || self.cuts_lines() && has_gap(&booking.turns);
+        let is_spoiled = asked.is_spoiled || (self.cuts_lines() && has_gap(&booking.turns));
         for ((charge, count), turn) in asked.wishes.into_iter().zip(booking.turns) {
             match turn {
                 Some(at) => self.turns.add(Turn {
@@ -297,179 +282,6 @@ impl<T: Item> Shared<T> {
         }
         batch
     }
-
-    /// The earliest time for which a turn could be asked now.
-    fn next_opening(&self, now: Time) -> Time {
-        let after_own = self.turns.last().map_or(Time::ZERO, |turn| turn.at);
-        let start = after_own.max(now + self.latency);
-        let least = Cost {
-            lines: 1,
-            bytes: 1,
-            points: 1,
-        };
-        self.mirror
-            .common
-            .wait(&self.mirror.rules.common, least, start)
-            .unwrap_or(start)
-    }
-
-    /// When the next booking may be asked for. A process books again once its last stretch has
-    /// begun, so it never holds more than two.
-    fn next_request(&self, opening: Time) -> Time {
-        if self.asked.is_some() || self.is_held {
-            return Time::NEVER;
-        }
-        let after_own = self
-            .turns
-            .last()
-            .map_or(Time::ZERO, |turn| turn.at - self.stretch);
-        after_own.max(opening - self.horizon - self.latency)
-    }
-
-    /// Runs the bucket against the mirror for one stretch from `start`, and holds the lines that
-    /// would leave. Returns their wishes, and when more lines could leave after them.
-    fn pick_lines(
-        &mut self,
-        bucket: &mut dyn Bucket<T>,
-        mut room: Cost,
-        start: Time,
-        observer: &mut dyn Observer,
-    ) -> (Vec<(Wish, u32)>, Time) {
-        let end = start + self.stretch.min(self.horizon);
-        let mut wishes = Vec::new();
-        let mut time = start;
-        for _ in 0..MOST_FILLS {
-            let moment = Moment {
-                now: time,
-                floor: start.max(time - CATCH_UP),
-            };
-            let mut builder = BatchBuilder::new(
-                &mut self.mirror,
-                &mut self.outflow,
-                Readiness::Ready(room),
-                moment,
-            );
-            bucket.fill(&mut builder, observer);
-            let batch = builder.finish();
-            self.mirror.commit(batch.reservation, time);
-            for item in batch.items {
-                let mut charge = item.charge();
-                if self.mirror.rules.per_key.is_empty() {
-                    charge.key = Key::default();
-                }
-                room -= charge.cost;
-                wishes.push((
-                    Wish {
-                        charge,
-                        planned: time,
-                    },
-                    item.chunk().count,
-                ));
-                self.turns.hold(charge.key, item);
-            }
-            time = time.max(batch.wake);
-            if time > end || room.lines == 0 || room.bytes == 0 || wishes.len() >= MOST_WISHES {
-                break;
-            }
-        }
-        (wishes, time)
-    }
-
-    /// Sends the wishes and all that the store has yet to hear, if there is anything.
-    fn ask(&mut self, wishes: Vec<(Wish, u32)>, now: Time) {
-        let has_news = !self.adjustments.is_empty() || self.turns.has_refunds();
-        if self.asked.is_some() || wishes.is_empty() && !has_news {
-            return;
-        }
-        let mut adjustments = self.turns.take_refunds();
-        adjustments.append(&mut self.adjustments);
-        let request = Request {
-            adjustments,
-            wishes: wishes.iter().map(|&(wish, _)| wish).collect(),
-            horizon: self.horizon,
-            tolerance: self
-                .tolerance
-                .for_booking(&self.mirror.rules, wishes.len(), now),
-            learning: self.mirror.learning,
-            rules: self.mirror.rules.clone(),
-            lead: WAKE_UP,
-        };
-        let wishes = wishes
-            .into_iter()
-            .map(|(wish, count)| (wish.charge, count))
-            .collect();
-        self.asked = Some(Asked {
-            at: now,
-            wishes,
-            is_spoiled: false,
-        });
-        // The thread lives for as long as this end of its channel does.
-        let _ = self.agent.requests.send(request);
-    }
-
-    /// Books the next stretch if it is time to, and lets the bucket take in what has arrived.
-    /// Returns when to call again.
-    fn look_ahead(
-        &mut self,
-        bucket: &mut dyn Bucket<T>,
-        sink: Readiness,
-        now: Time,
-        observer: &mut dyn Observer,
-    ) -> Time {
-        let slots = match sink {
-            Readiness::Ready(room) => Cost {
-                lines: room.lines,
-                ..MOST_HELD
-            },
-            Readiness::Soon => MOST_HELD,
-            Readiness::Stalled => Cost::default(),
-        };
-        let room = slots - self.turns.load();
-        let has_room = room.lines > 0 && room.bytes > 0;
-        let opening = self.next_opening(now);
-        let request_at = self.next_request(opening);
-        if has_room && request_at <= now {
-            let (wishes, more_at) = self.pick_lines(bucket, room, opening, observer);
-            self.ask(wishes, now);
-            let lead = self.latency + self.stretch.min(self.horizon) / 2;
-            let again = if more_at == Time::NEVER {
-                more_at
-            } else {
-                more_at - lead
-            };
-            return if self.asked.is_some() { now } else { again };
-        }
-        self.ask(Vec::new(), now);
-
-        // While only the store's answer or a busy sink is in the way, nothing is dropped.
-        let patience_ends = self
-            .asked
-            .as_ref()
-            .map_or(Time::NEVER, |asked| asked.at + STORE_PATIENCE);
-        let is_allowed = opening <= now + self.latency && !self.is_held;
-        let is_coming = is_allowed && sink != Readiness::Stalled && now < patience_ends;
-        let readiness = if is_coming {
-            Readiness::Soon
-        } else {
-            Readiness::Stalled
-        };
-        let mut builder = BatchBuilder::new(
-            &mut self.mirror,
-            &mut self.outflow,
-            readiness,
-            Moment::at(now),
-        );
-        bucket.fill(&mut builder, observer);
-
-        let mut wake = builder.finish().wake;
-        if is_coming {
-            wake = wake.min(patience_ends);
-        }
-        if has_room && (!bucket.is_empty() || self.outflow.cutter.rest.is_some()) {
-            wake = wake.min(request_at);
-        }
-        wake
-    }
 }
 
 /// Whether a wish has got no turn although a later one has.
@@ -507,7 +319,8 @@ impl<T: Item> Limiter<T> for Shared<T> {
                 bucket.put_back(item);
             }
         }
-        batch.wake = batch.wake.min(self.look_ahead(bucket, sink, now, observer));
+        let look_again_at = self.look_ahead(bucket, sink, now, observer);
+        batch.wake = batch.wake.min(look_again_at);
         Ok(batch)
     }
 
@@ -516,11 +329,9 @@ impl<T: Item> Limiter<T> for Shared<T> {
         let Some(turn) = self.in_use.take().filter(|turn| now > turn.until) else {
             return;
         };
-        let rules = self.mirror.rules.iter();
-        let period = rules
-            .map(|rule| rule.limit.period)
-            .min()
-            .unwrap_or_default();
+        let periods = self.mirror.rules.iter().map(|rule| rule.limit.period);
+        let period = periods.min().unwrap_or_default();
+        // A turn that is a whole period later relies on these lines having left the window.
         let counts_on_expiry = self
             .turns
             .last()

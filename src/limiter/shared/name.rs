@@ -7,6 +7,9 @@ use super::store::{BackendError, Effect, Standing, State, Store};
 use crate::model::exit::UsageError;
 use crate::pace::{Adjustment, Change, Ledger, Rules, Time};
 
+/// How often a store that is busy is tried.
+const MOST_ATTEMPTS: u32 = 20;
+
 impl Sharing {
     /// The name's state, with no limits if it is not in use. Nothing is changed, or made.
     pub fn look(&self) -> Result<State> {
@@ -26,11 +29,8 @@ impl Sharing {
     /// Changes the name's limits, and makes them stay until they are cleared.
     pub fn set(&self, change: &Change) -> Result<()> {
         self.change(|state, now| {
-            let rules = state
-                .ledger
-                .rules
-                .changed(change)
-                .map_err(|why| UsageError(why.into()))?;
+            let changed = state.ledger.rules.changed(change);
+            let rules = changed.map_err(|why| UsageError(why.into()))?;
             state.ledger.adjust(&Adjustment::Rules(rules), now);
             state.standing = Standing::Set;
             Ok(Effect::Changed)
@@ -79,7 +79,7 @@ impl Sharing {
             attempts += 1;
             match store.transact(&[], |state, now, _| Ok(((), change(state, now)?))) {
                 Ok(((), state)) => return Ok(state),
-                Err(BackendError::Busy(_)) if attempts < 20 => {}
+                Err(BackendError::Busy(_)) if attempts < MOST_ATTEMPTS => {}
                 Err(BackendError::Busy(why)) => return Err(anyhow!("gave up {why}")),
                 Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => {
                     return Err(error);

@@ -121,7 +121,8 @@ impl Locked {
         } else {
             old.offset + old.length
         };
-        // After a power cut the header must not point past the end, so a longer file is synced first.
+        // After a power cut the header must not point past the end, so a longer file is synced
+        // first.
         if offset + length > self.file.metadata()?.len() {
             self.file.set_len(2 * (offset + length))?;
             self.file.sync_data()?;
@@ -268,7 +269,8 @@ impl Backend for Folder {
             file.write(&write.bytes, write.expires)
                 .with_context(|| unusable(&self.file(write.slot)))?;
         }
-        // The first sweep waits for the clock to be known, and passes over the files that are locked.
+        // The first sweep waits for the clock to be known, and passes over the files that are
+        // locked.
         if !std::mem::replace(&mut self.has_started, true)
             && (self.has_created || fastrand::u8(..SWEEP_ONE_START_IN) == 0)
         {

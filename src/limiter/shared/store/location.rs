@@ -87,7 +87,8 @@ impl Location {
     fn redis(url: &str) -> Result<Self, String> {
         let invalid = "the store's URL is not like redis://user:password@host:6379/0 \
                        (percent-encode any /, ?, # or @ in the password)";
-        // An unescaped `/`, `?` or `#` in a password would make part of it the host, which messages show.
+        // An unescaped `/`, `?` or `#` in a password would make part of it the host, which messages
+        // show.
         let before_host = url
             .rsplit_once('@')
             .and_then(|(before, _)| before.split_once("://"));

@@ -180,7 +180,8 @@ impl Store {
         Ok(Some((result, state, writes)))
     }
 
-    /// Keeps whichever of a stored record and its copy knows more. Returns whether that is the copy.
+    /// Keeps whichever of a stored record and its copy knows more. Returns whether that is the
+    /// copy.
     fn compare_with_copy(
         &mut self,
         slot: Slot,

@@ -44,7 +44,8 @@ impl Offset {
     }
 
     /// The offset for a record that was saved at `saved`, if the store's clock now shows `now`.
-    /// When the clock has been set back, no time counts as having passed since the record was saved.
+    /// When the clock has been set back, no time counts as having passed since the record was
+    /// saved.
     pub fn for_record(self, saved: Time, now: Time) -> Self {
         Self {
             theirs: self.theirs + (saved - now),

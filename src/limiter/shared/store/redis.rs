@@ -284,7 +284,8 @@ impl Backend for Redis {
                 Ok(snapshot) => return Ok(snapshot),
                 Err(error) => error,
             };
-            // Servers close idle connections, and a signal can break off a greeting. Neither is an outage.
+            // Servers close idle connections, and a signal can break off a greeting. Neither is an
+            // outage.
             let is_stale = is_interrupted(&error)
                 || was_connected && error.is_io_error() && !error.is_timeout();
             detours += 1;
@@ -300,7 +301,8 @@ impl Backend for Redis {
         }
         match self.try_write(writes) {
             Ok(has_won) => Ok(has_won),
-            // If the write went through after all, its turns are booked and never used, which is safe.
+            // If the write went through after all, its turns are booked and never used, which is
+            // safe.
             Err(error) if error.is_io_error() && !error.is_timeout() || self.follow(&error) => {
                 Ok(false)
             }

@@ -190,7 +190,8 @@ impl<'a> Transaction<'a> {
         } else {
             expires.max(Time(old.expires))
         };
-        // While lost state is being put back, a change must not make an older copy look like the latest.
+        // While lost state is being put back, a change must not make an older copy look like the
+        // latest.
         let is_settling = self.time < Time(self.restored) + SETTLE;
         let serial = old
             .serial
