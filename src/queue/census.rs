@@ -32,6 +32,7 @@ impl Display for JobStatus {
     }
 }
 
+/// How many of a queue's jobs are in each state.
 #[derive(Serialize)]
 pub struct Census {
     waiting: usize,
@@ -40,6 +41,7 @@ pub struct Census {
     failed: usize,
     unknown: usize,
     capacity: u64,
+    /// The process id of the worker, if one is running.
     pub pid: Option<u32>,
     /// The jobs that failed or are unknown.
     pub jobs: Vec<JobStatus>,
@@ -73,7 +75,7 @@ impl Queue {
         let count = |state| jobs.iter().filter(|job| job.state == state).count();
         Ok(Census {
             waiting: waiting + retrying,
-            running: pid.map_or(0, |_| running),
+            running: if pid.is_some() { running } else { 0 },
             ok: self.count_ok()?,
             failed: count("failed"),
             unknown: count("unknown"),
@@ -107,11 +109,8 @@ impl Queue {
             return Ok(None);
         }
         if let Some(place) = self.find(id)? {
-            return Ok(Some(self.describe(
-                id,
-                place,
-                state_of(place, self.worker()),
-            )));
+            let state = state_of(place, self.worker());
+            return Ok(Some(self.describe(id, place, state)));
         }
         let name = id.to_string();
         let lists_it = |hour: &Hour| self.list_of(*hour).lines().any(|line| line == name);
@@ -130,6 +129,7 @@ impl Queue {
     }
 }
 
+/// The state that the user is shown. Without a worker, nobody knows how a running job has ended.
 fn state_of(place: Place, worker: Option<u32>) -> &'static str {
     match place {
         Place::Waiting | Place::Retrying => "waiting",

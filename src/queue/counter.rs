@@ -43,6 +43,7 @@ impl Counter {
             text = again;
         }
         let number = text.trim().parse::<u64>().ok();
+        // The bound leaves room to count on without overflow.
         number
             .filter(|&number| number < u64::MAX / 2)
             .with_context(|| format!("{} is damaged", self.path.display()))

@@ -38,6 +38,7 @@ impl Doorbell {
         Ok(Self { fifo, path })
     }
 
+    /// Empties the FIFO, so that it becomes readable only at the next ring.
     pub fn silence(&self) {
         let _ = (&self.fifo).read_to_end(&mut Vec::new());
     }

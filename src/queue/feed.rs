@@ -62,7 +62,8 @@ impl Feed {
     /// How many jobs had left `waiting` when the feed began.
     pub(super) fn taken_before(&self) -> u64 {
         let places = self.unread.iter().map(|&(_, place)| place);
-        self.last - places.filter(|&place| place == Place::Waiting).count() as u64
+        let waiting = places.filter(|&place| place == Place::Waiting).count();
+        self.last - waiting as u64
     }
 
     /// The file that becomes readable when more jobs have come.
@@ -82,7 +83,8 @@ impl Feed {
             let line = match JobFile::read(&self.queue.path_of(place, id)) {
                 Ok(file) => file.line,
                 // A lack of descriptors or memory is no fault of the job.
-                Err(error) if is_passing(&error) => return Err(error.into()),
+                Err(error) if is_shortage(&error) => return Err(error.into()),
+                // A job that was deleted from `waiting` is reported, so that it counts as taken.
                 Err(error) if error.kind() == ErrorKind::NotFound && place != Place::Waiting => {
                     continue;
                 }
@@ -122,7 +124,7 @@ impl Feed {
     }
 }
 
-fn is_passing(error: &std::io::Error) -> bool {
+fn is_shortage(error: &std::io::Error) -> bool {
     matches!(
         error.raw_os_error(),
         Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)

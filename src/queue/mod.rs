@@ -13,8 +13,8 @@
 //! ```
 //!
 //! Ids follow one another without gaps. Producers count the jobs that were `accepted`, and the
-//! worker counts those `taken` out of `waiting`. The difference is how full the queue is, so neither
-//! side lists a folder or waits for the other's lock.
+//! worker counts those `taken` out of `waiting`. The difference is how full the queue is, so
+//! neither side lists a folder or waits for the other's lock.
 
 mod census;
 mod counter;
@@ -99,6 +99,7 @@ impl Queue {
         if !queue.file(VERSION).exists() {
             queue.make().with_context(context)?;
         }
+        // Nothing more is changed unless the version is one that this leaky knows.
         Self::open(folder)?;
         if metadata.mode() & 0o077 != 0 {
             fs::set_permissions(folder, Permissions::from_mode(0o700)).with_context(context)?;
@@ -147,6 +148,7 @@ impl Queue {
         place.folder(self).join(id.to_string())
     }
 
+    /// How many jobs have ever been added, which is also the highest id.
     fn accepted(&self) -> Result<u64> {
         Counter::open(&self.file(ACCEPTED))?.get()
     }

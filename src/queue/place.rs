@@ -104,12 +104,19 @@ impl Queue {
 
     /// Looks in the order in which jobs move, so that one is not missed while it does.
     pub(super) fn find(&self, id: JobId) -> io::Result<Option<Place>> {
-        use Place::*;
         let holds_it = |place: &Place| self.path_of(*place, id).exists();
-        let places = [Waiting, Running, Retrying, Running, Failed, Unknown];
+        // A job that is retried comes back to `running`, so that is looked at twice.
+        let places = [
+            Place::Waiting,
+            Place::Running,
+            Place::Retrying,
+            Place::Running,
+            Place::Failed,
+            Place::Unknown,
+        ];
         if let Some(place) = places.into_iter().find(holds_it) {
-            return io::Result::Ok(Some(place));
+            return Ok(Some(place));
         }
-        io::Result::Ok(self.hours()?.into_iter().map(Ok).find(holds_it))
+        Ok(self.hours()?.into_iter().map(Place::Ok).find(holds_it))
     }
 }

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::{ACCEPTED, JobId, Queue, doorbell};
 use crate::model::chunk::LineNumber;
 use crate::os::{clock, disk};
-use crate::pace::{Cost, Ledger, Rules};
+use crate::pace::{Cost, Ledger};
 
 /// The proof that a job is on disk.
 pub struct Receipt {
@@ -33,7 +33,8 @@ impl Producer {
         })
     }
 
-    /// Adds as many of `lines` as there is room for. After an error, none has been added.
+    /// Adds as many of `lines` as there is room for. After an error none has been added, unless
+    /// only the last sync of the count has failed.
     pub fn add(&self, lines: &[Vec<u8>]) -> Result<Vec<Receipt>> {
         let settings = Settings::read(&self.queue)?;
         let accepted = Counter::create(&self.queue.file(ACCEPTED))?;
@@ -56,22 +57,23 @@ impl Producer {
         doorbell::ring(&self.queue);
         accepted.file.sync_data()?;
 
-        let rules = settings
-            .limits
-            .map(|limits| Rules::default().changed(&limits));
-        let ledger = rules.and_then(Result::ok).map(Ledger::new);
-        let receipts = ids.zip(lines).zip(ahead..).map(|((id, line), ahead)| {
+        let ledger = settings.rules().map(Ledger::new);
+        let mut receipts = Vec::new();
+        for (id, line) in ids.zip(lines) {
+            let ahead = ahead + receipts.len() as u64;
             let wait = ledger
                 .as_ref()
                 .map(|ledger| wait_behind(ahead, line, ledger));
-            Receipt { id, wait }
-        });
-        Ok(receipts.collect())
+            receipts.push(Receipt { id, wait });
+        }
+        Ok(receipts)
     }
 
+    /// Puts the files of the jobs on the disk. A failure leaves none of them behind.
     fn write(&self, paths: &[PathBuf], lines: &[Vec<u8>]) -> Result<()> {
         let folder = Place::Waiting.folder(&self.queue);
-        let written = (paths.iter().zip(lines))
+        let mut files = paths.iter().zip(lines);
+        let written = files
             .try_for_each(|(path, line)| JobFile::write(path, line))
             .and_then(|()| disk::sync_many(paths, &folder));
         if written.is_err() {
@@ -83,7 +85,7 @@ impl Producer {
     }
 }
 
-/// Takes the jobs ahead to be like this one.
+/// Estimates the wait behind `ahead` jobs, by taking each of them to be like `line`.
 fn wait_behind(ahead: u64, line: &[u8], ledger: &Ledger) -> Duration {
     let each = Cost {
         lines: 1,

@@ -25,6 +25,7 @@ pub struct Recorder {
     /// Keeps other workers out for as long as it is open.
     _lock: Counter,
     taken_file: Counter,
+    /// How many jobs have ever left the folder `waiting`.
     taken: u64,
     settings: Settings,
     tidier: Tidier,
@@ -58,6 +59,7 @@ impl Recorder {
         })
     }
 
+    /// Makes the limits known to producers, and keeps the files that they reach back to.
     pub(super) fn follow(&mut self, rules: &Rules) -> Result<()> {
         self.tidier.keep_for(rules.longest_period());
         self.settings.limits = Some(rules.as_change());
@@ -69,7 +71,7 @@ impl Recorder {
         let (lines, place) = match event {
             Event::Started(job) => return self.start(job.line.first, job.attempts, job.charge()),
             Event::LimitsChanged(rules) => {
-                // Producers would only go on estimating their wait by the old limits.
+                // If this fails, producers merely estimate their wait by the old limits.
                 let _ = self.follow(rules);
                 return;
             }
@@ -137,6 +139,7 @@ impl Recorder {
         self.flush()
     }
 
+    /// Keeps the first failure.
     fn note(&mut self, result: io::Result<()>) {
         if let Err(error) = result {
             self.failure.get_or_insert(error.to_string());
@@ -144,19 +147,26 @@ impl Recorder {
     }
 
     fn move_job(&mut self, id: JobId, to: Place) -> io::Result<()> {
-        let from = match self.running.remove(&id) {
-            true => Place::Running,
-            false => self.queue.find(id)?.unwrap_or(Place::Waiting),
+        let was_running = self.running.remove(&id);
+        let from = if was_running {
+            Place::Running
+        } else {
+            self.queue.find(id)?.unwrap_or(Place::Waiting)
         };
         if let Place::Ok(hour) = to {
             self.tidier.prepare(hour)?;
         }
-        match fs::rename(self.queue.path_of(from, id), self.queue.path_of(to, id)) {
-            Err(error)
-                if error.kind() == ErrorKind::NotFound && to.folder(&self.queue).exists() => {}
-            moved => moved?,
+        let moved = fs::rename(self.queue.path_of(from, id), self.queue.path_of(to, id));
+        if let Err(error) = moved {
+            // The user may delete a job's file, but a missing folder is a fault.
+            let is_deleted = error.kind() == ErrorKind::NotFound && to.folder(&self.queue).exists();
+            if !is_deleted {
+                return Err(error);
+            }
         }
-        self.taken += u64::from(from == Place::Waiting);
+        if from == Place::Waiting {
+            self.taken += 1;
+        }
         if to == Place::Running {
             self.running.insert(id);
         }

@@ -1,14 +1,14 @@
 //! What the last worker has told producers: the capacity, and the limits that set the wait.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Queue;
 use crate::os::disk;
-use crate::pace::Change;
+use crate::pace::{Change, Rules};
 
 const SETTINGS: &str = "settings.json";
 const DEFAULT_CAPACITY: u64 = 100_000;
@@ -39,6 +39,12 @@ impl Settings {
             .with_context(|| format!("{} is damaged; start the worker to mend it", path.display()))
     }
 
+    /// The limits of the last worker, if there has been one.
+    pub fn rules(&self) -> Option<Rules> {
+        let limits = self.limits.as_ref()?;
+        Rules::default().changed(limits).ok()
+    }
+
     /// Settings that have not changed are not written, so a worker can start on a full disk.
     pub fn write(&self, queue: &Queue) -> Result<()> {
         let path = queue.file(SETTINGS);
@@ -46,7 +52,7 @@ impl Settings {
         if fs::read(&path).is_ok_and(|old| old == text) {
             return Ok(());
         }
-        disk::replace(&path, |file| std::io::Write::write_all(file, &text))
+        disk::replace(&path, |file| file.write_all(&text))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -129,6 +129,7 @@ fn last_moved(metadata: &fs::Metadata) -> SystemTime {
 }
 
 impl Queue {
+    /// Takes the lock that only one worker can hold, and writes this process's id into it.
     fn lock(&self) -> Result<Counter> {
         let lock = Counter::create(&self.file(WORKER))?;
         let give_up_at = clock::now() + LOCK_PATIENCE;
@@ -152,7 +153,10 @@ impl Queue {
     /// The process id of the worker, if one is running.
     pub fn worker(&self) -> Option<u32> {
         let lock = Counter::open(&self.file(WORKER)).ok()?;
-        lock.file.try_lock_shared().err()?;
+        let is_held = lock.file.try_lock_shared().is_err();
+        if !is_held {
+            return None;
+        }
         lock.get().ok()?.try_into().ok()
     }
 }
