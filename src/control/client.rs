@@ -5,9 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, test_kill_process};
 
-use super::folder::{Folder, Socket};
+use super::folder::{Folder, Socket, is_alive};
 use super::{Answer, Request};
 use crate::model::exit::UsageError;
 use crate::os::clock;
@@ -39,16 +38,12 @@ pub fn find(pid: u32) -> Result<RunningLeaky> {
         let sockets = Folder::open()
             .map(|folder| folder.sockets())
             .unwrap_or_default();
-        if let Some(socket) = sockets
-            .into_iter()
-            .find(|socket| socket.pid == pid && socket.connect().is_ok())
-        {
-            return Ok(RunningLeaky(socket));
+        for socket in sockets {
+            if socket.pid == pid && socket.connect().is_ok() {
+                return Ok(RunningLeaky(socket));
+            }
         }
-        let process = i32::try_from(pid).ok().and_then(Pid::from_raw);
-        if clock::now() >= give_up_at
-            || process.is_none_or(|process| test_kill_process(process).is_err())
-        {
+        if clock::now() >= give_up_at || !is_alive(pid) {
             bail!("no running leaky of this user has the process id {pid}");
         }
         std::thread::sleep(Duration::from_millis(10));

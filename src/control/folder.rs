@@ -50,11 +50,9 @@ impl Folder {
 
     /// A path for this process's socket. Containers that share /tmp may use the same process id.
     pub fn new_socket(&self) -> PathBuf {
-        self.0.join(format!(
-            "{}-{:08x}.{EXTENSION}",
-            std::process::id(),
-            fastrand::u32(..)
-        ))
+        let pid = std::process::id();
+        let suffix = fastrand::u32(..);
+        self.0.join(format!("{pid}-{suffix:08x}.{EXTENSION}"))
     }
 
     pub fn sockets(&self) -> Vec<Socket> {
@@ -69,8 +67,8 @@ impl Folder {
     /// Removes what killed runs have left, without waking the runs that are alive.
     pub fn sweep(&self) {
         for socket in self.sockets() {
-            let pid = i32::try_from(socket.pid).ok().and_then(Pid::from_raw);
-            if pid.is_none_or(|pid| test_kill_process(pid).is_err()) {
+            if !is_alive(socket.pid) {
+                // Connecting removes the socket if nothing listens on it.
                 let _ = socket.connect();
             }
         }
@@ -93,12 +91,17 @@ impl Socket {
     /// Such a socket is removed.
     pub fn connect(&self) -> io::Result<UnixStream> {
         let stream = UnixStream::connect(&self.path);
-        if stream
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        if let Err(error) = &stream
+            && error.kind() == ErrorKind::ConnectionRefused
         {
             let _ = fs::remove_file(&self.path);
         }
         stream
     }
+}
+
+/// Whether a process that this user may signal has the id.
+pub fn is_alive(pid: u32) -> bool {
+    let process = i32::try_from(pid).ok().and_then(Pid::from_raw);
+    process.is_some_and(|process| test_kill_process(process).is_ok())
 }

@@ -27,6 +27,12 @@ const MOST_CLIENTS: usize = 256;
 /// A request on its way to the writer, and where its answer goes.
 type Call = (Request, Sender<Answer>);
 
+/// The way from a client's thread to the writer.
+struct WriterLink {
+    calls: Sender<Call>,
+    waker: Waker,
+}
+
 pub struct Server {
     writer: Waker,
     listen_at: Time,
@@ -84,20 +90,27 @@ fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
     let thread = std::thread::Builder::new().spawn(move || {
         signals::leave_to_other_threads();
         folder.sweep();
-        accept(&listener, Arc::new((sender, writer)));
+        let link = WriterLink {
+            calls: sender,
+            waker: writer,
+        };
+        accept(&listener, Arc::new(link));
     });
     let named = thread.and_then(|_| fs::rename(&unnamed, &path));
-    named.inspect_err(|_| drop(fs::remove_file(&unnamed)))?;
+    if let Err(error) = named {
+        let _ = fs::remove_file(&unnamed);
+        return Err(error);
+    }
     Ok((path, calls))
 }
 
-fn accept(listener: &UnixListener, writer: Arc<(Sender<Call>, Waker)>) {
+fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
     loop {
         match listener.accept() {
+            // Each client's thread holds the link, so its count is that of the clients.
             Ok((client, _)) if Arc::strong_count(&writer) <= MOST_CLIENTS => {
                 let writer = Arc::clone(&writer);
-                let _ = std::thread::Builder::new()
-                    .spawn(move || attend(&client, &writer.0, &writer.1));
+                let _ = std::thread::Builder::new().spawn(move || serve_client(&client, &writer));
             }
             Ok(_) => {}
             // The process is short of descriptors, which the run needs more than a client does.
@@ -106,7 +119,7 @@ fn accept(listener: &UnixListener, writer: Arc<(Sender<Call>, Waker)>) {
     }
 }
 
-fn attend(mut client: &UnixStream, calls: &Sender<Call>, writer: &Waker) -> io::Result<()> {
+fn serve_client(mut client: &UnixStream, writer: &WriterLink) -> io::Result<()> {
     client.set_read_timeout(Some(CLIENT_PATIENCE))?;
     client.set_write_timeout(Some(CLIENT_PATIENCE))?;
     let mut line = Vec::new();
@@ -118,10 +131,9 @@ fn attend(mut client: &UnixStream, calls: &Sender<Call>, writer: &Waker) -> io::
         return Ok(());
     }
     let (sender, answer) = bounded(1);
-    calls
-        .send((request, sender))
-        .map_err(|_| io::ErrorKind::BrokenPipe)?;
-    writer.wake();
+    let sent = writer.calls.send((request, sender));
+    sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
+    writer.waker.wake();
     let answer = answer.recv().map_err(|_| io::ErrorKind::BrokenPipe)?;
     client.write_all(&serde_json::to_vec(&answer)?)
 }
