@@ -79,37 +79,39 @@ pub fn run(config: Config) -> Result<Status> {
         signals,
         stderr: stderr.clone(),
     };
-    let jobs = |labels| JobLabeler::new(labels, history, stderr.clone()).map(Box::new);
+    let job_labeler = |labels| JobLabeler::new(labels, history, stderr.clone()).map(Box::new);
     match (destination, mode) {
-        (Destination::Stdout(lag, None), Mode::Real) => parts.run(
-            Box::new(NoLabels),
-            Box::new(Output::new(framing, table, lag, stderr)),
-        ),
-        (Destination::Stdout(lag, Some(labels)), Mode::Real) => parts.run(
-            jobs(labels)?,
-            Box::new(Output::new(framing, table, lag, stderr)),
-        ),
+        (Destination::Stdout(lag, None), Mode::Real) => {
+            let sink = Output::new(framing, table, lag, stderr);
+            parts.run(Box::new(NoLabels), Box::new(sink))
+        }
+        (Destination::Stdout(lag, Some(labels)), Mode::Real) => {
+            let labeler = job_labeler(labels)?;
+            let sink = Output::new(framing, table, lag, stderr);
+            parts.run(labeler, Box::new(sink))
+        }
         (Destination::Command(plan, labels), Mode::Real) => {
             if plan.retry.retries > 0 {
                 parts.ledger.learning = Learning::On;
             }
             let slots = KeySlots::new(plan.caps);
-            parts.intake.slots = (config.policy.order == Order::ByKey).then(|| slots.clone());
-            parts.run(
-                jobs(labels)?,
-                Box::new(Commands::new(*plan, slots, results, waker, stderr)?),
-            )
+            if config.policy.order == Order::ByKey {
+                parts.intake.slots = Some(slots.clone());
+            }
+            let labeler = job_labeler(labels)?;
+            let sink = Commands::new(*plan, slots, results, waker, stderr)?;
+            parts.run(labeler, Box::new(sink))
         }
         (Destination::Stdout(_, None), Mode::Dry) => {
             parts.run(Box::new(NoLabels), Box::new(Dry::new(None, table)))
         }
         (Destination::Stdout(_, Some(labels)), Mode::Dry) => {
-            parts.run(jobs(labels)?, Box::new(Dry::new(None, table)))
+            parts.run(job_labeler(labels)?, Box::new(Dry::new(None, table)))
         }
-        (Destination::Command(plan, labels), Mode::Dry) => parts.run(
-            jobs(labels)?,
-            Box::new(Dry::new(Some(plan.template), table)),
-        ),
+        (Destination::Command(plan, labels), Mode::Dry) => {
+            let sink = Dry::new(Some(plan.template), table);
+            parts.run(job_labeler(labels)?, Box::new(sink))
+        }
     }
 }
 
@@ -169,10 +171,10 @@ impl Parts {
         let limiter = limiter::for_policy(policy, self.intake, |intake| {
             Ok(match (self.sharing, self.mode) {
                 (None, _) => Box::new(Local::new(self.ledger, intake)),
-                (Some(sharing), Mode::Dry) => Box::new(Local::new(
-                    sharing.ledger_for(&self.ledger.rules, clock::now())?,
-                    intake,
-                )),
+                (Some(sharing), Mode::Dry) => {
+                    let ledger = sharing.ledger_for(&self.ledger.rules, clock::now())?;
+                    Box::new(Local::new(ledger, intake))
+                }
                 (Some(sharing), Mode::Real) => Box::new(Shared::open(
                     sharing,
                     &self.ledger,
@@ -199,16 +201,16 @@ impl Parts {
         Reader::spawn(self.input, self.queue, labeler, links)?;
 
         let writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
-        Ok(match self.mode {
-            Mode::Real => Run {
-                writer,
-                report,
-                server: Server::new(signals.waker.clone()),
-                signals,
-                abilities: self.abilities,
-            }
-            .until_done(),
-            Mode::Dry => writer::dry_run(writer, report, &signals.waker),
-        })
+        if self.mode == Mode::Dry {
+            return Ok(writer::dry_run(writer, report, &signals.waker));
+        }
+        let run = Run {
+            writer,
+            report,
+            server: Server::new(signals.waker.clone()),
+            signals,
+            abilities: self.abilities,
+        };
+        Ok(run.until_done())
     }
 }

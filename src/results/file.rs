@@ -75,12 +75,11 @@ impl ResultsFile {
         }
         let mut reader = BufReader::with_capacity(BUFFER, File::open(&self.path)?);
         let mut start = Vec::new();
-        while reader
-            .by_ref()
-            .take(START_LENGTH)
-            .read_until(b'\n', &mut start)?
-            > 0
-        {
+        loop {
+            let mut first_bytes = reader.by_ref().take(START_LENGTH);
+            if first_bytes.read_until(b'\n', &mut start)? == 0 {
+                break;
+            }
             if !start.ends_with(b"\n") {
                 reader.skip_until(b'\n')?;
             }

@@ -56,7 +56,8 @@ impl Results {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Moves in the results that an earlier run had to keep elsewhere, and notes which jobs have one.
+    /// Moves in the results that an earlier run had to keep elsewhere, and notes which jobs have
+    /// one.
     pub fn resume(&self) -> Result<()> {
         let inner = &mut *self.inner();
         if let Some(spare) = inner.spare.as_ref().filter(|spare| spare.exists()) {
@@ -86,44 +87,42 @@ impl Results {
         stderr: &Spool,
     ) -> Result<(), Failure> {
         let inner = &mut *self.inner();
+        let verdict = if *outcome == Outcome::SUCCESS {
+            Verdict::Ok
+        } else {
+            Verdict::Failed
+        };
+        let error = match outcome {
+            Outcome::Exited(_) => None,
+            _ => Some(outcome.to_string()),
+        };
         let head = Head {
             status: outcome.status(),
             http,
-            error: (!matches!(outcome, Outcome::Exited(_))).then(|| outcome.to_string()),
+            error,
             attempts: job.attempts,
-            ..inner.head(
-                &job.line,
-                if *outcome == Outcome::SUCCESS {
-                    Verdict::Ok
-                } else {
-                    Verdict::Failed
-                },
-            )
+            ..inner.head(&job.line, verdict)
         };
-        let Err(error) = inner
-            .file
-            .append(|file| record::write(&head, stdout, stderr, file))
-        else {
+        let append_to =
+            |file: &mut ResultsFile| file.append(|file| record::write(&head, stdout, stderr, file));
+        let Err(error) = append_to(&mut inner.file) else {
             return Ok(());
         };
-        let keep = |spare: &PathBuf| {
-            ResultsFile::open(spare)
-                .and_then(|mut spare| {
-                    spare.append(|file| record::write(&head, stdout, stderr, file))
-                })
-                .is_ok()
-        };
-        Err(Failure {
-            error,
-            kept_in: inner.spare.clone().filter(keep),
-        })
+        let mut kept_in = None;
+        if let Some(path) = &inner.spare
+            && let Ok(mut spare) = ResultsFile::open(path)
+            && append_to(&mut spare).is_ok()
+        {
+            kept_in = Some(path.clone());
+        }
+        Err(Failure { error, kept_in })
     }
 
     /// Records a line that this run will not start, unless it has a result that says as much.
     pub fn add_loss(&self, line: &Chunk, reason: LossReason) -> io::Result<()> {
+        let has_result = matches!(reason.class(), Class::Refused | Class::Failed);
         // The sink has recorded a failed command, with its output.
-        if !matches!(reason.class(), Class::Refused | Class::Failed) || reason == LossReason::Failed
-        {
+        if !has_result || reason == LossReason::Failed {
             return Ok(());
         }
         let inner = &mut *self.inner();
@@ -139,8 +138,8 @@ impl Results {
         };
         // A result is written before the log is, so it can know of a success that the log does not.
         let earlier = inner.earlier.get(&head.digest);
-        if earlier == Some(&verdict) || earlier == Some(&Verdict::Ok) && verdict == Verdict::Unknown
-        {
+        let is_known_success = verdict == Verdict::Unknown && earlier == Some(&Verdict::Ok);
+        if earlier == Some(&verdict) || is_known_success {
             return Ok(());
         }
         let nothing = Spool::default();

@@ -93,12 +93,8 @@ fn each_block(output: &Spool, mut visit: impl FnMut(&[u8]) -> io::Result<()>) ->
     while reader.by_ref().take(BLOCK).read_to_end(&mut block)? > 0 {
         // The last character may go on in the next block, so it waits for that.
         let is_continuation = |byte: &&u8| **byte & 0xC0 == 0x80;
-        let last_character = 1 + block
-            .iter()
-            .rev()
-            .take(3)
-            .take_while(is_continuation)
-            .count();
+        let last_bytes = block.iter().rev().take(3);
+        let last_character = 1 + last_bytes.take_while(is_continuation).count();
         let end = block.len().saturating_sub(last_character);
         visit(&block[..end])?;
         block.drain(..end);

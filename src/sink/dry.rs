@@ -56,11 +56,8 @@ impl Dry {
         }
         // The reader has refused every line that does not fit the command.
         let words = filler.fill(line).unwrap_or_default();
-        text.extend(
-            quoter
-                .join(words.iter().map(|word| word.as_bytes()))
-                .unwrap_or_default(),
-        );
+        let command = quoter.join(words.iter().map(|word| word.as_bytes()));
+        text.extend(command.unwrap_or_default());
         text.push(b'\n');
         self.stdout.write_all(&text).map_err(Stop::of_stdout)
     }

@@ -82,7 +82,8 @@ pub struct Filler {
 }
 
 impl Filler {
-    /// The program and its arguments for one line, or the reason why the line cannot be given to it.
+    /// The program and its arguments for one line, or the reason why the line cannot be given to
+    /// it.
     pub fn fill(&mut self, line: &Chunk) -> Result<Vec<OsString>, LossReason> {
         let mut command = Vec::with_capacity(self.words.len());
         for word in &mut self.words {

@@ -163,41 +163,28 @@ impl Child {
                 .map_or(Time::NEVER, |timeout| clock::now() + timeout),
             pipes: Vec::new(),
         };
-        child.pipes.extend(
-            process
-                .stdout
-                .take()
-                .map(|pipe| (Stream::Stdout, non_blocking(pipe))),
-        );
-        child.pipes.extend(
-            process
-                .stderr
-                .take()
-                .map(|pipe| (Stream::Stderr, non_blocking(pipe))),
-        );
+        if let Some(pipe) = process.stdout.take() {
+            child.pipes.push((Stream::Stdout, non_blocking(pipe)));
+        }
+        if let Some(pipe) = process.stderr.take() {
+            child.pipes.push((Stream::Stderr, non_blocking(pipe)));
+        }
         if child.stdin.is_some() {
-            child.unsent = [
-                &job.line.clean_text(),
-                job.line.framing.terminator().as_slice(),
-            ]
-            .concat()
-            .into();
+            let text = job.line.clean_text();
+            let terminator = job.line.framing.terminator();
+            child.unsent = [&text, terminator.as_slice()].concat().into();
             child.feed();
         }
         Ok(child)
     }
 
     pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
-        watched.extend(
-            self.stdin
-                .iter()
-                .map(|stdin| PollFd::new(stdin, PollFlags::OUT)),
-        );
-        watched.extend(
-            self.pipes
-                .iter()
-                .map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)),
-        );
+        if let Some(stdin) = &self.stdin {
+            watched.push(PollFd::new(stdin, PollFlags::OUT));
+        }
+        for (_, pipe) in &self.pipes {
+            watched.push(PollFd::new(pipe, PollFlags::IN));
+        }
     }
 
     /// Serves all its pipes once. A command may fill one of them while leaky waits on another.

@@ -104,13 +104,11 @@ impl Children {
     }
 
     fn enforce_timeouts(&mut self, now: Time) {
-        for child in self
-            .running
-            .iter_mut()
-            .filter(|child| child.deadline <= now)
-        {
-            child.time_out();
-            self.doomed.push((child.pid, now + GRACE));
+        for child in &mut self.running {
+            if child.deadline <= now {
+                child.time_out();
+                self.doomed.push((child.pid, now + GRACE));
+            }
         }
         // A group gets its KILL even if its leader has gone, as the leader's children may not have.
         self.doomed

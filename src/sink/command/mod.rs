@@ -30,18 +30,16 @@ use super::{Feedback, Sink};
 use crate::bucket::{KeySlots, Readiness};
 use crate::model::event::{Bottleneck, Event, Observer, Outcome};
 use crate::model::exit::Stop;
-use crate::results::Results;
-
 use crate::model::item;
 use crate::model::job::Job;
 use crate::model::jobs::Jobs;
 use crate::model::loss::LossReason;
-
 use crate::model::retry::{Failure, Reply};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::{Cost, Time};
+use crate::results::Results;
 
 /// How long a command gets between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -60,6 +58,7 @@ enum Phase {
 pub struct Commands {
     slots: Slots,
     key_slots: KeySlots,
+    /// The run halts after this many failures in a row.
     halt: Option<u32>,
     failures_in_a_row: u32,
     /// Jobs that are reserved but not started. They outlast `send` only if the run is stopping.
@@ -67,7 +66,6 @@ pub struct Commands {
     children: Children,
     printer: Printer,
     retries: Retries,
-
     stderr: Stderr,
     phase: Phase,
     /// How many signals have asked the run to end.
@@ -108,7 +106,6 @@ impl Commands {
             retries: Retries::new(plan.retry.clone(), plan.capacity),
             children: Children::new(plan.setup(output, stderr.clone()), locks),
             printer,
-
             stderr,
             phase: Phase::Running,
             stop_requests: 0,
@@ -137,16 +134,18 @@ impl Commands {
             error.raw_os_error(),
             Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN)
         );
+        // A shortage passes when one of the other commands ends.
+        let may_work_later =
+            error.kind() == ErrorKind::Interrupted || (is_short_of_resources && self.busy() > 0);
         if let Some(why) = blame_line(&job, &error) {
             self.ended(Attempt::new(job, Outcome::Unfit(why)), observer);
-        } else if error.kind() == ErrorKind::Interrupted || is_short_of_resources && self.busy() > 0
-        {
+        } else if may_work_later {
             if is_short_of_resources {
                 self.slots.cut_down_to(self.busy(), &error);
             }
             self.key_slots.give_back(job.key);
-            self.retries
-                .back_off(undo_start(job, observer), clock::now());
+            let job = undo_start(job, observer);
+            self.retries.back_off(job, clock::now());
         } else {
             self.staged.push_front(undo_start(job, observer));
             let program = self.children.setup.template.program();
@@ -162,10 +161,12 @@ impl Commands {
         if attempt.outcome == Outcome::SUCCESS {
             self.retries.succeeded(&attempt.job, clock::now());
         }
-        let failure =
-            Failure::of(&attempt.outcome, attempt.reply).filter(|_| self.phase == Phase::Running);
-        let is_retried = failure
-            .is_some_and(|failure| self.retries.grant(&attempt.job, failure, attempt.started));
+        let is_retried = match Failure::of(&attempt.outcome, attempt.reply) {
+            Some(failure) if self.phase == Phase::Running => {
+                self.retries.grant(&attempt.job, failure, attempt.started)
+            }
+            _ => false,
+        };
         let sequel = if is_retried {
             Sequel::Retry
         } else {
