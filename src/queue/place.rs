@@ -70,10 +70,19 @@ fn numbers_in(folder: &Path, extension: &str) -> io::Result<Vec<u64>> {
     for entry in entries {
         let name = entry?.file_name();
         let stem = name.to_str().and_then(|name| name.strip_suffix(extension));
-        numbers.extend(stem.and_then(|stem| stem.parse::<u64>().ok()));
+        numbers.extend(stem.and_then(number_named));
     }
     numbers.sort_unstable();
     Ok(numbers)
+}
+
+/// Reads a name that leaky can have given. A stray file `07` must not pass for a second job 7, and
+/// no job has the id 0.
+fn number_named(name: &str) -> Option<u64> {
+    if name.starts_with(['0', '+']) {
+        return None;
+    }
+    name.parse().ok()
 }
 
 impl Queue {
@@ -118,5 +127,28 @@ impl Queue {
             return Ok(Some(place));
         }
         Ok(self.hours()?.into_iter().map(Place::Ok).find(holds_it))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::framing::Framing;
+    use crate::queue::{Entry, Feed, Producer};
+
+    #[test]
+    fn a_stray_file_does_not_repeat_a_job() {
+        let folder = tempfile::tempdir().unwrap();
+        let producer = Producer::open(folder.path()).unwrap();
+        producer.add(&[b"job".to_vec()]).unwrap();
+        let queue = Queue::open(folder.path()).unwrap();
+        for name in ["0", "01", "+1"] {
+            fs::write(Place::Waiting.folder(&queue).join(name), "").unwrap();
+        }
+
+        let mut feed = Feed::new(queue, Framing::Newline, None).unwrap();
+        assert_eq!(feed.taken_before(), 0);
+        assert!(matches!(feed.next().unwrap(), Some(Entry::Job(_))));
+        assert!(feed.next().unwrap().is_none());
     }
 }
