@@ -38,14 +38,21 @@ pub enum Part<P> {
     Place(P),
 }
 
+/// Whether braces after this text are those of a shell's or of curl's own variables.
+fn opens_variable(before: &[u8]) -> bool {
+    let openings = ["$", "%", "%header", "%output", "%time"];
+    openings
+        .iter()
+        .any(|opening| before.ends_with(opening.as_bytes()))
+}
+
 /// Splits a word at everything that looks like a place.
 pub fn split(word: &[u8]) -> Vec<Part<Place>> {
     let mut parts = Vec::new();
     let mut text = Vec::new();
     let mut at = 0;
     while at < word.len() {
-        // curl writes its own variables as %{name}, and shells write theirs as ${name}.
-        let is_anothers = at > 0 && b"%$".contains(&word[at - 1]);
+        let is_anothers = opens_variable(&word[..at]);
         match place_at(&word[at..]).filter(|place| place.is_bare() || !is_anothers) {
             Some(place) => {
                 at += place.text.len();

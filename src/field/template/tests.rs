@@ -43,6 +43,7 @@ fn fields_are_filled_and_other_braces_stay() {
             r#"x {"id":{id:json},"n":{amount}}"#,
             r#"x|{"id":"a/\"b","n":5}"#,
         ),
+        ("x %header{id} {id}", "x|%header{id}|a/\"b"),
         ("x %{id} ${id} {print}", "x|%{id}|${id}|{print}|a/\"b,5"),
         ("x {/,(\\d{1})/}", "x|5"),
     ] {
