@@ -38,7 +38,7 @@ use rustix::process::geteuid;
 
 pub use census::{Census, JobStatus};
 pub use feed::{Entry, Feed};
-pub use producer::{Producer, Receipt};
+pub use producer::{Producer, Receipt, Unconfirmed};
 pub use recorder::Recorder;
 pub use worker::Service;
 

@@ -1,8 +1,10 @@
 //! Adds jobs to a queue.
 
-use std::fs;
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 
@@ -22,6 +24,24 @@ pub struct Receipt {
     pub wait: Option<Duration>,
 }
 
+/// The jobs with these ids have been added, but the disk has not confirmed it.
+#[derive(Debug)]
+pub struct Unconfirmed(RangeInclusive<u64>, io::Error);
+
+impl Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self(ids, error) = self;
+        write!(
+            f,
+            "jobs {} to {} were added and may run, but may not outlast a power cut: {error}",
+            ids.start(),
+            ids.end()
+        )
+    }
+}
+
+impl std::error::Error for Unconfirmed {}
+
 pub struct Producer {
     queue: Queue,
 }
@@ -34,7 +54,7 @@ impl Producer {
     }
 
     /// Adds as many of `lines` as there is room for. After an error none has been added, unless
-    /// only the last sync of the count has failed.
+    /// it is [`Unconfirmed`].
     pub fn add(&self, lines: &[Vec<u8>]) -> Result<Vec<Receipt>> {
         let settings = Settings::read(&self.queue)?;
         let accepted = Counter::create(&self.queue.file(ACCEPTED))?;
@@ -55,7 +75,10 @@ impl Producer {
         accepted.set(last + count)?;
         accepted.file.unlock()?;
         doorbell::ring(&self.queue);
-        accepted.file.sync_data()?;
+        accepted
+            .file
+            .sync_data()
+            .map_err(|error| Unconfirmed(last + 1..=last + count, error))?;
 
         let ledger = settings.rules().map(Ledger::new);
         let mut receipts = Vec::new();

@@ -84,8 +84,10 @@ impl Report {
             self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
         }
         if self.files.queue.is_some() {
-            self.stderr
-                .say("the undelivered jobs stay in the queue, for the next worker");
+            if self.tally.undelivered > 0 {
+                self.stderr
+                    .say("the undelivered jobs stay in the queue, for the next worker");
+            }
         } else if self.is_cut_short(input) || !causes.is_empty() {
             self.advise(input);
         } else if self.tally.size_read.lines == 0 && self.files.options.command.is_some() {

@@ -12,7 +12,7 @@ use crate::model::exit::{Status, UsageError};
 use crate::model::framing::{Cut, Format, Framer, Framing};
 use crate::os::fd;
 use crate::os::stderr::Stderr;
-use crate::queue::{Producer, Receipt};
+use crate::queue::{Producer, Receipt, Unconfirmed};
 
 const READ_SIZE: usize = 256 << 10;
 
@@ -75,8 +75,12 @@ impl Adder {
         lines.iter().try_for_each(check)?;
         for group in lines.chunks(GROUP) {
             let texts: Vec<_> = group.iter().map(|line| line.text().to_vec()).collect();
-            let added = self.producer.add(&texts);
-            let receipts = added.with_context(|| not_taken(&group[0]))?;
+            let receipts = match self.producer.add(&texts) {
+                Err(error) if !error.is::<Unconfirmed>() => {
+                    return Err(error.context(not_taken(&group[0])));
+                }
+                added => added?,
+            };
             self.print(&receipts)
                 .context("the jobs were added, but their ids cannot be printed")?;
             if let Some(line) = group.get(receipts.len()) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::FileType;
@@ -85,6 +85,21 @@ impl Delivery {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             file => Spool::of_file(file?)?,
         };
+        // A mark that is still there shows that a run was killed while it passed the output on.
+        let mark = path.with_extension("passing");
+        if mark.exists() {
+            self.stderr.say(format_args!(
+                "some of the output kept in {} may have been passed on before",
+                path.display()
+            ));
+        }
+        let _ = disk::open_to_append(&mark);
+        let passed_on = self.pass_on_kept(output, &path);
+        let _ = fs::remove_file(mark);
+        passed_on
+    }
+
+    fn pass_on_kept(&mut self, output: Spool, path: &Path) -> io::Result<()> {
         let mut parcel = Parcel {
             line: None,
             output,
@@ -97,7 +112,7 @@ impl Delivery {
         let taken = parcel.written.saturating_sub(self.abandoned_bytes());
         self.has_kept = true;
         if taken > 0 {
-            disk::replace(&path, |file| parcel.output.copy_to(taken, file))?;
+            disk::replace(path, |file| parcel.output.copy_to(taken, file))?;
         }
         Err(error)
     }
