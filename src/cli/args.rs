@@ -72,7 +72,7 @@ pub struct LimitArgs {
     #[arg(value_parser = quantity::quota, allow_hyphen_values = true)]
     pub quota: Vec<Limit>,
 
-    /// Let this much leave at once after a rest
+    /// After a rest, let this many leave at once
     ///
     /// Applies to each --rate of the same unit and scope: 40, 1000points, 5/key. Repeatable.
     #[arg(short, long, value_name = "AMOUNT", value_hint = ValueHint::Other)]
@@ -119,7 +119,7 @@ pub struct InputArgs {
     #[arg(short, long, value_name = "FIELD", value_hint = ValueHint::Other)]
     pub key: Option<Field>,
 
-    /// Where each line's cost in tokens stands
+    /// The field that holds each line's cost in tokens
     #[arg(long, value_name = "FIELD", value_hint = ValueHint::Other, hide_short_help = true)]
     pub cost: Option<Field>,
 
@@ -132,7 +132,8 @@ pub struct InputArgs {
 
     /// The first record of each FILE names the columns
     ///
-    /// It is written once to stdout, and at the top of a new spill file. Implies --fields.
+    /// It is written at the top of a new spill file and, without a command, once to stdout. Implies
+    /// --fields.
     #[arg(long, hide_short_help = true)]
     pub header: bool,
 
@@ -183,7 +184,8 @@ pub struct CommandArgs {
 
     /// Repeat only these: 429, 5xx, 7, throttled, timeout, unknown, any
     ///
-    /// Implies --retries 3, and also decides what --resume runs again.
+    /// 429 and 5xx are HTTP statuses, and 7 is an exit status. Implies --retries 3, and also
+    /// decides what --resume runs again.
     #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
     #[arg(value_delimiter = ',', hide_short_help = true)]
     pub retry_on: Vec<Condition>,
@@ -226,7 +228,7 @@ pub struct RecordArgs {
     )]
     pub resume: Option<ResumeWith>,
 
-    /// What makes two lines the same job, and names it
+    /// The field that identifies a job, and names it
     #[arg(long, value_name = "FIELD", value_hint = ValueHint::Other, hide_short_help = true)]
     #[arg(value_parser = spelled_field)]
     pub id: Option<(Field, String)>,
