@@ -188,27 +188,52 @@ struct CpuRun {
     lines_per_second: f64,
 }
 
+fn cpu_run(bench: &Bench, script: &str, feed: &str) -> CpuRun {
+    let start = Instant::now();
+    let mut cpu = 0.0;
+    let look = |process: &str| {
+        let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
+        let stats = tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
+        let nanos: f64 = stats
+            .filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok())
+            .sum();
+        cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
+    };
+    let reached = drain(bench, &format!("{script} < <({feed})"), now_and_then(look));
+    CpuRun {
+        percent_of_core: cpu,
+        lines_per_second: reached,
+    }
+}
+
+/// Runs at 1M/s with a full bucket whose lines are handled one by one.
+fn deep_queues(bench: &Bench) {
+    for (name, options, feed) in [
+        ("`-k 1`, each key once", "-k 1", "seq 10000000"),
+        ("`-k 1`, 1000 keys", "-k 1", "yes \"$(seq 1000)\""),
+        ("`--log`", "--log deep.log", "seq 10000000"),
+    ] {
+        let run = cpu_run(bench, &format!("exec leaky -r 1M/s {options}"), feed);
+        let share = run.lines_per_second / 1e4;
+        row(
+            &format!("1M/s with {name}: share of the rate"),
+            share,
+            "%",
+            &[],
+        );
+        row(
+            &format!("1M/s with {name}: CPU of one core"),
+            run.percent_of_core,
+            "%",
+            &[],
+        );
+    }
+}
+
 pub fn cpu(bench: &Bench) {
     bench.urls("urls", 10_000_000);
     let measure = |rate, feed: &str| {
-        let run = |script| {
-            let start = Instant::now();
-            let mut cpu = 0.0;
-            let look = |process: &str| {
-                let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
-                let stats =
-                    tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
-                let nanos: f64 = stats
-                    .filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok())
-                    .sum();
-                cpu = nanos * 100.0 / start.elapsed().as_nanos() as f64;
-            };
-            let reached = drain(bench, &format!("{script} < <({feed})"), now_and_then(look));
-            CpuRun {
-                percent_of_core: cpu,
-                lines_per_second: reached,
-            }
-        };
+        let run = |script: String| cpu_run(bench, &script, feed);
         let pacers = pacers(bench, rate)
             .into_iter()
             .filter(|(name, _)| *name != "sleep");
@@ -235,6 +260,7 @@ pub fn cpu(bench: &Bench) {
             &runs,
             |run| run.percent_of_core,
         );
+        deep_queues(bench);
     }
     let runs = measure(1_000_000, "leaky -r 100/s urls");
     print(
@@ -279,6 +305,15 @@ pub fn memory(bench: &Bench) {
         " MB",
         &[],
     );
+    for (name, count) in [("1M", 1_000_000), ("10M", 10_000_000)] {
+        let script = format!("leaky -k 1 -r 10/s -c 10M < <(seq {count})");
+        row(
+            &format!("Peak memory, {name} waiting keys"),
+            peak(&script),
+            " MB",
+            &[],
+        );
+    }
     row(
         "Peak memory, flood dropped at `-r 1000/s`",
         peak("leaky -r 1000/s -o drop < <(yes)"),
