@@ -20,7 +20,7 @@ use crate::pace::Cost;
 pub const MOST_BYTES: u64 = 256 << 20;
 
 /// A channel allocates all its slots at the start, so their number is kept down.
-const MOST_SLOTS: u64 = 1024;
+const MOST_SLOTS: u64 = 512;
 
 /// A writer that takes every message at once needs few slots. They keep the reader close behind
 /// it, so that the lines are still in the processor's cache when the writer gets to them.
@@ -45,8 +45,9 @@ impl<T> From<Vec<T>> for Arrival<T> {
     }
 }
 
+/// It is kept small, as each page of slots adds to the time that leaky takes to start.
 enum Message<T> {
-    Lines(Arrival<T>, Cost),
+    Lines(Box<(Arrival<T>, Cost)>),
     End(InputEnd),
 }
 
@@ -132,7 +133,7 @@ impl<T: Item> Inlet<T> {
         let size = total_cost(&arrival.items) + rejected;
         self.gate.level().in_channel += size;
         // Sending fails only when the writer has gone, and the process is ending.
-        let _ = self.sender.send(Message::Lines(arrival, size));
+        let _ = self.sender.send(Message::Lines(Box::new((arrival, size))));
     }
 
     pub fn end(&self, end: InputEnd) {
@@ -180,7 +181,7 @@ impl<T: Item> Outlet<T> {
 
     fn unpack(&mut self, message: Message<T>, observer: &mut dyn Observer) -> Vec<T> {
         let (arrival, size) = match message {
-            Message::Lines(arrival, size) => (arrival, size),
+            Message::Lines(lines) => *lines,
             Message::End(end) => {
                 self.input_end = Some(end);
                 return Vec::new();

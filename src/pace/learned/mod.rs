@@ -113,7 +113,8 @@ struct Slowdown {
 impl Slowdown {
     fn pace_after(&self, starts: u64) -> f64 {
         let stays = starts.saturating_sub(self.starts) as f64 / self.stay;
-        self.pace * (RISE_PER_STAY * stays.powi(3)).exp().min(2.0 * FULL_RISE)
+        let rise = libm::exp(RISE_PER_STAY * stays.powi(3));
+        self.pace * rise.min(2.0 * FULL_RISE)
     }
 
     /// What the far side accepted between the last refusal and this one.
