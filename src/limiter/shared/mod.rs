@@ -271,6 +271,11 @@ impl<T: Item> Shared<T> {
                 ..turn.charge
             });
             room -= cost;
+            // A line that has moved up may be too large for this turn and for all later ones, so
+            // the lines have to ask again, from the first.
+            if cost.lines == 0 {
+                self.spoil_turns();
+            }
         }
         if let Some(next) = self.turns.first() {
             let is_ready = matches!(sink, Readiness::Ready(_));
