@@ -9,6 +9,7 @@
 mod arguments;
 mod batches;
 mod commands;
+mod completions;
 mod docs;
 mod dry_run;
 mod ending;
@@ -74,6 +75,7 @@ mod steering_names;
 mod stopping;
 mod stores;
 mod stream;
+mod stress;
 #[cfg(target_os = "linux")]
 mod terminal;
 mod usage;
