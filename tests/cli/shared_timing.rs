@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
-use crate::sandbox::{Running, Sandbox};
+use rustix::process::Signal;
+
+use crate::sandbox::{Running, Sandbox, pause, until, within};
 
 /// Reads a script's output to its end, and returns when each line came. `on_first` runs when the
 /// first one has.
@@ -121,5 +123,36 @@ mod with_redis {
         until(|| count("near") + count("far") >= 300);
         let (near, far) = (count("near"), count("far"));
         assert!(near.min(far) >= 60, "near: {near} lines, far: {far}");
+    }
+}
+
+/// Each line is shorter than the one before, so none fits in a turn that was booked for a later one.
+#[test]
+fn a_long_line_that_missed_its_turn_gets_another() {
+    let sandbox = Sandbox::new();
+    let input: String = (1..=600)
+        .rev()
+        .map(|length| "x".repeat(length) + "\n")
+        .collect();
+    sandbox.write("in", &input);
+    // Some of these stops make a run miss only a part of the turns that it has booked.
+    let mut runs = Vec::new();
+    for stop in [4, 6, 8, 10, 12, 14] {
+        let out = format!("out-{stop}");
+        let options = format!("-r 500/s --shared {stop} --store store --log log-{stop}");
+        let run = sandbox.start(&format!("exec leaky {options} in > {out}"));
+        until(|| sandbox.lines(&out) > 20);
+        run.signal(Signal::STOP);
+        pause(stop);
+        run.signal(Signal::CONT);
+        runs.push((run, out));
+    }
+    within(1.5, || {
+        runs.iter_mut()
+            .all(|(run, _)| run.0.try_wait().unwrap().is_some())
+    });
+    for (mut run, out) in runs {
+        assert_eq!(run.wait(), 0);
+        assert_eq!(sandbox.read(&out), input);
     }
 }
