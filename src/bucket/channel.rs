@@ -77,7 +77,9 @@ impl Gate {
 
     fn is_shut(&self, level: &Level) -> bool {
         let waiting = level.in_channel + level.with_writer;
-        let is_over = waiting.lines > self.policy.capacity || waiting.bytes > MOST_BYTES;
+        // A writer that drops lines takes them all, so the reader may work ahead as far as the slots go.
+        let has_too_many = waiting.lines > self.policy.capacity && !self.policy.overflow.drops();
+        let is_over = has_too_many || waiting.bytes > MOST_BYTES;
         is_over && !level.closed
     }
 }

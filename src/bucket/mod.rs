@@ -66,6 +66,12 @@ pub enum Overflow {
     Fail,
 }
 
+impl Overflow {
+    pub fn drops(self) -> bool {
+        matches!(self, Self::Drop | Self::DropOldest)
+    }
+}
+
 /// The order in which waiting lines leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {

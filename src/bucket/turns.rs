@@ -91,7 +91,6 @@ pub struct Turns<T> {
 
 impl<T: Item> Turns<T> {
     pub fn new(overflow: Overflow) -> Self {
-        let drops = matches!(overflow, Overflow::Drop | Overflow::DropOldest);
         Self {
             lanes: Lanes::new(),
             ready: VecDeque::new(),
@@ -100,7 +99,7 @@ impl<T: Item> Turns<T> {
             revision: 0,
             totals: Totals {
                 load: Cost::default(),
-                ranks: drops.then(BTreeSet::new),
+                ranks: overflow.drops().then(BTreeSet::new),
             },
         }
     }
