@@ -48,7 +48,10 @@ impl Bench {
     }
 
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
+        // With a full path the program is spawned. Otherwise this large process would be forked.
+        let program = program.as_ref();
+        let found = program.to_str().and_then(|name| self.find(name));
+        let mut command = Command::new(found.as_deref().unwrap_or(program));
         // Cargo's library path would add failed look-ups to every start.
         command
             .current_dir(&self.folder)

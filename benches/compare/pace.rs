@@ -260,7 +260,6 @@ pub fn cpu(bench: &Bench) {
             &runs,
             |run| run.percent_of_core,
         );
-        deep_queues(bench);
     }
     let runs = measure(1_000_000, "leaky -r 100/s urls");
     print(
@@ -269,6 +268,7 @@ pub fn cpu(bench: &Bench) {
         &runs,
         |run| run.percent_of_core,
     );
+    deep_queues(bench);
 }
 
 /// Returns the peak resident size of a process that still runs, given its folder under /proc.
