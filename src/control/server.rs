@@ -1,4 +1,5 @@
-//! A run's end of the socket. Clients are served on threads of their own, so none can delay a line.
+//! A run's end of the socket. Requests are read on threads of their own, so no client can delay
+//! a line.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::folder::Folder;
 use super::{Answer, Request};
@@ -18,14 +19,14 @@ use crate::pace::Time;
 /// A run that ends sooner than this is spared the cost of listening.
 const LISTEN_AFTER: Duration = Duration::from_millis(20);
 
-/// How long a client may take to send its request, and to read the answer.
+/// How long a client may take to send its request.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
 
 const LONGEST_REQUEST: u64 = 16 << 10;
 const MOST_CLIENTS: usize = 256;
 
-/// A request on its way to the writer, and where its answer goes.
-type Call = (Request, Sender<Answer>);
+/// A request on its way to the writer, and the client that waits for the answer.
+type Call = (Request, UnixStream);
 
 /// The way from a client's thread to the writer.
 struct WriterLink {
@@ -64,8 +65,11 @@ impl Server {
             return false;
         };
         let mut has_served = false;
-        for (request, client) in calls.try_iter() {
-            let _ = client.send(answer(request));
+        for (request, mut client) in calls.try_iter() {
+            // The answer is written from here, as the request may be what lets the run end. It is
+            // small enough for the socket's buffer, and the socket does not block.
+            let text = serde_json::to_vec(&answer(request)).unwrap_or_default();
+            let _ = client.write_all(&text);
             has_served = true;
         }
         has_served
@@ -110,7 +114,7 @@ fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
             // Each client's thread holds the link, so its count is that of the clients.
             Ok((client, _)) if Arc::strong_count(&writer) <= MOST_CLIENTS => {
                 let writer = Arc::clone(&writer);
-                let _ = std::thread::Builder::new().spawn(move || serve_client(&client, &writer));
+                let _ = std::thread::Builder::new().spawn(move || serve_client(client, &writer));
             }
             Ok(_) => {}
             // The process is short of descriptors, which the run needs more than a client does.
@@ -119,21 +123,20 @@ fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
     }
 }
 
-fn serve_client(mut client: &UnixStream, writer: &WriterLink) -> io::Result<()> {
+fn serve_client(client: UnixStream, writer: &WriterLink) -> io::Result<()> {
     client.set_read_timeout(Some(CLIENT_PATIENCE))?;
-    client.set_write_timeout(Some(CLIENT_PATIENCE))?;
+
     let mut line = Vec::new();
-    BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+    BufReader::new((&client).take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
     let request = serde_json::from_slice(&line)?;
 
     // A client that has given up on a stopped run must not have its request carried out later.
-    if fd::is_hung_up(client) {
+    if fd::is_hung_up(&client) {
         return Ok(());
     }
-    let (sender, answer) = bounded(1);
-    let sent = writer.calls.send((request, sender));
+    client.set_nonblocking(true)?;
+    let sent = writer.calls.send((request, client));
     sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
     writer.waker.wake();
-    let answer = answer.recv().map_err(|_| io::ErrorKind::BrokenPipe)?;
-    client.write_all(&serde_json::to_vec(&answer)?)
+    Ok(())
 }

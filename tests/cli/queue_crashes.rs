@@ -76,7 +76,12 @@ fn kill_both(sandbox: &Sandbox, round: usize, random: &mut Rng) -> Vec<(u64, Str
         sandbox.start("exec leaky --queue q -r 10/s --quota 15/2s -c 1000 -- sh slow-job");
     let mut producer = sandbox.start(&format!("exec leaky add --queue q {}", lines.join(" ")));
     pause(random.u64(..15));
-    producer.signal(Signal::KILL);
+    // Some producers get to finish, however slow the machine is.
+    if round.is_multiple_of(8) {
+        producer.wait();
+    } else {
+        producer.signal(Signal::KILL);
+    }
     pause(random.u64(..45));
     worker.signal(Signal::KILL);
     producer.wait();
