@@ -1,4 +1,4 @@
-//! State with `/key` limits, as leaky 0.1.0 wrote it.
+//! State with `/key` limits, in each version of its format.
 //!
 //! The files hold `LIMITS` under the name `x`, after one line with the key `a`. Their times were
 //! moved to 2100, which counts as a clock set back, so they are in force whenever this runs.
@@ -31,6 +31,14 @@ fn version_1_files_keep_a_keys_spending() {
     fs::create_dir(sandbox.path("store")).unwrap();
     sandbox.write(&format!("store/{NAME}.leaky"), COMMON_FILE);
     sandbox.write(&format!("store/{NAME}.{KEY}.leaky"), KEY_FILE);
+    assert_spending_counts(&sandbox, "./store");
+}
+
+#[test]
+fn version_2_files_keep_a_keys_spending() {
+    let sandbox = Sandbox::new();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/version-2.shared");
+    sandbox.output(&format!("cp -R '{fixture}' store"));
     assert_spending_counts(&sandbox, "./store");
 }
 
