@@ -21,6 +21,7 @@ pub use channel::{Arrival, Inlet, Outlet, channel};
 pub use cutter::Cutting;
 pub use fifo::Fifo;
 pub use key_slots::KeySlots;
+pub use lane::Lane;
 pub use queue::Queue;
 
 use crate::model::event::Observer;

@@ -90,23 +90,12 @@ pub fn total_cost<'a, T: Item>(items: impl IntoIterator<Item = &'a T>) -> Cost {
 }
 
 /// Takes the first item, or only its first lines if `part` is less than all of it.
-pub fn pop_part<T: Item>(items: &mut VecDeque<T>, part: Cost) -> Option<T> {
+fn pop_part<T: Item>(items: &mut VecDeque<T>, part: Cost) -> Option<T> {
     let first = items.front_mut()?;
     if part.lines < first.cost().lines {
         return Some(first.split_front(part));
     }
     items.pop_front()
-}
-
-/// Takes the last item, or only its last `lines` lines if it has more.
-pub fn pop_last<T: Item>(items: &mut VecDeque<T>, lines: u64) -> Option<T> {
-    let mut last = items.pop_back()?;
-    let kept = last.cost().lines.saturating_sub(lines);
-    if kept > 0 {
-        let front = last.split_front(last.cost_of(kept));
-        items.push_back(front);
-    }
-    Some(last)
 }
 
 /// Takes the lines that lie wholly within the first `bytes` bytes of `items`.

@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use crate::model::item::{self, Item};
+use crate::bucket::Lane;
+use crate::model::item::Item;
 use crate::pace::{Adjustment, Charge, Cost, Key, KeyMap, Time};
 
 /// Permission for `count` lines of one key to leave between two times.
@@ -18,7 +19,7 @@ pub struct Turn {
 }
 
 struct Held<T> {
-    items: VecDeque<T>,
+    items: Lane<T>,
     /// How many of the last lines have neither a turn nor a wish for one.
     uncovered: u64,
 }
@@ -64,7 +65,7 @@ impl<T: Item> Turns<T> {
     pub fn hold(&mut self, key: Key, item: T) {
         self.load += item.cost();
         let held = self.held.entry(key).or_insert_with(|| Held {
-            items: VecDeque::with_capacity(1),
+            items: Lane::default(),
             uncovered: 0,
         });
         held.items.push_back(item);
@@ -113,7 +114,7 @@ impl<T: Item> Turns<T> {
         while count > 0
             && let Some(part) = held.items.front().and_then(|first| first.part_within(room))
         {
-            let Some(item) = item::pop_part(&mut held.items, part) else {
+            let Some(item) = held.items.pop_part(part) else {
                 break;
             };
             room -= part;
@@ -141,7 +142,7 @@ impl<T: Item> Turns<T> {
                 continue;
             };
             while held.uncovered > 0
-                && let Some(last) = item::pop_last(&mut held.items, held.uncovered)
+                && let Some(last) = held.items.pop_back(held.uncovered)
             {
                 held.uncovered -= u64::from(last.chunk().count);
                 self.load -= last.cost();
@@ -159,7 +160,7 @@ impl<T: Item> Turns<T> {
         self.load = Cost::default();
         self.held
             .drain(..)
-            .flat_map(|(_, held)| held.items)
+            .flat_map(|(_, mut held)| held.items.take_all())
             .collect()
     }
 
