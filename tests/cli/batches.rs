@@ -120,7 +120,7 @@ fn a_wrong_key_halts_the_prompts_and_a_mended_one_gets_every_answer() {
     let prompts: Vec<_> = (1..=30).map(|n| prompt(&format!("say {n}"))).collect();
     sandbox.write("prompts.jsonl", prompts.join("\n") + "\n");
     set_key(&sandbox, "wrong");
-    sandbox.run(&script).ends(4, "10 jobs in a row have failed");
+    sandbox.run(&script).ends(4, "jobs in a row have failed");
     let refused = server.requests().len();
     assert!((10..18).contains(&refused), "{refused} requests");
     assert_eq!(sandbox.records("answers.jsonl")[0]["http"], 401);

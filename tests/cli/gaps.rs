@@ -4,7 +4,7 @@ use crate::sandbox::Sandbox;
 use crate::terminal::Terminal;
 
 /// Ten lines at once, twice, with time enough between them for a mark each.
-const TWO_FLOODS: &str = "for _ in 1 2; do yes a | head -5; yes b | head -5; sleep 1.3; done";
+const TWO_FLOODS: &str = "for _ in 1 2; do env printf '%s\\n' a a a a a b b b b b; sleep 1.3; done";
 
 fn shown(columns: u16, script: &str) -> String {
     let (status, shown) = Terminal::start(&Sandbox::new(), columns, script).finish();

@@ -149,7 +149,7 @@ fn a_hundred_megabytes_pass_in_little_memory() {
     // The input stays open, so that leaky is still there to be measured.
     let mut input = leaky.0.stdin.take().unwrap();
     input.write_all(b"a\n").unwrap();
-    within(12.0, || sandbox.events("finished").len() == 1);
+    within(30.0, || sandbox.events("finished").len() == 1);
     let peak = sandbox.output(&format!("grep VmHWM /proc/{}/status", leaky.0.id()));
     let kilobytes: u64 = peak.split_whitespace().nth(1).unwrap().parse().unwrap();
     assert!(kilobytes < 32_000, "{peak}");

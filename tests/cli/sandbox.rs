@@ -24,7 +24,7 @@ pub struct Ran {
     pub status: i32,
     pub out: String,
     pub err: String,
-    elapsed: Duration,
+    pub elapsed: Duration,
 }
 
 /// Returns the status as a shell shows it, where death by a signal is 128 plus its number.

@@ -26,7 +26,9 @@ fn a_loop_gets_turns_beside_a_busy_batch(sandbox: &Sandbox, name: &str) {
     let ran = sandbox.run(&format!(
         "for id in $(seq 6); do timeout 5 leaky wait {name} -r 20/s || exit; done"
     ));
-    ran.ends_silently(0).takes(0.25);
+    ran.ends_silently(0);
+    // Each turn came within its timeout, while the batch had minutes to go.
+    assert!(ran.elapsed.as_secs_f64() >= 0.25, "{ran:?}");
 }
 
 fn a_turn_beyond_the_timeout_charges_nothing(sandbox: &Sandbox, name: &str) {
