@@ -194,11 +194,8 @@ impl JobLabeler {
             !is_utf16,
             "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
         );
-        let has_only_cr = !first.is_terminated()
-            && first.count == 1
-            && first.bytes.trim_ascii_end().contains(&b'\r');
         ensure!(
-            !has_only_cr,
+            !first.has_only_cr(),
             "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
         );
         Ok(())

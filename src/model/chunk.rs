@@ -63,6 +63,11 @@ impl Chunk {
         self.framing.missing_terminator(&self.bytes).is_none()
     }
 
+    /// Whether this is really several lines that end in CR alone, as old Mac programs write them.
+    pub fn has_only_cr(&self) -> bool {
+        self.count == 1 && !self.is_terminated() && self.bytes.trim_ascii_end().contains(&b'\r')
+    }
+
     /// The bytes, with a terminator added if the last line lacks one.
     pub fn terminated(&self) -> Bytes {
         match self.framing.missing_terminator(&self.bytes) {

@@ -40,6 +40,12 @@ impl From<Digest> for Key {
     }
 }
 
+impl From<Key> for Digest {
+    fn from(key: Key) -> Self {
+        Self(key.0, key.1)
+    }
+}
+
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

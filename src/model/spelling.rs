@@ -106,3 +106,8 @@ pub fn kind(rule: &Rule) -> &'static str {
 pub fn rule(rule: &Rule) -> String {
     format!("{} {}", kind(rule), limit(rule.limit))
 }
+
+/// A wait as JSON gives it: in seconds, to the millisecond.
+pub fn seconds(wait: Duration) -> f64 {
+    (wait.as_secs() as f64 * 1000.0 + f64::from(wait.subsec_millis())) / 1000.0
+}

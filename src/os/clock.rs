@@ -25,3 +25,8 @@ pub fn now() -> Time {
 pub fn at(time: SystemTime) -> Time {
     now() - time.elapsed().unwrap_or_default()
 }
+
+/// The calendar time, for what is stored and read by later runs.
+pub fn since_1970() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::Digest;
+use crate::os::clock;
 use crate::pace::{Charge, Cost};
 
 /// One start of a job, and what it spent.
@@ -25,11 +26,10 @@ pub struct Start {
 
 impl Start {
     pub fn now(attempt: u16, charge: Charge) -> Self {
-        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
         Self {
             attempt,
-            time: since_1970.unwrap_or_default().as_micros() as u64,
-            key: Digest(charge.key.0, charge.key.1),
+            time: clock::since_1970().as_micros() as u64,
+            key: charge.key.into(),
             lines: charge.cost.lines,
             bytes: charge.cost.bytes,
             points: charge.cost.points,

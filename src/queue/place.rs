@@ -3,10 +3,11 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::{JobId, Queue};
 use crate::model::chunk::LineNumber;
+use crate::os::clock;
 
 const OK: &str = "ok";
 pub const FOLDERS: [&str; 6] = ["waiting", "retrying", "running", "failed", "unknown", OK];
@@ -20,8 +21,7 @@ pub struct Hour(u64);
 
 impl Hour {
     pub fn now() -> Self {
-        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
-        Self(since_1970.unwrap_or_default().as_secs() / SECONDS_IN_HOUR)
+        Self(clock::since_1970().as_secs() / SECONDS_IN_HOUR)
     }
 
     /// Whether the whole of it is longer ago than `age`.

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::append::AppendFile;
 use super::files::FileOptions;
-use super::record::{Kind, Passage, Record, Stage, Summary, VERSION, seconds};
+use super::record::{Kind, Passage, Record, Stage, Summary, VERSION};
 use crate::field::{Extractor, Identifier, Schema, Table};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
@@ -19,6 +19,8 @@ use crate::model::job::Job;
 use crate::model::loss::Class;
 use crate::model::retry::{Failure, Reply};
 use crate::model::secret;
+use crate::model::spelling::seconds;
+use crate::os::clock;
 use crate::pace::{Key, POINT};
 
 /// A record quotes this many bytes of its line.
@@ -167,7 +169,7 @@ impl Log {
     }
 
     fn read_clock(&mut self) {
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let since_1970 = clock::since_1970();
         if self.millis != since_1970.as_millis() {
             self.millis = since_1970.as_millis();
             self.time =
@@ -239,7 +241,7 @@ pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
 fn started(job: &Job) -> Record<'_> {
     let mut record = about_attempt(Kind::Started, job);
     if job.key != Key::default() {
-        record.key_digest = Some(Digest(job.key.0, job.key.1));
+        record.key_digest = Some(job.key.into());
     }
     if job.points > 0 {
         record.cost = Some(job.points as f64 / POINT as f64);

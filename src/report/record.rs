@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::Digest;
+use crate::model::spelling::seconds;
 
 pub const VERSION: u32 = 1;
 
@@ -157,10 +158,6 @@ fn write_member(buffer: &mut Vec<u8>, lead: &str, value: &(impl Serialize + ?Siz
     buffer.extend_from_slice(lead.as_bytes());
     // Writing to memory cannot fail.
     let _ = serde_json::to_writer(buffer, value);
-}
-
-pub fn seconds(wait: Duration) -> f64 {
-    (wait.as_secs() as f64 * 1000.0 + f64::from(wait.subsec_millis())) / 1000.0
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use crate::cli::{Addition, Style};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::exit::{Status, UsageError};
 use crate::model::framing::{Cut, Format, Framer, Framing};
+use crate::model::spelling;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::queue::{Producer, Receipt, Unconfirmed};
@@ -99,7 +100,7 @@ impl Adder {
         let spell = |Receipt { id, wait }: &Receipt| match self.style {
             Style::Text => format!("{id}\n"),
             Style::Json => {
-                let seconds = wait.map(|wait| wait.as_millis() as f64 / 1000.0);
+                let seconds = wait.map(spelling::seconds);
                 format!("{}\n", json!({"id": id.0, "wait": seconds}))
             }
         };
@@ -116,7 +117,7 @@ fn not_taken(line: &Chunk) -> String {
 fn check(line: &Chunk) -> Result<()> {
     let fault = if line.text().contains(&0) {
         "holds a NUL byte: if the input is UTF-16, pipe it through iconv -f UTF-16 -t UTF-8"
-    } else if !line.is_terminated() && line.text().trim_ascii_end().contains(&b'\r') {
+    } else if line.has_only_cr() {
         "holds a CR: if the lines end in CR alone, pipe them through tr '\\r' '\\n'"
     } else {
         return Ok(());
