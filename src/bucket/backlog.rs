@@ -3,16 +3,19 @@
 //! Each newcomer joins the queue, the lines that may leave are released, and the overflow policy
 //! then takes whatever is still over capacity. So a line that may leave at once takes no place.
 
+use std::time::Duration;
+
 use super::channel::MOST_BYTES;
 use super::lane::Lane;
 use super::queue::Queue;
+use super::receipt::{self, Ahead};
 use super::{BatchBuilder, Bucket, Outlet, Overflow, Policy, Receipts};
-use crate::model::chunk::LineNumber;
+use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer};
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
-use crate::pace::{Cost, Key, Time};
+use crate::pace::{Cost, Key};
 
 pub struct Backlog<T> {
     channel: Outlet<T>,
@@ -114,7 +117,7 @@ impl<T: Item> Backlog<T> {
             self.pad(&mut item);
         }
         let receipt = match self.policy.receipts {
-            Receipts::On => Some((item.chunk().clone(), self.forecast(&item, batch))),
+            Receipts::On => self.prepare_receipt(&item, batch, observer),
             Receipts::Off => None,
         };
         let newcomer = Newcomer::of(&item);
@@ -139,8 +142,8 @@ impl<T: Item> Backlog<T> {
                 has_place = self.shed(newcomer, batch, observer);
             }
         }
-        if has_place && let Some((line, due)) = receipt {
-            observer.emit(Event::Accepted(&line, due - batch.now()));
+        if has_place && let Some((line, wait)) = receipt {
+            observer.emit(Event::Accepted(&line, wait));
         }
     }
 
@@ -180,15 +183,39 @@ impl<T: Item> Backlog<T> {
         }
     }
 
-    /// About when a newcomer would leave. Each other key gets a turn for each of its key's turns.
-    fn forecast(&self, item: &T, batch: &BatchBuilder<T>) -> Time {
+    /// How much of the next item to admit in one go. With receipts that is only as much as is sure
+    /// of a place, or else a single line.
+    fn lines_to_admit(&self) -> u64 {
+        if self.policy.receipts == Receipts::Off {
+            return u64::MAX;
+        }
+        let bytes = self.queue.load().bytes + self.incoming.load().bytes;
+        if bytes > MOST_BYTES {
+            return 1;
+        }
+        let waiting = self.queue.load().lines + self.elsewhere.lines;
+        self.policy.capacity.saturating_sub(waiting).max(1)
+    }
+
+    /// Returns what a single line's receipt will say if the line gets a place. Several lines are
+    /// sure of theirs, and get their receipts at once.
+    fn prepare_receipt(
+        &self,
+        item: &T,
+        batch: &BatchBuilder<T>,
+        observer: &mut dyn Observer,
+    ) -> Option<(Chunk, Duration)> {
+        // Each other key gets a turn for each turn of the newcomer's key.
         let own = self.queue.load_of(item.key());
         let others = (own + item.cost()).times(self.queue.other_lanes(item.key()));
-        let ahead = (own + others).least(self.queue.load());
-        batch
-            .ledger()
-            .forecast(item.charge(), ahead, own, batch.now())
-            .at
+        let all = (own + others).least(self.queue.load());
+        let ahead = Ahead { own, all };
+        if item.cost().lines > 1 {
+            receipt::give_to_all(item.clone(), ahead, batch.ledger(), batch.now(), observer);
+            return None;
+        }
+        let wait = ahead.wait(item.charge(), batch.ledger(), batch.now());
+        Some((item.chunk().clone(), wait))
     }
 
     fn release(&mut self, batch: &mut BatchBuilder<T>) {
@@ -295,7 +322,7 @@ impl<T: Item> Bucket<T> for Backlog<T> {
             }
         }
         let route = self.receive(batch, observer);
-        while let Some(item) = self.incoming.pop_front(u64::MAX) {
+        while let Some(item) = self.incoming.pop_front(self.lines_to_admit()) {
             let behind = self.incoming.load().lines;
             self.admit(item, route, batch, observer);
             let came_back = self.incoming.load().lines > behind;

@@ -13,6 +13,7 @@ mod key_slots;
 mod lane;
 mod lanes;
 mod queue;
+mod receipt;
 mod turns;
 
 pub use backlog::Backlog;

@@ -43,6 +43,18 @@ fn lines_in(bytes: &[u8], framing: Framing) -> u32 {
     framing.count(bytes) as u32 + u32::from(unterminated)
 }
 
+fn text_of(line: &[u8], framing: Framing) -> &[u8] {
+    let line = match line.split_last() {
+        Some((&last, text)) if Some(last) == framing.terminator() => text,
+        _ => line,
+    };
+    if framing == Framing::Nul {
+        return line;
+    }
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
 impl Chunk {
     /// Counts the lines in `bytes`, which must not be empty.
     pub fn new(bytes: Bytes, first: LineNumber, framing: Framing) -> Self {
@@ -153,18 +165,19 @@ impl Chunk {
         }
     }
 
-    /// The text of a single line, without its terminator and without what editors add: a
-    /// byte-order mark and a CR.
     pub fn text(&self) -> &[u8] {
-        let line = match self.bytes.split_last() {
-            Some((&last, line)) if Some(last) == self.framing.terminator() => line,
-            _ => &self.bytes,
-        };
-        if self.framing == Framing::Nul {
-            return line;
-        }
-        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-        line.strip_suffix(b"\r").unwrap_or(line)
+        text_of(&self.bytes, self.framing)
+    }
+
+    /// The number and the text of each line.
+    pub fn texts(&self) -> impl Iterator<Item = (LineNumber, &[u8])> {
+        let mut rest = &self.bytes[..];
+        let numbers = self.first.0..self.first.0 + u64::from(self.count);
+        numbers.map(move |number| {
+            let (line, after) = rest.split_at(self.framing.span(rest, 1));
+            rest = after;
+            (LineNumber(number), text_of(line, self.framing))
+        })
     }
 }
 

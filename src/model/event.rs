@@ -17,7 +17,7 @@ use crate::pace::{Charge, Cost, Rules};
 pub enum Event<'a> {
     /// Lines of this size have come from the input, which goes on at this line.
     Read(Cost, LineNumber),
-    /// A line has a place in the bucket, and should leave after about this long.
+    /// Lines have a place in the bucket, and should each leave after about this long.
     Accepted(&'a Chunk, Duration),
     /// Lines have been written to stdout.
     Released(&'a Chunk),

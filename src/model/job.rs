@@ -1,4 +1,4 @@
-//! One line that is looked at on its own, because it has a key, a cost, a log record or a command.
+//! One line that is looked at on its own, because it has a key, a cost or a command.
 
 use super::chunk::Chunk;
 use super::item::Item;

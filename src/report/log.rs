@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::fs::TryLockError;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
 use super::append::AppendFile;
 use super::files::FileOptions;
-use super::record::{Kind, Passage, Record, Stage, Summary, VERSION};
+use super::passage::{Passage, Stage};
+use super::record::{Kind, Record, Summary, VERSION};
 use crate::field::{Extractor, Identifier, Schema, Table};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
@@ -16,7 +17,7 @@ use crate::model::event::{Event, Outcome};
 use crate::model::exit::Status;
 use crate::model::history::Resume;
 use crate::model::job::Job;
-use crate::model::loss::Class;
+use crate::model::loss::{Class, LossReason};
 use crate::model::retry::{Failure, Reply};
 use crate::model::secret;
 use crate::model::spelling::seconds;
@@ -43,6 +44,7 @@ pub struct Log {
     /// The time of the last record, in milliseconds since 1970, and as text.
     millis: u128,
     time: String,
+    passage: Passage,
 }
 
 impl Log {
@@ -60,6 +62,7 @@ impl Log {
             header: None,
             millis: 0,
             time: String::new(),
+            passage: Passage::default(),
         })
     }
 
@@ -114,13 +117,11 @@ impl Log {
                 ..Record::default()
             },
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
-            Event::Accepted(line, wait) => return self.write_passage(line, Stage::Accepted(wait)),
-            Event::Lost(line, reason) => Record {
-                reason: Some(reason.text().into()),
-                key: self.key_of(line).map(Cow::Owned),
-                ..about(Kind::Rejected, line)
-            },
-            Event::Released(line) => return self.write_passage(line, Stage::Released),
+            Event::Lost(lines, reason) => return self.write_losses(lines, reason),
+            Event::Accepted(lines, wait) => {
+                return self.write_passages(lines, Stage::Accepted, Some(wait));
+            }
+            Event::Released(lines) => return self.write_passages(lines, Stage::Released, None),
             Event::Started(job) => {
                 self.write_header_above(&job.line);
                 Record {
@@ -177,19 +178,38 @@ impl Log {
         }
     }
 
-    fn write_passage(&mut self, line: &Chunk, stage: Stage) {
-        self.read_clock();
-        let passage = Passage {
-            stage,
-            time: &self.time,
-            id: line.first.0,
-            line: &excerpt(line.text()),
-            bytes: length_if_cut(line),
-        };
-        self.file.append(|buffer| passage.write(buffer));
+    fn write_losses(&mut self, lines: &Chunk, reason: LossReason) {
+        for line in lines.clone().into_lines() {
+            let record = Record {
+                reason: Some(reason.text().into()),
+                key: self.key_of(&line).map(Cow::Owned),
+                ..about(Kind::Rejected, &line)
+            };
+            self.write(record);
+        }
+    }
+
+    /// Lines that reach a stage one after another, in one step of the writer, get the same time.
+    fn write_passages(&mut self, lines: &Chunk, stage: Stage, wait: Option<Duration>) {
+        if !self.passage.is_at(stage) {
+            self.read_clock();
+            self.passage.begin(stage, &self.time);
+        }
+        self.passage.set_wait(wait);
+        for (id, text) in lines.texts() {
+            let (excerpt, bytes) = (excerpt(text), length_if_cut(text));
+            self.file
+                .append(|buffer| self.passage.write(id, &excerpt, bytes, buffer));
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.passage.end();
+        self.file.flush()
     }
 
     fn write(&mut self, record: Record) {
+        self.passage.end();
         self.read_clock();
         let record = Record {
             time: &self.time,
@@ -202,20 +222,19 @@ impl Log {
     }
 }
 
-/// A record about one line. With a log, lines always travel singly.
+/// A record about one line.
 fn about(event: Kind, line: &Chunk) -> Record<'_> {
     Record {
         event,
         id: Some(line.first.0),
         line: Some(excerpt(line.text())),
-        bytes: length_if_cut(line),
+        bytes: length_if_cut(line.text()),
         ..Record::default()
     }
 }
 
-fn length_if_cut(line: &Chunk) -> Option<u64> {
-    let length = line.text().len();
-    (length > EXCERPT).then_some(length as u64)
+fn length_if_cut(text: &[u8]) -> Option<u64> {
+    (text.len() > EXCERPT).then_some(text.len() as u64)
 }
 
 /// The start of a line, as a record quotes it.

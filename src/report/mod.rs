@@ -7,6 +7,7 @@ mod ending;
 mod files;
 mod gauge;
 mod log;
+mod passage;
 mod progress;
 mod record;
 mod replay;

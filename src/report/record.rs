@@ -1,12 +1,10 @@
 //! One record of the log: the one definition, for writing it and for reading it back.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::Digest;
-use crate::model::spelling::seconds;
 
 pub const VERSION: u32 = 1;
 
@@ -114,83 +112,4 @@ pub struct Summary {
     pub spilled: u64,
     pub input_complete: bool,
     pub continue_at: Option<u64>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Stage {
-    /// The line has a place, and should leave after about this long.
-    Accepted(Duration),
-    Released,
-}
-
-/// One of the two records that every line of a pipe gets. At a million lines a second, writing
-/// these through [`Record`] would take half a core.
-pub struct Passage<'a> {
-    pub stage: Stage,
-    pub time: &'a str,
-    pub id: u64,
-    pub line: &'a str,
-    pub bytes: Option<u64>,
-}
-
-impl Passage<'_> {
-    #[inline]
-    pub fn write(&self, buffer: &mut Vec<u8>) {
-        buffer.extend_from_slice(match self.stage {
-            Stage::Accepted(_) => br#"{"event":"accepted","time":""#,
-            Stage::Released => br#"{"event":"released","time":""#,
-        });
-        buffer.extend_from_slice(self.time.as_bytes());
-        write_member(buffer, r#"","id":"#, &self.id);
-        if let Stage::Accepted(wait) = self.stage {
-            write_member(buffer, r#","wait":"#, &seconds(wait));
-        }
-        write_member(buffer, r#","line":"#, self.line);
-        if let Some(bytes) = &self.bytes {
-            write_member(buffer, r#","bytes":"#, bytes);
-        }
-        buffer.push(b'}');
-    }
-}
-
-#[inline(always)]
-fn write_member(buffer: &mut Vec<u8>, lead: &str, value: &(impl Serialize + ?Sized)) {
-    buffer.extend_from_slice(lead.as_bytes());
-    // Writing to memory cannot fail.
-    let _ = serde_json::to_writer(buffer, value);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_passage_is_written_as_its_record_would_be() {
-        let (time, line) = ("2027-01-02T10:00:00.000Z", "a \"b\"\t\u{e9}");
-        let wait = Duration::from_millis(1250);
-        for (stage, event, wait, bytes) in [
-            (Stage::Accepted(wait), Kind::Accepted, Some(1.25), Some(300)),
-            (Stage::Released, Kind::Released, None, None),
-        ] {
-            let mut written = Vec::new();
-            Passage {
-                stage,
-                time,
-                id: 7,
-                line,
-                bytes,
-            }
-            .write(&mut written);
-            let record = Record {
-                event,
-                time,
-                id: Some(7),
-                wait,
-                line: Some(line.into()),
-                bytes,
-                ..Record::default()
-            };
-            assert_eq!(written, serde_json::to_vec(&record).unwrap());
-        }
-    }
 }

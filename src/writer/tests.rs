@@ -170,6 +170,8 @@ fn receipts_tell_the_wait() {
     for (arguments, lines) in [
         ("-r 10/s", sudden(50)),
         ("-r 10/s -b 5", sudden(50)),
+        ("-r 100k/s", sudden(12_000)),
+        ("--quota 4000/s", sudden(12_000)),
         ("-r 20/s --quota 10/2s", sudden(5)),
         ("--quota 10/2s", sudden(50)),
         ("-r 2/s/key -k 1", keyed("aaabbc")),

@@ -1,6 +1,7 @@
 //! The log, the spill file and progress.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
@@ -61,6 +62,36 @@ fn a_log_runs_from_its_version_to_its_summary() {
         [&log[7]["event"], &log[7]["delivered"], &log[7]["status"]],
         [&json!("summary"), &json!(3), &json!(0)]
     );
+}
+
+#[test]
+fn lines_that_travel_together_each_get_their_own_records() {
+    let sandbox = Sandbox::new();
+    let text = |number: usize| format!("{number} \"quoted\"");
+    let input: String = (1..=3000).map(|number| text(number) + "\r\n").collect();
+    sandbox.write("in", input);
+    let mut run = sandbox.start("exec leaky --quota 1000/h -c 1000 -o fail --log log in > out");
+    until(|| sandbox.events("rejected").len() == 1000);
+    run.signal(Signal::TERM);
+    run.wait();
+
+    let lines_of = |event| {
+        let mut records = sandbox.events(event);
+        records.sort_by_key(|record| record["id"].as_u64());
+        let pairs = records
+            .iter()
+            .map(|record| json!([record["id"], record["line"]]));
+        pairs.collect::<Vec<_>>()
+    };
+    let expected = |numbers: RangeInclusive<usize>| {
+        let pairs = numbers.map(|number| json!([number, text(number)]));
+        pairs.collect::<Vec<_>>()
+    };
+    assert_eq!(lines_of("accepted"), expected(1..=2000));
+    assert_eq!(lines_of("released"), expected(1..=1000));
+    assert_eq!(lines_of("rejected"), expected(1001..=3000));
+    let waits = sandbox.events("accepted");
+    assert_eq!([&waits[999]["wait"], &waits[1000]["wait"]], [0.0, 3600.0]);
 }
 
 #[test]

@@ -110,7 +110,6 @@ impl Args {
     /// Whether an option needs each line to be looked at on its own.
     fn looks_at_lines(&self) -> bool {
         self.fields().next().is_some()
-            || self.records.log.is_some()
             || self.input.header
             || self.bucket.queue.is_some()
             || !self.words.is_empty()
@@ -118,8 +117,10 @@ impl Args {
 
     /// Whether the input is a stream of bytes, in which lines mean nothing.
     fn is_stream(&self) -> bool {
-        let counts_lines =
-            self.input.null || self.bucket.capacity.is_some() || self.overflow() != Overflow::Block;
+        let counts_lines = self.input.null
+            || self.records.log.is_some()
+            || self.bucket.capacity.is_some()
+            || self.overflow() != Overflow::Block;
         self.limits.all().all(|limit| limit.unit == Unit::Bytes)
             && !counts_lines
             && !self.looks_at_lines()

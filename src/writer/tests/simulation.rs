@@ -90,7 +90,7 @@ impl Observer for Outcome {
     fn emit(&mut self, event: Event) {
         match event {
             Event::Read(cost, _) => self.read += cost.lines as usize,
-            Event::Accepted(_, wait) => self.waits.push(wait),
+            Event::Accepted(lines, wait) => self.waits.extend(indexes(lines).map(|_| wait)),
             Event::Released(lines) => self.delivered.extend(indexes(lines)),
             Event::Lost(lines, _) => self.lost.extend(indexes(lines)),
             _ => {}
