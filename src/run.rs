@@ -188,7 +188,8 @@ impl Parts {
 
         let waker = Waker::new()?;
         let reader = waker.clone();
-        let (inlet, outlet) = bucket::channel(policy, move || reader.wake());
+        let dearest = limiter.ledger().rules.dearest_line();
+        let (inlet, outlet) = bucket::channel(policy, dearest, move || reader.wake());
         let links = Links {
             inlet,
             waker,

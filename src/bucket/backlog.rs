@@ -111,7 +111,7 @@ impl<T: Item> Backlog<T> {
             return observer.emit(Event::Lost(item.chunk(), LossReason::Overflow));
         }
         if !item.chunk().is_terminated() && self.queue.other_lanes(item.key()) > 0 {
-            if item.cost().bytes >= batch.ledger().rules.dearest_line().bytes {
+            if item.cost().bytes >= batch.dearest().bytes {
                 return observer.emit(Event::Lost(item.chunk(), LossReason::OverQuota));
             }
             self.pad(&mut item);
@@ -332,7 +332,7 @@ impl<T: Item> Bucket<T> for Backlog<T> {
         }
         self.release(batch);
         self.unpad(batch);
-        self.channel.update(self.level(), batch.lines());
+        self.channel.update(self.level(), batch);
         if self.incoming.is_empty() && !self.channel.is_empty() {
             batch.come_back_at_once();
         }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::cutter::{Cutter, Cutting};
 use super::key_slots::{KeySlots, WaitingKeys};
 use super::lane::Lane;
+use crate::model::event::{Event, Observer};
 use crate::model::item::Item;
+use crate::model::loss::LossReason;
 use crate::pace::{Charge, Cost, Key, Ledger, Moment, Reservation, Time, Wait};
 
 /// Reserving this many items takes about a millisecond, after which they had better be sent.
@@ -91,6 +93,10 @@ pub struct BatchBuilder<'a, T> {
     room: Cost,
     state: State,
     lines: u64,
+    /// The most that a line may cost. The reader refuses dearer ones, but a quota can be lowered
+    /// while a line waits.
+    dearest: Cost,
+    too_dear: Vec<T>,
     batch: Batch<T>,
 }
 
@@ -113,6 +119,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             wake: Time::NEVER,
         };
         let mut builder = Self {
+            dearest: ledger.rules.dearest_line(),
+            too_dear: Vec::new(),
             ledger,
             cutter: &mut outflow.cutter,
             slots: outflow.slots.as_ref(),
@@ -126,7 +134,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         builder
     }
 
-    pub fn finish(self) -> Batch<T> {
+    pub fn finish(self, observer: &mut dyn Observer) -> Batch<T> {
+        for line in &self.too_dear {
+            observer.emit(Event::Lost(line.chunk(), LossReason::OverQuota));
+        }
         self.batch
     }
 
@@ -144,6 +155,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Moves as much of the first item of `lane` into the batch as the limits allow.
     pub(super) fn take_turn(&mut self, lane: &mut Lane<T>) -> Result<(), Refusal> {
         let first = lane.front().ok_or(Refusal::Closed)?;
+        if self.is_too_dear(first) {
+            self.too_dear.extend(lane.pop_front(1));
+            return Ok(());
+        }
         if self.needs_cutting(first) {
             self.check_beginning(first)?;
             self.cutter.rest = lane.pop_front(1);
@@ -162,6 +177,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             contains: &|_| false,
         };
         if !self.has_slot_for(line.key(), nobody)
+            || self.is_too_dear(&line)
             || self.needs_cutting(&line)
             || self.reserve(&line).is_err()
         {
@@ -175,6 +191,11 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     pub(super) fn has_slot_for(&self, key: Key, waiting: WaitingKeys) -> bool {
         self.slots
             .is_none_or(|slots| slots.allows(key, waiting, self.moment.now))
+    }
+
+    #[inline]
+    fn is_too_dear(&self, lines: &T) -> bool {
+        !lines.cost_of(1).fits(self.dearest)
     }
 
     #[inline]
@@ -301,6 +322,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     pub(super) fn ledger(&self) -> &Ledger {
         self.ledger
+    }
+
+    pub(super) fn dearest(&self) -> Cost {
+        self.dearest
     }
 
     /// How many lines the batch holds.

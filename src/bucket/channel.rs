@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::{Overflow, Policy};
+use super::{BatchBuilder, Overflow, Policy};
 use crate::model::chunk::Chunk;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::InputEnd;
@@ -57,6 +57,9 @@ struct Level {
     with_writer: Cost,
     /// How many lines left the last time that any did.
     last_batch: u64,
+    /// The most that a line may cost under the quotas in force.
+    dearest: Cost,
+
     closed: bool,
     has_ended: bool,
 }
@@ -97,8 +100,10 @@ pub struct Outlet<T> {
     input_end: Option<InputEnd>,
 }
 
+/// Makes the channel. Until the writer says otherwise, a line may cost up to `dearest`.
 pub fn channel<T>(
     policy: Policy,
+    dearest: Cost,
     wake_reader: impl Fn() + Send + Sync + 'static,
 ) -> (Inlet<T>, Outlet<T>) {
     // Each line may need a slot, and so may the line that finds the bucket full, and the end.
@@ -111,7 +116,10 @@ pub fn channel<T>(
     let (sender, receiver) = bounded(wanted.min(most) as usize);
     let gate = Arc::new(Gate {
         policy,
-        level: Mutex::default(),
+        level: Mutex::new(Level {
+            dearest,
+            ..Level::default()
+        }),
         opened: Condvar::new(),
         wake_reader: Box::new(wake_reader),
     });
@@ -169,6 +177,11 @@ impl<T: Item> Inlet<T> {
         !self.gate.is_shut(&self.gate.level()) && !self.sender.is_full()
     }
 
+    /// The most that a line may cost. No wait would get a dearer one past the quotas.
+    pub fn dearest(&self) -> Cost {
+        self.gate.level().dearest
+    }
+
     pub fn is_closed(&self) -> bool {
         self.gate.level().closed
     }
@@ -222,13 +235,14 @@ impl<T: Item> Outlet<T> {
         self.input_end.is_some()
     }
 
-    /// Tells the reader how much waits on the writer's side, and how many lines have just left.
-    pub fn update(&self, waiting: Cost, left: u64) {
+    /// Tells the reader how much waits on the writer's side, now that `batch` is leaving.
+    pub fn update(&self, waiting: Cost, batch: &BatchBuilder<T>) {
         let mut level = self.gate.level();
         let was_shut = self.gate.is_shut(&level);
         level.with_writer = waiting;
-        if left > 0 {
-            level.last_batch = left;
+        level.dearest = batch.dearest();
+        if batch.lines() > 0 {
+            level.last_batch = batch.lines();
         }
         if was_shut && !self.gate.is_shut(&level) {
             drop(level);

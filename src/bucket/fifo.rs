@@ -38,7 +38,7 @@ impl<T: Item> Bucket<T> for Fifo<T> {
         }
         batch.take_in_order(&mut self.head);
         self.channel
-            .update(self.head.load() + self.elsewhere, batch.lines());
+            .update(self.head.load() + self.elsewhere, batch);
         if self.wants_message() && !self.channel.is_empty() {
             batch.come_back_at_once();
         }

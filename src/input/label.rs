@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::Labeler;
 use super::doubts::Doubts;
+use super::{Labeler, Links};
 use crate::bucket::Arrival;
 use crate::field::{
     self, Extractor, Field, Filler, Headers, Identifier, Schema, Table, Template, Top,
@@ -31,8 +31,7 @@ pub enum Purpose {
 pub struct Labels {
     pub schema: Schema,
     pub cost: Option<Field>,
-    /// The most that a line may cost.
-    pub dearest: Cost,
+
     /// A line that costs more than this is more than the whole amount of a rate that takes it whole.
     pub dear: Cost,
     pub purpose: Purpose,
@@ -76,7 +75,6 @@ pub struct JobLabeler {
     awaits_header: bool,
     /// An empty list that is kept for its memory.
     single_lines: Vec<Chunk>,
-
     stderr: Stderr,
 }
 
@@ -128,12 +126,12 @@ impl JobLabeler {
         Ok(())
     }
 
-    fn add(&mut self, line: Chunk, arrival: &mut Arrival<Job>) -> Result<()> {
+    fn add(&mut self, line: Chunk, dearest: Cost, arrival: &mut Arrival<Job>) -> Result<()> {
         if self.awaits_header {
             return self.read_top(&line);
         }
         let mut job = Job::new(line);
-        match self.fill_in(&mut job) {
+        match self.fill_in(&mut job, dearest) {
             Ok(()) => arrival.items.push(job),
             Err(reason) => arrival.rejected.push((job.line, reason)),
         }
@@ -141,7 +139,7 @@ impl JobLabeler {
     }
 
     #[inline]
-    fn fill_in(&mut self, job: &mut Job) -> Result<(), LossReason> {
+    fn fill_in(&mut self, job: &mut Job, dearest: Cost) -> Result<(), LossReason> {
         let line = &job.line;
         let table = &self.labels.schema.table;
         if let Purpose::Command(_, repeat) = &self.labels.purpose {
@@ -175,7 +173,7 @@ impl JobLabeler {
         {
             job.points = field::points(cost.find(line))?;
         }
-        if !job.cost().fits(self.labels.dearest) {
+        if !job.cost().fits(dearest) {
             return Err(LossReason::OverQuota);
         }
         self.doubts.check_cost(job);
@@ -223,7 +221,8 @@ impl Labeler<Job> for JobLabeler {
         self.check_format(first)
     }
 
-    fn label(&mut self, cuts: Vec<Cut>, send: &mut dyn FnMut(Arrival<Job>)) -> Result<()> {
+    fn label(&mut self, cuts: Vec<Cut>, links: &Links<Job>) -> Result<()> {
+        let dearest = links.inlet.dearest();
         let mut arrival = Arrival::from(Vec::new());
         for cut in cuts {
             let lines = match cut {
@@ -244,13 +243,13 @@ impl Labeler<Job> for JobLabeler {
             for line in single.drain(..) {
                 if arrival.items.len() + arrival.rejected.len() >= JOBS_PER_MESSAGE {
                     let next = Vec::with_capacity(JOBS_PER_MESSAGE);
-                    send(std::mem::replace(&mut arrival, next.into()));
+                    links.send(std::mem::replace(&mut arrival, next.into()));
                 }
-                self.add(line, &mut arrival)?;
+                self.add(line, dearest, &mut arrival)?;
             }
             self.single_lines = single;
         }
-        send(arrival);
+        links.send(arrival);
         Ok(())
     }
 

@@ -56,7 +56,8 @@ pub trait Labeler<T>: Send {
         Ok(())
     }
 
-    fn label(&mut self, cuts: Vec<Cut>, send: &mut dyn FnMut(Arrival<T>)) -> Result<()>;
+    /// Labels the lines that have been read, and sends them into the bucket.
+    fn label(&mut self, cuts: Vec<Cut>, links: &Links<T>) -> Result<()>;
 
     /// Is called once the input has ended.
     fn finish(&mut self) {}
@@ -70,8 +71,8 @@ impl Labeler<Chunk> for NoLabels {
         256 << 10
     }
 
-    fn label(&mut self, cuts: Vec<Cut>, send: &mut dyn FnMut(Arrival<Chunk>)) -> Result<()> {
-        send(Vec::from_iter(cuts.into_iter().map(Cut::into_chunk)).into());
+    fn label(&mut self, cuts: Vec<Cut>, links: &Links<Chunk>) -> Result<()> {
+        links.send(Vec::from_iter(cuts.into_iter().map(Cut::into_chunk)).into());
         Ok(())
     }
 }
@@ -236,7 +237,6 @@ impl<T: Item> Reader<T> {
         if first.first == first_of_file {
             self.labeler.begin_file(first)?;
         }
-        self.labeler
-            .label(cuts, &mut |arrival| self.links.send(arrival))
+        self.labeler.label(cuts, &self.links)
     }
 }

@@ -48,8 +48,7 @@ impl<T: Item> Reader<T> {
             }
         }
         if !cuts.is_empty() {
-            self.labeler
-                .label(cuts, &mut |arrival| self.links.send(arrival))?;
+            self.labeler.label(cuts, &self.links)?;
         }
         Ok(has_more)
     }

@@ -79,7 +79,7 @@ impl<T: Item> Limiter<T> for Meter<T> {
             self.passed.edit(item.key(), |lane| lane.push_back(item));
         }
 
-        let mut batch = self.exit.gather(sink, now, |batch| {
+        let mut batch = self.exit.gather(sink, now, observer, |batch, _| {
             self.passed.serve(batch);
             self.passed.load().lines > 0
         });

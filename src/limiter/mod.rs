@@ -91,7 +91,8 @@ impl<T: Item> Local<T> {
         &mut self,
         sink: Readiness,
         now: Time,
-        fill: impl FnOnce(&mut BatchBuilder<T>) -> bool,
+        observer: &mut dyn Observer,
+        fill: impl FnOnce(&mut BatchBuilder<T>, &mut dyn Observer) -> bool,
     ) -> Batch<T> {
         // Lateness is made up only as far back as a line was there to leave.
         let since = self.waiting_since.unwrap_or(now);
@@ -102,8 +103,8 @@ impl<T: Item> Local<T> {
             sink,
             Moment { now, floor },
         );
-        let has_more = fill(&mut batch);
-        let batch = batch.finish();
+        let has_more = fill(&mut batch, observer);
+        let batch = batch.finish(observer);
         let is_waiting =
             (has_more || self.outflow.cutter.rest.is_some()) && sink != Readiness::Stalled;
         self.waiting_since = is_waiting.then_some(since);
@@ -119,7 +120,7 @@ impl<T: Item> Limiter<T> for Local<T> {
         now: Time,
         observer: &mut dyn Observer,
     ) -> Result<Batch<T>> {
-        Ok(self.gather(sink, now, |batch| {
+        Ok(self.gather(sink, now, observer, |batch, observer| {
             bucket.fill(batch, observer);
             !bucket.is_empty()
         }))

@@ -75,6 +75,43 @@ fn what_was_spent_counts_against_a_new_quota() {
 }
 
 #[test]
+fn a_lowered_quota_refuses_a_waiting_line_that_it_could_never_allow() {
+    for options in ["", "-k 1", "--shared x"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("in", "a 1\na 90\na 2\n");
+        let limits = "-r 1/h --quota 100tokens/s --cost 2 -c 10";
+        let mut run = sandbox.start(&format!("exec leaky {limits} {options} in > out 2> err"));
+        until(|| sandbox.lines("out") == 1);
+        let target = match options {
+            "--shared x" => options.to_owned(),
+            _ => run.pid().to_string(),
+        };
+        sandbox.output(&format!("leaky set {target} -r 100/s --quota 10tokens/s"));
+        assert_eq!(run.wait(), 3, "{options}");
+        assert_eq!(sandbox.read("out"), "a 1\na 2\n");
+        assert!(
+            sandbox
+                .read("err")
+                .contains("line 2: costs more than the whole quota")
+        );
+    }
+}
+
+#[test]
+fn a_raised_quota_takes_a_line_that_the_old_one_would_have_refused() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox.start("exec leaky --quota 10tokens/h --cost 1 > out");
+    steer(&sandbox, &run, "set", "--quota 100tokens/h");
+    assert_eq!(
+        sandbox.status(run.pid())["limits"],
+        json!(["quota 100tokens/h"])
+    );
+    run.0.stdin.take().unwrap().write_all(b"90\n").unwrap();
+    assert_eq!(run.wait(), 0);
+    assert_eq!(sandbox.read("out"), "90\n");
+}
+
+#[test]
 fn a_burst_can_be_set_and_outlives_a_change_of_rate() {
     let sandbox = Sandbox::new();
     let mut run = sandbox.start("exec leaky -r 1/s -c 100 > out");

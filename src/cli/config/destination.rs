@@ -54,7 +54,7 @@ impl Args {
             schema: schema.clone(),
             cost: self.input.cost.clone(),
             dear: rules.least_amounts(takes_lines_whole),
-            dearest: rules.dearest_line(),
+
             purpose,
         };
         if !self.words.is_empty() {

@@ -75,7 +75,7 @@ impl<T: Item> Shared<T> {
                 moment,
             );
             bucket.fill(&mut builder, observer);
-            let batch = builder.finish();
+            let batch = builder.finish(observer);
             self.mirror.commit(batch.reservation, time);
             for item in batch.items {
                 let mut charge = item.charge();
@@ -202,7 +202,7 @@ impl<T: Item> Shared<T> {
         );
         bucket.fill(&mut builder, observer);
 
-        let mut wake = builder.finish().wake;
+        let mut wake = builder.finish(observer).wake;
         if is_coming {
             wake = wake.min(patience_ends);
         }
