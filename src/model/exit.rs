@@ -51,11 +51,15 @@ impl From<anyhow::Error> for Stop {
 impl Stop {
     /// What a failed write to stdout means for the run.
     pub fn of_stdout(error: io::Error) -> Self {
+        Self::of_write(error, "cannot write to standard output")
+    }
+
+    /// What a failed write means for the run. The `message` is for any cause but a consumer that
+    /// has gone.
+    pub fn of_write(error: io::Error, message: &'static str) -> Self {
         match error.kind() {
             ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Self::ConsumerGone,
-            _ => anyhow::Error::from(error)
-                .context("cannot write to standard output")
-                .into(),
+            _ => anyhow::Error::from(error).context(message).into(),
         }
     }
 

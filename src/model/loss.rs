@@ -24,7 +24,6 @@ pub enum LossReason {
     FailedEarlier,
     OutcomeUnknown,
     Damaged,
-
     Blank,
     DoneEarlier,
 }

@@ -36,61 +36,87 @@ pub struct Snapshot {
     pub wait: Option<f64>,
 }
 
-/// How much a part of the status line matters when the line has to be shortened. Lower goes last.
-type Rank = u8;
+/// How much a part of the status line is needed. When the line has to be shortened, the parts
+/// that come last here go first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Delivered,
+    ShareOrFailures,
+    EtaOrDrops,
+    Delay,
+    Rate,
+    Cause,
+    Waiting,
+    Detail,
+    NothingDropped,
+}
 
 impl Snapshot {
-    fn parts(&self) -> Vec<(Rank, String)> {
-        let count = |count: u64| {
-            if self.is_stream {
-                spelling::bytes(count as f64)
-            } else {
-                count.to_string()
-            }
-        };
+    fn parts(&self) -> Vec<(Need, String)> {
         let mut parts = Vec::new();
-        parts.extend(
-            self.share
-                .map(|share| (1, format!("{}%", (share * 100.0 + 1e-9) as u8))),
-        );
-        parts.extend(self.eta.map(|eta| (2, format!("ETA {}", Clock(eta)))));
-        parts.push((0, format!("{} delivered", count(self.delivered))));
-        parts.push((6, format!("{} waiting", count(self.waiting))));
-        if self.running > 0 {
-            parts.push((7, format!("{} running", self.running)));
+        if let Some(share) = self.share {
+            let percent = (share * 100.0 + 1e-9) as u8;
+            parts.push((Need::ShareOrFailures, format!("{percent}%")));
         }
-        if !self.is_stream {
-            parts.push((
-                if self.dropped > 0 { 2 } else { 9 },
-                format!("{} dropped", self.dropped),
-            ));
-            if self.failed > 0 {
-                parts.push((1, format!("{} failed", self.failed)));
-            }
-            parts.push((4, spelling::rate(self.rate)));
-            parts.extend(self.bytes.map(|bytes| (7, spelling::bytes(bytes as f64))));
-        }
-        parts.extend(
-            self.byte_rate
-                .map(|rate| (4, format!("{}/s", spelling::bytes(rate)))),
-        );
-        parts.extend(
-            self.slowed_to
-                .map(|pace| (3, format!("slowed to {}", spelling::rate(pace)))),
-        );
-        if self.slowed_keys > 0 {
-            let plural = if self.slowed_keys == 1 { "" } else { "s" };
-            parts.push((3, format!("{} key{plural} slowed", self.slowed_keys)));
+        if let Some(eta) = self.eta {
+            parts.push((Need::EtaOrDrops, format!("ETA {}", Clock(eta))));
         }
         parts.push((
-            if self.wait.is_some() || self.paused {
-                3
-            } else {
-                5
-            },
-            self.cause(),
+            Need::Delivered,
+            format!("{} delivered", self.amount(self.delivered)),
         ));
+        parts.push((
+            Need::Waiting,
+            format!("{} waiting", self.amount(self.waiting)),
+        ));
+        if self.running > 0 {
+            parts.push((Need::Detail, format!("{} running", self.running)));
+        }
+        if !self.is_stream {
+            self.add_parts_about_lines(&mut parts);
+        }
+        if let Some(rate) = self.byte_rate {
+            parts.push((Need::Rate, format!("{}/s", spelling::bytes(rate))));
+        }
+        self.add_parts_about_delay(&mut parts);
         parts
+    }
+
+    fn add_parts_about_lines(&self, parts: &mut Vec<(Need, String)>) {
+        let need = match self.dropped {
+            0 => Need::NothingDropped,
+            _ => Need::EtaOrDrops,
+        };
+        parts.push((need, format!("{} dropped", self.dropped)));
+        if self.failed > 0 {
+            parts.push((Need::ShareOrFailures, format!("{} failed", self.failed)));
+        }
+        parts.push((Need::Rate, spelling::rate(self.rate)));
+        if let Some(bytes) = self.bytes {
+            parts.push((Need::Detail, spelling::bytes(bytes as f64)));
+        }
+    }
+
+    fn add_parts_about_delay(&self, parts: &mut Vec<(Need, String)>) {
+        if let Some(pace) = self.slowed_to {
+            parts.push((Need::Delay, format!("slowed to {}", spelling::rate(pace))));
+        }
+        if self.slowed_keys > 0 {
+            let keys = spelling::count(self.slowed_keys as u64, "key");
+            parts.push((Need::Delay, format!("{keys} slowed")));
+        }
+        let is_long = self.wait.is_some() || self.paused;
+        let need = if is_long { Need::Delay } else { Need::Cause };
+        parts.push((need, self.cause()));
+    }
+
+    /// A count of lines, or of a stream's bytes.
+    fn amount(&self, count: u64) -> String {
+        if self.is_stream {
+            spelling::bytes(count as f64)
+        } else {
+            count.to_string()
+        }
     }
 
     fn cause(&self) -> String {
@@ -113,13 +139,11 @@ impl Snapshot {
         loop {
             let texts: Vec<_> = parts.iter().map(|(_, text)| text.as_str()).collect();
             let line = texts.join(", ");
+            if line.len() <= width || parts.len() == 1 {
+                return line.chars().take(width).collect();
+            }
             let least_needed = (0..parts.len()).max_by_key(|&index| parts[index].0);
-            match least_needed {
-                Some(index) if line.len() > width && parts.len() > 1 => parts.remove(index),
-                _ => {
-                    return line.chars().take(width).collect();
-                }
-            };
+            parts.remove(least_needed.unwrap_or_default());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
-use crate::pace::{Limit, POINT, Rule, Scope, Unit};
+use crate::pace::{Limit, POINT, Rule, Unit};
 
 const DAY: u64 = 86_400;
 
@@ -21,6 +21,12 @@ impl Display for Clock {
             seconds % 60
         )
     }
+}
+
+/// A number of things, such as `1 line` or `2 lines`.
+pub fn count(count: u64, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
 /// A span of time, in seconds if it is short.
@@ -90,21 +96,12 @@ pub fn limit(limit: Limit) -> String {
         Some((length, name)) => format!("{}{name}", seconds / length),
         None => format!("{}s", limit.period.as_secs_f64()),
     };
-    let scope = if limit.scope == Scope::Key {
-        "/key"
-    } else {
-        ""
-    };
-    format!("{amount}/{period}{scope}")
-}
-
-pub fn kind(rule: &Rule) -> &'static str {
-    if rule.is_rate() { "rate" } else { "quota" }
+    format!("{amount}/{period}{}", limit.scope.suffix())
 }
 
 /// A rule by its kind and limit, such as `quota 100/h`.
 pub fn rule(rule: &Rule) -> String {
-    format!("{} {}", kind(rule), limit(rule.limit))
+    format!("{} {}", rule.kind(), limit(rule.limit))
 }
 
 /// A wait as JSON gives it: in seconds, to the millisecond.

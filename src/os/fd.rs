@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
-
 use rustix::stdio::stdout;
 
 const HUNG_UP: PollFlags = PollFlags::ERR.union(PollFlags::HUP);

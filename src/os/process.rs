@@ -1,7 +1,6 @@
 //! Child processes, leaky's own and those that it inherits as process 1 of a container.
 
 use std::sync::LazyLock;
-
 use std::time::{Duration, Instant};
 
 use rustix::process::{

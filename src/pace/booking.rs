@@ -6,8 +6,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::ledger::account_of;
 use super::spacing::BATCH;
-use super::{Account, Charge, Cost, Ledger, Moment, Time};
+use super::{Charge, Cost, Ledger, Moment, Time};
 
 /// Lines for which a turn is wanted.
 #[derive(Clone, Copy, Debug)]
@@ -55,9 +56,7 @@ impl Ledger {
             }
 
             if !rules.per_key.is_empty() {
-                let own = keys
-                    .entry(key)
-                    .or_insert_with(|| Account::new(&rules.per_key));
+                let own = account_of(keys, key, rules);
                 let own_due = own
                     .due(&rules.per_key, Cost::default(), charge.own_cost(), at)
                     .at;

@@ -72,6 +72,11 @@ impl Ledger {
         if own.at > common.at { own } else { common }
     }
 
+    /// When a line may leave that has no other ahead of it.
+    pub fn forecast_next(&self, charge: Charge, now: Time) -> Forecast {
+        self.forecast(charge, Cost::default(), Cost::default(), now)
+    }
+
     /// When the last of `work` could leave under the common limits.
     pub fn forecast_end(&self, work: Cost, now: Time) -> Forecast {
         let lines = work.lines.max(1);

@@ -123,6 +123,16 @@ pub enum Learning {
     On,
 }
 
+/// Finds the account of a key, or opens one.
+pub(super) fn account_of<'a>(
+    keys: &'a mut KeyMap<Account>,
+    key: Key,
+    rules: &Rules,
+) -> &'a mut Account {
+    keys.entry(key)
+        .or_insert_with(|| Account::new(&rules.per_key))
+}
+
 #[derive(Clone)]
 pub struct Ledger {
     pub rules: Rules,
@@ -176,10 +186,7 @@ impl Ledger {
 
         common.reserve(&rules.common, cost, moment);
         if own.is_none() && !rules.per_key.is_empty() {
-            own = Some(
-                keys.entry(key)
-                    .or_insert_with(|| Account::new(&rules.per_key)),
-            );
+            own = Some(account_of(keys, key, rules));
         }
         match own {
             Some(own) => {
@@ -214,12 +221,7 @@ impl Ledger {
         let mut reservation = Reservation::default();
         self.common.reserved += charge.cost;
         if !self.rules.per_key.is_empty() {
-            let rules = &self.rules.per_key;
-            let own = self
-                .keys
-                .entry(charge.key)
-                .or_insert_with(|| Account::new(rules));
-            own.reserved += charge.cost;
+            account_of(&mut self.keys, charge.key, &self.rules).reserved += charge.cost;
         }
         reservation.add(charge);
         self.commit(reservation, time);
@@ -239,41 +241,44 @@ impl Ledger {
     }
 
     pub fn adjust(&mut self, adjustment: &Adjustment, now: Time) {
-        match adjustment {
-            Adjustment::Late { charges, since } => self
-                .for_accounts_of(charges, |account, rules, cost| {
-                    account.postpone(rules, cost, *since, now)
-                }),
-            Adjustment::Refund { charges, turn } => self
-                .for_accounts_of(charges, |account, rules, cost| {
-                    account.refund(rules, cost, *turn, now)
-                }),
-            Adjustment::Rules(rules) => self.change_rules(rules.clone(), now),
-            &Adjustment::Unpaused { since } => {
-                self.common.unpause(&self.rules.common, since, now);
-                for own in self.keys.values_mut() {
-                    own.unpause(&self.rules.per_key, since, now);
-                }
+        match *adjustment {
+            Adjustment::Late { ref charges, since } => {
+                self.for_accounts_of(charges, |account, rules, cost| {
+                    account.postpone(rules, cost, since, now);
+                });
             }
-            &Adjustment::Throttled {
+            Adjustment::Refund { ref charges, turn } => {
+                self.for_accounts_of(charges, |account, rules, cost| {
+                    account.refund(rules, cost, turn, now);
+                });
+            }
+            Adjustment::Rules(ref rules) => self.change_rules(rules.clone(), now),
+            Adjustment::Unpaused { since } => self.unpause(since, now),
+            Adjustment::Throttled {
                 key,
                 started,
                 until,
-            } => {
-                let (account, rules) = match self.learner_of(key) {
-                    Some(key) => {
-                        let rules = &self.rules.per_key;
-                        (
-                            self.keys.entry(key).or_insert_with(|| Account::new(rules)),
-                            rules,
-                        )
-                    }
-                    None => (&mut self.common, &self.rules.common),
-                };
-                account.pause(until);
-                account.throttle(rules, started, now);
-            }
+            } => self.throttle(key, started, until, now),
         }
+    }
+
+    fn unpause(&mut self, since: Time, now: Time) {
+        self.common.unpause(&self.rules.common, since, now);
+        for own in self.keys.values_mut() {
+            own.unpause(&self.rules.per_key, since, now);
+        }
+    }
+
+    fn throttle(&mut self, key: Key, started: Time, until: Time, now: Time) {
+        let (account, rules) = match self.learner_of(key) {
+            Some(key) => (
+                account_of(&mut self.keys, key, &self.rules),
+                &self.rules.per_key,
+            ),
+            None => (&mut self.common, &self.rules.common),
+        };
+        account.pause(until);
+        account.throttle(rules, started, now);
     }
 
     /// The key whose account learns from this key's refusals. There is none if the common account does.
@@ -321,10 +326,9 @@ impl Ledger {
         for charge in charges {
             *costs.entry(charge.key).or_default() += charge.own_cost();
         }
-        let rules = &self.rules.per_key;
         for (key, cost) in costs {
-            let own = self.keys.entry(key).or_insert_with(|| Account::new(rules));
-            change(own, rules, cost);
+            let own = account_of(&mut self.keys, key, &self.rules);
+            change(own, &self.rules.per_key, cost);
         }
     }
 

@@ -18,6 +18,16 @@ pub enum Scope {
     Key,
 }
 
+impl Scope {
+    /// What ends a limit of this scope when it is written out.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Common => "",
+            Self::Key => "/key",
+        }
+    }
+}
+
 /// So much per period. Neither is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Limit {
@@ -54,6 +64,11 @@ impl Rule {
 
     pub fn is_rate(&self) -> bool {
         self.spacing.is_some()
+    }
+
+    /// The option that states it.
+    pub fn kind(&self) -> &'static str {
+        if self.is_rate() { "rate" } else { "quota" }
     }
 
     pub fn burst(&self) -> u64 {
@@ -161,16 +176,8 @@ impl Display for Rule {
             Unit::Bytes => format!("{n}B"),
             Unit::Points => format!("{}points", n / POINT),
         };
-        let scope = if limit.scope == Scope::Key {
-            "/key"
-        } else {
-            ""
-        };
-        let option = if self.spacing.is_some() {
-            "rate"
-        } else {
-            "quota"
-        };
+        let scope = limit.scope.suffix();
+        let option = self.kind();
         let period = limit.period.as_secs_f64();
         write!(f, "--{option} {}/{period}s{scope}", amount(limit.amount))?;
         match self.burst() {

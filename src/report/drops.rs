@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
-use crate::model::secret;
+use crate::model::{secret, spelling};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
@@ -105,8 +105,7 @@ impl Drops {
     }
 
     fn mark(&mut self) -> String {
-        let plural = if self.in_gap == 1 { "" } else { "s" };
-        let mut mark = format!("{} line{plural} dropped here", self.in_gap);
+        let mut mark = format!("{} dropped here", spelling::count(self.in_gap, "line"));
         if let Some(extra) = self.keys.get_mut(MOST_KEYS) {
             *extra = "...".into();
         }

@@ -21,7 +21,7 @@ pub struct Estimate {
 
 impl Estimate {
     fn describe(&self, count: u64, noun: &str) -> String {
-        let plural = if count == 1 { "" } else { "s" };
+        let count = spelling::count(count, noun);
         let seconds = self.takes.as_secs_f64();
         let decimals = if seconds < 100.0 { 2 } else { 1 };
         let binding = match &self.binding {
@@ -29,7 +29,7 @@ impl Estimate {
             None => "no limit".into(),
         };
         format!(
-            "{count} {noun}{plural} would take {seconds:.decimals$} s ({}); {binding} binds",
+            "{count} would take {seconds:.decimals$} s ({}); {binding} binds",
             Clock(seconds)
         )
     }

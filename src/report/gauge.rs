@@ -209,9 +209,7 @@ impl Gauge {
         if snapshot.held_by == Bottleneck::Limit
             && let Some(next) = position.next.or(any_line)
         {
-            let forecast = position
-                .ledger
-                .forecast(next, Cost::default(), Cost::default(), now);
+            let forecast = position.ledger.forecast_next(next, now);
             if forecast.at > now + LONG_WAIT {
                 snapshot.limit = Some(
                     forecast
@@ -270,9 +268,7 @@ fn is_foreseen(position: Position, now: Time) -> bool {
     else {
         return false;
     };
-    let forecast = position
-        .ledger
-        .forecast(next, Cost::default(), Cost::default(), now);
+    let forecast = position.ledger.forecast_next(next, now);
     forecast.at > now
         && forecast
             .rule

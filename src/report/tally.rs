@@ -8,6 +8,7 @@ use crate::model::event::{Event, Outcome};
 use crate::model::exit::{InputEnd, Status};
 use crate::model::framing::Framing;
 use crate::model::loss::{Class, LossReason};
+use crate::model::spelling;
 use crate::pace::Cost;
 
 pub struct Tally {
@@ -155,14 +156,8 @@ impl Tally {
 
 impl Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let read = self.size_read.lines;
-        let plural = if read == 1 { "" } else { "s" };
-        write!(
-            f,
-            "{read} {}{plural} read: {} delivered",
-            self.noun(),
-            self.delivered
-        )?;
+        let read = spelling::count(self.size_read.lines, self.noun());
+        write!(f, "{read} read: {} delivered", self.delivered)?;
         let others = [
             (self.dropped, "dropped"),
             (self.refused, "refused"),

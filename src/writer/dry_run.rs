@@ -8,7 +8,7 @@ use crate::model::exit::{Status, Stop};
 use crate::model::item::Item;
 use crate::os::clock;
 use crate::os::waker::Waker;
-use crate::pace::{Cost, Rule, Time};
+use crate::pace::{Rule, Time};
 use crate::report::{Estimate, Report};
 
 pub fn dry_run<T: Item>(mut writer: Writer<T>, mut report: Report, waker: &Waker) -> Status {
@@ -56,13 +56,9 @@ fn play<T: Item>(
 
 fn binding_rule<T: Item>(writer: &Writer<T>, now: Time) -> Option<Rule> {
     let ledger = writer.limiter.ledger();
-    let nothing = Cost::default();
-    match writer.bucket.next() {
-        Some(next) => {
-            ledger
-                .forecast(next.first_charge(), nothing, nothing, now)
-                .rule
-        }
-        None => ledger.forecast_end(writer.limiter.waiting(), now).rule,
-    }
+    let forecast = match writer.bucket.next() {
+        Some(next) => ledger.forecast_next(next.first_charge(), now),
+        None => ledger.forecast_end(writer.limiter.waiting(), now),
+    };
+    forecast.rule
 }

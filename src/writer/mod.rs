@@ -176,12 +176,8 @@ impl<T: Item> Writer<T> {
             hold.then = Bottleneck::Pause;
         } else if readiness == Readiness::Stalled {
             if let Some(next) = self.bucket.next() {
-                let nothing = Cost::default();
-                hold.limited_until = self
-                    .limiter
-                    .ledger()
-                    .forecast(next.first_charge(), nothing, nothing, now)
-                    .at;
+                let ledger = self.limiter.ledger();
+                hold.limited_until = ledger.forecast_next(next.first_charge(), now).at;
                 self.sink.holds_back(hold.limited_until);
             }
         } else if self.limiter.awaits_store() {

@@ -10,7 +10,7 @@ use super::tolerance::Tolerance;
 use super::{HORIZON, Sharing};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Adjustment, Charge, Cost, Key, Rules, Time, Wish};
+use crate::pace::{Adjustment, Charge, Key, Rules, Time, Wish};
 
 /// When to come back to a name that has been paused, whose pause has no known end.
 const AFTER_PAUSE: Duration = Duration::from_secs(1);
@@ -95,12 +95,7 @@ pub fn wait(
 fn due(state: &State, charge: Charge, now: Time) -> Time {
     match state.held_since {
         Some(_) => now + AFTER_PAUSE,
-        None => {
-            state
-                .ledger
-                .forecast(charge, Cost::default(), Cost::default(), now)
-                .at
-        }
+        None => state.ledger.forecast_next(charge, now).at,
     }
 }
 

@@ -250,15 +250,6 @@ fn blame_line(job: &Job, error: &io::Error) -> Option<&'static str> {
     }
 }
 
-fn stop_for(failure: io::Error) -> Stop {
-    match failure.kind() {
-        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Stop::ConsumerGone,
-        _ => anyhow!(failure)
-            .context("cannot pass on a command's output")
-            .into(),
-    }
-}
-
 impl Sink<Job> for Commands {
     fn poll(
         &mut self,
@@ -291,7 +282,7 @@ impl Sink<Job> for Commands {
             first_failure = first_failure.or(failure);
         }
         if let Some(failure) = first_failure {
-            return Err(stop_for(failure));
+            return Err(Stop::of_write(failure, "cannot pass on a command's output"));
         }
 
         if self.is_halted() {

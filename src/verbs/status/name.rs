@@ -29,7 +29,7 @@ impl LimitStatus {
         };
         Self {
             limit: spelling::limit(rule.limit),
-            kind: spelling::kind(rule),
+            kind: rule.kind(),
             burst: Some(rule.burst() / scale).filter(|&burst| burst > 0),
             left: left / scale,
         }

@@ -24,8 +24,7 @@ pub struct FileClock {
 }
 
 fn wall_clock() -> Time {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-    Time::ZERO + Duration::try_from(now).unwrap_or_default()
+    Time::ZERO + clock::since_1970()
 }
 
 /// Has the file system date `file`, and returns that date if it is finer than a second.
