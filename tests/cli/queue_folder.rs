@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::queues::stop;
-use crate::sandbox::{Sandbox, within};
+use crate::sandbox::{Sandbox, until, within};
 
 #[test]
 fn the_folder_and_all_in_it_are_private() {
@@ -104,14 +104,21 @@ fn jobs_that_succeeded_shrink_to_their_ids_and_are_then_forgotten() {
     stop(worker);
 
     sandbox.output("cd q/ok; for hour in *; do mv $hour $((hour - 5)); done");
-    stop(sandbox.worker("-r 1k"));
-    assert_eq!(sandbox.output("find q/ok -type f ! -name '*.ids'"), "");
+    let worker = sandbox.worker("-r 1k");
+    until(|| {
+        sandbox
+            .output("ls q/ok")
+            .lines()
+            .all(|name| name.ends_with(".ids"))
+    });
+    stop(worker);
     assert_eq!(sandbox.job(3)["state"], "ok");
     assert!(sandbox.job(3)["line"].is_null());
 
     sandbox.output("cd q/ok; for list in *.ids; do mv $list $((${list%.ids} - 168)).ids; done");
-    stop(sandbox.worker("-r 1k"));
-    assert_eq!(sandbox.output("find q/ok -type f"), "");
+    let worker = sandbox.worker("-r 1k");
+    until(|| sandbox.output("ls q/ok").is_empty());
+    stop(worker);
     sandbox.run("leaky status --queue q 3").has_status(1);
     assert_eq!(sandbox.job(1)["line"], "bad");
     assert_eq!(sandbox.add("new"), "4\n");
