@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod completions;
 mod config;
 mod hints;
 #[cfg(test)]
@@ -9,19 +10,18 @@ mod manual;
 mod quantity;
 mod verbs;
 
-use std::io::Write;
-
 use anyhow::Result;
 use clap::{Command, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
+pub use completions::print_completions;
 pub use config::{Config, Destination, Mode};
 pub use verbs::{Addition, Process, Style, Target, Turn, Verb};
 
 use self::args::{Args, LimitArgs};
 use self::verbs::{VerbArgs, Verbs};
 use crate::limiter::shared::Standing;
-use crate::model::exit::{Status, Stop, UsageError};
+use crate::model::exit::UsageError;
 
 /// What the command line asks for.
 pub enum Request {
@@ -88,18 +88,4 @@ fn take_limits_from_name(args: &mut Args) -> Result<()> {
         };
     }
     Ok(())
-}
-
-pub fn print_completions(shell: Shell) -> Result<Status> {
-    let mut script = Vec::new();
-    clap_complete::generate(
-        shell,
-        &mut Verbs::augment_subcommands(Args::command()),
-        "leaky",
-        &mut script,
-    );
-    match std::io::stdout().write_all(&script) {
-        Ok(()) => Ok(Status::Success),
-        Err(error) => Stop::of_stdout(error).into_result(),
-    }
 }
