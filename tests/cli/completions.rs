@@ -1,73 +1,161 @@
-//! What the completion scripts offer.
+//! What bash, zsh and fish offer with the completion scripts.
 
 use crate::sandbox::Sandbox;
 
 const VERBS: [&str; 6] = ["status", "set", "pause", "unpause", "wait", "add"];
-const LIMITS: [&str; 3] = ["rate", "quota", "burst"];
 
-fn script(shell: &str) -> String {
-    Sandbox::new().output(&format!("leaky --completions {shell}"))
+/// Runs bash's completion function on `$LINE`. Like bash, it falls back on file names if the
+/// function offers nothing. `compopt` is replaced because it works only on a terminal.
+const BASH: &str = r#"
+source <(leaky --completions bash)
+compopt() { :; }
+read -ra COMP_WORDS <<< "$LINE"
+[[ $LINE == *' ' ]] && COMP_WORDS+=('')
+COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+word=${COMP_WORDS[COMP_CWORD]}
+[[ $(complete -p leaky) =~ -F\ ([a-z_]+) ]]
+"${BASH_REMATCH[1]}" leaky "$word" "${COMP_WORDS[COMP_CWORD - 1]}"
+[[ ${#COMPREPLY[@]} == 0 ]] && COMPREPLY=($(compgen -f -- "$word"))
+printf '%s\n' "${COMPREPLY[@]}"
+"#;
+
+const FISH: &str = r#"
+leaky --completions fish | source
+complete -C "$LINE" | cut -f 1
+"#;
+
+/// Types `$LINE` and a tab into an interactive zsh, which completes only on a terminal.
+const ZSH: &str = r#"
+leaky --completions zsh > ../_leaky
+zmodload zsh/zpty
+zpty shell zsh -f -i
+zpty -w shell 'source ../zshrc'
+zpty -r shell screen '*READY*'
+zpty -wn shell "$LINE"$'\t'
+zpty -r shell screen '*DONE*'
+zpty -d shell
+cat ../offers
+"#;
+
+/// Loads the script from `fpath`, and records each word that is given to `compadd` and matches.
+const ZSHRC: &str = r#"
+fpath=(${PWD:h} $fpath)
+autoload -U compinit
+compinit -u -D
+: > ../offers
+compadd() {
+    local -a matches
+    # With -A, -D or -O, the caller only asks what would match.
+    if (( ! ${@[(I)-[ADO]]} )); then
+        builtin compadd -O matches "$@"
+        print -rl -- $matches >> ../offers
+    fi
+    builtin compadd "$@"
+}
+complete-and-say() { zle complete-word; print DONE }
+zle -N complete-and-say
+bindkey '^I' complete-and-say
+print READY
+"#;
+
+/// A shell in a folder that holds only the files `10-jobs` and `app.log`.
+struct Shell {
+    sandbox: Sandbox,
+    program: &'static str,
 }
 
-/// Returns what bash offers for the last of `words`, in a folder that holds the file `10-jobs`.
-fn bash_offers(words: &str) -> Vec<String> {
-    let sandbox = Sandbox::new();
-    sandbox.write("10-jobs", "");
-    sandbox.write("script", script("bash"));
-    // `compopt` works only while a terminal is completing.
-    let offers = sandbox.output(&format!(
-        r#". ./script; compopt() {{ :; }}
-        COMP_WORDS=(leaky {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-        _leaky leaky "${{COMP_WORDS[COMP_CWORD]}}" "${{COMP_WORDS[COMP_CWORD - 1]}}"
-        printf '%s\n' "${{COMPREPLY[@]}}""#
-    ));
-    offers.lines().map(String::from).collect()
-}
-
-/// Asserts that `script` has lines with `marker` in them, and that each has this ending.
-#[track_caller]
-fn assert_lines_end(script: &str, marker: &str, ending: &str) {
-    assert!(script.contains(marker), "{marker}");
-    for line in script.lines().filter(|line| line.contains(marker)) {
-        assert!(line.ends_with(ending), "{line}");
+impl Shell {
+    fn new(program: &'static str, script: &str) -> Self {
+        let sandbox = Sandbox::new();
+        sandbox.output("mkdir folder; touch folder/10-jobs folder/app.log");
+        sandbox.write("script", script);
+        sandbox.write("zshrc", ZSHRC);
+        Self { sandbox, program }
     }
+
+    /// Returns the sorted words that a tab offers after `leaky` and these arguments.
+    fn offers(&self, arguments: &str) -> Vec<String> {
+        let program = self.program;
+        let output = self.sandbox.output(&format!(
+            "export HOME=$PWD TERM=xterm LINE='leaky {arguments}'; cd folder; {program} ../script"
+        ));
+        let mut offers: Vec<_> = output.split_whitespace().map(String::from).collect();
+        offers.sort();
+        offers.dedup();
+        offers
+    }
+
+    #[track_caller]
+    fn assert_offers(&self, arguments: &str, expected: &[&str]) {
+        assert_eq!(self.offers(arguments), expected, "leaky {arguments}");
+    }
+}
+
+fn check_verbs(shell: &Shell) {
+    let first_arguments = shell.offers("");
+    for verb in VERBS {
+        assert!(first_arguments.contains(&verb.into()), "{verb}");
+    }
+    assert!(!first_arguments.contains(&"help".into()));
+    // `add` is a verb only as the first argument.
+    shell.assert_offers("-r 1 a", &["app.log"]);
+
+    shell.assert_offers("status --j", &["--json"]);
+    shell.assert_offers("set --cl", &["--clear"]);
+    shell.assert_offers("pause --qu", &["--queue"]);
+    shell.assert_offers("unpause --qu", &["--queue"]);
+    shell.assert_offers("wait --co", &["--cost"]);
+    shell.assert_offers("add --j", &["--json"]);
+    shell.assert_offers("app.log --ra", &["--rate"]);
+}
+
+fn check_values(shell: &Shell) {
+    for arguments in [
+        "--rate ",
+        "--quota ",
+        "-b ",
+        "app.log -r ",
+        "set --rate ",
+        "wait --rate ",
+    ] {
+        shell.assert_offers(arguments, &[]);
+    }
+    for arguments in ["--log ", "-r 1 ", "-r 1 --resume ", "-r 1 app.log "] {
+        shell.assert_offers(arguments, &["10-jobs", "app.log"]);
+    }
+    shell.assert_offers("-o ", &["block", "drop", "drop-oldest", "fail"]);
 }
 
 #[test]
-fn bash_knows_the_verbs_and_offers_no_file_for_a_limit() {
-    for verb in VERBS {
-        assert!(bash_offers(&verb[..2]).contains(&verb.into()), "{verb}");
-    }
-    assert_eq!(bash_offers("--log 10"), ["10-jobs"]);
-    // Bash falls back on file names if nothing is offered, so the word itself has to be.
-    for verb in ["", "set", "wait"] {
-        for limit in LIMITS {
-            assert_eq!(bash_offers(&format!("{verb} --{limit} 10")), ["10"]);
-        }
-    }
+fn bash_knows_the_verbs_and_their_options() {
+    check_verbs(&Shell::new("bash", BASH));
 }
 
 #[test]
-fn zsh_knows_the_verbs_and_offers_no_file_for_a_limit() {
-    let script = script("zsh");
-    for verb in VERBS {
-        assert!(script.contains(&format!("\n'{verb}:")), "{verb}");
-    }
-    // What follows the last colon would name a source of offers, such as `_files`.
-    for limit in LIMITS {
-        assert_lines_end(&script, &format!("--{limit}=["), r":' \");
-    }
+fn bash_offers_files_only_where_they_fit() {
+    check_values(&Shell::new("bash", BASH));
 }
 
 #[test]
-fn fish_knows_the_verbs_and_offers_no_file_for_a_limit() {
-    let script = script("fish");
-    for verb in VERBS {
-        let offer = format!(r#"needs_command" -a "{verb}""#);
-        assert!(script.contains(&offer), "{verb}");
-    }
-    // `-f` turns file names off.
-    for limit in LIMITS {
-        assert_lines_end(&script, &format!(" -l {limit} "), " -r -f");
-    }
+#[ignore = "needs zsh"]
+fn zsh_knows_the_verbs_and_their_options() {
+    check_verbs(&Shell::new("zsh -f", ZSH));
+}
+
+#[test]
+#[ignore = "needs zsh"]
+fn zsh_offers_files_only_where_they_fit() {
+    check_values(&Shell::new("zsh -f", ZSH));
+}
+
+#[test]
+#[ignore = "needs fish"]
+fn fish_knows_the_verbs_and_their_options() {
+    check_verbs(&Shell::new("fish --no-config", FISH));
+}
+
+#[test]
+#[ignore = "needs fish"]
+fn fish_offers_files_only_where_they_fit() {
+    check_values(&Shell::new("fish --no-config", FISH));
 }
