@@ -60,52 +60,55 @@ pub struct Args {
 pub struct LimitArgs {
     /// Space lines evenly: 10/s, 100/2m, 1MB/s, 1/s/key
     ///
-    /// Repeatable; all limits hold at once. One --rate or --quota is required.
+    /// Give it more than once to keep to several limits.
     #[arg(short, long, value_name = "LIMIT", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::limit, allow_hyphen_values = true)]
     pub rate: Vec<Limit>,
 
-    /// Cap every sliding window, without spacing
+    /// Allow this many in any period, with no spacing
     ///
-    /// Repeatable.
+    /// The period is a sliding window. It may be given more than once, and together with --rate.
     #[arg(long, value_name = "LIMIT", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::quota, allow_hyphen_values = true)]
     pub quota: Vec<Limit>,
 
     /// After a rest, let this many leave at once
     ///
-    /// Applies to each --rate of the same unit and scope: 40, 1000points, 5/key. Repeatable.
+    /// It applies to each --rate that has the same unit and is likewise overall or per key: 40,
+    /// 1000points, 5/key. It may be given more than once.
     #[arg(short, long, value_name = "AMOUNT", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::burst, allow_hyphen_values = true)]
     pub burst: Vec<Burst>,
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The bucket")]
+#[command(next_help_heading = "Waiting lines")]
 pub struct BucketArgs {
     /// Lines that may wait, or how long [default: 30s]
     ///
-    /// A duration is that long a wait at the slowest --rate in lines. The default is kept between 1
-    /// and 100,000 lines, and is 100,000 with --key or with no --rate in lines.
+    /// A duration means the lines that leave in that time at the slowest --rate in lines, so 30s at
+    /// 10/s is 300. The default is at least 1 line and at most 100,000. It is 100,000 with --key,
+    /// or if no --rate counts lines.
     #[arg(short, long, value_name = "N|DURATION", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::capacity, allow_hyphen_values = true)]
     pub capacity: Option<Capacity>,
 
     /// If full: block (default), drop, drop-oldest, fail
     ///
-    /// block stops reading. drop discards the newcomer, and drop-oldest the line that has waited
-    /// longest. fail closes the input, delivers what was accepted and exits 3.
+    /// With block, leaky stops reading until there is room. With drop, it discards the new line,
+    /// and with drop-oldest the line that has waited longest. With fail, it closes the input,
+    /// delivers what it has accepted and exits 3.
     #[arg(short, long, value_name = "POLICY")]
     #[arg(ignore_case = true, hide_possible_values = true)]
     pub overflow: Option<Overflow>,
 
-    /// Serve the jobs that leaky add puts in this folder
+    /// Serve the jobs that 'leaky add' puts in this folder
     ///
-    /// The worker runs until it is stopped. --capacity is how many jobs may wait on disk.
+    /// leaky then runs until it is stopped, and --capacity is how many jobs may wait on disk.
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, hide_short_help = true)]
     pub queue: Option<PathBuf>,
 
-    /// Keep writing into a pipe whose reader lags
+    /// Keep writing into a pipe even if its reader falls behind
     #[arg(long, hide_short_help = true)]
     pub ignore_reader: bool,
 }
@@ -113,31 +116,33 @@ pub struct BucketArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Lines and fields")]
 pub struct InputArgs {
-    /// Serve keys in turn: 2, name, .path, /re/, host
+    /// Group lines by a field, and serve groups in turn
     ///
-    /// Enables /key limits.
+    /// FIELD is a column's number or name, a .json.path, a /pattern/, host or line. A limit that
+    /// ends in /key applies to each group separately.
     #[arg(short, long, value_name = "FIELD", value_hint = ValueHint::Other)]
     pub key: Option<Field>,
 
-    /// The field that holds each line's cost in tokens
+    /// Read each line's cost from this field
+    ///
+    /// The cost counts against limits in tokens, such as 30000tokens/m.
     #[arg(long, value_name = "FIELD", value_hint = ValueHint::Other, hide_short_help = true)]
     pub cost: Option<Field>,
 
-    /// Column separator, with CSV quoting
+    /// Split columns at this character, with CSV quoting
     ///
-    /// A tab may be written \t. The default is runs of blanks.
+    /// A tab may be written \t. By default, columns are split at runs of blanks.
     #[arg(short, long, value_name = "CHAR", value_hint = ValueHint::Other)]
     #[arg(value_parser = delimiter, hide_short_help = true)]
     pub delimiter: Option<u8>,
 
-    /// The first record of each FILE names the columns
+    /// Read column names from the first record of each FILE
     ///
-    /// It is written at the top of a new spill file and, without a command, once to stdout. Implies
-    /// --fields.
+    /// This implies --fields.
     #[arg(long, hide_short_help = true)]
     pub header: bool,
 
-    /// Lines end in NUL, in and out
+    /// End lines with NUL in place of newline, in input and output
     #[arg(short = '0', long, hide_short_help = true)]
     pub null: bool,
 }
@@ -154,72 +159,78 @@ pub enum ResumeWith {
 pub struct CommandArgs {
     /// Commands that may run at once [default: 1]
     ///
-    /// N/key is a cap for each key, beside the overall one, whose default is then 64.
+    /// Write N/key to cap the commands of each key. You may give an overall number as well, whose
+    /// default is then 64.
     #[arg(short, long, value_name = "N", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::jobs, allow_negative_numbers = true)]
     pub jobs: Vec<Jobs>,
 
-    /// Fill {2}, {.id}, {amount} and {#} in COMMAND
+    /// Fill in fields such as {2}, {.id}, {amount} and {#} in COMMAND
     #[arg(long, hide_short_help = true)]
     pub fields: bool,
 
-    /// Give the command the line on its stdin
+    /// Give the command the line on its standard input
     #[arg(long, hide_short_help = true)]
     pub stdin: bool,
 
-    /// End a command that runs longer
+    /// End a command that runs longer than this
     ///
-    /// Its process group gets TERM, and KILL a second later.
+    /// Its process group gets TERM, and KILL a second later. The attempt fails with status 124,
+    /// though it may have taken effect.
     #[arg(long, value_name = "DURATION", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::timeout, allow_hyphen_values = true, hide_short_help = true)]
     pub timeout: Option<Duration>,
 
-    /// More attempts for a failed command [default: 0]
+    /// Try a failed command up to N more times [default: 0]
     ///
-    /// Without --retry-on, it says that repeating any command is safe, so --resume runs failed and
-    /// unknown lines again.
+    /// Without --retry-on, use this only if every command is safe to repeat. --resume then also
+    /// repeats the jobs that failed or were cut off in an earlier run.
     #[arg(long, value_name = "N", value_hint = ValueHint::Other, hide_short_help = true)]
     #[arg(value_parser = value_parser!(u16).range(..=10_000), allow_negative_numbers = true)]
     pub retries: Option<u16>,
 
-    /// Repeat only these: 429, 5xx, 7, throttled, timeout, unknown, any
+    /// Retry only these failures: 429, 5xx, 7, throttled, timeout, unknown, any
     ///
-    /// 429 and 5xx are HTTP statuses, and 7 is an exit status. Implies --retries 3, and also
+    /// 429 and 5xx are HTTP statuses, and 7 is an exit status. This implies --retries 3, and also
     /// decides what --resume runs again.
     #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
     #[arg(value_delimiter = ',', hide_short_help = true)]
     pub retry_on: Vec<Condition>,
 
     /// Start nothing more once N jobs in a row have failed
+    ///
+    /// Running commands finish, and leaky exits 4.
     #[arg(long, value_name = "N", value_hint = ValueHint::Other, hide_short_help = true)]
     #[arg(value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
     pub halt: Option<u32>,
 
     /// Show the commands and how long they would take
     ///
-    /// Runs and changes nothing.
+    /// Nothing is run or changed.
     #[arg(short = 'n', long)]
     pub dry_run: bool,
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Records")]
+#[command(next_help_heading = "Progress and records")]
 pub struct RecordArgs {
     /// Show progress on stderr, and a closing summary
     #[arg(short, long)]
     pub progress: bool,
 
-    /// Append lines that were read but not delivered
+    /// Save lines that were read but not delivered
+    ///
+    /// They are appended to FILE.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub spill: Option<PathBuf>,
 
-    /// Append one JSON event a line
+    /// Append a JSON record of each event to FILE
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, hide_short_help = true)]
     pub log: Option<PathBuf>,
 
-    /// Skip what --log shows was already run
+    /// Skip the jobs that --log shows have already run
     ///
-    /// --resume=any-command accepts a log that was made with another command line.
+    /// With =any-command, accept a log that was made with a different command.
     #[arg(long, value_name = "any-command", num_args = 0..=1, require_equals = true)]
     #[arg(
         default_missing_value = "same-command",
@@ -228,12 +239,14 @@ pub struct RecordArgs {
     )]
     pub resume: Option<ResumeWith>,
 
-    /// The field that identifies a job, and names it
+    /// Identify each job by this field, for --resume and in messages
     #[arg(long, value_name = "FIELD", value_hint = ValueHint::Other, hide_short_help = true)]
     #[arg(value_parser = spelled_field)]
     pub id: Option<(Field, String)>,
 
-    /// Append one JSON object per job, in place of its output
+    /// Append each job's outcome and output to FILE as JSON
+    ///
+    /// The output is then not printed.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, hide_short_help = true)]
     pub results: Option<PathBuf>,
 }
@@ -245,7 +258,7 @@ pub struct SharingArgs {
     #[arg(long, value_name = "NAME", value_hint = ValueHint::Other, hide_short_help = true)]
     pub shared: Option<OsString>,
 
-    /// Where shared limits live: a folder, or a Redis or Valkey URL
+    /// Keep shared limits in this folder, or on this Redis or Valkey server
     ///
     /// The default is $LEAKY_STORE, or else $XDG_STATE_HOME/leaky.
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath, hide_short_help = true)]
@@ -255,7 +268,7 @@ pub struct SharingArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Other")]
 pub struct OtherArgs {
-    /// Print no notices; errors still print
+    /// Print errors, but no notices
     #[arg(short, long, hide_short_help = true)]
     pub quiet: bool,
 
