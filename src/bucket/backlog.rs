@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::channel::MOST_BYTES;
 use super::lane::Lane;
-use super::queue::Queue;
 use super::receipt::{self, Ahead};
+use super::waiting::WaitingLines;
 use super::{BatchBuilder, Bucket, Outlet, Overflow, Policy, Receipts};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer};
@@ -22,7 +22,7 @@ pub struct Backlog<T> {
     policy: Policy,
     /// Lines that have been taken from the channel, but have no place yet.
     incoming: Lane<T>,
-    queue: Queue<T>,
+    queue: WaitingLines<T>,
     elsewhere: Cost,
     /// Lines that a shared store has sent back, and that may have overfilled the queue.
     returned: Vec<Newcomer>,
@@ -65,7 +65,7 @@ impl<T: Item> Backlog<T> {
             channel,
             policy,
             incoming: Lane::default(),
-            queue: Queue::new(policy.order, policy.overflow),
+            queue: WaitingLines::new(policy.order, policy.overflow),
             elsewhere: Cost::default(),
             returned: Vec::new(),
             bytes_since_compaction: 0,

@@ -12,9 +12,9 @@ mod fifo;
 mod key_slots;
 mod lane;
 mod lanes;
-mod queue;
 mod receipt;
 mod turns;
+mod waiting;
 
 pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
@@ -23,7 +23,7 @@ pub use cutter::Cutting;
 pub use fifo::Fifo;
 pub use key_slots::KeySlots;
 pub use lane::Lane;
-pub use queue::Queue;
+pub use waiting::WaitingLines;
 
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;

@@ -23,7 +23,7 @@ pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
             if text != "-" && is_missing(Path::new(word)) {
                 return seen.missing_file(&text, rest.as_slice(), has_command);
             }
-            seen.has_others = true;
+            seen.operand(word);
             continue;
         }
         let (name, attached) = split_option(definition, &text);
@@ -46,6 +46,8 @@ struct Seen {
     /// The options that set limits, each after a space.
     limits: String,
     has_others: bool,
+    /// The first operand that is a file which could be run.
+    script: Option<String>,
 }
 
 impl Seen {
@@ -58,11 +60,26 @@ impl Seen {
         }
     }
 
+    fn operand(&mut self, word: &OsString) {
+        let path = Path::new(word);
+        if self.script.is_none() && word.as_encoded_bytes().contains(&b'/') && is_executable(path) {
+            self.script = Some(path.display().to_string());
+        } else if self.script.is_none() {
+            self.has_others = true;
+        }
+    }
+
     /// Explains an operand that names no file, unless it is plainly meant as one.
     fn missing_file(&self, word: &str, later: &[OsString], has_command: bool) -> Option<String> {
         let limits = &self.limits;
         let others = if self.has_others { " ..." } else { "" };
         let more = if later.is_empty() { "" } else { " ..." };
+        if let Some(script) = self.script.as_ref().filter(|_| !has_command) {
+            return Some(format!(
+                "a FILE after {script} does not exist; a command follows --, as in: \
+                 leaky{limits}{others} -- {script} ..."
+            ));
+        }
         if quantity::limit(word).is_ok() && (limits.is_empty() || word.contains('/')) {
             let limit = quoted(word);
             return Some(format!(
@@ -181,11 +198,12 @@ fn variable_name<'a>(word: &'a str, later: &[OsString]) -> Option<&'a str> {
 
 fn is_program(name: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    !name.contains('/')
-        && std::env::split_paths(&path).any(|folder| {
-            let program = folder.join(name);
-            program.is_file() && access(&program, Access::EXEC_OK).is_ok()
-        })
+    let mut folders = std::env::split_paths(&path);
+    !name.contains('/') && folders.any(|folder| is_executable(&folder.join(name)))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Quotes a limit that holds blanks, which are the only special characters that it can hold.

@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::{Limiter, Local};
-use crate::bucket::{Batch, Bucket, Intake, Order, Overflow, Queue, Readiness};
+use crate::bucket::{Batch, Bucket, Intake, Order, Overflow, Readiness, WaitingLines};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Reservation, Time};
@@ -21,7 +21,7 @@ const MOST: Cost = Cost {
 
 pub struct Meter<T> {
     judge: Box<dyn Limiter<T>>,
-    passed: Queue<T>,
+    passed: WaitingLines<T>,
     exit: Local<T>,
     /// When the judge passed a line while none was waiting. No waiting line was judged earlier.
     first_judged: Time,
@@ -40,7 +40,7 @@ impl<T: Item> Meter<T> {
         let exit = Local::new(own, intake);
         Self {
             judge,
-            passed: Queue::new(order, Overflow::Block),
+            passed: WaitingLines::new(order, Overflow::Block),
             exit,
             first_judged: Time::ZERO,
         }

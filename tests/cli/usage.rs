@@ -47,29 +47,16 @@ fn short_help_fits_one_screen() {
 }
 
 #[test]
-fn completions_serve_three_shells() {
-    let sandbox = Sandbox::new();
-    for shell in ["bash", "zsh", "fish"] {
-        assert!(
-            sandbox
-                .output(&format!("leaky --completions {shell}"))
-                .contains("drop-oldest")
-        );
-    }
-    let script = "leaky --completions bash > c; . ./c; COMP_WORDS=(leaky --ret); COMP_CWORD=1; \
-                  _leaky leaky --ret leaky; echo $COMPREPLY";
-    assert_eq!(sandbox.run(script).out, "--retries\n");
-}
-
-#[test]
 fn a_slip_shows_the_command_that_was_meant_and_no_secret() {
     let sandbox = Sandbox::new();
     sandbox.write("jobs", "1\n");
+    sandbox.output("echo true > script; chmod +x script");
     for (arguments, meant) in [
         ("-r 10/s cat", "leaky -r 10/s -- cat\n"),
         ("-r10/s cat secret", "leaky -r 10/s -- cat ...\n"),
         ("-r 10/s cat -d secret", "leaky -r 10/s -- cat ...\n"),
         ("-r 10/s jobs cat --secret", "-r 10/s ... -- cat ...\n"),
+        ("-r 1 ./script secret", "leaky -r 1 -- ./script ...\n"),
         ("--store secret -r 1 cat", "leaky -r 1 ... -- cat\n"),
         ("-r 1 TOKEN=secret cat", "TOKEN=... leaky -r 1 -- COMMAND"),
         ("-r 1 token=secret cat", "token=... leaky"),

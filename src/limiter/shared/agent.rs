@@ -179,11 +179,11 @@ impl Client {
             // The write and its reply take another round trip. The clocks are compared over such a
             // trip too, so the further off the store is, the less exactly they agree.
             let earliest = now + round_trip.mul_f32(1.1) + request.lead;
+            let needs = needs.max(6 * round_trip).min(LONGEST_STRETCH);
             let terms = Terms {
                 earliest,
                 horizon: earliest + request.horizon,
-                stretch: state
-                    .agree_on_stretch(needs.max(6 * round_trip).min(LONGEST_STRETCH), now),
+                stretch: state.agree_on_stretch(needs, now),
                 tolerance: request.tolerance + round_trip / 10,
             };
             let turns = if state.held_since.is_some() || state.ledger.rules != request.rules {
@@ -198,14 +198,12 @@ impl Client {
                 stretch: terms.stretch,
                 latency: Duration::ZERO,
             };
-            Ok((
-                booking,
-                if has_changed {
-                    Effect::Changed
-                } else {
-                    Effect::Read
-                },
-            ))
+            let effect = if has_changed {
+                Effect::Changed
+            } else {
+                Effect::Read
+            };
+            Ok((booking, effect))
         })?;
         booking.latency = self.store.duration;
         Ok((booking, state))

@@ -25,7 +25,7 @@ pub use wait::{Waited, wait};
 use self::agent::{Agent, Booking, Client, Message, SHORTEST_STRETCH};
 use self::store::{State, Store};
 use self::tolerance::Tolerance;
-use self::turns::{Turn, Turns};
+use self::turns::{BookedTurns, Turn};
 use super::Limiter;
 use crate::bucket::{Batch, Bucket, Cutting, Intake, Outflow, Policy, Readiness};
 use crate::model::event::{Event, Observer, PauseCause};
@@ -71,7 +71,7 @@ pub struct Shared<T: Item> {
     /// The state that the name had when the run joined it, until the first step.
     unheard: Option<Box<State>>,
     stderr: Stderr,
-    turns: Turns<T>,
+    turns: BookedTurns<T>,
     outflow: Outflow<T>,
     asked: Option<Asked>,
     /// What the store has yet to hear.
@@ -112,7 +112,7 @@ impl<T: Item> Shared<T> {
             is_held: false,
             unheard,
             stderr,
-            turns: Turns::default(),
+            turns: BookedTurns::default(),
             outflow: intake.into(),
             asked: None,
             adjustments: Vec::new(),

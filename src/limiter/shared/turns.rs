@@ -24,7 +24,7 @@ struct Held<T> {
     uncovered: u64,
 }
 
-pub struct Turns<T> {
+pub struct BookedTurns<T> {
     /// The turns in the order of their times.
     booked: VecDeque<Turn>,
     held: KeyMap<Held<T>>,
@@ -35,7 +35,7 @@ pub struct Turns<T> {
     given_up: Vec<Turn>,
 }
 
-impl<T> Default for Turns<T> {
+impl<T> Default for BookedTurns<T> {
     fn default() -> Self {
         Self {
             booked: VecDeque::new(),
@@ -47,7 +47,7 @@ impl<T> Default for Turns<T> {
     }
 }
 
-impl<T: Item> Turns<T> {
+impl<T: Item> BookedTurns<T> {
     /// The cost of all lines that are held.
     pub fn load(&self) -> Cost {
         self.load

@@ -9,6 +9,7 @@
 //! The constants were chosen in the simulations of `writer/tests/far_side.rs`.
 
 mod starts;
+mod stored;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -221,18 +222,18 @@ impl Learned {
             (allowed, measured) => allowed.or(measured).unwrap_or(UNKNOWN_PACE),
         };
         let has_accepted = starts as f64 > MOST_EVIDENCE / 4.0;
+        let deepest_fall = if has_accepted {
+            DEEPEST_FALL
+        } else {
+            DEEPEST_FALL_AT_START
+        };
         let mut slowdown = Slowdown {
             at: now,
             starts: self.starts.count(),
             first_pace: sent * FIRST_CUT,
             pace: sent * FIRST_CUT,
             stay: 1.0,
-            floor: sent
-                / if has_accepted {
-                    DEEPEST_FALL
-                } else {
-                    DEEPEST_FALL_AT_START
-                },
+            floor: sent / deepest_fall,
             evidence: Evidence::default(),
             last_refusal: (started, starts),
         };
@@ -271,76 +272,6 @@ impl Learned {
             // An attempt may take a while to be refused.
             None => self.starts.last() + MEMORY / 10,
         }
-    }
-
-    /// Its stored form, with each time passed through `convert`.
-    pub fn to_numbers(&self, convert: impl Fn(Time) -> Time) -> Vec<u64> {
-        let mut numbers = vec![convert(self.next).0, self.starts.marks.len() as u64];
-        for &(time, count) in &self.starts.marks {
-            numbers.extend([convert(time).0, count]);
-        }
-        if let Some(slowdown) = &self.slowdown {
-            let Slowdown {
-                at,
-                starts,
-                first_pace,
-                pace,
-                stay,
-                floor,
-                evidence,
-                last_refusal,
-            } = *slowdown;
-            numbers.extend([
-                convert(at).0,
-                starts,
-                convert(last_refusal.0).0,
-                last_refusal.1,
-            ]);
-            numbers.extend(
-                [
-                    first_pace,
-                    pace,
-                    stay,
-                    floor,
-                    evidence.lines,
-                    evidence.seconds,
-                ]
-                .map(f64::to_bits),
-            );
-        }
-        numbers
-    }
-
-    pub fn from_numbers(numbers: &[u64], convert: impl Fn(Time) -> Time) -> Option<Self> {
-        let [next, marks, rest @ ..] = numbers else {
-            return None;
-        };
-        let (marks, rest) = rest.split_at_checked(usize::try_from(*marks).ok()?.checked_mul(2)?)?;
-        let marks = marks
-            .chunks_exact(2)
-            .map(|mark| (convert(Time(mark[0])), mark[1]))
-            .collect();
-        let mut learned = Self {
-            starts: Starts { marks },
-            next: convert(Time(*next)),
-            slowdown: None,
-        };
-        if let [at, starts, refused_at, refused_starts, ref figures @ ..] = *rest {
-            let [first_pace, pace, stay, floor, lines, seconds] =
-                <[u64; 6]>::try_from(figures).ok()?.map(f64::from_bits);
-            let last_refusal = (convert(Time(refused_at)), refused_starts);
-            learned.slowdown = Some(Slowdown {
-                at: convert(Time(at)),
-                starts,
-                first_pace,
-                pace,
-                stay,
-                floor,
-                evidence: Evidence { lines, seconds },
-                last_refusal,
-            });
-        }
-        Some(learned)
     }
 }
 

@@ -41,7 +41,7 @@ pub enum Route {
 
 /// Where the output of commands goes in the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output {
+pub enum Recipient {
     Streams,
     Results,
 }
@@ -51,7 +51,7 @@ pub struct Setup {
     pub template: Template,
     pub schema: Schema,
     pub timeout: Option<Duration>,
-    pub output: Output,
+    pub recipient: Recipient,
     pub stdout: Route,
     pub stderr: Route,
     /// Where held output goes if the usual folder for temporary files is unusable.
@@ -265,7 +265,7 @@ impl Child {
             // One byte more than is waiting shows whether the pipe has reached its end.
             let waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize;
             if self.collect(stream, &pipe, waiting + 1, setup, buffer) {
-                hand_over(stream, pipe, setup.output);
+                hand_over(stream, pipe, setup.recipient);
             }
         }
         if self.attempt.outcome != Outcome::SUCCESS {
@@ -277,11 +277,11 @@ impl Child {
 
 /// Connects a pipe that a child of the command still holds to leaky's own stream, for as long as
 /// that child lives. Closing the pipe instead would kill the child at its next write.
-fn hand_over(stream: Stream, pipe: File, output: Output) {
+fn hand_over(stream: Stream, pipe: File, recipient: Recipient) {
     let _ = rustix::io::ioctl_fionbio(&pipe, false);
     let mut cat = Command::new("cat");
     cat.stdin(pipe).stderr(Stdio::null()).process_group(0);
-    if output == Output::Results {
+    if recipient == Recipient::Results {
         cat.stdout(Stdio::null());
     } else if stream == Stream::Stderr {
         cat.stdout(io::stderr());

@@ -20,7 +20,7 @@ use rustix::process::Signal;
 
 pub use plan::Plan;
 
-use self::child::{Attempt, Output, Route};
+use self::child::{Attempt, Recipient, Route};
 use self::children::Children;
 use self::delivery::Delivery;
 use self::printer::{Printed, Printer, Sequel, Task};
@@ -88,10 +88,10 @@ impl Commands {
             locks.wait_for_orphans(&stderr);
         }
         let delivery = Delivery::new(plan.kept_output(), stderr.clone());
-        let output = if results.is_some() {
-            Output::Results
+        let recipient = if results.is_some() {
+            Recipient::Results
         } else {
-            Output::Streams
+            Recipient::Streams
         };
         let mut printer = Printer::spawn(delivery, results, stderr.clone(), waker)?;
         if plan.resume.is_on() {
@@ -104,7 +104,7 @@ impl Commands {
             failures_in_a_row: 0,
             staged: VecDeque::new(),
             retries: Retries::new(plan.retry.clone(), plan.capacity),
-            children: Children::new(plan.setup(output, stderr.clone()), locks),
+            children: Children::new(plan.setup(recipient, stderr.clone()), locks),
             printer,
             stderr,
             phase: Phase::Running,
@@ -173,7 +173,7 @@ impl Commands {
             Sequel::Done
         };
         let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
-        if is_silent && self.children.setup.output == Output::Streams {
+        if is_silent && self.children.setup.recipient == Recipient::Streams {
             self.record(attempt, sequel, observer);
         } else {
             self.printer.send(Task::Print(Box::new(attempt), sequel));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::stdio::{stderr, stdout};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::child::{Output, Route, Setup};
+use super::child::{Recipient, Route, Setup};
 use super::locks::Locks;
 use crate::field::{Schema, Template};
 use crate::model::history::Resume;
@@ -40,8 +40,8 @@ impl Plan {
         disk::beside(self.anchor.as_deref()?, ".output")
     }
 
-    pub(super) fn setup(self, output: Output, messages: Stderr) -> Setup {
-        let holds_both = self.caps.overall > 1 || output == Output::Results;
+    pub(super) fn setup(self, recipient: Recipient, messages: Stderr) -> Setup {
+        let holds_both = self.caps.overall > 1 || recipient == Recipient::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
         let is_looked_after = self.retry.retries > 0 || self.resume.is_on();
 
@@ -60,7 +60,7 @@ impl Plan {
             template: self.template,
             schema: self.schema,
             timeout: self.timeout,
-            output,
+            recipient,
             stdout: if holds_stdout {
                 Route::Hold
             } else {

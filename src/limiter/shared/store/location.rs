@@ -49,38 +49,35 @@ pub enum Location {
     Redis(Box<redis::Client>),
 }
 
+fn default_folder() -> Option<PathBuf> {
+    let state = match std::env::var_os("XDG_STATE_HOME").map(PathBuf::from) {
+        Some(folder) if folder.is_absolute() => folder,
+        _ => std::env::home_dir()?.join(".local/state"),
+    };
+    Some(state.join("leaky"))
+}
+
 impl Location {
     pub fn parse(store: Option<&OsStr>) -> Result<Self, String> {
         let Some(store) = store.filter(|store| !store.is_empty()) else {
-            let state = std::env::var_os("XDG_STATE_HOME")
-                .map(PathBuf::from)
-                .filter(|dir| dir.is_absolute());
-            let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-            return Ok(Self::Folder(
-                state
-                    .ok_or("there is no home folder: give --store DIR")?
-                    .join("leaky"),
-            ));
+            let folder = default_folder().ok_or("there is no home folder: give --store DIR")?;
+            return Ok(Self::Folder(folder));
         };
         let text = store.to_string_lossy();
         let text = text.trim();
-        match text.split_once("://") {
-            Some((scheme, _)) if SCHEMES.contains(&&*scheme.to_lowercase()) => Self::redis(text),
-            // Taken for a folder, a mistyped URL would quietly share nothing with other machines.
-            _ if text.contains("://")
-                || text
-                    .split('/')
-                    .next()
-                    .is_some_and(|first| first.contains(':')) =>
-            {
-                Err(
-                    "the store is neither a folder such as ./limits nor a URL such as \
-                     redis://host:6379"
-                        .into(),
-                )
-            }
-            _ => Ok(Self::Folder(store.into())),
+        if let Some((scheme, _)) = text.split_once("://")
+            && SCHEMES.contains(&&*scheme.to_lowercase())
+        {
+            return Self::redis(text);
         }
+        // Taken for a folder, a mistyped URL would quietly share nothing with other machines.
+        let before_slash = text.split('/').next().unwrap_or(text);
+        if text.contains("://") || before_slash.contains(':') {
+            let why = "the store is neither a folder such as ./limits nor a URL such as \
+                       redis://host:6379";
+            return Err(why.into());
+        }
+        Ok(Self::Folder(store.into()))
     }
 
     #[cfg(feature = "redis")]

@@ -11,7 +11,7 @@ mod redis;
 mod state;
 mod transaction;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,7 +20,7 @@ pub use backend::BackendError;
 pub use location::{Location, Name};
 pub use state::{Standing, State};
 
-use self::backend::{Backend, Slot, Snapshot, Write};
+use self::backend::{Backend, Reading, Slot, Snapshot, Write};
 use self::offset::Offset;
 use self::record::Stamp;
 use self::transaction::Transaction;
@@ -31,6 +31,9 @@ use crate::pace::{Key, Time};
 /// How long a transaction goes on losing races before it reports that the store is busy.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long a process waits before it looks again whether a distant one has had its turn.
+const GIVE_WAY: Duration = Duration::from_millis(2);
+
 /// Whether a transaction has changed the state.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -39,16 +42,32 @@ pub enum Effect {
 }
 
 /// A record as this process last saw it.
-struct Copy {
+struct LastSeen {
     stamp: Stamp,
     bytes: Vec<u8>,
+}
+
+/// Which records a transaction reads, besides the head.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Those that hold the accounts of its keys.
+    OwnKeys,
+    /// Also every record of which there is a copy, as the store may have lost them with the head.
+    AllCopies,
+}
+
+/// What a transaction has come to, before it is written.
+struct Draft<R> {
+    result: R,
+    state: State,
+    writes: Vec<Write>,
 }
 
 pub struct Store {
     backend: Box<dyn Backend>,
     offset: Option<Offset>,
     /// These copies stand in if the backend loses its records.
-    copies: BTreeMap<Slot, Copy>,
+    copies: BTreeMap<Slot, LastSeen>,
     /// The latest restoration of the head after which this process has checked its shards.
     checked_after: Option<u64>,
     has_old_keys: bool,
@@ -83,27 +102,27 @@ impl Store {
         mut change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
         let give_up_at = clock::now() + PATIENCE;
-        let mut checks_all = false;
+        let mut reach = Reach::OwnKeys;
         loop {
-            let slots = self.slots_for(keys, checks_all);
+            let slots = self.slots_for(keys, reach);
             let snapshot = self.backend.read(&slots)?;
             let (asked, is_claimed) = (snapshot.reading.asked, snapshot.is_claimed);
-            let planned = self.plan(&slots, snapshot, keys, &mut checks_all, &mut change);
-            let writes = match &planned {
-                Ok(Some((_, _, writes))) if !is_claimed => &writes[..],
+            let draft = self.draft(&slots, snapshot, keys, &mut reach, &mut change);
+
+            // The backend's transaction has to be ended even if there is nothing to write.
+            let writes = match &draft {
+                Ok(Some(draft)) if !is_claimed => &draft.writes[..],
                 _ => &[],
             };
-            let is_written = self.backend.write(writes)?;
-
-            if let Some((result, state, writes)) = planned? {
-                if writes.is_empty() || is_written && !is_claimed {
+            let has_won = self.backend.write(writes)? && !is_claimed;
+            match draft? {
+                Some(draft) if has_won || draft.writes.is_empty() => {
                     self.duration = clock::now() - asked;
-                    self.remember(writes, checks_all)?;
-                    return Ok((result, state));
+                    self.remember(draft.writes, reach)?;
+                    return Ok((draft.result, draft.state));
                 }
-                if is_claimed {
-                    std::thread::sleep(Duration::from_millis(2));
-                }
+                Some(_) if is_claimed => std::thread::sleep(GIVE_WAY),
+                _ => {}
             }
             if clock::now() > give_up_at {
                 let place = self.backend.describe(Slot::Head);
@@ -112,49 +131,31 @@ impl Store {
         }
     }
 
-    fn slots_for(&self, keys: &[Key], checks_all: bool) -> Vec<Slot> {
-        let shards: std::collections::BTreeSet<_> =
-            keys.iter().map(|&key| Slot::shard_of(key)).collect();
-        let mut slots = vec![Slot::Head];
-        slots.extend(shards);
+    /// The records to read, in the order in which they are locked.
+    fn slots_for(&self, keys: &[Key], reach: Reach) -> Vec<Slot> {
+        let mut slots = BTreeSet::from([Slot::Head]);
+        slots.extend(keys.iter().map(|&key| Slot::shard_of(key)));
         if self.has_old_keys {
             slots.extend(keys.iter().map(|&key| Slot::OldKey(key)));
         }
-        if checks_all {
+        if reach == Reach::AllCopies {
             slots.extend(self.copies.keys());
         }
-        slots.sort_unstable();
-        slots.dedup();
-        slots
+        slots.into_iter().collect()
     }
 
     /// Works out what to write. Gives nothing if the head shows that more has to be read first.
-    fn plan<R>(
+    fn draft<R>(
         &mut self,
         slots: &[Slot],
         snapshot: Snapshot,
         keys: &[Key],
-        checks_all: &mut bool,
+        reach: &mut Reach,
         change: &mut impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
-    ) -> Result<Option<(R, State, Vec<Write>)>> {
+    ) -> Result<Option<Draft<R>>> {
         let reading = snapshot.reading;
-        self.round_trip = reading.answered - reading.asked;
-        let offset = self.offset.get_or_insert(Offset::of(reading));
-        offset.refine(reading);
-        let offset = *offset;
-
-        let mut lost = Vec::new();
-        self.copies.retain(|slot, copy| {
-            Time(copy.stamp.expires) > reading.time && !matches!(slot, Slot::OldKey(_))
-        });
-        for (&slot, record) in slots.iter().zip(snapshot.records) {
-            let is_lost = self
-                .compare_with_copy(slot, record, reading.time)
-                .with_context(|| self.unusable(slot))?;
-            if is_lost {
-                lost.push(slot);
-            }
-        }
+        let offset = self.compare_clocks(reading);
+        let lost = self.update_copies(slots, snapshot)?;
         let records = slots
             .iter()
             .filter_map(|slot| Some((*slot, &self.copies.get(slot)?.bytes[..])));
@@ -162,22 +163,49 @@ impl Store {
         let mut transaction =
             transaction.map_err(|(slot, error)| error.context(self.unusable(slot)))?;
 
-        let has_old_keys = transaction.has_old_keys();
-        let needs_old_keys = has_old_keys && !self.has_old_keys && !keys.is_empty();
-        let needs_check = !*checks_all
-            && self
-                .checked_after
-                .is_some_and(|checked| checked != transaction.restored());
-        self.has_old_keys = has_old_keys;
-        if needs_old_keys || needs_check {
-            *checks_all |= needs_check;
+        let lacks_old_keys = transaction.has_old_keys() && !self.has_old_keys && !keys.is_empty();
+        self.has_old_keys = transaction.has_old_keys();
+        let restored = transaction.restored();
+        let was_restored = self.checked_after.is_some_and(|last| last != restored);
+        if was_restored && *reach == Reach::OwnKeys {
+            *reach = Reach::AllCopies;
             return Ok(None);
         }
-        self.checked_after.get_or_insert(transaction.restored());
+        if lacks_old_keys {
+            return Ok(None);
+        }
+        self.checked_after.get_or_insert(restored);
 
         let (result, effect) = change(&mut transaction.state, clock::now(), self.round_trip)?;
         let (state, writes) = transaction.finish(effect)?;
-        Ok(Some((result, state, writes)))
+        Ok(Some(Draft {
+            result,
+            state,
+            writes,
+        }))
+    }
+
+    fn compare_clocks(&mut self, reading: Reading) -> Offset {
+        self.round_trip = reading.answered - reading.asked;
+        let offset = self.offset.get_or_insert(Offset::of(reading));
+        offset.refine(reading);
+        *offset
+    }
+
+    /// Takes in the records that were read. Returns the slots whose records the store has lost.
+    fn update_copies(&mut self, slots: &[Slot], snapshot: Snapshot) -> Result<Vec<Slot>> {
+        let now = snapshot.reading.time;
+        self.copies.retain(|slot, copy| {
+            Time(copy.stamp.expires) > now && !matches!(slot, Slot::OldKey(_))
+        });
+        let mut lost = Vec::new();
+        for (&slot, record) in slots.iter().zip(snapshot.records) {
+            let is_lost = self.compare_with_copy(slot, record, now);
+            if is_lost.with_context(|| self.unusable(slot))? {
+                lost.push(slot);
+            }
+        }
+        Ok(lost)
     }
 
     /// Keeps whichever of a stored record and its copy knows more. Returns whether that is the
@@ -197,7 +225,7 @@ impl Store {
             return Ok(true);
         }
         if Time(stamp.expires) > now {
-            self.copies.insert(slot, Copy { stamp, bytes });
+            self.copies.insert(slot, LastSeen { stamp, bytes });
         } else {
             // Damage must not pass for expiry.
             record::check(&bytes)?;
@@ -206,17 +234,12 @@ impl Store {
         Ok(false)
     }
 
-    fn remember(&mut self, writes: Vec<Write>, has_checked_all: bool) -> Result<()> {
+    fn remember(&mut self, writes: Vec<Write>, reach: Reach) -> Result<()> {
         for Write { slot, bytes, .. } in writes {
-            self.copies.insert(
-                slot,
-                Copy {
-                    stamp: record::peek_stamp(&bytes)?,
-                    bytes,
-                },
-            );
+            let stamp = record::peek_stamp(&bytes)?;
+            self.copies.insert(slot, LastSeen { stamp, bytes });
         }
-        if has_checked_all {
+        if reach == Reach::AllCopies {
             self.checked_after = match self.copies.get(&Slot::Head) {
                 Some(head) => Some(record::decode_head(&head.bytes)?.1.restored),
                 None => Some(0),

@@ -162,14 +162,11 @@ impl<'a> Transaction<'a> {
                 .map(|entry| Time(entry.expires))
                 .max()
                 .unwrap_or(self.time);
-            writes.push(self.write(
-                slot,
-                &Shard {
-                    limits: &limits,
-                    entries,
-                },
-                expires,
-            )?);
+            let shard = Shard {
+                limits: &limits,
+                entries,
+            };
+            writes.push(self.write(slot, &shard, expires)?);
         }
         Ok(writes)
     }

@@ -6,12 +6,12 @@ use super::{BatchBuilder, Order, Overflow};
 use crate::model::item::{self, Item};
 use crate::pace::{Cost, Key};
 
-pub enum Queue<T> {
+pub enum WaitingLines<T> {
     Single(Lane<T>),
     Keyed(Turns<T>),
 }
 
-impl<T: Item> Queue<T> {
+impl<T: Item> WaitingLines<T> {
     pub fn new(order: Order, overflow: Overflow) -> Self {
         match order {
             Order::Arrival => Self::Single(Lane::default()),
