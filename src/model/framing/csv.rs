@@ -2,6 +2,8 @@
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
 
+use crate::model::chunk::BYTE_ORDER_MARK;
+
 pub struct Csv {
     delimiter: u8,
     reader: Box<Reader>,
@@ -48,12 +50,18 @@ impl Csv {
         }
     }
 
-    fn begin(&mut self, bytes: &[u8]) {
+    /// Prepares to read the record that `bytes` starts with, and returns where its values start.
+    fn begin<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         // The reader stops early if its output fills, so that must be longer than any value.
         if self.value.len() <= bytes.len() {
             self.value.resize(bytes.len() + 1, 0);
         }
         self.reader.reset();
+        // At the start of its input the reader drops a byte-order mark and terminators unseen.
+        // An empty value takes it past that state.
+        let empty_value = [b'"', b'"', self.delimiter];
+        self.reader.read_field(&empty_value, &mut self.value);
+        bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
     }
 
     /// Reads the value that `rest` starts with, and moves past it.
@@ -74,8 +82,7 @@ impl Csv {
 
     /// The value in the column at `index`, counted from 0, without quotes or blanks around it.
     pub fn nth(&mut self, record: &[u8], index: usize) -> Option<&[u8]> {
-        self.begin(record);
-        let mut rest = record;
+        let mut rest = self.begin(record);
         for _ in 0..index {
             if self.read(&mut rest).result != (ReadFieldResult::Field { record_end: false }) {
                 return None;
@@ -88,8 +95,7 @@ impl Csv {
 
     /// Finds the end of the record that `lines` starts with.
     pub fn end_of_record(&mut self, lines: &[u8]) -> RecordEnd {
-        self.begin(lines);
-        let mut rest = lines;
+        let mut rest = self.begin(lines);
         loop {
             let Read {
                 raw,

@@ -322,4 +322,15 @@ mod tests {
             assert_eq!(bytes, input);
         }
     }
+
+    #[test]
+    fn a_quote_after_two_byte_order_marks_stays_open_between_reads() {
+        let record = "\u{feff}\u{feff}\"a\nb\",c\n";
+        let (first, second) = record.as_bytes().split_at(record.find('b').unwrap());
+        let format = Format {
+            framing: Framing::Newline,
+            delimiter: Some(b','),
+        };
+        assert_eq!(lines_of(format, first.chain(second)), [(1, record.into())]);
+    }
 }
