@@ -51,6 +51,16 @@ fn a_delimiter_brings_csv_quoting() {
 }
 
 #[test]
+fn a_nul_is_an_ordinary_byte_in_a_column() {
+    let table = [
+        ("a,b\0c,d", Some("b\0c")),
+        ("a\0,b", Some("b")),
+        ("\0,\0b", Some("\0b")),
+    ];
+    check("2", Some(b','), &table);
+}
+
+#[test]
 fn a_json_path_finds_scalars_however_they_are_spelled() {
     let table = [
         (r#"{"a":{"b":12}}"#, Some("12")),

@@ -31,7 +31,8 @@ struct Read<'a> {
 impl Csv {
     /// A reader for single records, in which a newline is part of a value.
     pub fn for_columns(delimiter: u8) -> Self {
-        Self::new(delimiter, 0)
+        // The reader needs a terminator. It tries the delimiter first, so this one never applies.
+        Self::new(delimiter, delimiter)
     }
 
     pub fn for_records(delimiter: u8) -> Self {
