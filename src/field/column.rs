@@ -18,13 +18,23 @@ impl Columns {
     /// Returns the column at `index`, counted from 0.
     pub fn nth<'a>(&'a mut self, line: &'a [u8], index: usize) -> Option<&'a [u8]> {
         match self {
-            Self::Blanks => line
-                .split(u8::is_ascii_whitespace)
-                .filter(|column| !column.is_empty())
-                .nth(index),
+            Self::Blanks => between_blanks(line).nth(index),
             Self::Csv(csv) => csv.nth(line, index),
         }
     }
+
+    /// Returns the first columns, up to `most` of them.
+    pub fn first(&mut self, line: &[u8], most: usize) -> Vec<Vec<u8>> {
+        match self {
+            Self::Blanks => between_blanks(line).take(most).map(Vec::from).collect(),
+            Self::Csv(csv) => csv.values(line).take(most).collect(),
+        }
+    }
+}
+
+fn between_blanks(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace)
+        .filter(|column| !column.is_empty())
 }
 
 /// Returns a common delimiter that `line` contains, if the one in force does not split it.

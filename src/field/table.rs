@@ -72,13 +72,11 @@ impl Table {
         if self.is_blank(line) || text.len() == 5 && text.starts_with(b"sep=") {
             return Top::Filler;
         }
-        let mut columns = Columns::new(self.delimiter);
-        let mut names = Vec::new();
-        while names.len() < MOST_COLUMNS
-            && let Some(name) = columns.nth(text, names.len())
-        {
-            names.push(String::from_utf8_lossy(name).into_owned());
-        }
+        let columns = Columns::new(self.delimiter).first(text, MOST_COLUMNS);
+        let names = columns
+            .iter()
+            .map(|name| String::from_utf8_lossy(name).into_owned())
+            .collect();
         // A copy lets go of the buffer that the header was read into.
         let line = Chunk {
             bytes: line.bytes.to_vec().into(),

@@ -61,6 +61,18 @@ fn a_nul_is_an_ordinary_byte_in_a_column() {
 }
 
 #[test]
+fn a_very_wide_header_is_read_in_one_pass() {
+    for (delimiter, separator) in [(Some(b','), ","), (None, " ")] {
+        let names: Vec<_> = (0..20_000).map(|index| format!("name{index}")).collect();
+        let header = names.join(separator);
+        let header = Chunk::new(header.into(), LineNumber(1), Framing::Newline);
+        let table = Table::new(delimiter, Headers::Present);
+        table.read_top(&header);
+        assert_eq!(table.column("name19999", LineNumber(2)), Some(19_999));
+    }
+}
+
+#[test]
 fn a_json_path_finds_scalars_however_they_are_spelled() {
     let table = [
         (r#"{"a":{"b":12}}"#, Some("12")),

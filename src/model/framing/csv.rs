@@ -90,8 +90,27 @@ impl Csv {
             }
         }
         let length = self.read(&mut rest).length;
+        Some(self.clean_value(length))
+    }
+
+    /// The values of all columns, as `nth` gives them.
+    pub fn values(&mut self, record: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+        let mut rest = self.begin(record);
+        let mut has_more = true;
+        std::iter::from_fn(move || {
+            if !has_more {
+                return None;
+            }
+            let Read { length, result, .. } = self.read(&mut rest);
+            has_more = result == ReadFieldResult::Field { record_end: false };
+            Some(self.clean_value(length).to_vec())
+        })
+    }
+
+    /// The value that was read last, with plain newlines and without blanks around it.
+    fn clean_value(&mut self, length: usize) -> &[u8] {
         let length = unify_line_ends(&mut self.value[..length]);
-        Some(self.value[..length].trim_ascii())
+        self.value[..length].trim_ascii()
     }
 
     /// Finds the end of the record that `lines` starts with.
