@@ -29,10 +29,25 @@ pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
     shown.into()
 }
 
+/// The first `length` bytes, and as many more as it takes not to end inside a URL's login. A
+/// password is recognised only by the `@` after it, and a token can be thousands of bytes long.
+pub fn start_with_whole_logins(bytes: &[u8], length: usize) -> &[u8] {
+    let rest = bytes.get(length..).unwrap_or_default();
+    let ends_authority = |byte: &u8| *byte == b'/' || byte.is_ascii_whitespace();
+    let authority = rest.split(ends_authority).next().unwrap_or_default();
+    let extra = if authority.contains(&b'@') {
+        authority.len()
+    } else {
+        0
+    };
+    &bytes[..bytes.len().min(length + extra)]
+}
+
 /// The start of a line or a field, fit to be shown: on one line, with no password and no query.
 pub fn for_message(bytes: &[u8]) -> String {
     const LONGEST: usize = 60;
-    let text = hide_passwords(String::from_utf8_lossy(&bytes[..bytes.len().min(1000)]));
+    let start = start_with_whole_logins(bytes, 1000);
+    let text = hide_passwords(String::from_utf8_lossy(start));
     let mut shown = String::new();
     let mut is_url = false;
     let mut is_query = false;
@@ -69,5 +84,11 @@ mod tests {
         ] {
             assert_eq!(hide_passwords(text.into()), shown);
         }
+    }
+
+    #[test]
+    fn a_password_of_any_length_stays_out_of_a_message() {
+        let url = format!("https://user:{}@host", "secret".repeat(500));
+        assert_eq!(for_message(url.as_bytes()), "https://user:***@host");
     }
 }
