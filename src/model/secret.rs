@@ -9,8 +9,8 @@ pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
     }
     let mut shown = String::with_capacity(text.len());
     let mut rest = &*text;
-    while let Some(at) = rest.find("://") {
-        let (before, url) = rest.split_at(at + "://".len());
+    while let Some(start) = start_of_authority(rest) {
+        let (before, url) = rest.split_at(start);
         shown.push_str(before);
         rest = url;
         let authority = url
@@ -27,6 +27,17 @@ pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
     }
     shown.push_str(rest);
     shown.into()
+}
+
+/// The place after the first `://`. Some JSON writers escape every slash.
+fn start_of_authority(text: &str) -> Option<usize> {
+    text.match_indices(':').find_map(|(colon, _)| {
+        let rest = &text[colon..];
+        let mark = ["://", r":\/\/"]
+            .into_iter()
+            .find(|mark| rest.starts_with(mark))?;
+        Some(colon + mark.len())
+    })
 }
 
 /// The first `length` bytes, and as many more as it takes not to end inside a URL's login. A
@@ -90,5 +101,12 @@ mod tests {
     fn a_password_of_any_length_stays_out_of_a_message() {
         let url = format!("https://user:{}@host", "secret".repeat(500));
         assert_eq!(for_message(url.as_bytes()), "https://user:***@host");
+    }
+
+    #[test]
+    fn a_password_is_hidden_where_json_has_escaped_the_slashes() {
+        let text = r#"{"a":"ftp:\/\/u:1@h\/x@y","b":"http://v:2@i"}"#;
+        let shown = r#"{"a":"ftp:\/\/u:***@h\/x@y","b":"http://v:***@i"}"#;
+        assert_eq!(hide_passwords(text.into()), shown);
     }
 }
