@@ -179,7 +179,7 @@ fn is_line_mode(word: &OsString) -> bool {
     word.starts_with('-') && !word.starts_with("--") && word.contains('l')
 }
 
-fn is_missing(path: &Path) -> bool {
+pub fn is_missing(path: &Path) -> bool {
     // A long token makes a name that is too long for a file.
     let kinds = [ErrorKind::NotFound, ErrorKind::InvalidFilename];
     path.symlink_metadata()

@@ -50,7 +50,7 @@ pub fn parse() -> Result<Request> {
         .and_then(|matches| Args::from_arg_matches(&matches));
     // The hints come before clap's errors, which could quote the arguments of a misplaced command.
     let may_hold_slip = match &parsed {
-        Ok(args) => !args.files.is_empty(),
+        Ok(args) => args.files.iter().any(|file| hints::is_missing(file)),
         Err(error) => error.use_stderr(),
     };
     if may_hold_slip {

@@ -10,4 +10,6 @@ pub mod signals;
 pub mod spool;
 pub mod status_row;
 pub mod stderr;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod unwinder;
 pub mod waker;
