@@ -41,6 +41,16 @@ impl Bench {
             .find(|path| path.is_file())
     }
 
+    /// Returns the command for a fresh copy of `program`. How a file came into the page cache changes
+    /// its start-up by several percent, and copies have all come there in the same way.
+    pub fn fresh_copy(&self, program: &str) -> Option<Command> {
+        let copy = self.path(&format!("copy-of-{program}"));
+        if !copy.exists() {
+            std::fs::copy(self.find(program)?, &copy).unwrap();
+        }
+        Some(self.command(copy))
+    }
+
     /// Returns the result of `action`, or `None` without running it if `program` is missing.
     pub fn if_installed<T>(&self, program: &str, action: impl FnOnce() -> T) -> Option<T> {
         self.find(program)?;

@@ -36,7 +36,7 @@ pub fn plain(bench: &Bench) {
 
     bench.urls("one", 1);
     let start = |program, options: [&str; 3]| {
-        let mut command = bench.command(bench.find(program)?);
+        let mut command = bench.fresh_copy(program)?;
         command.args(options);
         Some(command)
     };
