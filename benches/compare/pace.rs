@@ -212,7 +212,11 @@ fn deep_queues(bench: &Bench) {
         ("`-k 1`, each key once", "-k 1", "seq 10000000"),
         ("`-k 1`, 1000 keys", "-k 1", "yes \"$(seq 1000)\""),
         ("`--log`", "--log deep.log", "seq 10000000"),
-("`-k 1 --log`, 1000 keys", "-k 1 --log keyed.log", "yes \"$(seq 1000)\""),
+        (
+            "`-k 1 --log`, 1000 keys",
+            "-k 1 --log keyed.log",
+            "yes \"$(seq 1000)\"",
+        ),
     ] {
         let run = cpu_run(bench, &format!("exec leaky -r 1M/s {options}"), feed);
         let share = run.lines_per_second / 1e4;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::channel::MOST_BYTES;
-use super::lane::Lane;
+use super::lane::{Lane, SingleLane};
 use super::receipt::{self, Ahead};
 use super::waiting::WaitingLines;
 use super::{BatchBuilder, Bucket, Outlet, Overflow, Policy, Receipts};
@@ -21,7 +21,7 @@ pub struct Backlog<T> {
     channel: Outlet<T>,
     policy: Policy,
     /// Lines that have been taken from the channel, but have no place yet.
-    incoming: Lane<T>,
+    incoming: SingleLane<T>,
     queue: WaitingLines<T>,
     elsewhere: Cost,
     /// Lines that a shared store has sent back, and that may have overfilled the queue.
@@ -64,7 +64,7 @@ impl<T: Item> Backlog<T> {
         Self {
             channel,
             policy,
-            incoming: Lane::default(),
+            incoming: SingleLane::default(),
             queue: WaitingLines::new(policy.order, policy.overflow),
             elsewhere: Cost::default(),
             returned: Vec::new(),

@@ -142,7 +142,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// Moves lines from the front of `lane` into the batch until one has to wait.
-    pub(super) fn take_in_order(&mut self, lane: &mut Lane<T>) {
+    pub(super) fn take_in_order(&mut self, lane: &mut impl Lane<T>) {
         loop {
             match self.take_turn(lane) {
                 Ok(()) => {}
@@ -153,7 +153,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// Moves as much of the first item of `lane` into the batch as the limits allow.
-    pub(super) fn take_turn(&mut self, lane: &mut Lane<T>) -> Result<(), Refusal> {
+    pub(super) fn take_turn(&mut self, lane: &mut impl Lane<T>) -> Result<(), Refusal> {
         let first = lane.front().ok_or(Refusal::Closed)?;
         if self.is_too_dear(first) {
             self.too_dear.extend(lane.pop_front(1));

@@ -1,6 +1,6 @@
 //! The plain bucket: lines wait in the channel, and the writer holds only those at its head.
 
-use super::lane::Lane;
+use super::lane::{Lane, SingleLane};
 use super::{BatchBuilder, Bucket, Outlet};
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
@@ -9,7 +9,7 @@ use crate::pace::Cost;
 
 pub struct Fifo<T> {
     channel: Outlet<T>,
-    head: Lane<T>,
+    head: SingleLane<T>,
     elsewhere: Cost,
 }
 
@@ -17,7 +17,7 @@ impl<T: Item> Fifo<T> {
     pub fn new(channel: Outlet<T>) -> Self {
         Self {
             channel,
-            head: Lane::default(),
+            head: SingleLane::default(),
             elsewhere: Cost::default(),
         }
     }

@@ -2,15 +2,20 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::hint::black_box;
 
 use super::batch::Refusal;
 use super::key_slots::WaitingKeys;
-use super::lane::Lane;
-use super::lanes::{Holder, Lanes, Slot};
+
+use super::holders::{Holder, Holders, Slot};
+use super::pool::{Chain, Pool, PooledLane};
 use super::{BatchBuilder, Overflow};
 use crate::model::chunk::LineNumber;
 use crate::model::item::Item;
 use crate::pace::{Cost, Key, Time};
+
+/// The lines of this many turns are fetched from memory together.
+const FETCH_AHEAD: usize = 32;
 
 /// A lane's place among the ready or the resting lanes.
 ///
@@ -24,8 +29,8 @@ struct Ticket {
 
 impl Ticket {
     /// The lane that it is for, unless it is stale.
-    fn holder<T>(self, lanes: &Lanes<T>) -> Option<&Holder<T>> {
-        lanes
+    fn holder(self, holders: &Holders) -> Option<&Holder> {
+        holders
             .at(self.slot)
             .filter(|holder| holder.ticket == self.number)
     }
@@ -34,70 +39,67 @@ impl Ticket {
 /// Orders lanes by their length, and lanes of one length by who has waited longest.
 type Rank = (u64, Reverse<LineNumber>, Key);
 
-/// What is known about all lanes together.
-struct Totals {
+/// The lines of all lanes, and what is known about them together.
+struct Stock<T> {
+    pool: Pool<T>,
     load: Cost,
     /// Lanes are ranked only if lines may be dropped.
     ranks: Option<BTreeSet<Rank>>,
 }
 
-fn head<T: Item>(lane: &Lane<T>) -> Option<LineNumber> {
-    lane.front().map(|item| item.chunk().first)
-}
-
-fn rank<T: Item>(lane: &Lane<T>) -> Option<Rank> {
-    let first = lane.front()?;
-    Some((lane.load().lines, Reverse(first.chunk().first), first.key()))
-}
-
-impl Totals {
-    /// Runs `change` on a lane, and brings the totals up to date.
+impl<T: Item> Stock<T> {
     #[inline]
-    fn track<T: Item, R>(
-        &mut self,
-        lane: &mut Lane<T>,
-        change: impl FnOnce(&mut Lane<T>) -> R,
-    ) -> R {
-        let old_rank = if self.ranks.is_some() {
-            rank(lane)
-        } else {
-            None
-        };
-        self.load -= lane.load();
-        let result = change(lane);
-        self.load += lane.load();
+    fn rank_of(&self, lines: &Chain) -> Option<Rank> {
+        self.ranks.as_ref()?;
+        let first = self.pool.front_of(lines)?;
+        Some((
+            lines.load().lines,
+            Reverse(first.chunk().first),
+            first.key(),
+        ))
+    }
+
+    /// Runs `change` on a lane, and brings the load and the ranks up to date.
+    #[inline]
+    fn track<R>(&mut self, lines: &mut Chain, change: impl FnOnce(&mut PooledLane<T>) -> R) -> R {
+        let old_rank = self.rank_of(lines);
+        self.load -= lines.load();
+        let result = change(&mut self.pool.lane(lines));
+        self.load += lines.load();
+        let new_rank = self.rank_of(lines);
         if let Some(ranks) = &mut self.ranks
-            && old_rank != rank(lane)
+            && old_rank != new_rank
         {
             if let Some(old_rank) = old_rank {
                 ranks.remove(&old_rank);
             }
-            ranks.extend(rank(lane));
+            ranks.extend(new_rank);
         }
         result
     }
 }
 
 pub struct Turns<T> {
-    lanes: Lanes<T>,
+    holders: Holders,
     ready: VecDeque<Ticket>,
     /// Lanes that wait for their key's limits, the first to wake on top.
     resting: BinaryHeap<Reverse<(Time, Ticket)>>,
     last_ticket: u32,
     /// The revision of the rules that the rests were worked out under.
     revision: u32,
-    totals: Totals,
+    stock: Stock<T>,
 }
 
 impl<T: Item> Turns<T> {
     pub fn new(overflow: Overflow) -> Self {
         Self {
-            lanes: Lanes::new(),
+            holders: Holders::default(),
             ready: VecDeque::new(),
             resting: BinaryHeap::new(),
             last_ticket: 0,
             revision: 0,
-            totals: Totals {
+            stock: Stock {
+                pool: Pool::new(),
                 load: Cost::default(),
                 ranks: overflow.drops().then(BTreeSet::new),
             },
@@ -106,8 +108,8 @@ impl<T: Item> Turns<T> {
 
     /// Gives the lanes one turn after another, until the batch is closed or no lane is ready.
     pub fn serve(&mut self, batch: &mut BatchBuilder<T>) {
-        let has_new_rules = std::mem::replace(&mut self.revision, batch.ledger().revision)
-            != batch.ledger().revision;
+        let has_new_rules = self.revision != batch.ledger().revision;
+        self.revision = batch.ledger().revision;
         while let Some(&Reverse((until, ticket))) = self.resting.peek()
             && (until <= batch.now() || has_new_rules)
         {
@@ -123,27 +125,33 @@ impl<T: Item> Turns<T> {
     }
 
     fn give_turns(&mut self, batch: &mut BatchBuilder<T>, without_slot: &mut Vec<Ticket>) {
+        let mut turns = 0;
         while let Some(ticket) = self.ready.pop_front() {
-            let Some(key) = ticket.holder(&self.lanes).map(|holder| holder.key) else {
+            // Many calls end at their first turn, and would fetch in vain.
+            turns += 1;
+            if turns % FETCH_AHEAD == 2 {
+                self.fetch_ahead();
+            }
+            let Some(key) = ticket.holder(&self.holders).map(|holder| holder.key) else {
                 continue;
             };
             let waiting = WaitingKeys {
-                count: self.lanes.count(),
-                contains: &|key| self.lanes.of(key).is_some(),
+                count: self.holders.count(),
+                contains: &|key| self.holders.of(key).is_some(),
             };
             if !batch.has_slot_for(key, waiting) {
                 without_slot.push(ticket);
                 continue;
             }
-            let Some(holder) = self.lanes.at_mut(ticket.slot) else {
+            let Some(holder) = self.holders.at_mut(ticket.slot) else {
                 continue;
             };
             let turn = self
-                .totals
-                .track(&mut holder.lane, |lane| batch.take_turn(lane));
+                .stock
+                .track(&mut holder.lines, |lane| batch.take_turn(lane));
             holder.is_resting = matches!(turn, Err(Refusal::KeyWaits(_)));
             match turn {
-                Ok(()) if holder.lane.is_empty() => self.lanes.remove(ticket.slot),
+                Ok(()) if holder.lines.is_empty() => self.holders.remove(ticket.slot),
                 Ok(()) => self.ready.push_back(ticket),
                 Err(Refusal::KeyWaits(until)) => self.resting.push(Reverse((until, ticket))),
                 // The lane keeps its turn, so that cheaper lines cannot starve it.
@@ -158,17 +166,31 @@ impl<T: Item> Turns<T> {
         }
     }
 
-    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane<T>) -> R) -> R {
-        let (slot, holder) = self.lanes.open(key);
-        let old_head = head(&holder.lane);
-        let result = self.totals.track(&mut holder.lane, edit);
-        if holder.lane.is_empty() {
-            self.lanes.remove(slot);
+    /// Reads what the next turns will need: their lines, and the lookup of each key that its turn
+    /// will empty. All that has left the processor's cache while the lines waited, and many reads in
+    /// a row take hardly longer than one.
+    fn fetch_ahead(&self) {
+        let tickets = self.ready.iter().take(FETCH_AHEAD);
+        for holder in tickets.filter_map(|ticket| self.holders.at(ticket.slot)) {
+            let line = self.stock.pool.front_of(&holder.lines);
+            black_box(line.map(|line| (line.charge(), line.chunk().count)));
+            if holder.lines.load().lines == 1 {
+                black_box(self.holders.of(holder.key));
+            }
+        }
+    }
+
+    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut PooledLane<T>) -> R) -> R {
+        let (slot, holder) = self.holders.open(key);
+        let old_head = holder.lines.first();
+        let result = self.stock.track(&mut holder.lines, edit);
+        if holder.lines.is_empty() {
+            self.holders.remove(slot);
             return result;
         }
 
         // A rest was worked out for the line at the head, and another line may be able to go sooner.
-        let rest_is_stale = holder.is_resting && old_head != head(&holder.lane);
+        let rest_is_stale = holder.is_resting && old_head != holder.lines.first();
         if old_head.is_none() || rest_is_stale {
             self.last_ticket = self.last_ticket.wrapping_add(1);
             holder.ticket = self.last_ticket;
@@ -184,46 +206,49 @@ impl<T: Item> Turns<T> {
 
     /// Clears out the stale tickets once they outnumber the others.
     fn discard_stale_tickets(&mut self) {
-        if self.ready.len() + self.resting.len() <= 2 * self.lanes.count() + 64 {
+        if self.ready.len() + self.resting.len() <= 2 * self.holders.count() + 64 {
             return;
         }
-        let is_valid = |ticket: &Ticket| ticket.holder(&self.lanes).is_some();
+        let is_valid = |ticket: &Ticket| ticket.holder(&self.holders).is_some();
         self.ready.retain(is_valid);
         self.resting.retain(|Reverse((_, ticket))| is_valid(ticket));
     }
 
     pub fn load(&self) -> Cost {
-        self.totals.load
+        self.stock.load
     }
 
     pub fn fullest(&self) -> Key {
-        let top = self.totals.ranks.as_ref().and_then(BTreeSet::last);
+        let top = self.stock.ranks.as_ref().and_then(BTreeSet::last);
         top.map_or(Key::default(), |&(_, _, key)| key)
     }
 
     pub fn load_of(&self, key: Key) -> Cost {
-        self.lanes
+        self.holders
             .of(key)
-            .map_or(Cost::default(), |holder| holder.lane.load())
+            .map_or(Cost::default(), |holder| holder.lines.load())
     }
 
     pub fn other_lanes(&self, key: Key) -> u64 {
-        self.lanes.count() as u64 - u64::from(self.lanes.of(key).is_some())
+        self.holders.count() as u64 - u64::from(self.holders.of(key).is_some())
     }
 
     pub fn next(&self) -> Option<&T> {
         let first_to_wake = self.resting.peek().map(|Reverse((_, ticket))| ticket);
         let ticket = self.ready.front().or(first_to_wake)?;
-        self.lanes.at(ticket.slot)?.lane.front()
+        self.stock
+            .pool
+            .front_of(&self.holders.at(ticket.slot)?.lines)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.lanes.iter_mut().flat_map(Lane::iter_mut)
+    pub fn compact(&mut self) {
+        self.stock.pool.compact();
     }
 
+    /// Gives up all lines, in no particular order.
     pub fn take_all(&mut self) -> Vec<T> {
-        self.totals.load = Cost::default();
-        let mut lanes = std::mem::replace(&mut self.lanes, Lanes::new());
-        lanes.iter_mut().flat_map(Lane::take_all).collect()
+        self.holders = Holders::default();
+        self.stock.load = Cost::default();
+        std::mem::replace(&mut self.stock.pool, Pool::new()).into_items()
     }
 }

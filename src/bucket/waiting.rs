@@ -1,20 +1,20 @@
 //! The lines that have a place in a backlog, in one lane or in a lane for each key.
 
-use super::lane::Lane;
+use super::lane::{Lane, SingleLane};
 use super::turns::Turns;
 use super::{BatchBuilder, Order, Overflow};
-use crate::model::item::{self, Item};
+use crate::model::item::Item;
 use crate::pace::{Cost, Key};
 
 pub enum WaitingLines<T> {
-    Single(Lane<T>),
+    Single(SingleLane<T>),
     Keyed(Turns<T>),
 }
 
 impl<T: Item> WaitingLines<T> {
     pub fn new(order: Order, overflow: Overflow) -> Self {
         match order {
-            Order::Arrival => Self::Single(Lane::default()),
+            Order::Arrival => Self::Single(SingleLane::default()),
             Order::ByKey => Self::Keyed(Turns::new(overflow)),
         }
     }
@@ -36,10 +36,10 @@ impl<T: Item> WaitingLines<T> {
     }
 
     /// Changes the lane that lines with this key wait in.
-    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut Lane<T>) -> R) -> R {
+    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut dyn Lane<T>) -> R) -> R {
         match self {
             Self::Single(lane) => edit(lane),
-            Self::Keyed(turns) => turns.edit(key, edit),
+            Self::Keyed(turns) => turns.edit(key, |lane| edit(lane)),
         }
     }
 
@@ -77,8 +77,8 @@ impl<T: Item> WaitingLines<T> {
 
     pub fn compact(&mut self) {
         match self {
-            Self::Single(lane) => item::compact(lane.iter_mut()),
-            Self::Keyed(turns) => item::compact(turns.iter_mut()),
+            Self::Single(lane) => lane.compact(),
+            Self::Keyed(turns) => turns.compact(),
         }
     }
 

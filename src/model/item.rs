@@ -1,7 +1,5 @@
 //! What travels from the reader to the sink: a chunk of plain lines, or a single job.
 
-use std::collections::VecDeque;
-
 use bytes::Bytes;
 
 use super::chunk::Chunk;
@@ -87,32 +85,6 @@ impl Item for Chunk {
 
 pub fn total_cost<'a, T: Item>(items: impl IntoIterator<Item = &'a T>) -> Cost {
     items.into_iter().map(Item::cost).sum()
-}
-
-/// Takes the first item, or only its first lines if `part` is less than all of it.
-fn pop_part<T: Item>(items: &mut VecDeque<T>, part: Cost) -> Option<T> {
-    let first = items.front_mut()?;
-    if part.lines < first.cost().lines {
-        return Some(first.split_front(part));
-    }
-    items.pop_front()
-}
-
-/// Takes the lines that lie wholly within the first `bytes` bytes of `items`.
-pub fn take_whole<T: Item>(items: &mut VecDeque<T>, bytes: usize) -> Vec<T> {
-    if total_cost(&*items).bytes <= bytes as u64 {
-        return std::mem::take(items).into();
-    }
-    let mut room = Cost {
-        bytes: bytes as u64,
-        ..Cost::UNLIMITED
-    };
-    let mut taken = Vec::new();
-    while let Some(part) = items.front().and_then(|first| first.part_within(room)) {
-        room.bytes -= part.bytes;
-        taken.extend(pop_part(items, part));
-    }
-    taken
 }
 
 /// The bytes of several items in one buffer.

@@ -1,6 +1,5 @@
 //! Writes lines to stdout, in pieces that end with a line and never block.
 
-use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use rustix::stdio::stdout;
 
 use super::pipe::{Lag, PATIENCE, Pipe};
 use super::{Feedback, Sink};
-use crate::bucket::Readiness;
+use crate::bucket::{Lane, Readiness, SingleLane};
 use crate::field::{Headers, Table};
 use crate::model::chunk::LineNumber;
 use crate::model::event::{Bottleneck, Event, Observer};
@@ -48,7 +47,7 @@ pub struct Output<T> {
     framing: Framing,
     stderr: Stderr,
     /// The lines of the batch that are not wholly written.
-    staged: VecDeque<T>,
+    staged: SingleLane<T>,
     /// The bytes that are still to be written.
     unwritten: Bytes,
     /// How much of the first staged line is written.
@@ -87,7 +86,7 @@ impl<T: Item> Output<T> {
             table: (table.headers == Headers::Present).then_some(table),
             header_left: 0,
             stderr,
-            staged: VecDeque::new(),
+            staged: SingleLane::default(),
             unwritten: Bytes::new(),
             partial: 0,
             reserved: Time::ZERO,
@@ -188,7 +187,7 @@ impl<T: Item> Output<T> {
         self.header_left -= of_header;
         self.partial += written - of_header;
         let done = if ends_a_line {
-            item::take_whole(&mut self.staged, self.partial)
+            self.staged.take_whole(self.partial)
         } else {
             Vec::new()
         };
@@ -239,7 +238,7 @@ impl<T: Item> Sink<T> for Output<T> {
 
     fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
         let bytes = item::join(&items);
-        self.staged = items.into();
+        self.staged.extend(items);
         let lines = self.staged.iter();
         observer.announce(&mut lines.map(|item| (item.chunk().first, item.charge())))?;
         self.unwritten = bytes;
@@ -320,6 +319,6 @@ impl<T: Item> Sink<T> for Output<T> {
                 "line {cut} went out only in part, with no terminator"
             ));
         }
-        std::mem::take(&mut self.staged).into()
+        self.staged.take_all()
     }
 }

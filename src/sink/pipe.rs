@@ -10,6 +10,7 @@ use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
 use super::Feedback;
+use crate::bucket::SingleLane;
 use crate::model::item::{self, Item};
 use crate::os::stderr::Stderr;
 use crate::os::{clock, fd};
@@ -237,13 +238,12 @@ impl<T: Item> Pipe<T> {
             return None;
         }
         let unread = self.count_unread();
-        let mut items: VecDeque<_> = self
-            .writes
-            .drain(..)
-            .flat_map(|write| write.items)
-            .collect();
-        let written = partial + item::total_cost(&items).bytes as usize;
-        item::take_whole(&mut items, written.saturating_sub(unread));
-        Some(items.into())
+        let mut lines = SingleLane::default();
+        for write in self.writes.drain(..) {
+            lines.extend(write.items);
+        }
+        let written = partial + lines.load().bytes as usize;
+        lines.take_whole(written.saturating_sub(unread));
+        Some(lines.take_all())
     }
 }

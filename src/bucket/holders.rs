@@ -1,7 +1,7 @@
-//! The lanes of the keys that have lines waiting, found by key or by slot.
+//! The keys that have lines waiting, found by key or by slot.
 //!
-//! With a million keys, each lookup misses the processor's cache. So a lane keeps one slot for as
-//! long as it lives, and its turns need no lookup.
+//! With a million keys, each lookup misses the processor's cache. So a key keeps one slot for as
+//! long as it has lines, and its turns need no lookup.
 
 use std::hash::BuildHasher;
 
@@ -9,44 +9,37 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::lane::Lane;
+use super::pool::Chain;
 use crate::pace::Key;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(u32);
 
-pub struct Holder<T> {
+pub struct Holder {
     pub key: Key,
-    pub lane: Lane<T>,
+    pub lines: Chain,
     /// The number of its one valid ticket.
     pub ticket: u32,
     pub is_resting: bool,
 }
 
-pub struct Lanes<T> {
-    holders: Slab<Holder<T>>,
+#[derive(Default)]
+pub struct Holders {
+    holders: Slab<Holder>,
     slots: HashTable<Slot>,
     hasher: RandomState,
 }
 
-impl<T> Lanes<T> {
-    pub fn new() -> Self {
-        Self {
-            holders: Slab::new(),
-            slots: HashTable::new(),
-            hasher: RandomState::default(),
-        }
-    }
-
+impl Holders {
     pub fn count(&self) -> usize {
         self.holders.len()
     }
 
-    pub fn at(&self, slot: Slot) -> Option<&Holder<T>> {
+    pub fn at(&self, slot: Slot) -> Option<&Holder> {
         self.holders.get(slot.0 as usize)
     }
 
-    pub fn at_mut(&mut self, slot: Slot) -> Option<&mut Holder<T>> {
+    pub fn at_mut(&mut self, slot: Slot) -> Option<&mut Holder> {
         self.holders.get_mut(slot.0 as usize)
     }
 
@@ -58,13 +51,13 @@ impl<T> Lanes<T> {
             .copied()
     }
 
-    pub fn of(&self, key: Key) -> Option<&Holder<T>> {
+    pub fn of(&self, key: Key) -> Option<&Holder> {
         self.at(self.slot_of(key)?)
     }
 
-    /// Finds the key's lane, or gives it an empty one.
+    /// Finds the key's holder, or gives it one with no lines.
     #[inline]
-    pub fn open(&mut self, key: Key) -> (Slot, &mut Holder<T>) {
+    pub fn open(&mut self, key: Key) -> (Slot, &mut Holder) {
         let slot = self.slot_of(key).unwrap_or_else(|| self.add(key));
         (slot, &mut self.holders[slot.0 as usize])
     }
@@ -72,7 +65,7 @@ impl<T> Lanes<T> {
     fn add(&mut self, key: Key) -> Slot {
         let index = self.holders.insert(Holder {
             key,
-            lane: Lane::default(),
+            lines: Chain::default(),
             ticket: 0,
             is_resting: false,
         });
@@ -90,9 +83,5 @@ impl<T> Lanes<T> {
         if let Ok(entry) = self.slots.find_entry(hash, |other| *other == slot) {
             entry.remove();
         }
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Lane<T>> {
-        self.holders.iter_mut().map(|(_, holder)| &mut holder.lane)
     }
 }
