@@ -124,27 +124,51 @@ impl<T: Item> Backlog<T> {
 
         let goes_direct =
             route == Route::Direct && newcomer.lines == 1 && self.is_first_of(newcomer.key);
-        let waiting = if goes_direct {
-            batch.take_line(item).err()
+        let has_place = if goes_direct {
+            self.pass_directly(item, newcomer, batch, observer)
         } else {
-            Some(item)
+            self.enqueue(item, newcomer, batch, observer)
         };
-        let mut has_place = true;
-        if let Some(item) = waiting {
-            // A meter has no place to weigh a line for, and drops most of what it reads.
-            if goes_direct && self.is_dropping_meter() && !batch.is_interrupted() {
-                observer.emit(Event::Lost(item.chunk(), self.drop_reason(&item)));
-                return batch.reconsider();
-            }
-            self.queue.edit(newcomer.key, |lane| lane.push_back(item));
-            if self.excess_lines() > 0 || self.has_excess_bytes() {
-                self.release(batch);
-                has_place = self.shed(newcomer, batch, observer);
-            }
-        }
         if has_place && let Some((line, wait)) = receipt {
             observer.emit(Event::Accepted(&line, wait));
         }
+    }
+
+    /// Puts a line straight into the batch, unless it has to wait. Returns whether it was kept.
+    fn pass_directly(
+        &mut self,
+        line: T,
+        newcomer: Newcomer,
+        batch: &mut BatchBuilder<T>,
+        observer: &mut dyn Observer,
+    ) -> bool {
+        let Err(line) = batch.take_line(line) else {
+            return true;
+        };
+        // A meter has no place to weigh a line for, and drops most of what it reads.
+        if self.is_dropping_meter() && !batch.is_interrupted() {
+            observer.emit(Event::Lost(line.chunk(), self.drop_reason(&line)));
+            batch.reconsider();
+            return false;
+        }
+        self.enqueue(line, newcomer, batch, observer)
+    }
+
+    /// Returns whether the first of the lines has kept its place.
+    #[inline]
+    fn enqueue(
+        &mut self,
+        lines: T,
+        newcomer: Newcomer,
+        batch: &mut BatchBuilder<T>,
+        observer: &mut dyn Observer,
+    ) -> bool {
+        self.queue.edit(newcomer.key, |lane| lane.push_back(lines));
+        if self.excess_lines() == 0 && !self.has_excess_bytes() {
+            return true;
+        }
+        self.release(batch);
+        self.shed(newcomer, batch, observer)
     }
 
     fn is_dropping_meter(&self) -> bool {

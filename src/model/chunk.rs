@@ -136,10 +136,18 @@ impl Chunk {
     }
 
     /// Splits the chunk into chunks of one line.
-    pub fn into_lines(mut self) -> impl ExactSizeIterator<Item = Self> {
-        (0..self.count).map(move |_| {
-            let length = self.framing.span(&self.bytes, 1);
-            self.split_to(size(1, length))
+    pub fn into_lines(self) -> impl ExactSizeIterator<Item = Self> {
+        let mut start = 0;
+        (0..self.count).map(move |index| {
+            let end = start + self.framing.span(&self.bytes[start..], 1);
+            let line = Self {
+                bytes: self.bytes.slice(start..end),
+                first: LineNumber(self.first.0 + u64::from(index)),
+                count: 1,
+                framing: self.framing,
+            };
+            start = end;
+            line
         })
     }
 
