@@ -1,16 +1,17 @@
 //! Looks through the input's regular files before the run, for faults that should stop it before
 //! any line has left.
 
+use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, bail};
 
 use super::{Input, Labels};
-use crate::field::{Headers, Schema, Top};
+use crate::field::{Headers, Schema, Table, Top};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
-use crate::model::framing::Framer;
+use crate::model::framing::{Format, LineGroups};
 use crate::model::history::History;
 
 /// Refuses a file whose header lacks a name that is needed. Returns a schema that knows the headers.
@@ -89,36 +90,42 @@ fn each_row(
     schema: &Schema,
     mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
 ) -> Result<()> {
-    let table = &schema.table;
-    for source in input
+    let files = input
         .sources
         .iter()
-        .filter(|source| source.size().is_some())
-    {
-        let mut top = Ok(if table.headers == Headers::Present {
-            Top::Filler
-        } else {
-            Top::Header
-        });
+        .filter(|source| source.size().is_some());
+    for source in files {
         let mut file = source.open()?;
         let start = file.stream_position()?;
-        Framer::each_line(input.format, &file, |line| match top {
-            Ok(Top::Header) => visit(line),
-            // The reader names the cause of a header that is not text in UTF-8 with newlines.
-            Ok(Top::Filler) if line.bytes.contains(&0) || line.text().contains(&b'\r') => {
-                ControlFlow::Break(())
-            }
-            Ok(Top::Filler) => {
-                top = match table.read_top(&line) {
-                    Top::Filler => Ok(Top::Filler),
-                    Top::Header => labels.check(table).map(|()| Top::Header),
-                };
-                ControlFlow::Continue(())
-            }
-            Err(_) => ControlFlow::Break(()),
-        })?;
+        let visited = visit_rows(&file, input.format, labels, &schema.table, &mut visit);
         file.seek(SeekFrom::Start(start))?;
-        top.with_context(|| format!("cannot read {source}"))?;
+        visited.with_context(|| format!("cannot read {source}"))?;
+    }
+    Ok(())
+}
+
+fn visit_rows(
+    file: &File,
+    format: Format,
+    labels: &Labels,
+    table: &Table,
+    mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
+) -> Result<()> {
+    let mut awaits_header = table.headers == Headers::Present;
+    for group in LineGroups::new(format, file) {
+        for line in group? {
+            if !awaits_header {
+                if visit(line).is_break() {
+                    return Ok(());
+                }
+            } else if line.bytes.contains(&0) || line.text().contains(&b'\r') {
+                // The reader names the cause of a header that is not text in UTF-8 with newlines.
+                return Ok(());
+            } else if table.read_top(&line) == Top::Header {
+                labels.check(table)?;
+                awaits_header = false;
+            }
+        }
     }
     Ok(())
 }

@@ -246,7 +246,7 @@ pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
         return secret::hide_passwords(text.into());
     }
     // A password that begins in the excerpt may end after it.
-    let surroundings = &text[..text.len().min(5 * EXCERPT)];
+    let surroundings = secret::start_with_whole_logins(text, 5 * EXCERPT);
     let mut shown = secret::hide_passwords(String::from_utf8_lossy(surroundings));
     if shown.len() > EXCERPT {
         shown = String::from_utf8_lossy(&shown.as_bytes()[..EXCERPT])
@@ -290,4 +290,15 @@ fn finished<'a>(job: &'a Job, outcome: &Outcome, reply: Reply) -> Record<'a> {
         _ => record.error = Some(outcome.to_string().into()),
     }
     record
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_of_any_length_stays_out_of_the_log() {
+        let url = format!("https://user:{}@host", "secret".repeat(500));
+        assert_eq!(excerpt(url.as_bytes()), "https://user:***@host");
+    }
 }

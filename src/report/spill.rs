@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
 
@@ -14,7 +13,7 @@ use crate::field::{Headers, Identifier, Schema, Top};
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
 use crate::model::exit::InputEnd;
-use crate::model::framing::{Format, Framer};
+use crate::model::framing::{Format, LineGroups};
 use crate::model::history::{Ending, History, Identity};
 use crate::os::disk;
 
@@ -160,14 +159,16 @@ fn each_row(
     let schema = schema.fresh();
     let mut identifier = schema.identifier();
     let mut awaits_header = schema.table.headers == Headers::Present;
-    Framer::each_line(format, file, |line| {
-        if awaits_header {
-            awaits_header = schema.table.read_top(&line) == Top::Filler;
-            visit(line, None);
-        } else {
-            let job = identifier.identity(&line);
-            visit(line, Some(job));
+    for group in LineGroups::new(format, file) {
+        for line in group? {
+            if awaits_header {
+                awaits_header = schema.table.read_top(&line) == Top::Filler;
+                visit(line, None);
+            } else {
+                let job = identifier.identity(&line);
+                visit(line, Some(job));
+            }
         }
-        ControlFlow::Continue(())
-    })
+    }
+    Ok(())
 }

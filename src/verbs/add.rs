@@ -1,6 +1,6 @@
 //! `leaky add`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,13 +9,11 @@ use serde_json::json;
 use crate::cli::{Addition, Style};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::exit::{Status, UsageError};
-use crate::model::framing::{Cut, Format, Framer, Framing};
+use crate::model::framing::{Format, Framing, LineGroups};
 use crate::model::spelling;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::queue::{Producer, Receipt, Unconfirmed};
-
-const READ_SIZE: usize = 256 << 10;
 
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
 const GROUP: usize = 2048;
@@ -32,7 +30,7 @@ pub fn add(addition: Addition) -> Result<Status> {
     let lines = addition.lines.into_iter().zip(1..).map(|(line, number)| {
         Chunk::new(line.into_vec().into(), LineNumber(number), Framing::Newline)
     });
-    adder.add_lines(lines)
+    adder.add_lines(lines.collect())
 }
 
 struct Adder {
@@ -47,32 +45,17 @@ impl Adder {
             framing: Framing::Newline,
             delimiter: None,
         };
-        let mut framer = Framer::new(format, READ_SIZE);
-        loop {
-            let read = match framer.fill(io::stdin(), READ_SIZE) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                read => read.context("cannot read standard input")?,
-            };
-            let number = framer.next_line();
-            ensure!(!framer.is_overlong(), "line {number} is longer than 64 MiB");
-            let cuts = if read == 0 {
-                framer.take_rest()
-            } else {
-                framer.take()
-            };
-            let lines = cuts
-                .into_iter()
-                .map(Cut::into_chunk)
-                .flat_map(Chunk::into_lines);
-            let status = self.add_lines(lines)?;
-            if read == 0 || status != Status::Success {
+        for lines in LineGroups::new(format, io::stdin()) {
+            let status = self.add_lines(lines.context("cannot read standard input")?)?;
+            if status != Status::Success {
                 return Ok(status);
             }
         }
+        Ok(Status::Success)
     }
 
-    fn add_lines(&self, lines: impl Iterator<Item = Chunk>) -> Result<Status> {
-        let lines: Vec<_> = lines.filter(|line| !line.is_blank()).collect();
+    fn add_lines(&self, mut lines: Vec<Chunk>) -> Result<Status> {
+        lines.retain(|line| !line.is_blank());
         lines.iter().try_for_each(check)?;
         for group in lines.chunks(GROUP) {
             let texts: Vec<_> = group.iter().map(|line| line.text().to_vec()).collect();

@@ -22,7 +22,7 @@ pub enum RecordEnd {
 }
 
 /// One value as it stands in the input.
-struct Read<'a> {
+struct Value<'a> {
     raw: &'a [u8],
     length: usize,
     result: ReadFieldResult,
@@ -66,7 +66,7 @@ impl Csv {
     }
 
     /// Reads the value that `rest` starts with, and moves past it.
-    fn read<'a>(&mut self, rest: &mut &'a [u8]) -> Read<'a> {
+    fn read<'a>(&mut self, rest: &mut &'a [u8]) -> Value<'a> {
         // People type `a, "b, c"`, but CSV treats a quote after a space as ordinary text.
         while self.delimiter != b' ' && rest.first() == Some(&b' ') {
             *rest = &rest[1..];
@@ -74,7 +74,7 @@ impl Csv {
         let (result, read, length) = self.reader.read_field(rest, &mut self.value);
         let (raw, after) = rest.split_at(read);
         *rest = after;
-        Read {
+        Value {
             raw,
             length,
             result,
@@ -101,7 +101,7 @@ impl Csv {
             if !has_more {
                 return None;
             }
-            let Read { length, result, .. } = self.read(&mut rest);
+            let Value { length, result, .. } = self.read(&mut rest);
             has_more = result == ReadFieldResult::Field { record_end: false };
             Some(self.clean_value(length).to_vec())
         })
@@ -113,11 +113,26 @@ impl Csv {
         self.value[..length].trim_ascii()
     }
 
+    /// Whether `line` is plainly a whole record: each of its quotes opens a value or closes it.
+    /// Nearly all lines are, and this is far quicker to see than where a record ends.
+    pub fn is_plainly_whole(&self, line: &[u8]) -> bool {
+        let mut is_inside = false;
+        for quote in memchr::memchr_iter(b'"', line) {
+            // A doubled quote counts as closing its value and opening it again.
+            let may_open = quote == 0 || [self.delimiter, b'"'].contains(&line[quote - 1]);
+            if !is_inside && !may_open {
+                return false;
+            }
+            is_inside = !is_inside;
+        }
+        !is_inside && line.ends_with(b"\n")
+    }
+
     /// Finds the end of the record that `lines` starts with.
     pub fn end_of_record(&mut self, lines: &[u8]) -> RecordEnd {
         let mut rest = self.begin(lines);
         loop {
-            let Read {
+            let Value {
                 raw,
                 length,
                 result,
@@ -185,5 +200,23 @@ mod tests {
                 "{lines:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_line_that_is_plainly_whole_is_a_record_of_its_own() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut csv = Csv::for_records(b',');
+        let mut whole = 0;
+        for _ in 0..20_000 {
+            let length = random.usize(1..10);
+            let text = (0..length).map(|_| b"a, \"\""[random.usize(..5)]);
+            let line: Vec<_> = text.chain([b'\n']).collect();
+            if csv.is_plainly_whole(&line) {
+                let lines = [&line[..], b"\",next\n"].concat();
+                assert_eq!(csv.end_of_record(&lines), RecordEnd::After(line.len()));
+                whole += 1;
+            }
+        }
+        assert!(whole > 2000);
     }
 }

@@ -1,7 +1,6 @@
 //! Cuts a byte stream into chunks, in buffers that are handed on without a copy and then reused.
 
 use std::io::{self, Read};
-use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -112,30 +111,6 @@ impl Framer {
         Ok(read)
     }
 
-    /// Reads a file and visits its lines one by one, until it ends or `visit` breaks off.
-    pub fn each_line(
-        format: Format,
-        mut file: impl Read,
-        mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
-    ) -> io::Result<()> {
-        let mut framer = Self::new(format, 256 << 10);
-        loop {
-            let has_ended = framer.fill(&mut file, usize::MAX)? == 0 || framer.is_overlong();
-            let cuts = if has_ended {
-                framer.take_rest()
-            } else {
-                framer.take()
-            };
-            let mut lines = cuts
-                .into_iter()
-                .map(Cut::into_chunk)
-                .flat_map(Chunk::into_lines);
-            if lines.try_for_each(&mut visit).is_break() || has_ended {
-                return Ok(());
-            }
-        }
-    }
-
     /// The number that the next line will get.
     pub fn next_line(&self) -> LineNumber {
         self.next_line
@@ -239,11 +214,11 @@ fn find_records(csv: &mut Csv, mut lines: &[u8], more: More) -> Vec<(Kind, usize
             Some(quote) => Framing::Newline.whole(&lines[..quote]),
             None => lines.len(),
         };
-        let Some((kind, length)) = (if unquoted > 0 {
-            Some((Kind::Lines, unquoted))
-        } else {
-            first_record(csv, lines, more)
-        }) else {
+        let stretch = match unquoted {
+            0 => first_record(csv, lines, more),
+            _ => Some((Kind::Lines, unquoted)),
+        };
+        let Some((kind, length)) = stretch else {
             break;
         };
         match stretches.last_mut() {
@@ -257,6 +232,9 @@ fn find_records(csv: &mut Csv, mut lines: &[u8], more: More) -> Vec<(Kind, usize
 
 fn first_record(csv: &mut Csv, lines: &[u8], more: More) -> Option<(Kind, usize)> {
     let first_line = Framing::Newline.span(lines, 1);
+    if csv.is_plainly_whole(&lines[..first_line]) {
+        return Some((Kind::Lines, first_line));
+    }
     let start = if lines.starts_with(BYTE_ORDER_MARK) {
         BYTE_ORDER_MARK.len()
     } else {
@@ -279,6 +257,7 @@ fn first_record(csv: &mut Csv, lines: &[u8], more: More) -> Option<(Kind, usize)
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::framing::LineGroups;
 
     /// Gives a few bytes at a time.
     struct Trickle<'a>(&'a [u8], fastrand::Rng);
@@ -291,13 +270,8 @@ mod tests {
     }
 
     fn lines_of(format: Format, input: impl Read) -> Vec<(u64, Bytes)> {
-        let mut lines = Vec::new();
-        let visit = |line: Chunk| {
-            lines.push((line.first.0, line.bytes));
-            ControlFlow::Continue(())
-        };
-        Framer::each_line(format, input, visit).unwrap();
-        lines
+        let lines = LineGroups::new(format, input).flat_map(Result::unwrap);
+        lines.map(|line| (line.first.0, line.bytes)).collect()
     }
 
     #[test]

@@ -4,9 +4,11 @@
 
 mod csv;
 mod framer;
+mod lines;
 
 pub use csv::{Csv, unify_line_ends};
 pub use framer::{Cut, Framer};
+pub use lines::LineGroups;
 
 /// What the command line says about the input.
 #[derive(Clone, Copy, Debug)]

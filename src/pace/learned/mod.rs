@@ -130,7 +130,7 @@ impl Slowdown {
         }
         self.last_refusal = (started, starts);
         Evidence {
-            lines: starts.saturating_sub(last_starts + 1) as f64,
+            lines: starts.saturating_sub(last_starts).saturating_sub(1) as f64,
             seconds: (started - last_started).as_secs_f64(),
         }
     }

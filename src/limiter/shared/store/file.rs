@@ -76,6 +76,7 @@ impl Header {
             expires: Time(expires),
         };
         if header.encode() != words.as_flattened()[..read]
+            || offset < Self::SIZE
             || offset.saturating_add(length) > file.metadata()?.len()
         {
             return Err(io::Error::other(
