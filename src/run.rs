@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 use crate::bucket::{self, Intake, KeySlots, Order, Policy};
 use crate::cli::{Config, Destination, Mode};
 use crate::control::Server;
-use crate::input::{self, Input, JobLabeler, Labeler, Links, NoLabels, Reader};
+use crate::field::Schema;
+use crate::input::{
+    self, Input, JobLabeler, Labeler, Labels, Links, NoLabels, Reader, RowsGoBelow,
+};
 use crate::limiter::shared::{Shared, Sharing};
 use crate::limiter::{self, Local};
 use crate::model::exit::Status;
@@ -27,7 +30,7 @@ use crate::writer::{self, Abilities, Run, Writer};
 pub fn run(config: Config) -> Result<Status> {
     let Config {
         input,
-        destination,
+        mut destination,
         mode,
         ..
     } = config;
@@ -42,8 +45,13 @@ pub fn run(config: Config) -> Result<Status> {
     let signals = Signals::new()?;
 
     let mut ledger = Ledger::new(config.rules);
-    let (mut files, mut history) =
-        open_files(config.files, &input, &destination, mode, &mut ledger)?;
+    let (mut files, mut history) = open_files(
+        config.files,
+        &input,
+        destination.labels(),
+        mode,
+        &mut ledger,
+    )?;
     let queue = match (config.queue, mode) {
         (None, _) => None,
         (Some(queue), Mode::Dry) => Some(queue.preview(&mut ledger, &mut history)?),
@@ -120,7 +128,7 @@ pub fn run(config: Config) -> Result<Status> {
 fn open_files(
     options: FileOptions,
     input: &Input,
-    destination: &Destination,
+    mut labels: Option<&mut Labels>,
     mode: Mode,
     ledger: &mut Ledger,
 ) -> Result<(Files, History)> {
@@ -128,15 +136,18 @@ fn open_files(
     for source in &input.sources {
         in_use.add(source.check()?, format!("an input ({source})"));
     }
-    let labels = destination.labels();
-    let schema = labels
-        .map(|labels| input::check_headers(input, labels))
-        .transpose()?;
+    let mut schema = Schema::default();
+    if let Some(labels) = &mut labels {
+        if let Some(header) = options.spilled_header() {
+            labels.rows_go_below = RowsGoBelow::Spilled(header);
+        }
+        schema = input::check_headers(input, labels)?;
+    }
     let mut files = match mode {
         Mode::Real => Files::open(options, in_use)?,
         Mode::Dry => Files::unopened(options),
     };
-    let history = files.read_history(&schema.unwrap_or_default(), ledger)?;
+    let history = files.read_history(&schema, ledger)?;
     if let Some(labels) = labels {
         input::check_unchanged(input, labels, &history, |lines| files.were_read(lines))?;
     }

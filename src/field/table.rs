@@ -72,11 +72,7 @@ impl Table {
         if self.is_blank(line) || text.len() == 5 && text.starts_with(b"sep=") {
             return Top::Filler;
         }
-        let columns = Columns::new(self.delimiter).first(text, MOST_COLUMNS);
-        let names = columns
-            .iter()
-            .map(|name| String::from_utf8_lossy(name).into_owned())
-            .collect();
+        let names = self.names_in(line);
         // A copy lets go of the buffer that the header was read into.
         let line = Chunk {
             bytes: line.bytes.to_vec().into(),
@@ -87,6 +83,21 @@ impl Table {
             .unwrap_or_else(PoisonError::into_inner)
             .push(Header { line, names });
         Top::Header
+    }
+
+    fn names_in(&self, header: &Chunk) -> Vec<String> {
+        let columns = Columns::new(self.delimiter).first(header.text(), MOST_COLUMNS);
+        let names = columns.iter().map(|name| String::from_utf8_lossy(name));
+        names.map(String::from).collect()
+    }
+
+    /// Whether the latest header names other columns than `header` does, or in another order.
+    pub fn differs_from(&self, header: &Chunk) -> bool {
+        let names = self.names_in(header);
+        self.seen().last().is_some_and(|latest| {
+            let mut pairs = latest.names.iter().zip(&names);
+            latest.names.len() != names.len() || !pairs.all(|(a, b)| is_same_name(a, b))
+        })
     }
 
     fn seen(&self) -> RwLockReadGuard<'_, Vec<Header>> {

@@ -1,6 +1,6 @@
 //! Makes a job of each line, with its key and its cost, or finds why it will not be delivered.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::doubts::Doubts;
 use super::{Labeler, Links};
@@ -10,6 +10,7 @@ use crate::field::{
 };
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
+use crate::model::exit::UsageError;
 use crate::model::framing::{Cut, Framing};
 use crate::model::history::{Ending, History, Repeat};
 use crate::model::item::Item;
@@ -27,6 +28,15 @@ pub enum Purpose {
     Command(Template, Repeat),
 }
 
+/// The header that rows come to stand below when they are written out.
+pub enum RowsGoBelow {
+    /// They go only to a command, which gets their fields by name.
+    Nothing,
+    FirstHeader,
+    /// The header of a spill file that an earlier run began.
+    Spilled(Chunk),
+}
+
 /// What to find out about each line.
 pub struct Labels {
     pub schema: Schema,
@@ -35,6 +45,7 @@ pub struct Labels {
     /// A line that costs more than this is more than the whole amount of a rate that takes it whole.
     pub dear: Cost,
     pub purpose: Purpose,
+    pub rows_go_below: RowsGoBelow,
 }
 
 impl Labels {
@@ -58,6 +69,27 @@ impl Labels {
         if let Some(template) = self.template() {
             table.require(&template.fields(table))?;
             template.filler(table)?;
+        }
+        self.check_columns(table)
+    }
+
+    /// Refuses rows that would be misread below the header of another file.
+    fn check_columns(&self, table: &Table) -> Result<()> {
+        let (header, advice) = match &self.rows_go_below {
+            RowsGoBelow::Nothing => return Ok(()),
+            RowsGoBelow::FirstHeader => (
+                table.first_header(),
+                "the first FILE, whose header its rows would go below: give it a run of its own",
+            ),
+            RowsGoBelow::Spilled(header) => (
+                Some(header.clone()),
+                "the spill file: give --spill a new file",
+            ),
+        };
+        if header.is_some_and(|header| table.differs_from(&header)) {
+            bail!(UsageError(format!(
+                "its columns differ from those of {advice}"
+            )));
         }
         Ok(())
     }

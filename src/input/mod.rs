@@ -13,7 +13,7 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags};
 
-pub use label::{JobLabeler, Labels, Purpose};
+pub use label::{JobLabeler, Labels, Purpose, RowsGoBelow};
 pub use source::Source;
 pub use survey::{check_headers, check_unchanged};
 

@@ -1,5 +1,6 @@
 //! The files that a run writes, opened and checked before any input is read.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,10 +11,10 @@ use super::append::AppendFile;
 use super::log::{CommandId, Log};
 use super::replay;
 use super::spill::Spill;
-use crate::field::Schema;
+use crate::field::{Headers, Schema, Top};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
-use crate::model::framing::{Format, Framing};
+use crate::model::framing::{Format, Framing, LineGroups};
 use crate::model::history::{History, Resume};
 use crate::model::loss::LossReason;
 use crate::model::retry::RetryPolicy;
@@ -35,6 +36,20 @@ pub struct FileOptions {
     pub id_field: Option<String>,
     pub rules: Rules,
     pub command: Option<CommandId>,
+}
+
+impl FileOptions {
+    /// The header at the top of the spill file, if an earlier run has put one there.
+    pub fn spilled_header(&self) -> Option<Chunk> {
+        if self.schema.table.headers == Headers::Absent {
+            return None;
+        }
+        let path = self.spill.as_ref().filter(|path| path.is_file())?;
+        let table = self.schema.table.fresh();
+        let groups = LineGroups::new(self.format, File::open(path).ok()?);
+        let mut lines = groups.map_while(Result::ok).flatten();
+        lines.find(|line| table.read_top(line) == Top::Header)
+    }
 }
 
 pub struct Files {

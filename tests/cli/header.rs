@@ -22,12 +22,36 @@ fn a_name_is_found_in_any_letter_case_and_wins_over_host_and_line() {
 }
 
 #[test]
-fn the_header_is_written_once_and_each_file_has_its_own_order() {
+fn the_header_is_written_once() {
     let sandbox = Sandbox::new();
     sandbox.write("a", "id,team\n1,red\n");
-    sandbox.write("b", "team,id\nred,2\nblue,3\n");
+    sandbox.write("b", "ID,\"Team\"\r\n2,red\n3,blue\n");
     let output = sandbox.output(&format!("{FIRST_OF_EACH_KEY} -k team a b"));
-    assert_eq!(output, "id,team\n1,red\nblue,3\n");
+    assert_eq!(output, "id,team\n1,red\n3,blue\n");
+}
+
+#[test]
+fn each_file_may_have_its_own_order_unless_its_rows_would_go_below_another_header() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "id,team\n1,red\n");
+    sandbox.write("b", "team,id\nblue,2\n");
+    let leaky = "leaky -r 1k --header -d ,";
+    assert_eq!(
+        sandbox.output(&format!("{leaky} a b -- echo {{id}}")),
+        "1\n2\n"
+    );
+
+    sandbox.write("old", "team,id\ngreen,3\n");
+    for arguments in [
+        "a b",
+        "--spill new a b -- echo {id}",
+        "--spill old a -- echo {id}",
+    ] {
+        let ran = sandbox.run(&format!("{leaky} {arguments}"));
+        assert_eq!(ran.ends(2, "its columns differ").out, "", "{arguments}");
+    }
+    let ran = sandbox.run(&format!("cat b | {leaky} a -"));
+    assert_eq!(ran.ends(2, "its columns differ").out, "id,team\n1,red\n");
 }
 
 #[test]

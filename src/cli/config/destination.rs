@@ -4,7 +4,7 @@ use super::is_cut_for;
 use crate::bucket::{Cutting, Policy};
 use crate::cli::args::Args;
 use crate::field::{Braces, Feed, Schema, Template};
-use crate::input::{Labels, Purpose};
+use crate::input::{Labels, Purpose, RowsGoBelow};
 use crate::model::history::Resume;
 use crate::model::jobs::Caps;
 use crate::pace::{Rule, Rules, Scope, Unit};
@@ -23,9 +23,9 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn labels(&self) -> Option<&Labels> {
+    pub fn labels(&mut self) -> Option<&mut Labels> {
         match self {
-            Self::Stdout(_, labels) => labels.as_ref(),
+            Self::Stdout(_, labels) => labels.as_mut(),
             Self::Command(_, labels) => Some(labels),
         }
     }
@@ -56,6 +56,11 @@ impl Args {
             dear: rules.least_amounts(takes_lines_whole),
 
             purpose,
+            rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {
+                RowsGoBelow::FirstHeader
+            } else {
+                RowsGoBelow::Nothing
+            },
         };
         if !self.words.is_empty() {
             let plan = self.plan(policy, schema)?;
