@@ -10,6 +10,7 @@ use clap::{Arg, Command};
 use rustix::fs::{Access, access};
 
 use super::quantity;
+use crate::field;
 
 /// Returns a message if `words`, the arguments, hold a known slip. The run could not start then.
 pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
@@ -188,12 +189,11 @@ pub fn is_missing(path: &Path) -> bool {
 
 /// Returns the name in `NAME=value`. A path such as `day=1/part.txt` has the same shape, so a name
 /// in lower case counts only before a program.
-fn variable_name<'a>(word: &'a str, later: &[OsString]) -> Option<&'a str> {
-    let (name, _) = word.split_once('=')?;
-    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+fn variable_name(word: &str, later: &[OsString]) -> Option<String> {
+    let name = field::assigned_variable(word.as_ref())?;
     let is_upper_case = !name.contains(char::is_lowercase);
     let before_program = later.iter().any(|word| is_program(&word.to_string_lossy()));
-    (is_name && (is_upper_case || before_program)).then_some(name)
+    (is_upper_case || before_program).then_some(name)
 }
 
 fn is_program(name: &str) -> bool {

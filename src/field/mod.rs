@@ -1,4 +1,4 @@
-//! Finds the field that `--key` or `--cost` names in a line.
+//! Finds a field in a line, and fills fields into a command.
 
 mod column;
 mod host;
@@ -15,7 +15,7 @@ use std::str::FromStr;
 pub use column::likely_delimiter;
 pub use schema::{Identifier, Schema};
 pub use table::{Headers, Table, Top};
-pub use template::{Braces, Feed, Filler, Template};
+pub use template::{Braces, Filler, LateFiller, Passing, Template, assigned_variable};
 
 use self::column::Columns;
 use self::pattern::Pattern;
@@ -107,7 +107,6 @@ pub struct Extractor {
     field: Field,
     table: Table,
     columns: Columns,
-
     /// Holds a value that had to be unquoted or normalised, and so is not a slice of the line.
     scratch: Vec<u8>,
 }
@@ -118,7 +117,6 @@ impl Extractor {
             field,
             columns: Columns::new(table.delimiter),
             table,
-
             scratch: Vec::new(),
         }
     }

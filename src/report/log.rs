@@ -146,7 +146,8 @@ impl Log {
         let Some(header) = self.table.header_above(line.first) else {
             return;
         };
-        if self.header.replace(header.first) != Some(header.first) {
+        if self.header != Some(header.first) {
+            self.header = Some(header.first);
             self.write(Record {
                 event: Kind::Header,
                 line: Some(String::from_utf8_lossy(header.text())),

@@ -288,14 +288,12 @@ impl Replay<'_> {
                 // The repeat that could not be started is still owed, if repeats are.
                 if is_repeat {
                     let is_owed = self.options.retry.resumes_after(Failure::Unknown);
-                    history.add(
-                        line,
-                        if is_owed {
-                            Ending::Repeatable
-                        } else {
-                            Ending::Failed
-                        },
-                    );
+                    let ending = if is_owed {
+                        Ending::Repeatable
+                    } else {
+                        Ending::Failed
+                    };
+                    history.add(line, ending);
                 }
             }
         }

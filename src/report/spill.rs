@@ -72,7 +72,7 @@ impl Spill {
     }
 
     pub fn add(&mut self, lines: &Chunk) {
-        if std::mem::take(&mut self.needs_header)
+        if self.needs_header
             && let Some(header) = self.schema.table.first_header()
         {
             self.file
@@ -80,6 +80,7 @@ impl Spill {
         }
         self.file
             .append(|buffer| buffer.extend_from_slice(&lines.bytes));
+        self.needs_header = false;
         self.added += u64::from(lines.count);
     }
 

@@ -63,7 +63,8 @@ impl Throttling {
     }
 
     pub fn slowed(&mut self, pace: f64, line: Option<&Chunk>) {
-        if !std::mem::replace(&mut self.has_slowed, true) {
+        if !self.has_slowed {
+            self.has_slowed = true;
             let (whom, pace) = (self.whom(line), spelling::rate(pace));
             self.stderr.notice(format_args!(
                 "the far side is throttling: slowing down{whom} to {pace}, and following what it \

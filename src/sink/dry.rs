@@ -7,7 +7,7 @@ use shlex::bytes::Quoter;
 
 use super::{Feedback, Sink};
 use crate::bucket::Readiness;
-use crate::field::{Feed, Filler, Table, Template};
+use crate::field::{LateFiller, Passing, Table, Template};
 use crate::model::chunk::Chunk;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
@@ -15,36 +15,26 @@ use crate::model::item::Item;
 use crate::pace::{Cost, Time};
 
 pub struct Dry {
-    template: Option<Template>,
-    table: Table,
-    /// It is made at the first line, by when any header has been read.
-    filler: Option<Filler>,
+    /// There is none without a command.
+    filler: Option<LateFiller>,
     stdout: BufWriter<Stdout>,
 }
 
 impl Dry {
     pub fn new(template: Option<Template>, table: Table) -> Self {
         Self {
-            template,
-            table,
-            filler: None,
+            filler: template.map(|template| LateFiller::new(template, table)),
             stdout: BufWriter::with_capacity(64 << 10, std::io::stdout()),
         }
     }
 
     fn print(&mut self, line: &Chunk) -> Result<(), Stop> {
-        let Some(template) = &self.template else {
+        let Some(filler) = &mut self.filler else {
             return Ok(());
-        };
-        let filler = match &mut self.filler {
-            Some(filler) => filler,
-            None => self
-                .filler
-                .insert(template.filler(&self.table).map_err(anyhow::Error::from)?),
         };
         let quoter = Quoter::new().allow_nul(true);
         let mut text = Vec::new();
-        if template.feed == Feed::Stdin {
+        if filler.passing() == Passing::Stdin {
             let format = if line.framing.terminator() == Some(0) {
                 r"'%s\0'"
             } else {
@@ -54,8 +44,7 @@ impl Dry {
             text.extend(quoter.quote(&line.clean_text()).unwrap_or_default().iter());
             text.extend(b" | ");
         }
-        // The reader has refused every line that does not fit the command.
-        let words = filler.fill(line).unwrap_or_default();
+        let words = filler.fill(line)?;
         let command = quoter.join(words.iter().map(|word| word.as_bytes()));
         text.extend(command.unwrap_or_default());
         text.push(b'\n');

@@ -120,6 +120,7 @@ impl Sandbox {
             .env_remove("LEAKY_STORE")
             .env("no_proxy", "*")
             .env("PATH", format!("{}:{inherited_path}", binaries.display()))
+            .env("TMPDIR", self.0.path())
             .env("XDG_STATE_HOME", self.path("state"));
         bash
     }

@@ -3,7 +3,7 @@
 use super::is_cut_for;
 use crate::bucket::{Cutting, Policy};
 use crate::cli::args::Args;
-use crate::field::{Braces, Feed, Schema, Template};
+use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose, RowsGoBelow};
 use crate::model::history::Resume;
 use crate::model::jobs::Caps;
@@ -85,17 +85,18 @@ impl Args {
 
     fn plan(&self, policy: Policy, schema: &Schema) -> Result<Plan, String> {
         let command = &self.command;
-        let feed = if command.stdin {
-            Feed::Stdin
+        let passing = if command.stdin {
+            Passing::Stdin
         } else {
-            Feed::Arguments
+            Passing::Arguments
         };
         let braces = if command.fields || self.input.header {
             Braces::Fields
         } else {
             Braces::LineOnly
         };
-        let template = Template::new(self.words.clone(), feed, braces).map_err(|error| error.0)?;
+        let template =
+            Template::new(self.words.clone(), passing, braces).map_err(|error| error.0)?;
 
         let has_key_cap = command.jobs.iter().any(|jobs| jobs.scope == Scope::Key);
         let defaults = Caps {

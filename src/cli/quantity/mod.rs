@@ -79,7 +79,7 @@ pub fn quota(text: &str) -> Result<Limit, String> {
         format!("{}s", seconds * factor as f64)
     };
     let stretch = u64::from(stretch);
-    let key = scope_suffix(limit.scope);
+    let key = limit.scope.suffix();
     let rounded = match count / stretch {
         0 => format!("1{unit}/{}", times(stretch.div_ceil(count))),
         whole => format!("{whole}{unit}/{period}"),
@@ -125,7 +125,7 @@ fn with_slashes(text: &str) -> String {
     let text = text.replace(" per ", "/");
     let (rate, scope) = split_scope(&text);
     let rate = rate.trim_end();
-    let key = scope_suffix(scope);
+    let key = scope.suffix();
     for (suffix, period) in [
         ("rps", "s"),
         ("qps", "s"),
@@ -155,7 +155,7 @@ fn explain_interval(text: &str) -> Option<String> {
         return None;
     }
     let time = time.replace(' ', "");
-    let key = scope_suffix(scope);
+    let key = scope.suffix();
     Some(format!("for one line every {time}, write 1/{time}{key}"))
 }
 
@@ -195,13 +195,5 @@ fn split_scope(text: &str) -> (&str, Scope) {
     match text.rsplit_once('/') {
         Some((rest, last)) if last.trim().eq_ignore_ascii_case("key") => (rest, Scope::Key),
         _ => (text, Scope::Common),
-    }
-}
-
-/// The text that `split_scope` removes.
-fn scope_suffix(scope: Scope) -> &'static str {
-    match scope {
-        Scope::Key => "/key",
-        Scope::Common => "",
     }
 }

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
+use anyhow::anyhow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::place::{Encoding, Part, Place, Value};
-use super::words;
+use super::{Passing, Template, words};
 use crate::field::{Extractor, Table};
 use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
@@ -100,5 +101,36 @@ impl Filler {
             command.push(OsString::from_vec(filled));
         }
         Ok(command)
+    }
+}
+
+/// A filler for a sink, which is made at the first line, by when any header has been read.
+pub struct LateFiller {
+    template: Template,
+    table: Table,
+    filler: Option<Filler>,
+}
+
+impl LateFiller {
+    pub fn new(template: Template, table: Table) -> Self {
+        Self {
+            template,
+            table,
+            filler: None,
+        }
+    }
+
+    /// The command for a line. The reader has refused every line that does not fit the command, so
+    /// this is not expected to fail.
+    pub fn fill(&mut self, line: &Chunk) -> anyhow::Result<Vec<OsString>> {
+        let filler = match &mut self.filler {
+            Some(filler) => filler,
+            None => self.filler.insert(self.template.filler(&self.table)?),
+        };
+        filler.fill(line).map_err(|reason| anyhow!(reason.text()))
+    }
+
+    pub fn passing(&self) -> Passing {
+        self.template.passing
     }
 }

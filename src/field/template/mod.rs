@@ -10,7 +10,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use filler::Filler;
+pub use filler::{Filler, LateFiller};
+pub use words::assigned_variable;
 
 use self::filler::{Slot, Word};
 use self::place::{Encoding, Part, Place, Value};
@@ -20,7 +21,7 @@ use crate::model::exit::UsageError;
 
 /// How a command gets its line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Feed {
+pub enum Passing {
     Arguments,
     Stdin,
 }
@@ -37,16 +38,13 @@ pub enum Braces {
 pub struct Template {
     /// The program and its arguments. There is at least one word.
     words: Vec<OsString>,
-    pub feed: Feed,
+    pub passing: Passing,
     braces: Braces,
 }
 
 impl Template {
-    pub fn new(words: Vec<OsString>, feed: Feed, braces: Braces) -> Result<Self, UsageError> {
-        if let Some(name) = words
-            .first()
-            .and_then(|word| words::assigned_variable(word))
-        {
+    pub fn new(words: Vec<OsString>, passing: Passing, braces: Braces) -> Result<Self, UsageError> {
+        if let Some(name) = words.first().and_then(|word| assigned_variable(word)) {
             return Err(UsageError(format!(
                 "a command runs with no shell, so set its variables with env: -- env {name}=... \
                  COMMAND"
@@ -54,7 +52,7 @@ impl Template {
         }
         Ok(Self {
             words,
-            feed,
+            passing,
             braces,
         })
     }
@@ -121,7 +119,8 @@ impl Template {
     /// Makes the filler. With `--header`, the table must have seen the first header.
     pub fn filler(&self, table: &Table) -> Result<Filler, UsageError> {
         let mut words = self.words.clone();
-        if self.feed == Feed::Arguments && !self.places().any(|place| self.is_filled(&place, table))
+        if self.passing == Passing::Arguments
+            && !self.places().any(|place| self.is_filled(&place, table))
         {
             words.push("{}".into());
         }
@@ -165,11 +164,11 @@ impl Template {
     /// Tells commands apart in a log. An appended line counts as a last word `{}`.
     pub fn digest(&self) -> Digest {
         let mut words: Vec<_> = self.words.iter().map(|word| word.as_bytes()).collect();
-        if self.feed == Feed::Arguments && !self.places().any(|place| place.is_bare()) {
+        if self.passing == Passing::Arguments && !self.places().any(|place| place.is_bare()) {
             words.push(b"{}");
         }
         let mut bytes = words.join(&0);
-        bytes.extend([0, (self.feed == Feed::Stdin).into()]);
+        bytes.extend([0, (self.passing == Passing::Stdin).into()]);
         if self.braces == Braces::Fields && self.places().any(|place| !place.is_bare()) {
             bytes.push(1);
         }

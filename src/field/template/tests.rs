@@ -15,7 +15,7 @@ fn filler(command: &str, braces: Braces) -> Result<Filler, UsageError> {
     let table = Table::new(Some(b','), Headers::Present);
     table.read_top(&line("id,Amount", 1));
     let words = command.split(' ').map(OsString::from).collect();
-    Template::new(words, Feed::Arguments, braces)?.filler(&table)
+    Template::new(words, Passing::Arguments, braces)?.filler(&table)
 }
 
 fn fill(command: &str, braces: Braces, text: &str) -> Result<String, LossReason> {

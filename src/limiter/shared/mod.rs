@@ -176,7 +176,9 @@ impl<T: Item> Shared<T> {
             ));
             observer.emit(Event::LimitsChanged(&ledger.rules));
         }
-        match (std::mem::replace(&mut self.is_held, is_held), is_held) {
+        let was_held = self.is_held;
+        self.is_held = is_held;
+        match (was_held, is_held) {
             (false, true) => {
                 self.stderr
                     .notice("the --shared name is paused, until leaky unpause");

@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::reply::Scanner;
-use crate::field::{Feed, Schema, Template};
+use crate::field::{Passing, Schema, Template};
 use crate::model::event::Outcome;
 use crate::model::job::Job;
 use crate::model::retry::Reply;
@@ -118,7 +118,7 @@ fn spawn(
         Route::Inherit => Stdio::inherit(),
         Route::Relay | Route::Hold => Stdio::piped(),
     };
-    let stdin = if setup.template.feed == Feed::Stdin {
+    let stdin = if setup.template.passing == Passing::Stdin {
         Stdio::piped()
     } else {
         Stdio::null()

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_pro
 use super::GRACE;
 use super::child::{Attempt, Child, Setup};
 use super::locks::Locks;
-use crate::field::{Filler, Identifier};
+use crate::field::{Identifier, LateFiller};
 use crate::model::event::Outcome;
 use crate::model::job::Job;
 use crate::os::process;
@@ -18,8 +18,7 @@ use crate::pace::Time;
 pub struct Children {
     pub setup: Setup,
     locks: Option<Locks>,
-    /// It is made for the first job, by when any header has been read.
-    filler: Option<Filler>,
+    filler: LateFiller,
     identifier: Identifier,
     running: Vec<Child>,
     /// The process groups that have been sent TERM for a timeout, and when each gets KILL.
@@ -31,9 +30,10 @@ impl Children {
     pub fn new(setup: Setup, locks: Option<Locks>) -> Self {
         Self {
             identifier: setup.schema.identifier(),
+            filler: LateFiller::new(setup.template.clone(), setup.schema.table.clone()),
             setup,
             locks,
-            filler: None,
+
             doomed: Vec::new(),
             running: Vec::new(),
             buffer: Vec::new(),
@@ -45,19 +45,7 @@ impl Children {
     }
 
     pub fn start(&mut self, job: &Job) -> io::Result<()> {
-        let Setup {
-            template, schema, ..
-        } = &self.setup;
-        let filler = match &mut self.filler {
-            Some(filler) => filler,
-            None => self
-                .filler
-                .insert(template.filler(&schema.table).map_err(io::Error::other)?),
-        };
-        // The reader has refused every line that does not fit the command.
-        let words = filler
-            .fill(&job.line)
-            .map_err(|reason| io::Error::other(reason.text()))?;
+        let words = self.filler.fill(&job.line).map_err(io::Error::other)?;
         let name = self.identifier.name(&job.line);
         let start = || Child::start(&words, job, &name, &self.setup);
         let child = match &self.locks {

@@ -129,15 +129,12 @@ impl Locked {
             self.file.sync_data()?;
         }
         self.file.write_all_at(bytes, offset)?;
-        self.file.write_all_at(
-            &Header {
-                offset,
-                length,
-                expires,
-            }
-            .encode(),
-            0,
-        )
+        let header = Header {
+            offset,
+            length,
+            expires,
+        };
+        self.file.write_all_at(&header.encode(), 0)
     }
 }
 
@@ -154,12 +151,30 @@ impl Folder {
         };
         disk::make_private_folder(&folder.path)
             .with_context(|| format!("cannot create the store {}", folder.path.display()))?;
-
         Ok(folder)
     }
 
     fn file(&self, slot: Slot) -> PathBuf {
         path_of(&self.path, &self.name, slot)
+    }
+
+    fn read_slot(&mut self, slot: Slot) -> Result<Option<Vec<u8>>, BackendError> {
+        let path = self.file(slot);
+        let is_old = matches!(slot, Slot::OldKey(_));
+        if is_old && !path.exists() {
+            return Ok(None);
+        }
+        let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
+            let path = path.display();
+            return Err(BackendError::Busy(format!(
+                "waiting for the lock on {path}: is another leaky stopped?"
+            )));
+        };
+        let bytes = locked.read().with_context(|| unusable(&path))?;
+        if !is_old {
+            self.locked.push((slot, locked));
+        }
+        Ok(bytes)
     }
 
     fn lock(&mut self, path: &Path) -> io::Result<Option<Locked>> {
@@ -223,27 +238,6 @@ fn unusable(path: &Path) -> String {
     format!("cannot use the shared state in {}", path.display())
 }
 
-impl Folder {
-    fn read_slot(&mut self, slot: Slot) -> Result<Option<Vec<u8>>, BackendError> {
-        let path = self.file(slot);
-        let is_old = matches!(slot, Slot::OldKey(_));
-        if is_old && !path.exists() {
-            return Ok(None);
-        }
-        let Some(locked) = self.lock(&path).with_context(|| unusable(&path))? else {
-            let path = path.display();
-            return Err(BackendError::Busy(format!(
-                "waiting for the lock on {path}: is another leaky stopped?"
-            )));
-        };
-        let bytes = locked.read().with_context(|| unusable(&path))?;
-        if !is_old {
-            self.locked.push((slot, locked));
-        }
-        Ok(bytes)
-    }
-}
-
 impl Backend for Folder {
     fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError> {
         let records: Result<_, _> = slots.iter().map(|&slot| self.read_slot(slot)).collect();
@@ -272,9 +266,9 @@ impl Backend for Folder {
         }
         // The first sweep waits for the clock to be known, and passes over the files that are
         // locked.
-        if !std::mem::replace(&mut self.has_started, true)
-            && (self.has_created || fastrand::u8(..SWEEP_ONE_START_IN) == 0)
-        {
+        let is_first = !self.has_started;
+        self.has_started = true;
+        if is_first && (self.has_created || fastrand::u8(..SWEEP_ONE_START_IN) == 0) {
             self.sweep(SWEEP_AT_START);
         }
         Ok(true)
