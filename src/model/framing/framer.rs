@@ -18,6 +18,9 @@ const LONGEST_RECORD: usize = 1 << 20;
 /// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
 const SPARE_BUFFERS: usize = 32;
 
+/// A buffer that has grown beyond this for a long line is not kept for reuse.
+const LARGEST_SPARE: usize = 2 << 20;
+
 pub enum Cut {
     Lines(Chunk),
     /// One line with a quote that is never closed.
@@ -187,22 +190,33 @@ impl Framer {
         let rest = end..self.filled;
         self.filled = rest.len();
         // A few lines would tie up a whole buffer for as long as they wait.
-        if end < self.buffer.len() / 2 {
+        if end < self.size / 2 {
             let lines = Bytes::copy_from_slice(&self.buffer[..end]);
             self.buffer.copy_within(rest, 0);
             return lines;
         }
-        let mut next = self
-            .spares
-            .try_recv()
-            .unwrap_or_else(|_| vec![0; self.size]);
-        next.resize(self.size.max(rest.len()), 0);
+        let mut next = self.buffer_after(end);
         next[..rest.len()].copy_from_slice(&self.buffer[rest]);
         let buffer = std::mem::replace(&mut self.buffer, next);
-        let home = (buffer.len() == self.size).then(|| self.spares_home.clone());
+        let home = (buffer.len() <= LARGEST_SPARE).then(|| self.spares_home.clone());
         let mut lines = Bytes::from_owner(Loan { buffer, home });
         lines.truncate(end);
         lines
+    }
+
+    /// The buffer to go on with after `length` bytes have been cut off. A long line is likely to be
+    /// followed by another, which then needs no buffer to grow.
+    fn buffer_after(&self, length: usize) -> Vec<u8> {
+        let expected = length.next_multiple_of(self.size).min(LARGEST_SPARE);
+        let size = expected.max(self.filled);
+        let Ok(mut spare) = self.spares.try_recv() else {
+            return vec![0; size];
+        };
+        if spare.len() < size || spare.len() > 2 * size {
+            spare.resize(size, 0);
+            spare.shrink_to_fit();
+        }
+        spare
     }
 }
 
