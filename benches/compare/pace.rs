@@ -206,32 +206,33 @@ fn cpu_run(bench: &Bench, script: &str, feed: &str) -> CpuRun {
     }
 }
 
-/// Runs at 1M/s with a full bucket whose lines are handled one by one.
+/// Runs at 1M/s with a full bucket whose lines are looked at one by one.
 fn deep_queues(bench: &Bench) {
+    let (distinct, repeated) = ("seq 10000000", "yes \"$(seq 1000)\"");
     for (name, options, feed) in [
-        ("`-k 1`, each key once", "-k 1", "seq 10000000"),
-        ("`-k 1`, 1000 keys", "-k 1", "yes \"$(seq 1000)\""),
-        ("`--log`", "--log deep.log", "seq 10000000"),
-        (
-            "`-k 1 --log`, 1000 keys",
-            "-k 1 --log keyed.log",
-            "yes \"$(seq 1000)\"",
-        ),
+        ("`-k 1`, each key once", "-k 1", distinct),
+        ("`-k 1`, 1000 keys", "-k 1", repeated),
+        ("`--log`", "--log deep.log", distinct),
+        ("`-k 1 --log`, 1000 keys", "-k 1 --log deep.log", repeated),
     ] {
-        let run = cpu_run(bench, &format!("exec leaky -r 1M/s {options}"), feed);
-        let share = run.lines_per_second / 1e4;
+        let script = format!("exec leaky -r 1M/s {options}");
+        let (mut shares, mut percents) = (Vec::new(), Vec::new());
+        for _ in 0..3 {
+            let run = cpu_run(bench, &script, feed);
+            shares.push(run.lines_per_second / 1e4);
+            percents.push(run.percent_of_core);
+            let _ = fs::remove_file(bench.path("deep.log"));
+        }
+        shares.sort_by(f64::total_cmp);
+        percents.sort_by(f64::total_cmp);
+        let case = format!("1M/s with {name}");
         row(
-            &format!("1M/s with {name}: share of the rate"),
-            share,
+            &format!("{case}: least share of the rate"),
+            shares[0],
             "%",
             &[],
         );
-        row(
-            &format!("1M/s with {name}: CPU of one core"),
-            run.percent_of_core,
-            "%",
-            &[],
-        );
+        row(&format!("{case}: CPU of one core"), percents[1], "%", &[]);
     }
 }
 

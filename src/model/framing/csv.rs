@@ -113,19 +113,30 @@ impl Csv {
         self.value[..length].trim_ascii()
     }
 
-    /// Whether `line` is plainly a whole record: each of its quotes opens a value or closes it.
-    /// Nearly all lines are, and this is far quicker to see than where a record ends.
-    pub fn is_plainly_whole(&self, line: &[u8]) -> bool {
+    /// Whether `line` ends outside quotes, and so is a whole record. Nearly all lines do, and going
+    /// from quote to quote is far quicker than reading each value.
+    pub fn is_whole_record(&self, line: &[u8]) -> bool {
+        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         let mut is_inside = false;
+        let mut after_closing = None;
         for quote in memchr::memchr_iter(b'"', line) {
-            // A doubled quote counts as closing its value and opening it again.
-            let may_open = quote == 0 || [self.delimiter, b'"'].contains(&line[quote - 1]);
-            if !is_inside && !may_open {
-                return false;
+            if is_inside {
+                is_inside = false;
+                after_closing = Some(quote + 1);
+            } else {
+                // A doubled quote counts as closing its value and opening it again.
+                is_inside =
+                    after_closing == Some(quote) || self.ends_between_values(&line[..quote]);
             }
-            is_inside = !is_inside;
         }
         !is_inside && line.ends_with(b"\n")
+    }
+
+    /// Whether a quote after this text opens a value. Anywhere else it is an ordinary byte.
+    fn ends_between_values(&self, text: &[u8]) -> bool {
+        let is_padding = |byte: u8| byte == b' ' && self.delimiter != b' ';
+        let last = text.iter().rfind(|&&byte| !is_padding(byte));
+        last.is_none_or(|&byte| byte == self.delimiter)
     }
 
     /// Finds the end of the record that `lines` starts with.
@@ -203,20 +214,23 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_is_plainly_whole_is_a_record_of_its_own() {
+    fn the_quick_look_at_a_line_agrees_with_reading_it() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut csv = Csv::for_records(b',');
-        let mut whole = 0;
-        for _ in 0..20_000 {
-            let length = random.usize(1..10);
-            let text = (0..length).map(|_| b"a, \"\""[random.usize(..5)]);
-            let line: Vec<_> = text.chain([b'\n']).collect();
-            if csv.is_plainly_whole(&line) {
-                let lines = [&line[..], b"\",next\n"].concat();
-                assert_eq!(csv.end_of_record(&lines), RecordEnd::After(line.len()));
-                whole += 1;
+        for delimiter in [b',', b' '] {
+            let mut csv = Csv::for_records(delimiter);
+            for _ in 0..20_000 {
+                let length = random.usize(1..10);
+                let text = (0..length).map(|_| b"a, \"\""[random.usize(..5)]);
+                let line: Vec<_> = text.chain([b'\n']).collect();
+                let end = csv.end_of_record(&[&line[..], b"\",next\n"].concat());
+                let is_whole = end == RecordEnd::After(line.len());
+                assert_eq!(
+                    csv.is_whole_record(&line),
+                    is_whole,
+                    "{}",
+                    line.escape_ascii()
+                );
             }
         }
-        assert!(whole > 2000);
     }
 }

@@ -246,14 +246,15 @@ fn find_records(csv: &mut Csv, mut lines: &[u8], more: More) -> Vec<(Kind, usize
 
 fn first_record(csv: &mut Csv, lines: &[u8], more: More) -> Option<(Kind, usize)> {
     let first_line = Framing::Newline.span(lines, 1);
-    if csv.is_plainly_whole(&lines[..first_line]) {
-        return Some((Kind::Lines, first_line));
-    }
+
     let start = if lines.starts_with(BYTE_ORDER_MARK) {
         BYTE_ORDER_MARK.len()
     } else {
         0
     };
+    if csv.is_whole_record(&lines[start..first_line]) {
+        return Some((Kind::Lines, first_line));
+    }
     let end = lines.len().min(LONGEST_RECORD.max(first_line));
     // Without a further quote, the record cannot end after its first line.
     let has_more_quotes = memchr::memchr(b'"', &lines[first_line..end]).is_some();
