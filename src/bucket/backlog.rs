@@ -207,18 +207,29 @@ impl<T: Item> Backlog<T> {
         }
     }
 
-    /// How much of the next item to admit in one go. With receipts that is only as much as is sure
-    /// of a place, or else a single line.
-    fn lines_to_admit(&self) -> u64 {
-        if self.policy.receipts == Receipts::Off {
-            return u64::MAX;
-        }
+    /// How many of the incoming lines are sure of a place.
+    fn free_places(&self) -> u64 {
         let bytes = self.queue.load().bytes + self.incoming.load().bytes;
-        if bytes > MOST_BYTES {
-            return 1;
+        if bytes > MOST_BYTES || self.has_overflowed {
+            return 0;
         }
         let waiting = self.queue.load().lines + self.elsewhere.lines;
-        self.policy.capacity.saturating_sub(waiting).max(1)
+        self.policy.capacity.saturating_sub(waiting)
+    }
+
+    /// Takes the next lines to admit. With receipts, several go together only if all are sure of a
+    /// place. Without, the lines that are sure of one need no admitting, and go into the queue.
+    fn next_to_admit(&mut self, route: Route) -> Option<T> {
+        if self.policy.receipts == Receipts::On {
+            return self.incoming.pop_front(self.free_places().max(1));
+        }
+        if route == Route::ThroughQueue {
+            // The last line is left to be admitted, as it may have to be given a terminator.
+            let all_but_last = self.incoming.load().lines.saturating_sub(1);
+            let lines = self.free_places().min(all_but_last);
+            self.queue.take_from(&mut self.incoming, lines);
+        }
+        self.incoming.take_first()
     }
 
     /// Returns what a single line's receipt will say if the line gets a place. Several lines are
@@ -346,7 +357,7 @@ impl<T: Item> Bucket<T> for Backlog<T> {
             }
         }
         let route = self.receive(batch, observer);
-        while let Some(item) = self.incoming.pop_front(self.lines_to_admit()) {
+        while let Some(item) = self.next_to_admit(route) {
             let behind = self.incoming.load().lines;
             self.admit(item, route, batch, observer);
             let came_back = self.incoming.load().lines > behind;

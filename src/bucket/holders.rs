@@ -4,6 +4,7 @@
 //! long as it has lines, and its turns need no lookup.
 
 use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -39,13 +40,9 @@ impl Holders {
         self.holders.get(slot.0 as usize)
     }
 
-    pub fn at_mut(&mut self, slot: Slot) -> Option<&mut Holder> {
-        self.holders.get_mut(slot.0 as usize)
-    }
-
     #[inline]
     fn slot_of(&self, key: Key) -> Option<Slot> {
-        let is_its_slot = |slot: &Slot| self.holders[slot.0 as usize].key == key;
+        let is_its_slot = |slot: &Slot| self[*slot].key == key;
         self.slots
             .find(self.hasher.hash_one(key), is_its_slot)
             .copied()
@@ -55,11 +52,10 @@ impl Holders {
         self.at(self.slot_of(key)?)
     }
 
-    /// Finds the key's holder, or gives it one with no lines.
+    /// Finds the key's slot, or gives it one with no lines.
     #[inline]
-    pub fn open(&mut self, key: Key) -> (Slot, &mut Holder) {
-        let slot = self.slot_of(key).unwrap_or_else(|| self.add(key));
-        (slot, &mut self.holders[slot.0 as usize])
+    pub fn open(&mut self, key: Key) -> Slot {
+        self.slot_of(key).unwrap_or_else(|| self.add(key))
     }
 
     fn add(&mut self, key: Key) -> Slot {
@@ -83,5 +79,19 @@ impl Holders {
         if let Ok(entry) = self.slots.find_entry(hash, |other| *other == slot) {
             entry.remove();
         }
+    }
+}
+
+impl Index<Slot> for Holders {
+    type Output = Holder;
+
+    fn index(&self, slot: Slot) -> &Holder {
+        &self.holders[slot.0 as usize]
+    }
+}
+
+impl IndexMut<Slot> for Holders {
+    fn index_mut(&mut self, slot: Slot) -> &mut Holder {
+        &mut self.holders[slot.0 as usize]
     }
 }

@@ -100,6 +100,12 @@ impl<T: Item> SingleLane<T> {
         taken
     }
 
+    /// Takes the first `items` items, of which there must be that many.
+    pub fn drain(&mut self, items: usize) -> impl Iterator<Item = T> + use<'_, T> {
+        self.load -= item::total_cost(self.items.range(..items));
+        self.items.drain(..items)
+    }
+
     pub fn take_all(&mut self) -> Vec<T> {
         std::mem::take(self).items.into()
     }

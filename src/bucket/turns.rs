@@ -8,6 +8,7 @@ use super::batch::Refusal;
 use super::key_slots::WaitingKeys;
 
 use super::holders::{Holder, Holders, Slot};
+use super::lane::{Lane, SingleLane};
 use super::pool::{Chain, Pool, PooledLane};
 use super::{BatchBuilder, Overflow};
 use crate::model::chunk::LineNumber;
@@ -143,9 +144,7 @@ impl<T: Item> Turns<T> {
                 without_slot.push(ticket);
                 continue;
             }
-            let Some(holder) = self.holders.at_mut(ticket.slot) else {
-                continue;
-            };
+            let holder = &mut self.holders[ticket.slot];
             let turn = self
                 .stock
                 .track(&mut holder.lines, |lane| batch.take_turn(lane));
@@ -181,7 +180,23 @@ impl<T: Item> Turns<T> {
     }
 
     pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut PooledLane<T>) -> R) -> R {
-        let (slot, holder) = self.holders.open(key);
+        let slot = self.holders.open(key);
+        self.edit_at(slot, edit)
+    }
+
+    /// Moves the first `items` items of `source` to the backs of their lanes. All lanes are looked up
+    /// first, because lookups in a row wait for memory together.
+    pub fn take_from(&mut self, source: &mut SingleLane<T>, items: usize) {
+        let keys = source.iter().take(items).map(Item::key);
+        let slots: Vec<_> = keys.map(|key| self.holders.open(key)).collect();
+        for (item, slot) in source.drain(slots.len()).zip(slots) {
+            self.edit_at(slot, |lane| lane.push_back(item));
+        }
+    }
+
+    #[inline]
+    fn edit_at<R>(&mut self, slot: Slot, edit: impl FnOnce(&mut PooledLane<T>) -> R) -> R {
+        let holder = &mut self.holders[slot];
         let old_head = holder.lines.first();
         let result = self.stock.track(&mut holder.lines, edit);
         if holder.lines.is_empty() {

@@ -43,6 +43,22 @@ impl<T: Item> WaitingLines<T> {
         }
     }
 
+    /// Moves the first `lines` lines of `source` to the backs of their lanes.
+    pub fn take_from(&mut self, source: &mut SingleLane<T>, mut lines: u64) {
+        match self {
+            Self::Single(lane) => {
+                while lines > 0
+                    && let Some(item) = source.pop_front(lines)
+                {
+                    lines -= item.cost().lines;
+                    lane.push_back(item);
+                }
+            }
+            // Lines that have keys travel singly.
+            Self::Keyed(turns) => turns.take_from(source, lines as usize),
+        }
+    }
+
     /// The key with the most lines waiting.
     pub fn fullest(&self) -> Key {
         match self {
