@@ -74,6 +74,10 @@ impl<T: Item> Pool<T> {
     }
 
     pub fn compact(&mut self) {
+        // Otherwise a pool that was once deep would take long to walk through for the rest of the run.
+        if self.0.len() < self.0.capacity() / 8 {
+            self.0.shrink_to_fit();
+        }
         item::compact(self.0.iter_mut().map(|(_, link)| &mut link.item));
     }
 
