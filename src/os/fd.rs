@@ -57,13 +57,18 @@ pub fn consumer_is_gone() -> bool {
     is_hung_up(stdout())
 }
 
+/// Where in a regular file the next write goes, or the last one ended.
+pub fn position(fd: impl AsFd) -> Option<u64> {
+    seek(fd, SeekFrom::Current(0)).ok()
+}
+
 /// Takes back the last `bytes` written, if they are still the end of a regular file. Returns
 /// whether it did.
 pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
     if bytes == 0 {
         return true;
     }
-    let (Ok(end), Ok(stat)) = (seek(&fd, SeekFrom::Current(0)), fstat(&fd)) else {
+    let (Some(end), Ok(stat)) = (position(&fd), fstat(&fd)) else {
         return false;
     };
     if stat.st_size as u64 != end || end < bytes as u64 {

@@ -54,6 +54,8 @@ pub struct Output<T> {
     partial: usize,
     /// The line that earlier pieces have begun, and how many bytes they have written of it.
     begun: Option<(LineNumber, usize)>,
+    /// Where the line that is partly written begins, if stdout is a regular file.
+    line_start: Option<u64>,
     /// The table whose header is still to be written.
     table: Option<Table>,
     /// How much at the start of `unwritten` is that header.
@@ -83,6 +85,7 @@ impl<T: Item> Output<T> {
             kind,
             framing,
             begun: None,
+            line_start: None,
             table: (table.headers == Headers::Present).then_some(table),
             header_left: 0,
             stderr,
@@ -202,9 +205,30 @@ impl<T: Item> Output<T> {
                 *bytes += cost.bytes as usize;
             }
         }
-        if let Kind::Pipe(pipe) = &mut self.kind {
-            pipe.wrote(written, done, self.reserved);
+        let has_begun_a_line = (1..=written).contains(&self.written_of_line());
+        match &mut self.kind {
+            Kind::Pipe(pipe) => pipe.wrote(written, done, self.reserved),
+            Kind::File if has_begun_a_line => self.line_start = self.apparent_line_start(),
+            _ => {}
         }
+    }
+
+    /// How many bytes have been written of a line that is not whole yet.
+    fn written_of_line(&self) -> usize {
+        let earlier_pieces = self.begun.map_or(0, |(_, bytes)| bytes);
+        earlier_pieces + self.partial
+    }
+
+    /// Where in the file that line begins, unless another program has written among its pieces.
+    fn apparent_line_start(&self) -> Option<u64> {
+        fd::position(stdout())?.checked_sub(self.written_of_line() as u64)
+    }
+
+    /// Removes that line from the end of a regular file. Returns whether none of it is left.
+    fn unwrite_line(&self) -> bool {
+        let written = self.written_of_line();
+        let is_unbroken = self.line_start == self.apparent_line_start();
+        written == 0 || is_unbroken && fd::unwrite(stdout(), written)
     }
 }
 
@@ -305,15 +329,14 @@ impl<T: Item> Sink<T> for Output<T> {
             Kind::Pipe(pipe) => pipe.close(self.partial),
             _ => None,
         };
-        let (begun, earlier_pieces) = self.begun.unzip();
+        let begun = self.begun.map(|(line, _)| line);
         let cut = begun.or(self.staged.front().map(|first| first.chunk().first));
-        let written = earlier_pieces.unwrap_or(0) + self.partial;
         if let Some(unread) = unread {
             for item in unread.iter().filter(|item| item.cost().lines > 0) {
                 observer.emit(Event::Lost(item.chunk(), LossReason::Unread));
             }
         } else if let Some(cut) = cut
-            && !fd::unwrite(stdout(), written)
+            && !self.unwrite_line()
         {
             self.stderr.say(format_args!(
                 "line {cut} went out only in part, with no terminator"

@@ -65,6 +65,27 @@ fn a_stop_names_the_line_that_it_cut_and_spills_it_whole() {
 }
 
 #[test]
+fn a_stop_takes_a_cut_line_out_of_a_file_unless_another_program_wrote_in_between() {
+    for other in ["", "OTHER"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("in", line("a", 5000));
+        sandbox.write("out", "first\n");
+        let mut run = sandbox.start("exec leaky -r 100B/s -c 10 in >> out 2> err");
+        until(|| sandbox.read("out").ends_with("aaaaaaaa"));
+        sandbox.output(&format!("printf '{other}' >> out"));
+        until(|| sandbox.read("out").contains(&format!("{other}a")));
+        run.signal(Signal::TERM);
+        run.wait();
+        if other.is_empty() {
+            assert_eq!(sandbox.read("out"), "first\n");
+        } else {
+            assert!(sandbox.read("out").contains(other));
+            assert!(sandbox.read("err").contains("line 1 went out only in part"));
+        }
+    }
+}
+
+#[test]
 fn a_burst_that_covers_a_line_lets_it_go_whole() {
     let sandbox = Sandbox::new();
     sandbox.write("in", line("x", 1_000));
