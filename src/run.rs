@@ -199,8 +199,8 @@ impl Parts {
 
         let waker = Waker::new()?;
         let reader = waker.clone();
-        let dearest = limiter.ledger().rules.dearest_line();
-        let (inlet, outlet) = bucket::channel(policy, dearest, move || reader.wake());
+        let rules = &limiter.ledger().rules;
+        let (inlet, outlet) = bucket::channel(policy, rules, move || reader.wake());
         let links = Links {
             inlet,
             waker,

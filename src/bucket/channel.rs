@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::{BatchBuilder, Overflow, Policy};
+use super::{BatchBuilder, Bounds, Overflow, Policy};
 use crate::model::chunk::Chunk;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::InputEnd;
 use crate::model::item::{Item, total_cost};
 use crate::model::loss::LossReason;
-use crate::pace::Cost;
+use crate::pace::{Cost, Rules};
 
 /// The bucket is full when this many bytes wait, however few the lines.
 pub const MOST_BYTES: u64 = 256 << 20;
@@ -57,8 +57,7 @@ struct Level {
     with_writer: Cost,
     /// How many lines left the last time that any did.
     last_batch: u64,
-    /// The most that a line may cost under the quotas in force.
-    dearest: Cost,
+    bounds: Bounds,
 
     closed: bool,
     has_ended: bool,
@@ -100,10 +99,10 @@ pub struct Outlet<T> {
     input_end: Option<InputEnd>,
 }
 
-/// Makes the channel. Until the writer says otherwise, a line may cost up to `dearest`.
+/// Makes the channel. The `rules` are in force until the writer tells of others.
 pub fn channel<T>(
     policy: Policy,
-    dearest: Cost,
+    rules: &Rules,
     wake_reader: impl Fn() + Send + Sync + 'static,
 ) -> (Inlet<T>, Outlet<T>) {
     // Each line may need a slot, and so may the line that finds the bucket full, and the end.
@@ -117,7 +116,7 @@ pub fn channel<T>(
     let gate = Arc::new(Gate {
         policy,
         level: Mutex::new(Level {
-            dearest,
+            bounds: policy.bounds(rules),
             ..Level::default()
         }),
         opened: Condvar::new(),
@@ -177,9 +176,8 @@ impl<T: Item> Inlet<T> {
         !self.gate.is_shut(&self.gate.level()) && !self.sender.is_full()
     }
 
-    /// The most that a line may cost. No wait would get a dearer one past the quotas.
-    pub fn dearest(&self) -> Cost {
-        self.gate.level().dearest
+    pub fn bounds(&self) -> Bounds {
+        self.gate.level().bounds
     }
 
     pub fn is_closed(&self) -> bool {
@@ -240,7 +238,7 @@ impl<T: Item> Outlet<T> {
         let mut level = self.gate.level();
         let was_shut = self.gate.is_shut(&level);
         level.with_writer = waiting;
-        level.dearest = batch.dearest();
+        level.bounds = self.gate.policy.bounds(&batch.ledger().rules);
         if batch.lines() > 0 {
             level.last_batch = batch.lines();
         }

@@ -6,12 +6,18 @@
 use std::collections::BTreeMap;
 
 use crate::model::item::Item;
+use crate::pace::{Limit, Scope, Unit};
 
 /// Whether lines may be cut. A command has to get its line whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cutting {
     Never,
     LongLines,
+}
+
+/// Whether long lines leave in pieces for the sake of a rate with this limit.
+pub fn is_cut_for(limit: &Limit) -> bool {
+    (limit.unit, limit.scope) == (Unit::Bytes, Scope::Common)
 }
 
 pub struct Cutter<T> {

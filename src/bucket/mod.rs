@@ -20,7 +20,7 @@ mod waiting;
 pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
-pub use cutter::Cutting;
+pub use cutter::{Cutting, is_cut_for};
 pub use fifo::Fifo;
 pub use key_slots::KeySlots;
 pub use lane::{Lane, SingleLane};
@@ -29,7 +29,7 @@ pub use waiting::WaitingLines;
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::pace::Cost;
+use crate::pace::{Cost, Rule, Rules};
 
 /// The writer's side of the bucket.
 pub trait Bucket<T> {
@@ -99,10 +99,27 @@ pub struct Policy {
     pub cutting: Cutting,
 }
 
+/// What the limits in force mean for the cost of a single line.
+#[derive(Clone, Copy, Default)]
+pub struct Bounds {
+    /// No wait would get a line that costs more than this past the quotas.
+    pub dearest: Cost,
+    /// A line that costs more than this exceeds the whole amount of a rate that takes it whole.
+    pub dear: Cost,
+}
+
 impl Policy {
     /// Whether lines are to pass only if they conform when they arrive.
     pub fn is_meter(self) -> bool {
         self.capacity == 0 && self.overflow != Overflow::Block
+    }
+
+    fn bounds(self, rules: &Rules) -> Bounds {
+        let cuts_for = |rule: &Rule| self.cutting == Cutting::LongLines && is_cut_for(&rule.limit);
+        Bounds {
+            dearest: rules.dearest_line(),
+            dear: rules.least_amounts(|rule| rule.is_rate() && !cuts_for(rule)),
+        }
     }
 
     /// Whether every line leaves, in order, and none has to be looked at before its turn.

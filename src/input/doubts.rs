@@ -19,7 +19,7 @@ pub struct Doubts {
     /// A column is looked for, and no other delimiter has been suggested.
     delimiter_is_doubtful: bool,
     delimiter: Option<u8>,
-    dear: Cost,
+    has_mentioned_cost: bool,
 }
 
 impl Doubts {
@@ -33,7 +33,7 @@ impl Doubts {
                 .iter()
                 .any(|field| matches!(field, Field::Column(_))),
             delimiter: labels.schema.table.delimiter,
-            dear: labels.dear,
+            has_mentioned_cost: false,
         }
     }
 
@@ -69,14 +69,14 @@ impl Doubts {
         }
     }
 
-    pub fn check_cost(&mut self, job: &Job) {
-        if !job.cost().fits(self.dear) {
+    pub fn check_cost(&mut self, job: &Job, dear: Cost) {
+        if !self.has_mentioned_cost && !job.cost().fits(dear) {
             let number = job.line.first;
             self.stderr.notice(format_args!(
                 "line {number} costs more than a rate's whole amount: it leaves whole, and is \
                  paid off afterwards"
             ));
-            self.dear = Cost::UNLIMITED;
+            self.has_mentioned_cost = true;
         }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::doubts::Doubts;
 use super::{Labeler, Links};
-use crate::bucket::Arrival;
+use crate::bucket::{Arrival, Bounds};
 use crate::field::{
     self, Extractor, Field, Filler, Headers, Identifier, Schema, Table, Template, Top,
 };
@@ -17,7 +17,6 @@ use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::os::stderr::Stderr;
-use crate::pace::Cost;
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
 const JOBS_PER_MESSAGE: usize = 2048;
@@ -42,8 +41,6 @@ pub struct Labels {
     pub schema: Schema,
     pub cost: Option<Field>,
 
-    /// A line that costs more than this is more than the whole amount of a rate that takes it whole.
-    pub dear: Cost,
     pub purpose: Purpose,
     pub rows_go_below: RowsGoBelow,
 }
@@ -158,12 +155,12 @@ impl JobLabeler {
         Ok(())
     }
 
-    fn add(&mut self, line: Chunk, dearest: Cost, arrival: &mut Arrival<Job>) -> Result<()> {
+    fn add(&mut self, line: Chunk, bounds: Bounds, arrival: &mut Arrival<Job>) -> Result<()> {
         if self.awaits_header {
             return self.read_top(&line);
         }
         let mut job = Job::new(line);
-        match self.fill_in(&mut job, dearest) {
+        match self.fill_in(&mut job, bounds) {
             Ok(()) => arrival.items.push(job),
             Err(reason) => arrival.rejected.push((job.line, reason)),
         }
@@ -171,7 +168,7 @@ impl JobLabeler {
     }
 
     #[inline]
-    fn fill_in(&mut self, job: &mut Job, dearest: Cost) -> Result<(), LossReason> {
+    fn fill_in(&mut self, job: &mut Job, bounds: Bounds) -> Result<(), LossReason> {
         let line = &job.line;
         let table = &self.labels.schema.table;
         if let Purpose::Command(_, repeat) = &self.labels.purpose {
@@ -205,10 +202,10 @@ impl JobLabeler {
         {
             job.points = field::points(cost.find(line))?;
         }
-        if !job.cost().fits(dearest) {
+        if !job.cost().fits(bounds.dearest) {
             return Err(LossReason::OverQuota);
         }
-        self.doubts.check_cost(job);
+        self.doubts.check_cost(job, bounds.dear);
         Ok(())
     }
 
@@ -254,7 +251,7 @@ impl Labeler<Job> for JobLabeler {
     }
 
     fn label(&mut self, cuts: Vec<Cut>, links: &Links<Job>) -> Result<()> {
-        let dearest = links.inlet.dearest();
+        let bounds = links.inlet.bounds();
         let mut arrival = Arrival::from(Vec::new());
         for cut in cuts {
             let lines = match cut {
@@ -277,7 +274,7 @@ impl Labeler<Job> for JobLabeler {
                     let next = Vec::with_capacity(JOBS_PER_MESSAGE);
                     links.send(std::mem::replace(&mut arrival, next.into()));
                 }
-                self.add(line, dearest, &mut arrival)?;
+                self.add(line, bounds, &mut arrival)?;
             }
             self.single_lines = single;
         }

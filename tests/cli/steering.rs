@@ -98,17 +98,18 @@ fn a_lowered_quota_refuses_a_waiting_line_that_it_could_never_allow() {
 }
 
 #[test]
-fn a_raised_quota_takes_a_line_that_the_old_one_would_have_refused() {
-    let sandbox = Sandbox::new();
-    let mut run = sandbox.start("exec leaky --quota 10tokens/h --cost 1 > out");
-    steer(&sandbox, &run, "set", "--quota 100tokens/h");
-    assert_eq!(
-        sandbox.status(run.pid())["limits"],
-        json!(["quota 100tokens/h"])
-    );
-    run.0.stdin.take().unwrap().write_all(b"90\n").unwrap();
-    assert_eq!(run.wait(), 0);
-    assert_eq!(sandbox.read("out"), "90\n");
+fn a_raised_limit_takes_a_line_that_was_too_dear_for_the_old_one() {
+    for option in ["quota", "rate"] {
+        let sandbox = Sandbox::new();
+        let script = format!("exec leaky --{option} 10tokens/h --cost 1 > out 2>&1");
+        let mut run = sandbox.start(&script);
+        steer(&sandbox, &run, "set", &format!("--{option} 100tokens/h"));
+        let limits = &sandbox.status(run.pid())["limits"];
+        assert_eq!(*limits, json!([format!("{option} 100tokens/h")]));
+        run.0.stdin.take().unwrap().write_all(b"90\n").unwrap();
+        assert_eq!(run.wait(), 0);
+        assert_eq!(sandbox.read("out"), "90\n");
+    }
 }
 
 #[test]

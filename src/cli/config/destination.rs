@@ -1,13 +1,12 @@
 //! Where the lines go: to standard output, or each to a command.
 
-use super::is_cut_for;
-use crate::bucket::{Cutting, Policy};
+use crate::bucket::Policy;
 use crate::cli::args::Args;
 use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose, RowsGoBelow};
 use crate::model::history::Resume;
 use crate::model::jobs::Caps;
-use crate::pace::{Rule, Rules, Scope, Unit};
+use crate::pace::{Rules, Scope, Unit};
 use crate::queue::Queue;
 use crate::report::CommandId;
 use crate::sink::Lag;
@@ -48,12 +47,9 @@ impl Args {
         policy: Policy,
         schema: &Schema,
     ) -> Result<Destination, String> {
-        let takes_lines_whole =
-            |rule: &Rule| policy.cutting == Cutting::Never || !is_cut_for(&rule.limit);
         let labels = |purpose| Labels {
             schema: schema.clone(),
             cost: self.input.cost.clone(),
-            dear: rules.least_amounts(takes_lines_whole),
 
             purpose,
             rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {

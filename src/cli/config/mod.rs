@@ -9,7 +9,7 @@ pub use destination::Destination;
 
 use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
-use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts};
+use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
 use crate::field::{Field, Headers, Schema, Table};
 use crate::input::{Input, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
@@ -255,11 +255,6 @@ impl Args {
             Repeat::Never
         }
     }
-}
-
-/// Whether long lines leave in pieces for the sake of a rate with this limit.
-fn is_cut_for(limit: &Limit) -> bool {
-    (limit.unit, limit.scope) == (Unit::Bytes, Scope::Common)
 }
 
 impl SharingArgs {

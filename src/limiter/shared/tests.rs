@@ -66,7 +66,7 @@ use Answer::*;
 /// Offers `count` lines of one key, and says how many left, or else how long the first must wait.
 fn ask(limiter: &mut AnyLimiter, count: usize, key: u64) -> Answer {
     let policy = Config::of("-r 1 -c 100").policy;
-    let (inlet, outlet) = bucket::channel(policy, Cost::UNLIMITED, || {});
+    let (inlet, outlet) = bucket::channel(policy, &limiter.ledger().rules, || {});
     let mut bucket = bucket::new(outlet, policy);
     inlet.send(vec![line(key); count].into());
     let mut left = 0;

@@ -165,7 +165,7 @@ fn run(rate: u32, server: Server, latency: f64, seconds: u64, seed: u64) -> (f64
     let far_side = Rc::new(RefCell::new(far_side));
     let mut ledger = Ledger::new(rules);
     ledger.learning = Learning::On;
-    let (inlet, outlet) = bucket::channel(policy, Cost::UNLIMITED, || {});
+    let (inlet, outlet) = bucket::channel(policy, &ledger.rules, || {});
     let mut writer = Writer::new(
         bucket::new(outlet, policy),
         Box::new(Local::new(ledger, Intake::PLAIN)),

@@ -268,7 +268,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         departures: RefCell::default(),
         writes: RefCell::default(),
     });
-    let (inlet, outlet) = bucket::channel(policy, rules.dearest_line(), || {});
+    let (inlet, outlet) = bucket::channel(policy, &rules, || {});
     let sink = FakeSink {
         world: Rc::clone(&world),
         unread: None,
