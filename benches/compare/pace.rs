@@ -285,6 +285,24 @@ pub fn peak_megabytes(process: &str) -> Option<f64> {
     Some(kilobytes * 1024.0 / 1e6)
 }
 
+/// Looks at leaky only once it has read every key, however long that takes.
+fn peak_with_waiting_keys(bench: &Bench, count: u64) -> f64 {
+    let mut leaky = bench.shell("exec leaky -k 1 -r 10/s -c 10M > /dev/null");
+    let mut leaky = leaky.stdin(Stdio::piped()).spawn().unwrap();
+    let mut keys = bench.shell(&format!("seq {count}"));
+    assert!(
+        keys.stdout(leaky.stdin.take().unwrap())
+            .status()
+            .unwrap()
+            .success()
+    );
+    sleep(Duration::from_secs(1));
+    let peak = peak_megabytes(&format!("/proc/{}", leaky.id()));
+    leaky.kill().unwrap();
+    leaky.wait().unwrap();
+    peak.unwrap()
+}
+
 pub fn memory(bench: &Bench) {
     bench.urls("urls", 10_000_000);
     let peak = |script: &str| {
@@ -312,10 +330,9 @@ pub fn memory(bench: &Bench) {
         &[],
     );
     for (name, count) in [("1M", 1_000_000), ("10M", 10_000_000)] {
-        let script = format!("leaky -k 1 -r 10/s -c 10M < <(seq {count})");
         row(
             &format!("Peak memory, {name} waiting keys"),
-            peak(&script),
+            peak_with_waiting_keys(bench, count),
             " MB",
             &[],
         );
