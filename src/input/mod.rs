@@ -8,6 +8,7 @@ mod source;
 mod survey;
 
 use std::fs::File;
+use std::hint::black_box;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +21,7 @@ pub use survey::{check_headers, check_unchanged};
 use crate::bucket::{Arrival, Inlet};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::exit::{InputEnd, UsageError};
-use crate::model::framing::{Cut, Format, Framer};
+use crate::model::framing::{Cut, Format, Framer, Framing};
 use crate::model::item::Item;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
@@ -122,6 +123,9 @@ impl<T: Item> Reader<T> {
             reader.finish(end);
         });
         thread.context("cannot start the reader")?;
+        // The first search for a line's end asks the processor what it can do, which is slow in a
+        // virtual machine. Asking now overlaps that with the start of the thread.
+        black_box(Framing::Newline.whole(black_box(b"\n")));
         Ok(())
     }
 
