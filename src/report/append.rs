@@ -53,9 +53,12 @@ impl AppendFile {
         })
     }
 
-    /// Adds what `write` writes, terminated.
+    /// Adds what `write` writes, terminated. Nothing is added once a write has failed.
     #[inline]
     pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.has_failed() {
+            return;
+        }
         write(&mut self.buffer);
         self.buffer
             .extend(self.framing.missing_terminator(&self.buffer));
@@ -63,6 +66,10 @@ impl AppendFile {
             // A failure is remembered, and the next flush reports it.
             self.write_buffer();
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
     }
 
     /// Once a write has failed, the file keeps its whole records and every flush fails.

@@ -82,6 +82,9 @@ impl Log {
     }
 
     pub fn record(&mut self, event: Event) {
+        if self.file.has_failed() {
+            return;
+        }
         let record = match event {
             Event::Read(..) | Event::GaveUp(..) => return,
             Event::Held => Record {
