@@ -196,7 +196,7 @@ impl<T: Item> Backlog<T> {
 
     /// Takes the terminator back if the padded line leaves last after all.
     fn unpad(&self, batch: &mut BatchBuilder<T>) {
-        if self.queue.load().lines + self.elsewhere.lines == 0
+        if self.placed_lines() == 0
             && let Some(last) = batch.last_mut()
             && Some(last.chunk().first) == self.padded
             && last.output().len() > 1
@@ -207,14 +207,18 @@ impl<T: Item> Backlog<T> {
         }
     }
 
+    /// How many lines take up a place in the bucket.
+    fn placed_lines(&self) -> u64 {
+        self.queue.load().lines + self.elsewhere.lines
+    }
+
     /// How many of the incoming lines are sure of a place.
     fn free_places(&self) -> u64 {
         let bytes = self.queue.load().bytes + self.incoming.load().bytes;
         if bytes > MOST_BYTES || self.has_overflowed {
             return 0;
         }
-        let waiting = self.queue.load().lines + self.elsewhere.lines;
-        self.policy.capacity.saturating_sub(waiting)
+        self.policy.capacity.saturating_sub(self.placed_lines())
     }
 
     /// Takes the next lines to admit. With receipts, several go together only if all are sure of a
@@ -260,8 +264,7 @@ impl<T: Item> Backlog<T> {
     }
 
     fn excess_lines(&self) -> u64 {
-        let waiting = self.queue.load().lines + self.elsewhere.lines;
-        waiting.saturating_sub(self.policy.capacity)
+        self.placed_lines().saturating_sub(self.policy.capacity)
     }
 
     fn has_excess_bytes(&self) -> bool {

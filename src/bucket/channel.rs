@@ -58,7 +58,6 @@ struct Level {
     /// How many lines left the last time that any did.
     last_batch: u64,
     bounds: Bounds,
-
     closed: bool,
     has_ended: bool,
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use crate::model::item::{self, Item};
 use crate::pace::Cost;
 
+/// Waiting lines in their order of arrival, wherever they are stored.
 pub trait Lane<T: Item> {
     fn front(&self) -> Option<&T>;
 

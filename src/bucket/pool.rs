@@ -74,7 +74,8 @@ impl<T: Item> Pool<T> {
     }
 
     pub fn compact(&mut self) {
-        // Otherwise a pool that was once deep would take long to walk through for the rest of the run.
+        // Walking through the pool visits its empty places too, so a pool that was once deep
+        // gives them back.
         if self.0.len() < self.0.capacity() / 8 {
             self.0.shrink_to_fit();
         }

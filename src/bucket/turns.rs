@@ -5,9 +5,8 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::hint::black_box;
 
 use super::batch::Refusal;
-use super::key_slots::WaitingKeys;
-
 use super::holders::{Holder, Holders, Slot};
+use super::key_slots::WaitingKeys;
 use super::lane::{Lane, SingleLane};
 use super::pool::{Chain, Pool, PooledLane};
 use super::{BatchBuilder, Overflow};
@@ -49,6 +48,7 @@ struct Stock<T> {
 }
 
 impl<T: Item> Stock<T> {
+    /// Where a lane ranks by length. An empty lane has no rank, and none has if ranks are not kept.
     #[inline]
     fn rank_of(&self, lines: &Chain) -> Option<Rank> {
         self.ranks.as_ref()?;
@@ -128,8 +128,9 @@ impl<T: Item> Turns<T> {
     fn give_turns(&mut self, batch: &mut BatchBuilder<T>, without_slot: &mut Vec<Ticket>) {
         let mut turns = 0;
         while let Some(ticket) = self.ready.pop_front() {
-            // Many calls end at their first turn, and would fetch in vain.
             turns += 1;
+            // Fetching begins at the second turn, because many calls end at their first and would
+            // fetch in vain.
             if turns % FETCH_AHEAD == 2 {
                 self.fetch_ahead();
             }

@@ -62,10 +62,13 @@ impl Seen {
     }
 
     fn operand(&mut self, word: &OsString) {
+        if self.script.is_some() {
+            return;
+        }
         let path = Path::new(word);
-        if self.script.is_none() && word.as_encoded_bytes().contains(&b'/') && is_executable(path) {
+        if word.as_encoded_bytes().contains(&b'/') && is_executable(path) {
             self.script = Some(path.display().to_string());
-        } else if self.script.is_none() {
+        } else {
             self.has_others = true;
         }
     }

@@ -40,7 +40,6 @@ pub enum RowsGoBelow {
 pub struct Labels {
     pub schema: Schema,
     pub cost: Option<Field>,
-
     pub purpose: Purpose,
     pub rows_go_below: RowsGoBelow,
 }

@@ -173,6 +173,8 @@ impl Chunk {
         }
     }
 
+    /// The text of a single line, without its terminator and without what editors add: a
+    /// byte-order mark and a CR.
     pub fn text(&self) -> &[u8] {
         text_of(&self.bytes, self.framing)
     }

@@ -50,7 +50,6 @@ impl Args {
         let labels = |purpose| Labels {
             schema: schema.clone(),
             cost: self.input.cost.clone(),
-
             purpose,
             rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {
                 RowsGoBelow::FirstHeader

@@ -33,7 +33,6 @@ impl Children {
             filler: LateFiller::new(setup.template.clone(), setup.schema.table.clone()),
             setup,
             locks,
-
             doomed: Vec::new(),
             running: Vec::new(),
             buffer: Vec::new(),
