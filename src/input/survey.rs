@@ -2,7 +2,7 @@
 //! any line has left.
 
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::io::{ErrorKind, Seek, SeekFrom};
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, bail};
@@ -113,7 +113,12 @@ fn visit_rows(
 ) -> Result<()> {
     let mut awaits_header = table.headers == Headers::Present;
     for group in LineGroups::new(format, file) {
-        for line in group? {
+        let lines = match group {
+            // The reader reports a line that is too long, once the lines before it have left.
+            Err(error) if error.kind() == ErrorKind::InvalidData => return Ok(()),
+            group => group?,
+        };
+        for line in lines {
             if !awaits_header {
                 if visit(line).is_break() {
                     return Ok(());

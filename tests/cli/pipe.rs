@@ -226,6 +226,16 @@ fn a_line_past_64_mib_is_an_error_after_the_lines_before() {
 }
 
 #[test]
+fn a_resumed_run_also_delivers_the_lines_before_one_past_64_mib() {
+    let sandbox = Sandbox::new();
+    let resume = "leaky -r 1k --log log --resume jobs -- echo {}";
+    sandbox.output(&format!("seq 1 > jobs; {resume}"));
+    sandbox.output("{ seq 3; head -c 67108865 /dev/zero | tr '\\0' x; } > jobs");
+    let ran = sandbox.run(resume);
+    assert_eq!(ran.ends(1, "line 4 is longer than 64 MiB").out, seq(2..=3));
+}
+
+#[test]
 fn a_bucket_with_256_mib_waiting_is_full() {
     let sandbox = Sandbox::new();
     let leaky = sandbox.start("exec leaky -r 1/h -c 1000 -o fail > /dev/null");

@@ -7,7 +7,8 @@ use crate::model::chunk::Chunk;
 
 const READ_SIZE: usize = 256 << 10;
 
-/// Yields a file's lines in groups, each as soon as it has been read.
+/// Yields a file's lines in groups, each as soon as it has been read. A line that is too long
+/// ends them with an error of the kind `InvalidData`.
 pub struct LineGroups<R> {
     framer: Framer,
     file: R,
@@ -31,9 +32,8 @@ impl<R: Read> LineGroups<R> {
         if self.framer.is_overlong() {
             self.has_ended = true;
             let number = self.framer.next_line();
-            return Err(io::Error::other(format!(
-                "line {number} is longer than 64 MiB"
-            )));
+            let message = format!("line {number} is longer than 64 MiB");
+            return Err(io::Error::new(ErrorKind::InvalidData, message));
         }
         let cuts = if self.has_ended {
             self.framer.take_rest()
