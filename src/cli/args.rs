@@ -8,12 +8,13 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum, ValueHint, value_parser};
 use clap_complete::Shell;
 
-use super::quantity::{self, Capacity};
+use super::quantity::{self, Capacity, Rate};
 use crate::bucket::Overflow;
 use crate::field::Field;
 use crate::model::jobs::Jobs;
 use crate::model::retry::Condition;
 use crate::pace::{Burst, Limit};
+use crate::report::Size;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,8 +63,8 @@ pub struct LimitArgs {
     ///
     /// Give it more than once to keep to several limits.
     #[arg(short, long, value_name = "LIMIT", value_hint = ValueHint::Other)]
-    #[arg(value_parser = quantity::limit, allow_hyphen_values = true)]
-    pub rate: Vec<Limit>,
+    #[arg(value_parser = quantity::rate, allow_hyphen_values = true)]
+    pub rate: Vec<Rate>,
 
     /// Allow this many in any period, with no spacing
     ///
@@ -217,6 +218,14 @@ pub struct RecordArgs {
     /// Show progress on stderr, and a closing summary
     #[arg(short, long)]
     pub progress: bool,
+
+    /// Expect this much input, in lines or bytes: 5000, 20MB
+    ///
+    /// This gives a pipe the share done and the ETA that a FILE has. A wrong size changes nothing
+    /// else.
+    #[arg(short, long, value_name = "N", value_hint = ValueHint::Other, hide_short_help = true)]
+    #[arg(value_parser = quantity::size, allow_hyphen_values = true)]
+    pub size: Option<Size>,
 
     /// Save lines that were read but not delivered
     ///

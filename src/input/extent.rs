@@ -1,18 +1,24 @@
 //! How much input there is, for the share that is done and the ETA.
 
+use std::cell::LazyCell;
 use std::os::unix::fs::FileExt;
 
 use super::{Input, Source};
 use crate::model::framing::Framing;
 use crate::pace::Cost;
+use crate::report::Extent;
 
 /// A file of up to this many blocks has its lines counted. A larger one is sampled.
 const MOST_BLOCKS: u64 = 256;
 const BLOCK: u64 = 64 << 10;
 
 impl Input {
-    /// Returns a way to measure the input later, if it is all regular files. Most runs never ask.
-    pub fn extent(&self) -> Option<Box<dyn FnOnce() -> Cost>> {
+    /// Returns the size that was given, or else a way to measure the input later, if it is all
+    /// regular files. Most runs never ask.
+    pub fn extent(&self) -> Option<Extent> {
+        if let Some(size) = self.expected {
+            return Some(Extent::Expected(size));
+        }
         if self.sources.is_empty() {
             return None;
         }
@@ -22,12 +28,12 @@ impl Input {
             .map(|source| Some((source.clone(), source.size()?)));
         let files: Vec<_> = sized.collect::<Option<_>>()?;
         let framing = self.format.framing;
-        Some(Box::new(move || {
+        Some(Extent::Measured(LazyCell::new(Box::new(move || {
             files
                 .iter()
                 .map(|(source, bytes)| measure(source, *bytes, framing))
                 .sum()
-        }))
+        }))))
     }
 }
 

@@ -4,6 +4,7 @@ mod doubts;
 mod extent;
 mod label;
 mod queue;
+mod slips;
 mod source;
 mod survey;
 
@@ -15,9 +16,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags};
 
 pub use label::{JobLabeler, Labels, Purpose, RowsGoBelow};
+pub use slips::{Slips, Spellings};
 pub use source::Source;
 pub use survey::{check_headers, check_unchanged};
 
+use self::slips::Lookout;
 use crate::bucket::{Arrival, Inlet};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::exit::{InputEnd, UsageError};
@@ -28,6 +31,7 @@ use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::pace::Time;
 use crate::queue::Feed;
+use crate::report::Size;
 
 /// An input that has given this much is worth a larger pipe.
 const FLOOD: u64 = 4 << 20;
@@ -35,9 +39,13 @@ const FLOOD: u64 = 4 << 20;
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct Input {
     pub sources: Vec<Source>,
     pub format: Format,
+    /// The total that `--size` tells of.
+    pub expected: Option<Size>,
+    pub slips: Slips,
 }
 
 impl Input {
@@ -98,6 +106,7 @@ pub struct Reader<T> {
     links: Links<T>,
     labeler: Box<dyn Labeler<T>>,
     framer: Framer,
+    lookout: Lookout,
     bytes_read: u64,
 }
 
@@ -111,6 +120,7 @@ impl<T: Item> Reader<T> {
     ) -> Result<()> {
         let mut reader = Self {
             framer: Framer::new(input.format, labeler.read_size()),
+            lookout: Lookout::new(input.slips),
             labeler,
             links,
             bytes_read: 0,
@@ -177,8 +187,7 @@ impl<T: Item> Reader<T> {
                 last_bytes += 1;
                 most = 1;
             }
-            let read = match self.framer.fill(file, most) {
-                Ok(0) => return Ok(InputEnd::Complete),
+            let read = match self.framer.fill(self.lookout.watch(file), most) {
                 Ok(read) => read as u64,
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
@@ -187,6 +196,10 @@ impl<T: Item> Reader<T> {
                 }
                 Err(error) => return Err(error.into()),
             };
+            self.lookout.check()?;
+            if read == 0 {
+                return Ok(InputEnd::Complete);
+            }
             if (self.bytes_read..self.bytes_read + read).contains(&flood_at) {
                 fd::grow_pipe(file);
             }

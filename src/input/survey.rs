@@ -71,7 +71,7 @@ fn each_new_row(
         let mut identifier = schema.identifier();
         let file = Input {
             sources: vec![source.clone()],
-            format: input.format,
+            ..input.clone()
         };
         each_row(&file, labels, &schema, |line| {
             if !schema.table.is_blank(&line) && history.take(identifier.identity(&line)).is_none() {

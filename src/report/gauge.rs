@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::tally::Tally;
 use crate::model::event::Bottleneck;
+use crate::model::framing::Framing;
 use crate::model::snapshot::Snapshot;
 use crate::model::spelling;
 use crate::pace::{Charge, Cost, Key, Learning, Ledger, Scope, Time, Unit};
@@ -18,8 +19,18 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 /// Something other than the limit is the cause of the pace once it takes this share of the time.
 const BLAME: f64 = 0.1;
 
-/// Measures the whole input.
-pub type Extent = Box<dyn FnOnce() -> Cost>;
+/// How much input there is in all.
+pub enum Extent {
+    Measured(LazyCell<Cost, Box<dyn FnOnce() -> Cost>>),
+    Expected(Size),
+}
+
+/// A total that is known in one unit only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    Lines(u64),
+    Bytes(u64),
+}
 
 /// What the writer knows about the run when it goes to sleep.
 #[derive(Clone, Copy)]
@@ -53,7 +64,9 @@ struct Mark {
 }
 
 pub struct Gauge {
-    input_size: Option<LazyCell<Cost, Extent>>,
+    extent: Option<Extent>,
+    /// The newlines that a stream has delivered. They are counted only for a size in lines.
+    newlines: u64,
     started: Time,
     /// Two earlier marks and the latest, each taken when a line was delivered.
     older: Mark,
@@ -70,7 +83,8 @@ impl Gauge {
     pub fn new(extent: Option<Extent>, now: Time) -> Self {
         let mark = Mark::default();
         Self {
-            input_size: extent.map(LazyCell::new),
+            extent,
+            newlines: 0,
             started: now,
             older: mark,
             old: mark,
@@ -89,6 +103,13 @@ impl Gauge {
     /// Leaves out the time since the last update, during which the process was stopped.
     pub fn skip_to(&mut self, now: Time) {
         self.updated = now;
+    }
+
+    /// Is shown each part of a stream that has been delivered.
+    pub fn streamed(&mut self, bytes: &[u8]) {
+        if let Some(Extent::Expected(Size::Lines(_))) = self.extent {
+            self.newlines += Framing::Newline.count(bytes) as u64;
+        }
     }
 
     pub fn update(&mut self, tally: &Tally, position: Position, now: Time) {
@@ -131,10 +152,31 @@ impl Gauge {
             .then(|| (since(&self.latest) / lines).max(since(&self.totals) / (lines + 1.0)))
     }
 
+    /// The size of the whole input. What was not given is worked out from the input so far.
+    fn whole(&self, tally: &Tally) -> Option<Cost> {
+        let read = tally.size_read;
+        let times_read = match self.extent.as_ref().filter(|_| read.lines > 0)? {
+            Extent::Measured(whole) => return Some(**whole),
+            Extent::Expected(Size::Bytes(bytes)) => *bytes as f64 / read.bytes as f64,
+            Extent::Expected(Size::Lines(lines)) if tally.is_stream() => {
+                let line_length = tally.bytes_delivered as f64 / self.newlines as f64;
+                *lines as f64 * line_length / read.bytes as f64
+            }
+            Extent::Expected(Size::Lines(lines)) => *lines as f64 / read.lines as f64,
+        };
+        let scale = |amount: u64| (amount as f64 * times_read.max(1.0)).round() as u64;
+        // Until a stream has shown a newline, nothing tells how long its lines are.
+        times_read.is_finite().then(|| Cost {
+            lines: scale(read.lines),
+            bytes: scale(read.bytes),
+            points: 0,
+        })
+    }
+
     /// The share that is done, and the work that is left. Lines are taken to be alike in their costs.
     fn work_left(&self, tally: &Tally) -> Option<(f64, Cost)> {
         let read = tally.size_read;
-        let whole = **self.input_size.as_ref().filter(|_| read.lines > 0)?;
+        let whole = self.whole(tally)?;
         // A header or a record of several lines makes the file's lines more than the jobs.
         let passed_over = (tally.next_unread.0 - 1).saturating_sub(read.lines);
         let lines = whole.lines.saturating_sub(passed_over).max(read.lines);

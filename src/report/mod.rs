@@ -19,13 +19,13 @@ use anyhow::Result;
 
 pub use ending::Estimate;
 pub use files::{FileOptions, Files, InUse};
-pub use gauge::{Hold, Position};
+pub use gauge::{Extent, Hold, Position, Size};
 pub use log::CommandId;
 pub use progress::Show;
 
 use self::complaints::Complaints;
 use self::drops::Drops;
-use self::gauge::{Extent, Gauge};
+use self::gauge::Gauge;
 use self::progress::Progress;
 use self::tally::Tally;
 use self::throttling::Throttling;
@@ -58,6 +58,7 @@ impl Observer for Report {
                     spill.settle(&job.line);
                 }
             }
+            Event::Released(bytes) if self.tally.is_stream() => self.gauge.streamed(&bytes.bytes),
             Event::GaveUp(job, outcome) => self.gave_up(job, outcome),
             Event::Paused(pause, cause, line) => self.throttling.paused(pause, cause, line),
             Event::Pace(Some(pace), line) => self.throttling.slowed(pace, line),
@@ -88,7 +89,7 @@ impl Observer for Report {
 }
 
 impl Report {
-    /// There is an `extent` if the input is all regular files.
+    /// There is an `extent` if the input is all regular files, or its size was given.
     pub fn new(files: Files, show: Show, extent: Option<Extent>, stderr: Stderr) -> Self {
         let now = clock::now();
         Self {

@@ -89,3 +89,30 @@ fn the_summary_gives_the_time_and_the_rate_reached() {
     assert!(seconds >= 2.0, "{summary}");
     assert!((19.0..=22.0).contains(&(seconds * rate)), "{summary}");
 }
+
+#[test]
+fn a_size_in_either_unit_gives_a_pipe_its_eta_under_a_limit_in_either() {
+    // The input is 1000 lines of 5 bytes, which take 100 seconds.
+    let runs = ["10/s", "50B/s", "50B/s -c 100"].map(|rate| {
+        ["1000", "5kB"].map(|size| {
+            let sandbox = with_lines(1000);
+            let script = format!("exec leaky -r {rate} -p -s {size} < <(cat in) > out");
+            (sandbox.start(&script), sandbox, script)
+        })
+    });
+    for (_leaky, sandbox, script) in runs.iter().flatten() {
+        let line = first_line(sandbox);
+        assert!((92..=125).contains(&eta_seconds(&line)), "{script}: {line}");
+        assert!(line.contains("%, "), "{script}: {line}");
+    }
+}
+
+#[test]
+fn a_wrong_size_changes_nothing_else() {
+    for rate in ["1000/s", "10kB/s"] {
+        for size in ["0", "3", "1G", "2B", "1.3GiB"] {
+            let ran = Sandbox::new().run(&format!("seq 20 | leaky -r {rate} -p -s {size}"));
+            assert_eq!(ran.has_status(0).out, seq(1..=20));
+        }
+    }
+}

@@ -11,6 +11,7 @@ fn a_usage_error_names_its_cause_and_a_right_spelling() {
         ("-r 1 -c 11M", "10,000,000"),
         ("-r 1M -c 1m", "10,000,000"),
         ("--quota 1 -c 30s", "--capacity 300"),
+        ("-r 1 -s 5tokens", "20MB"),
         ("-r 1 -o spill", "drop-oldest"),
         ("--quota 1 -b 5", "-r 2/s -b 40"),
         ("-r 1/s/key -k 1 -b 5", "-b 5/key"),
@@ -89,4 +90,51 @@ fn a_file_is_not_taken_for_a_slip() {
     sandbox.write("cat", "1\n");
     sandbox.write("A=b", "2\n");
     assert_eq!(sandbox.output("leaky -r 100rps cat A=b"), "1\n2\n");
+}
+
+#[test]
+fn a_rate_in_the_spelling_of_pv_is_refused_for_binary_input() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "a\nb\0\0c\n");
+    for (rate, in_bytes, in_lines) in [
+        ("1M/s", "1MB/s", "1000000/s"),
+        ("100k", "100kB/s", "100000/s"),
+        ("1.5Ki", "1.5KiB/s", "1536/s"),
+    ] {
+        let ran = sandbox.run(&format!("leaky -r {rate} in"));
+        assert_eq!(ran.ends(2, in_bytes).ends(2, in_lines).out, "");
+    }
+    for options in [
+        "1MB/s",
+        "1000000/s",
+        "1Mlines/s",
+        "60k/m",
+        "1k -0",
+        "1k -r 1MB/s",
+    ] {
+        let out = sandbox.output(&format!("leaky -r {options} in"));
+        assert_eq!(out, "a\nb\0\0c\n");
+    }
+}
+
+#[test]
+fn a_list_with_nul_between_its_items_is_refused_without_the_option_for_it() {
+    let sandbox = Sandbox::new();
+    for input in [
+        r"printf 'a\0b\0'",
+        r"{ printf a; sleep 0.1; printf '\0b'; }",
+        r"{ seq 20000 | tr '\n' '\0'; echo; }",
+        "cat /dev/zero",
+    ] {
+        for rest in ["", "/dev/null -", "-- echo"] {
+            let ran = sandbox.run(&format!("{input} 2> /dev/null | leaky -r 1/s {rest}"));
+            assert_eq!(ran.ends(2, "-0").ends(2, "1MB/s").out, "");
+        }
+    }
+    for (input, options) in [(r"a\0b\0", "-0"), (r"a\0b\0", "-r 1MB/s"), (r"a\0b\n", "")] {
+        let script = format!("printf '{input}' | leaky -r 100/s {options} | wc -c");
+        assert_eq!(sandbox.output(&script).trim(), "4");
+    }
+    let utf16 = sandbox.run(r"printf '\xff\xfea\0' | leaky -r 1k -- echo");
+    utf16.ends(1, "UTF-16");
 }

@@ -63,7 +63,7 @@ impl Args {
 
     /// How much the slowest rate in `unit` lets out during `wait`, if there is such a rate.
     fn sent_in(&self, wait: Duration, unit: Unit) -> Option<u64> {
-        let rates = self.limits.rate.iter().filter(|rate| rate.unit == unit);
+        let rates = self.limits.rates().filter(|rate| rate.unit == unit);
         let amounts = rates.map(|rate| {
             wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos()
         });

@@ -11,7 +11,7 @@ use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
 use crate::field::{Field, Headers, Schema, Table};
-use crate::input::{Input, Source};
+use crate::input::{Input, Slips, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
 use crate::model::framing::{Format, Framing};
 use crate::model::history::{Repeat, Resume};
@@ -169,6 +169,19 @@ impl Args {
                 framing,
                 delimiter: self.input.delimiter,
             },
+            expected: self.records.size,
+            slips: self.slips(),
+        }
+    }
+
+    fn slips(&self) -> Slips {
+        if self.input.null || self.limits.all().any(|limit| limit.unit == Unit::Bytes) {
+            return Slips::default();
+        }
+        let mut rates = self.limits.rate.iter();
+        Slips {
+            rate_without_unit: rates.find_map(|rate| rate.without_unit.clone()),
+            may_lack_null: true,
         }
     }
 
@@ -187,7 +200,7 @@ impl Args {
 
     fn policy(&self) -> Result<Policy, String> {
         let cuts =
-            self.limits.rate.iter().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
+            self.limits.rates().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
         let has_receipts = self.records.log.is_some() && !self.command.dry_run;
         Ok(Policy {
             capacity: self.lines_in_memory()?,
@@ -274,13 +287,17 @@ impl SharingArgs {
 }
 
 impl LimitArgs {
+    fn rates(&self) -> impl Iterator<Item = &Limit> {
+        self.rate.iter().map(|rate| &rate.limit)
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Limit> {
-        self.rate.iter().chain(&self.quota)
+        self.rates().chain(&self.quota)
     }
 
     pub(super) fn change(&self) -> Change {
         Change {
-            rates: self.rate.clone(),
+            rates: self.rates().copied().collect(),
             quotas: self.quota.clone(),
             bursts: self.burst.clone(),
         }

@@ -9,8 +9,11 @@ use std::time::Duration;
 
 use self::amount::Amount;
 use self::time::{duration, looks_like_duration};
+use crate::input::Spellings;
 use crate::model::jobs::{Jobs, MOST_JOBS};
+use crate::model::spelling;
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};
+use crate::report::Size;
 
 /// This bound keeps the pacing arithmetic far from overflow.
 const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
@@ -21,6 +24,23 @@ pub const LARGEST_CAPACITY: u64 = 10_000_000;
 pub enum Capacity {
     Lines(u64),
     Wait(Duration),
+}
+
+/// The value of a `--rate`.
+#[derive(Clone)]
+pub struct Rate {
+    pub limit: Limit,
+    /// What else to write, if it is spelled as pv and rsync spell bytes a second.
+    pub without_unit: Option<Spellings>,
+}
+
+impl From<Limit> for Rate {
+    fn from(limit: Limit) -> Self {
+        Self {
+            limit,
+            without_unit: None,
+        }
+    }
 }
 
 pub fn jobs(text: &str) -> Result<Jobs, String> {
@@ -51,6 +71,24 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 pub fn limit(text: &str) -> Result<Limit, String> {
     parse_limit(text)
         .map_err(|why| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))
+}
+
+pub fn rate(text: &str) -> Result<Rate, String> {
+    let limit = limit(text)?;
+    let (amount, period, scope) = split_limit(text);
+    let amount = amount.replace(' ', "");
+    let ends_in_multiple = amount
+        .trim_end_matches('i')
+        .ends_with(['k', 'K', 'M', 'g', 'G']);
+    let could_be_bytes = ends_in_multiple && duration(period) == Ok(Duration::from_secs(1));
+    let without_unit = could_be_bytes.then(|| Spellings {
+        in_bytes: format!("{amount}B/s{}", scope.suffix()),
+        in_lines: spelling::limit(limit),
+    });
+    Ok(Rate {
+        limit,
+        without_unit,
+    })
 }
 
 /// Reads a limit whose whole amount may leave at once. Stretching the period of a fraction would
@@ -97,6 +135,20 @@ pub fn burst(text: &str) -> Result<Burst, String> {
 
 pub fn capacity(text: &str) -> Result<Capacity, String> {
     parse_capacity(text).map_err(|why| format!("{why}; a capacity looks like 300, 10k or 30s"))
+}
+
+pub fn size(text: &str) -> Result<Size, String> {
+    parse_size(text).map_err(|why| format!("{why}; a size looks like 5000 for lines, or 20MB"))
+}
+
+fn parse_size(text: &str) -> Result<Size, String> {
+    let amount = Amount::parse(text)?;
+    let total = amount.numerator / u64::from(amount.denominator);
+    match amount.unit {
+        Unit::Lines => Ok(Size::Lines(total)),
+        Unit::Bytes => Ok(Size::Bytes(total)),
+        Unit::Points => Err("a size counts lines or bytes".into()),
+    }
 }
 
 fn parse_limit(text: &str) -> Result<Limit, String> {
