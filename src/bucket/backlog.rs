@@ -26,6 +26,8 @@ pub struct Backlog<T> {
     elsewhere: Cost,
     /// Lines that a shared store has sent back, and that may have overfilled the queue.
     returned: Vec<Newcomer>,
+    /// The capacity has fallen below what waits, and the queue has not fitted into it since.
+    is_shrinking: bool,
     bytes_since_compaction: u64,
     /// Under `fail`, no line gets a place after the first that found none.
     has_overflowed: bool,
@@ -42,6 +44,13 @@ struct Newcomer {
 }
 
 impl Newcomer {
+    /// Stands for no line, and answers for all that is over capacity.
+    const WHOLE_EXCESS: Self = Self {
+        key: Key(0, 0),
+        first: LineNumber(u64::MAX),
+        lines: u64::MAX,
+    };
+
     fn of(item: &impl Item) -> Self {
         Self {
             key: item.key(),
@@ -68,6 +77,7 @@ impl<T: Item> Backlog<T> {
             queue: WaitingLines::new(policy.order, policy.overflow),
             elsewhere: Cost::default(),
             returned: Vec::new(),
+            is_shrinking: false,
             bytes_since_compaction: 0,
             has_overflowed: false,
             padded: None,
@@ -271,6 +281,22 @@ impl<T: Item> Backlog<T> {
         self.queue.load().bytes > MOST_BYTES
     }
 
+    /// Takes up the capacity that the limits in force call for. Lines that already wait are dropped
+    /// to fit it only under `drop-oldest`.
+    fn follow_limits(&mut self, batch: &BatchBuilder<T>) {
+        let before = self.policy.capacity;
+        self.policy.follow(&batch.ledger().rules);
+        let has_shrunk = self.policy.capacity < before;
+        self.is_shrinking = (self.is_shrinking || has_shrunk) && self.excess_lines() > 0;
+        if !self.is_shrinking {
+            return;
+        }
+        self.returned.clear();
+        if self.policy.overflow == Overflow::DropOldest {
+            self.returned.push(Newcomer::WHOLE_EXCESS);
+        }
+    }
+
     /// Brings the queue back within capacity. Returns whether the newcomer's first line kept its place.
     fn shed(
         &mut self,
@@ -351,6 +377,7 @@ impl<T: Item> Backlog<T> {
 
 impl<T: Item> Bucket<T> for Backlog<T> {
     fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer) {
+        self.follow_limits(batch);
         if !self.returned.is_empty() {
             self.release(batch);
             if !batch.is_interrupted() {
@@ -380,6 +407,7 @@ impl<T: Item> Bucket<T> for Backlog<T> {
         if item.attempts() == 0 && self.policy.overflow != Overflow::Block {
             self.returned.push(Newcomer::of(&item));
         }
+        self.elsewhere -= item.cost();
         self.queue.edit(item.key(), |lane| lane.push_front(item));
     }
 
@@ -392,7 +420,12 @@ impl<T: Item> Bucket<T> for Backlog<T> {
     }
 
     fn waiting(&self) -> u64 {
-        self.channel.waiting()
+        let over_capacity = if self.is_shrinking {
+            self.placed_lines()
+        } else {
+            0
+        };
+        self.channel.waiting().max(over_capacity)
     }
 
     fn is_empty(&self) -> bool {

@@ -51,8 +51,11 @@ enum Message<T> {
     End(InputEnd),
 }
 
-#[derive(Default)]
 struct Level {
+    policy: Policy,
+    /// How many lines may have a place. After the capacity has shrunk, this stays as it was
+    /// until the lines fit.
+    places: u64,
     in_channel: Cost,
     with_writer: Cost,
     /// How many lines left the last time that any did.
@@ -64,7 +67,6 @@ struct Level {
 
 /// Stops the reader while the bucket is full.
 struct Gate {
-    policy: Policy,
     level: Mutex<Level>,
     opened: Condvar,
     /// Gets the reader out of a wait for input.
@@ -79,7 +81,7 @@ impl Gate {
     fn is_shut(&self, level: &Level) -> bool {
         let waiting = level.in_channel + level.with_writer;
         // A writer that drops lines takes them all, so the reader may work ahead as far as the slots go.
-        let has_too_many = waiting.lines > self.policy.capacity && !self.policy.overflow.drops();
+        let has_too_many = waiting.lines > level.policy.capacity && !level.policy.overflow.drops();
         let is_over = has_too_many || waiting.bytes > MOST_BYTES;
         is_over && !level.closed
     }
@@ -113,10 +115,15 @@ pub fn channel<T>(
     };
     let (sender, receiver) = bounded(wanted.min(most) as usize);
     let gate = Arc::new(Gate {
-        policy,
         level: Mutex::new(Level {
+            policy,
+            places: policy.capacity,
+            in_channel: Cost::default(),
+            with_writer: Cost::default(),
+            last_batch: 0,
             bounds: policy.bounds(rules),
-            ..Level::default()
+            closed: false,
+            has_ended: false,
         }),
         opened: Condvar::new(),
         wake_reader: Box::new(wake_reader),
@@ -158,7 +165,7 @@ impl<T: Item> Inlet<T> {
         let level = level.unwrap_or_else(PoisonError::into_inner);
         let Policy {
             capacity, overflow, ..
-        } = self.gate.policy;
+        } = level.policy;
         if overflow != Overflow::Block {
             return u64::MAX;
         }
@@ -237,7 +244,13 @@ impl<T: Item> Outlet<T> {
         let mut level = self.gate.level();
         let was_shut = self.gate.is_shut(&level);
         level.with_writer = waiting;
-        level.bounds = self.gate.policy.bounds(&batch.ledger().rules);
+        let rules = &batch.ledger().rules;
+        level.policy.follow(rules);
+        level.bounds = level.policy.bounds(rules);
+        let capacity = level.policy.capacity;
+        if capacity > level.places || (level.in_channel + waiting).lines <= capacity {
+            level.places = capacity;
+        }
         if batch.lines() > 0 {
             level.last_batch = batch.lines();
         }
@@ -251,7 +264,7 @@ impl<T: Item> Outlet<T> {
     pub fn waiting(&self) -> u64 {
         let level = self.gate.level();
         let waiting = level.in_channel + level.with_writer;
-        waiting.lines.min(self.gate.policy.capacity)
+        waiting.lines.min(level.places)
     }
 
     /// Asks the reader to stop.

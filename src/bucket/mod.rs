@@ -8,6 +8,7 @@ mod backlog;
 mod batch;
 mod channel;
 mod cutter;
+mod depth;
 mod fifo;
 mod holders;
 mod key_slots;
@@ -21,6 +22,7 @@ pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
 pub use cutter::{Cutting, is_cut_for};
+pub use depth::Depth;
 pub use fifo::Fifo;
 pub use key_slots::KeySlots;
 pub use lane::{Lane, SingleLane};
@@ -93,6 +95,8 @@ pub enum Receipts {
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub capacity: u64,
+    /// The time that the capacity stands for, unless it is a fixed number.
+    pub depth: Option<Depth>,
     pub overflow: Overflow,
     pub order: Order,
     pub receipts: Receipts,
@@ -112,6 +116,13 @@ impl Policy {
     /// Whether lines are to pass only if they conform when they arrive.
     pub fn is_meter(self) -> bool {
         self.capacity == 0 && self.overflow != Overflow::Block
+    }
+
+    /// Fits a capacity that stands for a time to the limits now in force.
+    pub fn follow(&mut self, rules: &Rules) {
+        if let Some(capacity) = self.depth.and_then(|depth| depth.capacity_under(rules)) {
+            self.capacity = capacity;
+        }
     }
 
     fn bounds(self, rules: &Rules) -> Bounds {

@@ -24,6 +24,16 @@ fn steer(sandbox: &Sandbox, run: &Running, verb: &str, options: &str) {
 }
 
 #[test]
+fn a_run_that_blocks_reads_further_ahead_at_a_higher_rate() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.start("exec leaky -r 1/s -c 1m < <(seq 100000) > out");
+    until(|| sandbox.status(run.pid())["waiting"] == 60);
+    let set = sandbox.run(&format!("leaky set {} -r 50/s", run.pid()));
+    set.has_status(0);
+    within(2.0, || sandbox.status(run.pid())["waiting"] == 3000);
+}
+
+#[test]
 fn a_run_in_crons_environment_is_sped_up_slowed_and_paused() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=2000));

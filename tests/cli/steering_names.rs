@@ -11,7 +11,37 @@ in_each_store!(
     set_slows_a_busy_process,
     limits_stay_until_they_are_cleared,
     a_pause_holds_every_process,
+    a_capacity_in_time_follows_set,
 );
+
+fn a_capacity_in_time_follows_set(sandbox: &Sandbox, name: &str) {
+    let runs = ["drop-oldest", "drop", "fail", "block"].map(|policy| {
+        let input = "< <(seq 2000; exec sleep 10) > /dev/null";
+        sandbox.start(&format!(
+            "exec leaky -r 100/s -c 30s -o {policy} {name} {input}"
+        ))
+    });
+    for run in &runs {
+        until(|| sandbox.status(run.pid())["waiting"].as_u64() > Some(1000));
+    }
+    sandbox
+        .run(&format!("leaky set {name} -r 1/s"))
+        .has_status(0);
+    for run in &runs {
+        within(2.0, || sandbox.status(run.pid())["limits"][0] == "rate 1/s");
+    }
+    pause(200);
+    let waiting = sandbox.status(runs[0].pid())["waiting"].as_u64().unwrap();
+    assert!((20..=30).contains(&waiting), "{waiting}");
+    for run in &runs[1..] {
+        let status = sandbox.status(run.pid());
+        let (waiting, delivered) = (&status["waiting"], &status["delivered"]);
+        assert!(
+            waiting.as_u64().unwrap() + delivered.as_u64().unwrap() == 2000,
+            "{status}"
+        );
+    }
+}
 
 fn status_shows_what_is_left(sandbox: &Sandbox, name: &str) {
     assert_eq!(sandbox.status(name)["limits"], json!([]));

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use crate::bucket::Depth;
 use crate::cli::args::Args;
 use crate::cli::quantity::{Capacity, LARGEST_CAPACITY};
-use crate::pace::Unit;
+use crate::pace::{Rules, Unit};
 
 /// By default the bucket holds what leaves in this time.
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -15,61 +16,70 @@ const LARGEST_STREAM_CAPACITY: u64 = 4 << 20;
 const QUEUE_READ_AHEAD: u64 = 1024;
 
 impl Args {
-    /// The size of the bucket. With a queue this differs from `--capacity`, which then counts the
-    /// jobs on disk.
-    pub(super) fn lines_in_memory(&self) -> Result<u64, String> {
+    /// The size of the bucket, and the time that it stands for. With a queue this differs from
+    /// `--capacity`, which then counts the jobs on disk.
+    pub(super) fn lines_in_memory(&self) -> Result<(u64, Option<Depth>), String> {
         Ok(match (&self.bucket.queue, &self.input.key) {
-            (None, _) => self.capacity()?,
-            (Some(_), Some(_)) => self.capacity()?.max(LARGEST_DEFAULT_CAPACITY),
-            (Some(_), None) => QUEUE_READ_AHEAD,
+            (None, _) => self.capacity_and_depth()?,
+            (Some(_), Some(_)) => (self.capacity()?.max(LARGEST_DEFAULT_CAPACITY), None),
+            (Some(_), None) => (QUEUE_READ_AHEAD, None),
         })
     }
 
     /// The `--capacity` or its default, in lines, or in bytes for a stream.
     pub(super) fn capacity(&self) -> Result<u64, String> {
-        match self.bucket.capacity {
-            Some(Capacity::Lines(lines)) => Ok(lines),
-            Some(Capacity::Wait(wait)) => self.capacity_for_wait(wait),
-            None => Ok(self.default_capacity()),
-        }
+        Ok(self.capacity_and_depth()?.0)
     }
 
-    fn capacity_for_wait(&self, wait: Duration) -> Result<u64, String> {
-        let Some(lines) = self.sent_in(wait, Unit::Lines) else {
-            let why = "a --capacity in time needs a --rate in lines; give a count, such as \
-                       --capacity 300";
-            return Err(why.into());
+    fn capacity_and_depth(&self) -> Result<(u64, Option<Depth>), String> {
+        let rules = self.limits.rules()?;
+        let depth = match self.bucket.capacity {
+            Some(Capacity::Lines(lines)) => return Ok((lines, None)),
+            None if self.input.key.is_some() => return Ok((LARGEST_DEFAULT_CAPACITY, None)),
+            Some(Capacity::Wait(wait)) => depth_for_wait(wait, &rules)?,
+            None => self.default_depth(),
         };
-        if lines > LARGEST_CAPACITY {
-            return Err(format!(
-                "that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"
-            ));
-        }
-        Ok(lines)
+        let capacity = depth.capacity_under(&rules).unwrap_or(depth.most);
+        Ok((capacity, Some(depth)))
     }
 
-    fn default_capacity(&self) -> u64 {
-        if self.input.key.is_some() {
-            return LARGEST_DEFAULT_CAPACITY;
-        }
-        let (unit, largest) = if self.is_stream() {
+    fn default_depth(&self) -> Depth {
+        let (unit, most) = if self.is_stream() {
             (Unit::Bytes, LARGEST_STREAM_CAPACITY)
         } else {
             (Unit::Lines, LARGEST_DEFAULT_CAPACITY)
         };
-        let sent = self.sent_in(DEFAULT_WAIT, unit).unwrap_or(largest);
-        sent.clamp(1, largest)
+        Depth {
+            wait: DEFAULT_WAIT,
+            unit,
+            least: 1,
+            most,
+        }
     }
+}
 
-    /// How much the slowest rate in `unit` lets out during `wait`, if there is such a rate.
-    fn sent_in(&self, wait: Duration, unit: Unit) -> Option<u64> {
-        let rates = self.limits.rates().filter(|rate| rate.unit == unit);
-        let amounts = rates.map(|rate| {
-            wait.as_nanos().saturating_mul(rate.amount.into()) / rate.period.as_nanos()
-        });
-        let least = amounts.min()?;
-        Some(u64::try_from(least).unwrap_or(u64::MAX))
+fn depth_for_wait(wait: Duration, rules: &Rules) -> Result<Depth, String> {
+    let depth = Depth {
+        wait,
+        unit: Unit::Lines,
+        least: 0,
+        most: LARGEST_CAPACITY,
+    };
+    let Some(lines) = depth.sent_under(rules) else {
+        let why = "a --capacity in time needs a --rate in lines; give a count, such as \
+                   --capacity 300";
+        return Err(why.into());
+    };
+    if lines > LARGEST_CAPACITY {
+        return Err(format!(
+            "that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"
+        ));
     }
+    // A run that starts with a bucket is not built to be a meter, so it keeps one place.
+    Ok(Depth {
+        least: lines.min(1),
+        ..depth
+    })
 }
 
 #[cfg(test)]

@@ -202,8 +202,10 @@ impl Args {
         let cuts =
             self.limits.rates().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
         let has_receipts = self.records.log.is_some() && !self.command.dry_run;
+        let (capacity, depth) = self.lines_in_memory()?;
         Ok(Policy {
-            capacity: self.lines_in_memory()?,
+            capacity,
+            depth,
             overflow: self.overflow(),
             order: if self.input.key.is_some() {
                 Order::ByKey

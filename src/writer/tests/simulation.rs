@@ -260,7 +260,9 @@ pub fn simulate(arguments: &str, lines: &[Line], noise: Noise) -> Outcome {
 }
 
 fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise: Noise) -> Outcome {
-    let Config { rules, policy, .. } = Config::of(arguments);
+    let Config {
+        rules, mut policy, ..
+    } = Config::of(arguments);
     let world = Rc::new(World {
         random: Rng::with_seed(noise.seed).into(),
         noise,
@@ -308,6 +310,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         {
             match steer {
                 Steer::Limits(rules) => {
+                    policy.follow(rules);
                     writer.change_rules(rules.clone(), &mut outcome, world.now.get())
                 }
                 Steer::Pause => writer.pause(&mut outcome, world.now.get()),

@@ -50,6 +50,59 @@ fn what_was_spent_under_a_quota_still_counts() {
     assert_eq!(times("--quota 2/10s", 4, raised), [0, 0, 1000, 10_000]);
 }
 
+/// Sends lines at the given seconds, changes the limits at half a second, and counts what is lost.
+fn lost(arguments: &str, change: &str, arrivals: &[(u64, usize)]) -> usize {
+    let mut lines = Vec::new();
+    for &(second, count) in arrivals {
+        let line = Line {
+            arrival: Duration::from_secs(second),
+            ..Line::default()
+        };
+        lines.extend(vec![line; count]);
+    }
+    let noise = Noise {
+        steering: vec![at(500, limits(change))],
+        ..Noise::default()
+    };
+    simulate(arguments, &lines, noise).lost.len()
+}
+
+#[test]
+fn a_capacity_in_time_follows_the_rate() {
+    // One line leaves at once, and the capacity's worth wait.
+    for (arguments, change, capacity) in [
+        ("-r 1000/s -c 5s", "-r 10/s", 50),
+        ("-r 10/s -c 5s", "-r 100/s", 500),
+        ("-r 1000/s", "-r 10/s", 300),
+        ("--quota 1000/s", "-r 10/s", 300),
+        ("-r 1000/s -c 5s -k 1", "-r 10/s", 50),
+        ("-r 1000/s -c 5s", "-r 1/m", 1),
+        ("-r 1/m -c 5s", "-r 10/s", 50),
+        ("-r 1000/s -c 70", "-r 10/s", 70),
+    ] {
+        for policy in ["drop", "drop-oldest", "fail"] {
+            let arguments = format!("{arguments} -o {policy}");
+            let kept = 1000 - lost(&arguments, change, &[(1, 1000)]);
+            assert_eq!(kept, 1 + capacity, "{arguments}, then {change}");
+        }
+    }
+}
+
+#[test]
+fn only_drop_oldest_drops_waiting_lines_to_fit() {
+    // By the change 50 lines have left. Ten more come before the new rate lets another go.
+    for (policy, dropped) in [
+        ("block", 0),
+        ("drop", 10),
+        ("fail", 10),
+        ("drop-oldest", 310),
+    ] {
+        let arguments = format!("-r 100/s -c 5s -o {policy}");
+        let lost = lost(&arguments, "-r 10/s", &[(0, 400), (1, 10)]);
+        assert_eq!(lost, dropped, "{policy}");
+    }
+}
+
 #[test]
 fn a_pause_earns_no_burst() {
     let pause = vec![at(50, Steer::Pause), at(9000, Steer::Unpause)];
