@@ -243,6 +243,7 @@ pub struct RecordArgs {
     #[arg(long, value_name = "any-command", num_args = 0..=1, require_equals = true)]
     #[arg(
         default_missing_value = "same-command",
+        overrides_with = "resume",
         hide_possible_values = true,
         hide_short_help = true
     )]

@@ -1,6 +1,7 @@
 //! Refuses an option that lacks what it needs, or that would have no effect.
 
 use super::args::{Args, SharingArgs};
+use super::hints;
 use crate::field::{BuiltIn, Field};
 use crate::pace::{Scope, Unit};
 
@@ -97,6 +98,13 @@ fn check_fields(args: &Args) -> Result<(), String> {
 
 fn check_command(args: &Args) -> Result<(), String> {
     let (command, records) = (&args.command, &args.records);
+    if let Some(hint) = args
+        .words
+        .first()
+        .and_then(|word| hints::quoted_command(word))
+    {
+        return Err(hint);
+    }
     let has_command = !args.words.is_empty();
     let needing_command = [
         (

@@ -2,7 +2,7 @@
 //!
 //! Any word may be a secret, so a hint repeats only limits, a program's name and a variable's name.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -26,6 +26,9 @@ pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
             }
             seen.operand(word);
             continue;
+        }
+        if let Some(hint) = seen.xargs_option(&text, rest.as_slice()) {
+            return Some(hint);
         }
         let (name, attached) = split_option(definition, &text);
         let mut value = || match attached {
@@ -73,6 +76,37 @@ impl Seen {
         }
     }
 
+    /// Explains xargs's `-I` and `-n`. Here `-n` is a flag, so a number after it would be a FILE.
+    fn xargs_option(&self, word: &str, later: &[OsString]) -> Option<String> {
+        let others = if self.has_others { " ..." } else { "" };
+        let leaky = format!("leaky{}{others}", self.limits);
+        if ["-I", "-i", "--replace"]
+            .iter()
+            .any(|name| word.starts_with(name))
+        {
+            return Some(format!(
+                "{{}} stands for the line with no option, as in: {leaky} -- COMMAND {{}}"
+            ));
+        }
+        let attached = word
+            .strip_prefix("-n")
+            .or(word.strip_prefix("--max-args"))?;
+        let count = match attached.trim_start_matches('=') {
+            "" => later
+                .first()
+                .filter(|next| is_missing(Path::new(next)))?
+                .to_str()?,
+            attached => attached,
+        };
+        let mend = match count.parse::<u16>().ok()? {
+            0 | 1 => format!("each command gets one line anyway: {leaky} -- COMMAND"),
+            count => {
+                format!("for {count} lines a command, write: {leaky} | xargs -n {count} COMMAND")
+            }
+        };
+        Some(format!("-n is --dry-run here, and takes no number; {mend}"))
+    }
+
     /// Explains an operand that names no file, unless it is plainly meant as one.
     fn missing_file(&self, word: &str, later: &[OsString], has_command: bool) -> Option<String> {
         let limits = &self.limits;
@@ -104,6 +138,20 @@ impl Seen {
         }
         None
     }
+}
+
+/// Explains a whole command line that was quoted as one word, as GNU parallel takes it.
+pub fn quoted_command(word: &OsStr) -> Option<String> {
+    let can_run =
+        |name: &str| is_program(name) || (name.contains('/') && is_executable(Path::new(name)));
+    let word = word.to_str()?;
+    let (program, _) = word.trim_start().split_once(char::is_whitespace)?;
+    (can_run(program) && !can_run(word)).then(|| {
+        format!(
+            "a command runs with no shell, so its words are not quoted together: write -- \
+             {program} ..., or for a pipeline -- sh -c '{program} ... \"$1\"' sh {{}}"
+        )
+    })
 }
 
 fn lookup<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
@@ -140,7 +188,7 @@ fn split_option<'a>(definition: &Command, word: &'a str) -> (String, Option<&'a 
     (name, None)
 }
 
-/// Translates an option of pv, GNU parallel or xargs, or a likely guess.
+/// Translates an option of pv, rsync, GNU parallel or xargs, or a likely guess.
 fn foreign_option(name: &str, value: &str, words: &[OsString]) -> Option<String> {
     let is_number = value.parse::<f64>().is_ok();
     let limit = match name {
@@ -156,6 +204,12 @@ fn foreign_option(name: &str, value: &str, words: &[OsString]) -> Option<String>
         "--delay" | "--interval" | "--sleep" if is_number => format!("1/{value}s"),
         "--delay" | "--interval" | "--sleep" => format!("1/{value}"),
         "-L" | "--rate-limit" | "--limit-rate" | "--bwlimit" if value.contains('/') => value.into(),
+        // rsync counts in KiB, and in powers of 1024 unless the unit ends in B.
+        "--bwlimit" if is_number => format!("{value}KiB/s"),
+        "--bwlimit" if value.ends_with(['b', 'B']) => {
+            format!("{}/s", value.to_uppercase().replace('I', "i"))
+        }
+        "--bwlimit" => format!("{}iB/s", value.to_uppercase()),
         "-L" | "--rate-limit" if words.iter().any(is_line_mode) => format!("{value}/s"),
         "-L" | "--rate-limit" | "--limit-rate" => {
             // pv and curl count bytes, in powers of 1024.

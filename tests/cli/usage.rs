@@ -72,6 +72,21 @@ fn a_slip_shows_the_command_that_was_meant_and_no_secret() {
         ("-qlL 10", "leaky --rate 10/s"),
         ("--delay 0.5", "leaky --rate 1/0.5s"),
         ("-r 1 -P4 -- cat secret", "--jobs 4"),
+        ("-r 1 -n1", "-r 1 -- COMMAND"),
+        ("-r 1 -n1 cat secret", "-r 1 -- COMMAND"),
+        ("-r 1 -n 2 -- cat secret", "leaky -r 1 | xargs -n 2 COMMAND"),
+        ("-r 1 --max-args=2", "xargs -n 2"),
+        ("-r 1 -I{} -- cat secret", "leaky -r 1 -- COMMAND {}"),
+        ("-r 1 -I secret cat", "leaky -r 1 -- COMMAND {}"),
+        ("-r 1 -i", "leaky -r 1 -- COMMAND {}"),
+        ("--bwlimit=500", "leaky --rate 500KiB/s\n"),
+        ("--bwlimit 1.5m", "leaky --rate 1.5MiB/s\n"),
+        ("--bwlimit 2mb", "leaky --rate 2MB/s\n"),
+        (
+            "-r 1 jobs -- 'cat secret {} | wc'",
+            "-- sh -c 'cat ... \"$1\"' sh {}",
+        ),
+        ("-r 1 jobs -- './script secret'", "-- ./script ..."),
         ("--quota 16.67/s", "16/s, or 1667/100s"),
     ] {
         let ran = sandbox.run(&format!("leaky {arguments}"));
@@ -137,4 +152,21 @@ fn a_list_with_nul_between_its_items_is_refused_without_the_option_for_it() {
     }
     let utf16 = sandbox.run(r"printf '\xff\xfea\0' | leaky -r 1k -- echo");
     utf16.ends(1, "UTF-16");
+}
+
+#[test]
+fn a_program_may_have_a_blank_in_its_name() {
+    let script = r"printf '#!/bin/sh\necho $1' > 'cat a'; chmod +x 'cat a'
+        echo 1 | leaky -r 1 -- './cat a'
+        echo 2 | PATH=$PWD:$PATH leaky -r 1 -- 'cat a'";
+    assert_eq!(Sandbox::new().output(script), "1\n2\n");
+}
+
+#[test]
+fn any_command_may_be_added_to_a_line_that_resumes_already() {
+    let sandbox = Sandbox::new();
+    let leaky = "leaky -q -r 100/s --log log --resume";
+    sandbox.output(&format!("seq 1 | {leaky} -- true"));
+    let ran = sandbox.run(&format!("seq 2 | {leaky} --resume=any-command -- echo"));
+    assert_eq!(ran.has_status(0).out, "2\n");
 }
