@@ -3,9 +3,10 @@
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
-use crate::pace::{Limit, POINT, Rule, Unit};
+use crate::pace::{Forecast, Limit, POINT, Rule, Time, Unit};
 
 const DAY: u64 = 86_400;
+const LONG_SILENCE: Duration = Duration::from_secs(30);
 
 /// A number of seconds, written as hours, minutes and seconds.
 pub struct Clock(pub f64);
@@ -102,6 +103,16 @@ pub fn limit(limit: Limit) -> String {
 /// A rule by its kind and limit, such as `quota 100/h`.
 pub fn rule(rule: &Rule) -> String {
     format!("{} {}", rule.kind(), limit(rule.limit))
+}
+
+/// What to tell the user of a wait, if it is so long that silence would look like a hang.
+pub fn long_wait(forecast: Forecast, now: Time) -> Option<String> {
+    let wait = forecast.at - now;
+    (wait > LONG_SILENCE).then(|| {
+        let end = moment(SystemTime::now(), wait);
+        let cause = forecast.rule.as_ref().map_or("a pause".into(), rule);
+        format!("waiting for {cause} until {end}")
+    })
 }
 
 /// A wait as JSON gives it: in seconds, to the millisecond.

@@ -36,6 +36,8 @@ pub enum Size {
 #[derive(Clone, Copy)]
 pub struct Position<'a> {
     pub ledger: &'a Ledger,
+    /// Whether other processes go by the same ledger.
+    pub is_shared: bool,
     pub waiting: u64,
     pub running: u64,
     /// The line whose turn is next, if the writer has one.

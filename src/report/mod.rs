@@ -31,6 +31,7 @@ use self::tally::Tally;
 use self::throttling::Throttling;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer, Outcome};
+use crate::model::history::Resume;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
 use crate::model::snapshot::Snapshot;
@@ -149,6 +150,11 @@ impl Report {
     /// Brings progress up to date. Returns when to call again.
     pub fn show(&mut self, position: Position, now: Time) -> Time {
         self.gauge.update(&self.tally, position, now);
+        // A run that starts afresh and alone waits only as its own options say.
+        let is_resumed = self.files.options.resume != Resume::No || self.files.queue.is_some();
+        if position.is_shared || is_resumed {
+            self.throttling.look_at_quota(position, now);
+        }
         let next_mark = self.drops.tell(now).min(self.complaints.tell(now));
         let Some(progress) = &mut self.progress else {
             return next_mark;

@@ -1,7 +1,9 @@
-//! Tells the user when the far side pauses the run or slows it down.
+//! Tells the user when the far side pauses the run or slows it down, and when a quota that
+//! other runs spend too holds it for long.
 
 use std::time::{Duration, SystemTime};
 
+use super::Position;
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
 use crate::model::event::PauseCause;
@@ -20,6 +22,7 @@ pub struct Throttling {
     /// Whom the last pause was for, and when it ends.
     last_pause: Option<(String, Time)>,
     has_slowed: bool,
+    has_told_of_quota: bool,
 }
 
 impl Throttling {
@@ -29,6 +32,7 @@ impl Throttling {
             key,
             last_pause: None,
             has_slowed: false,
+            has_told_of_quota: false,
         }
     }
 
@@ -60,6 +64,22 @@ impl Throttling {
             "pausing{whom} for {span}, as {cause}: paused until {end}"
         ));
         self.last_pause = Some((whom, now + pause));
+    }
+
+    /// Tells of the first long wait for a quota.
+    pub fn look_at_quota(&mut self, position: Position, now: Time) {
+        // A run that is busy is spared the forecast.
+        if self.has_told_of_quota || position.hold.limited_until < now + Duration::from_secs(1) {
+            return;
+        }
+        let Some(next) = position.next else { return };
+        let forecast = position.ledger.forecast_next(next, now);
+        if forecast.rule.is_some_and(|rule| !rule.is_rate())
+            && let Some(notice) = spelling::long_wait(forecast, now)
+        {
+            self.stderr.notice(notice);
+            self.has_told_of_quota = true;
+        }
     }
 
     pub fn slowed(&mut self, pace: f64, line: Option<&Chunk>) {

@@ -198,6 +198,7 @@ impl<T: Item> Writer<T> {
     fn position(&self) -> Position<'_> {
         Position {
             ledger: self.limiter.ledger(),
+            is_shared: self.limiter.is_shared(),
             waiting: self.bucket.waiting().max(self.limiter.waiting().lines),
             running: self.sink.running() as u64,
             next: self.bucket.next().map(Item::first_charge),

@@ -1,6 +1,6 @@
 //! `leaky wait`, which takes one turn under a shared name.
 
-use crate::sandbox::{Sandbox, pause, seq, until};
+use crate::sandbox::{Sandbox, pause, seq, until, within};
 use crate::stores::in_each_store;
 
 in_each_store!(
@@ -11,6 +11,7 @@ in_each_store!(
     keys_and_costs_are_charged,
     the_limits_in_force_serve_if_none_are_given,
     a_pause_holds_a_wait,
+    a_spent_quota_gets_one_notice,
 );
 
 fn a_loop_keeps_the_rate_and_its_input(sandbox: &Sandbox, name: &str) {
@@ -81,6 +82,68 @@ fn a_pause_holds_a_wait(sandbox: &Sandbox, name: &str) {
     assert!(waiter.0.try_wait().unwrap().is_none());
     sandbox.run(&format!("leaky unpause {name}")).has_status(0);
     assert_eq!(waiter.wait_within(1.0), 0);
+}
+
+/// Returns what a script has said a moment after its first message.
+fn notices(sandbox: &Sandbox, script: &str) -> String {
+    let _run = sandbox.start(script);
+    within(3.0, || sandbox.lines("err") > 0);
+    pause(300);
+    sandbox.read("err")
+}
+
+#[track_caller]
+fn assert_one_notice(said: &str, limit: &str) {
+    let start = format!("leaky: waiting for {limit} until ");
+    assert!(
+        said.starts_with(&start) && said.ends_with(" UTC\n"),
+        "{said}"
+    );
+    assert_eq!(said.lines().count(), 1, "{said}");
+}
+
+fn a_spent_quota_gets_one_notice(sandbox: &Sandbox, name: &str) {
+    sandbox.output(&format!("seq 2 | leaky --quota 2/h {name}"));
+    for arguments in ["wait", "< <(seq 3)", "-o drop < <(seq 3)"] {
+        let said = notices(
+            sandbox,
+            &format!("exec leaky {arguments} --quota 2/h {name}"),
+        );
+        assert_one_notice(&said, "quota 2/h");
+    }
+}
+
+#[test]
+fn a_spent_quota_of_a_key_or_a_resumed_batch_gets_one_notice() {
+    let sandbox = Sandbox::new();
+    let batch = "leaky --quota 2/h --log log --resume -- true";
+    sandbox.run(&format!("seq 2 | {batch}")).has_status(0);
+    let said = notices(&sandbox, &format!("exec {batch} < <(seq 3 4)"));
+    assert_one_notice(&said, "quota 2/h");
+
+    let script = "exec leaky -k 1 --quota 1/h/key --shared a < <(echo a; echo a)";
+    assert_one_notice(&notices(&sandbox, script), "quota 1/h/key");
+}
+
+#[test]
+fn a_wait_that_is_short_or_was_asked_for_gets_no_notice() {
+    let runs = [
+        "-r 1/m",
+        "-r 1/m --shared a",
+        "--quota 1/h",
+        "--quota 1/25s --shared a",
+        "-q --quota 1/h --shared a",
+    ]
+    .map(|options| {
+        let sandbox = Sandbox::new();
+        let run = sandbox.start(&format!("exec leaky {options} < <(seq 3) > out"));
+        until(|| sandbox.lines("out") == 1);
+        (run, sandbox, options)
+    });
+    pause(300);
+    for (_run, sandbox, options) in &runs {
+        assert_eq!(sandbox.read("err"), "", "{options}");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use super::agent::{Client, POLL_EVERY, Request, SHORTEST_STRETCH};
 use super::store::{State, Store};
 use super::tolerance::Tolerance;
 use super::{HORIZON, Sharing};
+use crate::model::spelling;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::{Adjustment, Charge, Key, Rules, Time, Wish};
@@ -46,6 +47,7 @@ pub fn wait(
     };
     let mut tolerance = Tolerance::default();
     let mut planned = Time::ZERO;
+    let mut has_explained = false;
     loop {
         let now = clock::now();
         let key = if request.rules.per_key.is_empty() {
@@ -81,6 +83,10 @@ pub fn wait(
             if due > give_up_at {
                 return Ok(Waited::TooFar(due - now));
             }
+            if !has_explained && let Some(notice) = explain(&state, charge, now) {
+                client.stderr.notice(notice);
+                has_explained = true;
+            }
             let ask_at = when_to_ask(&state, charge, due, now);
             sleep_until(ask_at.min(now + POLL_EVERY));
             planned = if clock::now() >= ask_at {
@@ -97,6 +103,14 @@ fn due(state: &State, charge: Charge, now: Time) -> Time {
         Some(_) => now + AFTER_PAUSE,
         None => state.ledger.forecast_next(charge, now).at,
     }
+}
+
+/// Says what the turn waits for, if that may take long.
+fn explain(state: &State, charge: Charge, now: Time) -> Option<String> {
+    if state.held_since.is_some() {
+        return Some("the --shared name is paused, until leaky unpause".into());
+    }
+    spelling::long_wait(state.ledger.forecast_next(charge, now), now)
 }
 
 /// A run asks for a key's turn shortly before it, and for any other turn as soon as that is within
