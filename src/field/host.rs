@@ -7,6 +7,9 @@ use url::{Host, Url};
 /// In a URL, these end the authority, which is the `user@host:port` part.
 const AUTHORITY_ENDS: [char; 3] = ['/', '?', '#'];
 
+/// These may divide a line's columns, and may also stand in a URL's user or password.
+const DELIMITERS: [char; 2] = [',', ';'];
+
 /// Quotes, brackets and emphasis that prose and markup put around a URL.
 const WRAPPERS: [char; 14] = [
     '[', ']', '{', '}', '`', '*', '!', '“', '”', '„', '‘', '’', '«', '»',
@@ -43,14 +46,26 @@ fn without_users(line: &str) -> String {
 fn user_end(text: &str) -> Option<usize> {
     let ends_authority = |c: char| c.is_whitespace() || "/?#\"<>|\\".contains(c);
     let authority = text.split(ends_authority).next()?;
-    let (user, _) = authority.rsplit_once('@')?;
-    // In `https://example.com,me@other.org`, the `@` belongs to the next column.
-    if let Some((column, _)) = user.split_once([',', ';'])
-        && parse_authority(column.trim_end_matches(['\'', ')'])).is_some()
-    {
-        return None;
-    }
-    Some(user.len() + 1)
+    let (user, host) = authority.rsplit_once('@')?;
+    let has_path =
+        !host.contains(DELIMITERS) && text[authority.len()..].starts_with(AUTHORITY_ENDS);
+    (!starts_with_column(user, has_path)).then_some(user.len() + 1)
+}
+
+/// Whether what stands before an `@` is a host and then another column, as in
+/// `https://example.com,me@other.org`. An email address has neither a password nor a path.
+fn starts_with_column(user: &str, has_path: bool) -> bool {
+    let Some((column, _)) = user.split_once(DELIMITERS) else {
+        return false;
+    };
+    let column = column.trim_end_matches(['\'', ')']);
+    let has_password = user.contains(':');
+    let is_login = if looks_like_host(column) {
+        has_password && has_path
+    } else {
+        has_password || has_path
+    };
+    !is_login && parse_authority(column).is_some()
 }
 
 /// A word with a scheme or a path is certainly a URL. A bare `example.com` could be a file name, so
@@ -137,4 +152,26 @@ fn has_top_level_domain(name: &str) -> bool {
 /// Recognises an address in brackets, with or without a port.
 fn is_ipv6_address(authority: &str) -> bool {
     authority.starts_with('[') && Url::parse(&format!("http://{authority}")).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_user_with_a_separator_is_told_from_an_address_in_the_next_column() {
+        for (line, host) in [
+            ("(https://u;v:p@a.example/2)", "a.example"),
+            ("https://u,v:p@a.example", "a.example"),
+            ("https://u;v@a.example?x", "a.example"),
+            ("https://first.last;v:p@a.example:8080/2,x", "a.example"),
+            ("https://u:12;3@a.example/2", "a.example"),
+            ("https://intranet;me@other.org", "intranet"),
+            ("https://intranet,me@other.org,2027/01/02", "intranet"),
+            ("https://a.example:8080,me@other.org", "a.example"),
+            ("https://a.example,mailto:me@other.org", "a.example"),
+        ] {
+            let mut scratch = Vec::new();
+            let found = super::find(line.as_bytes(), &mut scratch);
+            assert_eq!(found, Some(host.as_bytes()), "{line}");
+        }
+    }
 }
