@@ -87,12 +87,13 @@ impl Socket {
         })
     }
 
-    /// Nothing listens on the socket of a run that has been killed, whoever has its process id now.
-    /// Such a socket is removed.
+    /// Removes the socket of a run that has been killed. A refusal alone does not show that, since a
+    /// run may not be listening yet, and macOS also refuses when too many clients wait.
     pub fn connect(&self) -> io::Result<UnixStream> {
         let stream = UnixStream::connect(&self.path);
         if let Err(error) = &stream
             && error.kind() == ErrorKind::ConnectionRefused
+            && !is_alive(self.pid)
         {
             let _ = fs::remove_file(&self.path);
         }

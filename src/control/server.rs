@@ -87,9 +87,8 @@ impl Drop for Server {
 fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
     let folder = Folder::create()?;
     let path = folder.new_socket();
-    // A socket gets its name once it listens, or a client could take it for a stale one.
-    let unnamed = path.with_extension("new");
-    let listener = UnixListener::bind(&unnamed)?;
+    // systemd-tmpfiles spares an old socket only under the name that it was bound to.
+    let listener = UnixListener::bind(&path)?;
     let (sender, calls) = unbounded();
     let thread = std::thread::Builder::new().spawn(move || {
         signals::leave_to_other_threads();
@@ -100,9 +99,8 @@ fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
         };
         accept(&listener, Arc::new(link));
     });
-    let named = thread.and_then(|_| fs::rename(&unnamed, &path));
-    if let Err(error) = named {
-        let _ = fs::remove_file(&unnamed);
+    if let Err(error) = thread {
+        let _ = fs::remove_file(&path);
         return Err(error);
     }
     Ok((path, calls))

@@ -60,6 +60,17 @@ fn the_socket_is_private_and_is_removed_at_the_end() {
     assert!(!socket.exists());
 }
 
+/// systemd-tmpfiles spares an old socket only if the kernel knows it by its present name.
+#[test]
+fn the_socket_keeps_the_name_that_it_was_bound_to() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.start("exec leaky -r 10/s");
+    sandbox.status(run.pid());
+    let socket = socket_of(&run).unwrap();
+    let bound = UnixStream::connect(&socket).unwrap().peer_addr().unwrap();
+    assert_eq!(bound.as_pathname(), Some(&*socket));
+}
+
 #[test]
 fn a_client_that_stalls_or_sends_rubbish_delays_no_line() {
     let sandbox = Sandbox::new();
