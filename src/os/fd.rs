@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
-use rustix::stdio::stdout;
+use rustix::stdio::{stderr, stdout};
+use rustix::termios::isatty;
 
 const HUNG_UP: PollFlags = PollFlags::ERR.union(PollFlags::HUP);
 
@@ -55,6 +56,12 @@ pub fn has_hung_up(polled: &PollFd) -> bool {
 
 pub fn consumer_is_gone() -> bool {
     is_hung_up(stdout())
+}
+
+/// Whether stdout and stderr are one terminal.
+pub fn output_shares_terminal() -> bool {
+    let device = |fd| fstat(fd).ok().map(|stat| stat.st_rdev);
+    isatty(stdout()) && device(stdout()) == device(stderr())
 }
 
 /// Where in a regular file the next write goes, or the last one ended.

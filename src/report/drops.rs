@@ -1,14 +1,16 @@
-//! Tells the user that lines are being dropped: on a terminal by marking each gap, and elsewhere by
-//! a count now and then.
+//! Tells the user that lines are being dropped: by marks among the output if that is on the
+//! terminal, and otherwise by a count now and then.
+//!
+//! Lines are dropped as they arrive, while earlier ones still wait to be shown, and one mark may
+//! cover several gaps. So a mark speaks of a span of time, and never of its place in the output.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
 use crate::model::{secret, spelling};
-use crate::os::clock;
 use crate::os::stderr::Stderr;
+use crate::os::{clock, fd};
 use crate::pace::Time;
 
 const MARK_EVERY: Duration = Duration::from_secs(1);
@@ -25,10 +27,10 @@ pub struct Drops {
     stderr: Stderr,
     key: Option<Extractor>,
     /// This is known from the first drop on.
-    is_terminal: bool,
+    shows_marks: bool,
     total: u64,
     /// The lines dropped since the last message, and some of their keys.
-    in_gap: u64,
+    untold: u64,
     keys: Vec<String>,
     quiet_until: Time,
 }
@@ -38,27 +40,27 @@ impl Drops {
         Self {
             stderr,
             key,
-            is_terminal: false,
+            shows_marks: false,
             total: 0,
-            in_gap: 0,
+            untold: 0,
             keys: Vec::new(),
             quiet_until: Time::ZERO,
         }
     }
 
     pub fn add(&mut self, lines: &Chunk) {
-        let is_new_gap = self.in_gap == 0;
+        let is_first_untold = self.untold == 0;
         if self.total == 0 {
-            self.is_terminal = std::io::stderr().is_terminal();
+            self.shows_marks = fd::output_shares_terminal();
             self.stderr.notice(format_args!(
-                "the bucket is full: dropping lines, from line {}",
+                "the input is too fast: dropping lines, from line {}",
                 lines.first
             ));
         }
-        if is_new_gap && self.is_terminal {
+        if is_first_untold && self.shows_marks {
             self.quiet_until = self.quiet_until.max(clock::now() + GATHER);
         }
-        let wants_key = self.is_terminal && self.keys.len() <= MOST_KEYS && self.in_gap < SAMPLE;
+        let wants_key = self.shows_marks && self.keys.len() <= MOST_KEYS && self.untold < SAMPLE;
         if wants_key
             && let Some(key) = &mut self.key
             && let Ok(value) = key.find(lines)
@@ -69,18 +71,18 @@ impl Drops {
             }
         }
         self.total += u64::from(lines.count);
-        self.in_gap += u64::from(lines.count);
+        self.untold += u64::from(lines.count);
     }
 
     /// Says what has been dropped, if it is time to. Returns when to call again.
     pub fn tell(&mut self, now: Time) -> Time {
-        if self.in_gap == 0 {
+        if self.untold == 0 {
             return Time::NEVER;
         }
         if now < self.quiet_until {
             return self.quiet_until;
         }
-        if self.is_terminal {
+        if self.shows_marks {
             let mark = self.mark();
             self.stderr.notice(mark);
             self.quiet_until = now + MARK_EVERY;
@@ -92,20 +94,21 @@ impl Drops {
             }
             self.quiet_until = now + COUNT_EVERY;
         }
-        self.in_gap = 0;
+        self.untold = 0;
         self.keys.clear();
         Time::NEVER
     }
 
-    /// Marks the last gap, at the end of the run.
+    /// Gives the last mark, at the end of the run.
     pub fn finish(&mut self) {
-        if self.is_terminal {
+        if self.shows_marks {
             self.tell(Time::NEVER);
         }
     }
 
     fn mark(&mut self) -> String {
-        let mut mark = format!("{} dropped here", spelling::count(self.in_gap, "line"));
+        let lines = spelling::count(self.untold, "line");
+        let mut mark = format!("{lines} dropped since the last notice");
         if let Some(extra) = self.keys.get_mut(MOST_KEYS) {
             *extra = "...".into();
         }

@@ -14,7 +14,9 @@ fn shown(columns: u16, script: &str) -> String {
 
 /// Returns the count in each mark.
 fn marked_counts(shown: &str) -> Vec<u64> {
-    let marks = shown.lines().filter(|line| line.contains("dropped here"));
+    let marks = shown
+        .lines()
+        .filter(|line| line.contains("since the last notice"));
     let counts = marks.map(|mark| mark.split(' ').nth(1).unwrap().parse().unwrap());
     counts.collect()
 }
@@ -23,14 +25,35 @@ fn marked_counts(shown: &str) -> Vec<u64> {
 fn a_terminal_shows_each_gap_with_its_count() {
     let shown = shown(40, &format!("{TWO_FLOODS} | leaky -r 2/s -c 0 -o drop"));
     assert_eq!(marked_counts(&shown), [9, 9], "{shown}");
-    assert!(shown.contains("leaky: 9 lines dropped here\n"), "{shown}");
+    assert!(
+        shown.contains("leaky: 9 lines dropped since the last notice\n"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn marks_add_up_to_the_total_and_claim_no_place_in_the_output() {
+    let shown = shown(80, "seq 500 | leaky -r 100/s -c 30 -o drop");
+    let passed = shown.lines().filter(|line| !line.starts_with("leaky: "));
+    let marked: u64 = marked_counts(&shown).iter().sum();
+    assert_eq!(marked + passed.count() as u64, 500, "{shown}");
+    assert!(!shown.contains("here"), "{shown}");
+}
+
+#[test]
+fn a_meter_speaks_of_no_bucket() {
+    let ran = Sandbox::new().run("seq 3 | leaky -r 1/h -c 0 -o drop");
+    ran.ends(
+        0,
+        "leaky: the input is too fast: dropping lines, from line 2\n",
+    );
 }
 
 #[test]
 fn a_mark_names_the_keys() {
     let script = format!("{TWO_FLOODS} | leaky -k 1 -r 2/s/key -c 0 -o drop");
     let shown = shown(80, &script);
-    let mark = "leaky: 8 lines dropped here (keys: a, b)\n";
+    let mark = "leaky: 8 lines dropped since the last notice (keys: a, b)\n";
     assert!(shown.contains(mark), "{shown}");
 }
 
@@ -42,10 +65,11 @@ fn marks_come_at_most_once_a_second() {
 }
 
 #[test]
-fn there_are_no_marks_off_a_terminal_or_when_quiet() {
-    for options in ["2> err; cat err", "-q"] {
+fn there_are_no_marks_when_quiet_or_unless_both_streams_are_the_terminal() {
+    for options in ["2> err; cat err", "-q", "| cat", "> out"] {
         let script = format!("{{ seq 9; sleep 1.2; seq 9; }} | leaky -r 2 -c 0 -o drop {options}");
         let shown = shown(80, &script);
+        assert!(marked_counts(&shown).is_empty(), "{shown}");
         assert!(!shown.contains("dropped here"), "{shown}");
     }
 }
