@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use signal_hook::consts::{
-    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGWINCH, SIGXFSZ,
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGWINCH, SIGXFSZ,
 };
 use signal_hook::flag;
 use signal_hook::low_level::{emulate_default_handler, pipe};
@@ -127,6 +127,24 @@ impl Signals {
     pub fn take_status_request(&self) -> bool {
         self.status.swap(false, SeqCst)
     }
+}
+
+/// Has QUIT call `tidy` before it ends the process. What `tidy` returns is held until the end.
+///
+/// This has a thread of its own, because QUIT is for a run whose writer no longer responds.
+pub fn before_quit<T>(tidy: impl Fn() -> T + Send + 'static) -> io::Result<()> {
+    if is_ignored(SIGQUIT) {
+        return Ok(());
+    }
+    let mut quits = signal_hook::iterator::Signals::new([SIGQUIT])?;
+    std::thread::Builder::new().spawn(move || {
+        leave_to_other_threads();
+        for signal in quits.forever() {
+            let _held = tidy();
+            die_of(signal);
+        }
+    })?;
+    Ok(())
 }
 
 /// Stops the process, and returns when it is continued.

@@ -4,10 +4,13 @@
 //! redrawn at the cursor would mix with their output or erase it. So the terminal is told to scroll
 //! only the rows above the last, and the status is drawn where nothing else writes.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use rustix::process::getpgrp;
 use rustix::stdio::stderr;
 use rustix::termios::{tcgetpgrp, tcgetwinsize};
 
+use super::signals;
 use super::stderr::Stderr;
 
 const SAVE_CURSOR: &str = "\x1b7";
@@ -39,21 +42,37 @@ fn is_in_foreground() -> bool {
     tcgetpgrp(stderr()).map_or(true, |group| group == getpgrp())
 }
 
+/// The size of the terminal when the row was set aside, while it is. The lock is held until the
+/// terminal has been told of a change.
+fn reserved() -> MutexGuard<'static, Option<Size>> {
+    static RESERVED: Mutex<Option<Size>> = Mutex::new(None);
+    RESERVED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives the row back to the terminal. It cannot be set aside again while the result is held.
+fn release(stderr: &Stderr) -> MutexGuard<'static, Option<Size>> {
+    let mut reserved = reserved();
+    if reserved.take().is_some() {
+        let commands = format!("{SAVE_CURSOR}{SCROLL_ALL_ROWS}{RESTORE_CURSOR}{ERASE_ROWS_BELOW}");
+        stderr.pass_on(commands.as_bytes());
+    }
+    reserved
+}
+
 pub struct StatusRow {
     stderr: Stderr,
-    /// The size of the terminal when the row was set aside, while it is.
-    reserved: Option<Size>,
 }
 
 impl StatusRow {
     /// Gives nothing if stderr is not a terminal that can do this.
     pub fn new(stderr: Stderr) -> Option<Self> {
         size()?;
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        (!is_dumb).then_some(Self {
-            stderr,
-            reserved: None,
-        })
+        if std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
+            return None;
+        }
+        let on_quit = stderr.clone();
+        signals::before_quit(move || release(&on_quit)).ok()?;
+        Some(Self { stderr })
     }
 
     /// Shows the text that `fit` makes for the width that there is.
@@ -63,12 +82,14 @@ impl StatusRow {
         };
         let Size { rows, columns } = size;
         let mut commands = String::new();
-        if self.reserved != Some(size) {
+        let mut reserved = reserved();
+        if *reserved != Some(size) {
             // After a resize, the old status is somewhere below the cursor.
-            commands += &self.release();
+            drop(reserved);
+            reserved = release(&self.stderr);
             let above = rows - 1;
             commands += &format!("{FREE_NEXT_ROW}{SAVE_CURSOR}\x1b[1;{above}r{RESTORE_CURSOR}");
-            self.reserved = Some(size);
+            *reserved = Some(size);
         }
         // Writing to the very last column would make some terminals scroll.
         let text = fit(usize::from(columns) - 1);
@@ -79,15 +100,7 @@ impl StatusRow {
 
     /// Gives the row back to the terminal.
     pub fn clear(&mut self) {
-        let commands = self.release();
-        self.stderr.pass_on(commands.as_bytes());
-    }
-
-    fn release(&mut self) -> String {
-        match self.reserved.take() {
-            Some(_) => format!("{SAVE_CURSOR}{SCROLL_ALL_ROWS}{RESTORE_CURSOR}{ERASE_ROWS_BELOW}"),
-            None => String::new(),
-        }
+        drop(release(&self.stderr));
     }
 }
 

@@ -114,6 +114,19 @@ fn the_terminal_is_given_back_however_the_run_ends() {
 }
 
 #[test]
+fn ctrl_backslash_gives_the_terminal_back_and_still_quits() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", seq(1..=50));
+    let script = "ulimit -c 0; trap : QUIT; leaky -r 10/s -p in > out; echo $? > status; \
+                  seq 100 140; printf end";
+    let terminal = Terminal::start(&sandbox, 80, script);
+    within(1.0, || shows_progress(&terminal));
+    terminal.press("\x1c");
+    assert_whole_screen_scrolls(&terminal.final_rows());
+    assert_eq!(sandbox.read("status"), "131\n");
+}
+
+#[test]
 fn a_commands_output_shows_at_once_beside_the_line() {
     let sandbox = Sandbox::new();
     let script = "echo x | leaky -r 1 -p -- sh -c 'echo early; sleep 2.5' sh";
