@@ -64,14 +64,22 @@ impl Report {
         status
     }
 
+    /// Whether lines were written that the consumer never took.
+    pub fn has_unread_lines(&self) -> bool {
+        self.tally.left_unread
+    }
+
     fn is_cut_short(&self, input: InputEnd) -> bool {
         input != InputEnd::Complete || self.tally.undelivered > 0
     }
 
     /// Says what stopped the run, what became of the lines, and how to go on.
     fn explain(&self, status: Status, causes: &[String], input: InputEnd) {
-        // A consumer such as head leaves on purpose, so that needs no explaining.
-        if status == Status::of(&Stop::ConsumerGone) {
+        // A consumer such as head leaves on purpose, so that is explained only to a user who has
+        // asked for an account of the run.
+        let wants_account =
+            self.files.spill.is_some() || self.files.log.is_some() || self.progress.is_some();
+        if status == Status::of(&Stop::ConsumerGone) && !wants_account {
             self.summarize(self.tally.dropped > 0);
             return;
         }

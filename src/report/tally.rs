@@ -29,8 +29,10 @@ pub struct Tally {
     /// The first line that has not been read.
     pub next_unread: LineNumber,
     first_undelivered: Option<LineNumber>,
-    /// The number of the last line that was delivered.
+    /// No line with a higher number than this has been delivered.
     pub last_delivered: u64,
+    /// Whether lines have left in the order of the input.
+    is_in_order: bool,
 }
 
 impl Tally {
@@ -52,6 +54,7 @@ impl Tally {
             next_unread: LineNumber(1),
             first_undelivered: None,
             last_delivered: 0,
+            is_in_order: true,
         }
     }
 
@@ -81,6 +84,7 @@ impl Tally {
     fn deliver(&mut self, chunk: &Chunk) {
         self.delivered += u64::from(chunk.count);
         self.bytes_delivered += chunk.bytes.len() as u64;
+        self.is_in_order &= chunk.first.0 > self.last_delivered;
         self.last_delivered = self.last_delivered.max(chunk.end().0 - 1);
     }
 
@@ -104,7 +108,9 @@ impl Tally {
             self.left_unread = true;
             self.delivered -= lines;
             self.bytes_delivered -= chunk.bytes.len() as u64;
-            self.last_delivered = self.last_delivered.min(chunk.first.0 - 1);
+            if self.is_in_order {
+                self.last_delivered = self.last_delivered.min(chunk.first.0 - 1);
+            }
         }
     }
 

@@ -1,7 +1,6 @@
 //! Writes lines to stdout, in pieces that end with a line and never block.
 
 use std::io::{self, IsTerminal};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use rustix::event::{PollFd, PollFlags};
@@ -20,9 +19,9 @@ use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::item::{self, Item};
 use crate::model::loss::LossReason;
-use crate::os::descriptor::Descriptor;
+use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
 use crate::os::stderr::Stderr;
-use crate::os::{alarm, fd, process};
+use crate::os::{alarm, fd, process, signals};
 use crate::pace::{Cost, Time};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
@@ -30,9 +29,6 @@ const BATCH: Cost = Cost {
     bytes: 1 << 20,
     ..Cost::UNLIMITED
 };
-
-/// How long a stop waits for the consumer to take the rest of a line that is partly written.
-const GRACE: Duration = Duration::from_millis(500);
 
 enum Kind<T> {
     Pipe(Pipe<T>),
@@ -64,7 +60,7 @@ pub struct Output<T> {
     reserved: Time,
     /// The next line does not fit yet, although poll calls stdout writable.
     is_cramped: bool,
-    /// When a stop gives up on a line that is partly written.
+    /// When a stop gives up waiting for the consumer.
     give_up_at: Time,
 }
 
@@ -312,6 +308,7 @@ impl<T: Item> Sink<T> for Output<T> {
     /// A consumer that is still reading gets the chance to take a partly written line whole.
     fn stop(&mut self, now: Time) {
         self.table = None;
+        self.give_up_at = now + PATIENCE_AFTER_SIGNAL;
         if self.partial == 0 || fd::consumer_is_gone() {
             return self.unwritten.clear();
         }
@@ -321,12 +318,12 @@ impl<T: Item> Sink<T> for Output<T> {
             .map_or(0, |first| first.cost_of(1).bytes as usize);
         let rest_of_line = first_line.saturating_sub(self.partial);
         self.unwritten.truncate(rest_of_line);
-        self.give_up_at = now + GRACE;
     }
 
     fn take_back(&mut self, observer: &mut dyn Observer) -> Vec<T> {
+        let give_up_at = signals::is_stopping().then_some(self.give_up_at);
         let unread = match &mut self.kind {
-            Kind::Pipe(pipe) => pipe.close(self.partial),
+            Kind::Pipe(pipe) => pipe.close(self.staged.front(), self.partial, give_up_at),
             _ => None,
         };
         let begun = self.begun.map(|(line, _)| line);

@@ -10,10 +10,10 @@ use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
 use super::Feedback;
-use crate::bucket::SingleLane;
+use crate::bucket::{Lane, SingleLane};
 use crate::model::item::{self, Item};
 use crate::os::stderr::Stderr;
-use crate::os::{clock, fd};
+use crate::os::{clock, fd, unread};
 use crate::pace::Time;
 
 /// A consumer that leaves a line in the pipe for longer than this lags.
@@ -230,20 +230,56 @@ impl<T: Item> Pipe<T> {
         now + (waited / 16).clamp(Duration::from_micros(100), Duration::from_millis(250))
     }
 
-    /// Leaves the pipe usable for later writers. If the consumer has gone, returns the lines that
-    /// it never took whole. The last `partial` bytes that were written complete no line.
-    pub fn close(&mut self, partial: usize) -> Option<Vec<T>> {
+    /// Leaves the pipe usable for later writers, and returns the lines that the consumer will never
+    /// take whole. It returns `None` if all that was written stays with the consumer.
+    ///
+    /// The last `partial` bytes that were written are the start of `next`. After a signal, the
+    /// consumer has until `give_up_at` to take its lines.
+    pub fn close(
+        &mut self,
+        next: Option<&T>,
+        partial: usize,
+        give_up_at: Option<Time>,
+    ) -> Option<Vec<T>> {
         self.restore_size();
-        if !fd::consumer_is_gone() {
-            return None;
+        let mut unread = self.count_unread();
+        if let Some(give_up_at) = give_up_at.filter(|_| unread > 0) {
+            unread = unread::await_consumer(give_up_at).min(self.count_unread());
         }
-        let unread = self.count_unread();
+        let writes = std::mem::take(&mut self.writes);
+        let items: Vec<T> = writes.into_iter().flat_map(|write| write.items).collect();
+        let written = item::total_cost(&items).bytes as usize + partial;
+
+        if fd::consumer_is_gone() {
+            unread = unread.min(self.count_unread());
+        } else {
+            // A consumer whose lag is ignored may be waiting for leaky to exit before it reads.
+            if give_up_at.is_none() || unread == 0 || self.lag == Lag::Ignore {
+                return None;
+            }
+            let begun: Vec<T> = items.iter().chain(next).cloned().collect();
+            let bytes = item::join(&begun);
+            unread = unread::take_back(&bytes[..written], |read| end_of_line(begun, read));
+            if unread == 0 {
+                return None;
+            }
+        }
         let mut lines = SingleLane::default();
-        for write in self.writes.drain(..) {
-            lines.extend(write.items);
-        }
-        let written = partial + lines.load().bytes as usize;
+        lines.extend(items);
         lines.take_whole(written.saturating_sub(unread));
         Some(lines.take_all())
     }
+}
+
+/// The first offset in the bytes of `items`, from `offset` on, that does not lie within a line.
+fn end_of_line<T: Item>(items: Vec<T>, offset: usize) -> usize {
+    let mut rest = SingleLane::default();
+    rest.extend(items);
+    let mut end = item::total_cost(&rest.take_whole(offset)).bytes as usize;
+    while let Some(next) = rest.pop_front(1)
+        && (end < offset || next.has_begun())
+    {
+        end += next.cost().bytes as usize;
+    }
+    end
 }

@@ -38,7 +38,7 @@ impl<T: Item> Run<T> {
 
         // Ctrl-C reaches the consumer too, which may be quicker to die than leaky is to notice. A
         // write that was given up after a signal is no error of its own either.
-        if stop.is_some()
+        if (stop.is_some() || self.report.has_unread_lines())
             && let Some(signal) = self.signals.first_stop()
         {
             stop = Some(Stop::Signal(signal));

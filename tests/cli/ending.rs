@@ -141,7 +141,7 @@ fn fail_accounts_for_every_line() {
 #[test]
 fn a_signal_during_a_read_says_where_to_continue_and_spills_no_half_line() {
     let sandbox = Sandbox::new();
-    let mut leaky = sandbox.start("exec leaky -r 1/h -c 5 --spill spill --log log");
+    let mut leaky = sandbox.start("exec leaky -r 1/h -c 5 --spill spill --log log > out");
     leaky
         .0
         .stdin

@@ -52,6 +52,18 @@ fn a_reader_that_leaves_ends_the_run_in_silence() {
 }
 
 #[test]
+fn a_reader_that_leaves_is_reported_to_a_user_who_wants_an_account() {
+    for option in ["--spill spill", "--log log", "-p"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("in", seq(1..=5));
+        let ran = sandbox.run(&format!("leaky -r 1/h {option} in | head -1"));
+        ran.ends(0, "the reader has gone")
+            .ends(0, "5 lines read: 1 delivered, 4 undelivered")
+            .ends(0, "continue at line 2");
+    }
+}
+
+#[test]
 fn a_reader_that_leaves_with_everything_is_no_failure() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=3));
@@ -127,6 +139,8 @@ mod linux {
         until(|| size(&stdout) < before);
         leaky.signal(Signal::TERM);
         assert_eq!((leaky.wait(), size(&stdout)), (143, before));
-        assert_eq!(stdout.read(&mut [0; 9]).unwrap(), 2);
+        // The line that the reader never took has been taken back.
+        assert_eq!(stdout.read(&mut [0; 9]).unwrap(), 0);
+        assert!(sandbox.read("err").contains("continue at line 1\n"));
     }
 }

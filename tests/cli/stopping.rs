@@ -1,5 +1,8 @@
 //! One signal ends the run, whichever write is blocked.
 
+#[cfg(target_os = "linux")]
+mod unread;
+
 use rustix::process::Signal;
 
 use crate::sandbox::{Sandbox, pause, seq, sorted, until};

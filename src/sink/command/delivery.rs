@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::fs::FileType;
 use rustix::stdio::stdout;
@@ -13,7 +12,7 @@ use crate::model::chunk::LineNumber;
 use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
-use crate::os::{clock, disk, fd, signals};
+use crate::os::{clock, disk, fd, signals, unread};
 
 /// Output that is on its way, and how much of it has been written to stdout.
 struct Parcel {
@@ -53,6 +52,20 @@ impl Write for Counter<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The last `length` bytes that have been written of `parcels`, or all of them if they are fewer.
+fn last_written<'a>(
+    parcels: impl IntoIterator<Item = &'a Parcel>,
+    length: u64,
+) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for parcel in parcels {
+        let start = parcel.written.saturating_sub(length);
+        let mut end = parcel.output.reader(start).take(parcel.written - start);
+        end.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes.split_off(bytes.len().saturating_sub(length as usize)))
 }
 
 /// What became of one job's output.
@@ -109,7 +122,9 @@ impl Delivery {
             self.in_transit.push_back(parcel);
             return fs::remove_file(path);
         };
-        let taken = parcel.written.saturating_sub(self.abandoned_bytes());
+        let taken = parcel
+            .written
+            .saturating_sub(self.abandoned_bytes([&parcel]));
         self.has_kept = true;
         if taken > 0 {
             disk::replace(path, |file| parcel.output.copy_to(taken, file))?;
@@ -160,13 +175,30 @@ impl Delivery {
         }
     }
 
-    /// How much was left in the pipe by a consumer that has gone.
-    fn abandoned_bytes(&self) -> u64 {
+    /// How much of what was written of `parcels` the consumer will never get: what it left in the
+    /// pipe when it went or, after a signal, what can be taken back from there.
+    fn abandoned_bytes<'a>(&self, parcels: impl IntoIterator<Item = &'a Parcel>) -> u64 {
         if fd::consumer_is_gone() {
-            self.unread_bytes()
-        } else {
-            0
+            return self.unread_bytes();
         }
+        let unread = self.unread_bytes();
+        if unread == 0 || !signals::is_stopping() {
+            return 0;
+        }
+        // The byte before the unread ones tells whether the consumer is in the middle of a line.
+        let Ok(written) = last_written(parcels, unread + 1) else {
+            return 0;
+        };
+        if written.is_empty() {
+            return 0;
+        }
+        let end_of_line = |read: usize| match read.checked_sub(1) {
+            None => 0,
+            Some(last) => {
+                memchr::memchr(b'\n', &written[last..]).map_or(written.len(), |rest| read + rest)
+            }
+        };
+        unread::take_back(&written, end_of_line) as u64
     }
 
     /// Drops the parcels that the consumer has taken whole, given that the last `unread` bytes
@@ -186,7 +218,7 @@ impl Delivery {
     /// Keeps all that will never reach the consumer. If that fails for the job at line `current`,
     /// the error is returned. Jobs that have been counted as delivered already are named here.
     fn keep_undelivered(&mut self, current: Option<LineNumber>) -> Option<io::Error> {
-        let mut taken = self.forget_taken(self.abandoned_bytes());
+        let mut taken = self.forget_taken(self.abandoned_bytes(&self.in_transit));
         let mut loss = None;
         while let Some(parcel) = self.in_transit.pop_front() {
             match (self.keep(&parcel.output, taken), parcel.line) {
@@ -227,17 +259,11 @@ impl Delivery {
         disk::sync_folder_of(path)
     }
 
-    /// Keeps what a consumer that has gone left unread, and says where kept output is.
+    /// Keeps what the consumer will not take, and says where kept output is.
     pub fn finish(&mut self) {
-        // The signal may have reached the consumer too, which can take a moment to die of it.
-        let give_up_at = clock::now() + PATIENCE_AFTER_SIGNAL;
-        while signals::is_stopping()
-            && !self.in_transit.is_empty()
-            && self.unread_bytes() > 0
-            && !fd::consumer_is_gone()
-            && clock::now() < give_up_at
-        {
-            std::thread::sleep(Duration::from_millis(5));
+        if signals::is_stopping() && self.is_pipe && !self.in_transit.is_empty() {
+            let unread = unread::await_consumer(clock::now() + PATIENCE_AFTER_SIGNAL);
+            self.forget_taken(unread as u64);
         }
         self.keep_undelivered(None);
         if self.has_kept
