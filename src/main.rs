@@ -26,6 +26,7 @@ mod report;
 mod results;
 mod run;
 mod sink;
+mod table;
 mod verbs;
 mod writer;
 

@@ -7,9 +7,7 @@ use crate::bucket::{self, Intake, KeySlots, Order, Policy};
 use crate::cli::{Config, Destination, Mode};
 use crate::control::Server;
 use crate::field::Schema;
-use crate::input::{
-    self, Input, JobLabeler, Labeler, Labels, Links, NoLabels, Reader, RowsGoBelow,
-};
+use crate::input::{self, Input, JobLabeler, Labeler, Labels, Links, NoLabels, Reader};
 use crate::limiter::shared::{Shared, Sharing};
 use crate::limiter::{self, Local};
 use crate::model::exit::Status;
@@ -24,6 +22,7 @@ use crate::queue::Feed;
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::sink::command::Commands;
 use crate::sink::{Dry, Output, Sink};
+use crate::table::RowsGoBelow;
 use crate::writer::{self, Abilities, Run, Writer};
 
 /// Opens the files, and picks the labeler and the sink that the configuration calls for.
@@ -68,7 +67,7 @@ pub fn run(config: Config) -> Result<Status> {
         signals.catch_terminal()?;
     }
 
-    let (framing, table) = (input.format.framing, config.schema.table);
+    let (framing, table) = (input.framing, config.schema.table);
     let waker = signals.waker.clone();
     let intake = Intake {
         cutting: config.policy.cutting,
@@ -87,14 +86,14 @@ pub fn run(config: Config) -> Result<Status> {
         signals,
         stderr: stderr.clone(),
     };
-    let job_labeler = |labels| JobLabeler::new(labels, history, stderr.clone()).map(Box::new);
+    let job_labeler = |labels| Box::new(JobLabeler::new(labels, history, stderr.clone()));
     match (destination, mode) {
         (Destination::Stdout(lag, None), Mode::Real) => {
             let sink = Output::new(framing, table, lag, stderr);
             parts.run(Box::new(NoLabels), Box::new(sink))
         }
         (Destination::Stdout(lag, Some(labels)), Mode::Real) => {
-            let labeler = job_labeler(labels)?;
+            let labeler = job_labeler(labels);
             let sink = Output::new(framing, table, lag, stderr);
             parts.run(labeler, Box::new(sink))
         }
@@ -106,7 +105,7 @@ pub fn run(config: Config) -> Result<Status> {
             if config.policy.order == Order::ByKey {
                 parts.intake.slots = Some(slots.clone());
             }
-            let labeler = job_labeler(labels)?;
+            let labeler = job_labeler(labels);
             let sink = Commands::new(*plan, slots, results, waker, stderr)?;
             parts.run(labeler, Box::new(sink))
         }
@@ -114,11 +113,11 @@ pub fn run(config: Config) -> Result<Status> {
             parts.run(Box::new(NoLabels), Box::new(Dry::new(None, table)))
         }
         (Destination::Stdout(_, Some(labels)), Mode::Dry) => {
-            parts.run(job_labeler(labels)?, Box::new(Dry::new(None, table)))
+            parts.run(job_labeler(labels), Box::new(Dry::new(None, table)))
         }
         (Destination::Command(plan, labels), Mode::Dry) => {
             let sink = Dry::new(Some(plan.template), table);
-            parts.run(job_labeler(labels)?, Box::new(sink))
+            parts.run(job_labeler(labels), Box::new(sink))
         }
     }
 }
@@ -141,7 +140,7 @@ fn open_files(
         if let Some(header) = options.spilled_header() {
             labels.rows_go_below = RowsGoBelow::Spilled(header);
         }
-        schema = input::check_headers(input, labels)?;
+        schema = input::check_files(input, labels)?;
     }
     let mut files = match mode {
         Mode::Real => Files::open(options, in_use)?,

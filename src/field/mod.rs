@@ -1,27 +1,24 @@
 //! Finds a field in a line, and fills fields into a command.
 
-mod column;
 mod host;
 mod json;
 mod pattern;
 mod schema;
-mod table;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use std::str::FromStr;
 
-pub use column::likely_delimiter;
+pub use crate::table::{Headers, Table};
 pub use schema::{Identifier, Schema};
-pub use table::{Headers, Table, Top};
-pub use template::{Braces, Filler, LateFiller, Passing, Template, assigned_variable};
+pub use template::{Braces, Filler, Passing, Template, assigned_variable};
 
-use self::column::Columns;
 use self::pattern::Pattern;
-use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
 use crate::pace::POINT;
+use crate::table::{Columns, NamedBy, WantedColumn};
 
 #[derive(Clone, Debug)]
 pub enum Field {
@@ -62,6 +59,17 @@ impl Field {
             Self::Name(name) if Self::built_in(name).is_none() => Some(name),
             _ => None,
         }
+    }
+
+    /// The column that a header should have for this field, if the field is a name.
+    pub fn wanted_column(&self, named_by: NamedBy) -> Option<WantedColumn> {
+        let Self::Name(name) = self else { return None };
+        let named_by = match Self::built_in(name) {
+            Some(_) => NamedBy::Chance,
+            None => named_by,
+        };
+        let name = name.clone();
+        Some(WantedColumn { name, named_by })
     }
 }
 
@@ -126,8 +134,15 @@ impl Extractor {
         let Field::Name(name) = &self.field else {
             return false;
         };
-        Field::built_in(name) == Some(BuiltIn::Line)
-            && self.table.column(name, LineNumber(1)).is_none()
+        Field::built_in(name) == Some(BuiltIn::Line) && !self.table.has_column(name)
+    }
+
+    pub fn is_column(&self) -> bool {
+        match &self.field {
+            Field::Column(_) => true,
+            Field::Name(name) => self.table.has_column(name),
+            Field::Json(_) | Field::Pattern(_) => false,
+        }
     }
 
     /// Returns the field's value, which is unquoted and never empty.

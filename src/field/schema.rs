@@ -1,9 +1,10 @@
 //! What the command line says about the lines that every stage may need: their key and their id.
 
-use super::{Extractor, Field, Table};
+use super::{Extractor, Field, Missing, Table};
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::history::Identity;
+use crate::model::loss::LossReason;
 use crate::model::secret;
 
 #[derive(Clone, Default)]
@@ -41,16 +42,30 @@ pub struct Identifier(Option<Extractor>);
 impl Identifier {
     /// The value of `--id`, if that is given and the line has it.
     pub fn id<'a>(&'a mut self, line: &'a Chunk) -> Option<&'a [u8]> {
-        self.0.as_mut()?.find(line).ok()
+        self.find(line).ok().flatten()
+    }
+
+    /// The value of `--id` if that is given, or why the line has none.
+    pub fn find<'a>(&'a mut self, line: &'a Chunk) -> Result<Option<&'a [u8]>, LossReason> {
+        let Some(field) = &mut self.0 else {
+            return Ok(None);
+        };
+        let is_column = field.is_column();
+        let id = match field.find(line) {
+            // A spreadsheet may add or drop the quotes around a cell, and the job stays the same.
+            Ok(id) if is_column => id.trim_ascii(),
+            Ok(id) => id,
+            Err(Missing::Field) => b"",
+            Err(Missing::Json) => return Err(LossReason::NotJson),
+        };
+        if id.is_empty() {
+            return Err(LossReason::IdMissing);
+        }
+        Ok(Some(id))
     }
 
     pub fn is_whole_line(&self) -> bool {
         self.0.as_ref().is_some_and(Extractor::is_whole_line)
-    }
-
-    /// Whether `--id` is given, and the line lacks it.
-    pub fn lacks_id(&mut self, line: &Chunk) -> bool {
-        self.0.is_some() && self.id(line).is_none()
     }
 
     pub fn identity(&mut self, line: &Chunk) -> Identity {

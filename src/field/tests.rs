@@ -1,6 +1,8 @@
 use super::*;
 
+use crate::model::chunk::LineNumber;
 use crate::model::framing::Framing;
+use crate::table::Header;
 
 fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {
     let mut extractor = Extractor::new(
@@ -38,6 +40,8 @@ fn a_delimiter_brings_csv_quoting() {
         ("a,b", Some("b")),
         ("\"a,x\",\"b,\"\"y\"\"\",c", Some("b,\"y\"")),
         ("a, \"b, c\" ,d", Some("b, c")),
+        ("a, \" b \" ,d", Some(" b ")),
+        ("a, b ,d", Some("b")),
         (",b", Some("b")),
         ("a,,c", None),
         ("a,", None),
@@ -47,6 +51,13 @@ fn a_delimiter_brings_csv_quoting() {
     ];
     check("2", Some(b','), &table);
     check("2", Some(b'\t'), &[("\tb c\td", Some("b c"))]);
+    let unquoted = [
+        ("a\t\"open\tc", Some("\"open")),
+        ("a\t\"Big\" deal\tc", Some("\"Big\" deal")),
+        ("\"open\t12\"\"\tc", Some("12\"\"")),
+        ("a\t\"b\tc\"", Some("b\tc")),
+    ];
+    check("2", Some(b'\t'), &unquoted);
     check("3", Some(b' '), &[("a  c", Some("c"))]);
 }
 
@@ -67,7 +78,7 @@ fn a_very_wide_header_is_read_in_one_pass() {
         let header = names.join(separator);
         let header = Chunk::new(header.into(), LineNumber(1), Framing::Newline);
         let table = Table::new(delimiter, Headers::Present);
-        table.read_top(&header);
+        table.add(Header::new(&header, table.delimiter));
         assert_eq!(table.column("name19999", LineNumber(2)), Some(19_999));
     }
 }

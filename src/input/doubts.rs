@@ -1,12 +1,13 @@
 //! Tells the user, once each, of signs that the options do not suit the input.
 
 use super::Labels;
-use crate::field::{self, Field};
+use crate::field::Field;
 use crate::model::chunk::Chunk;
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::os::stderr::Stderr;
 use crate::pace::Cost;
+use crate::table;
 
 /// This many lines at the start are checked for signs that a field or its delimiter is wrong.
 const SAMPLE: u32 = 20;
@@ -47,7 +48,7 @@ impl Doubts {
 
     pub fn sample(&mut self, line: &Chunk) {
         if self.delimiter_is_doubtful
-            && let Some(likely) = field::likely_delimiter(line.text(), self.delimiter)
+            && let Some(likely) = table::likely_delimiter(line.text(), self.delimiter)
         {
             let number = line.first;
             self.stderr.notice(format_args!(

@@ -27,7 +27,7 @@ impl Input {
             .iter()
             .map(|source| Some((source.clone(), source.size()?)));
         let files: Vec<_> = sized.collect::<Option<_>>()?;
-        let framing = self.format.framing;
+        let framing = self.framing;
         Some(Extent::Measured(LazyCell::new(Box::new(move || {
             files
                 .iter()

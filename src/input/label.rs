@@ -1,22 +1,22 @@
 //! Makes a job of each line, with its key and its cost, or finds why it will not be delivered.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 
 use super::doubts::Doubts;
 use super::{Labeler, Links};
 use crate::bucket::{Arrival, Bounds};
-use crate::field::{
-    self, Extractor, Field, Filler, Headers, Identifier, Schema, Table, Template, Top,
-};
-use crate::model::chunk::Chunk;
-use crate::model::digest::Digest;
+use crate::field::{self, Extractor, Field, Filler, Identifier, Schema, Template};
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::digest::{Digest, DigestMap};
 use crate::model::exit::UsageError;
-use crate::model::framing::{Cut, Framing};
+use crate::model::framing::Framing;
 use crate::model::history::{Ending, History, Repeat};
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
+use crate::model::spelling;
 use crate::os::stderr::Stderr;
+use crate::table::{Columns, Demands, Headers, NamedBy, Row, Rows, RowsGoBelow, Table};
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
 const JOBS_PER_MESSAGE: usize = 2048;
@@ -25,15 +25,6 @@ const JOBS_PER_MESSAGE: usize = 2048;
 pub enum Purpose {
     Stdout,
     Command(Template, Repeat),
-}
-
-/// The header that rows come to stand below when they are written out.
-pub enum RowsGoBelow {
-    /// They go only to a command, which gets their fields by name.
-    Nothing,
-    FirstHeader,
-    /// The header of a spill file that an earlier run began.
-    Spilled(Chunk),
 }
 
 /// What to find out about each line.
@@ -51,43 +42,34 @@ impl Labels {
         key.iter().chain(id).chain(&self.cost).cloned().collect()
     }
 
-    pub(super) fn template(&self) -> Option<&Template> {
+    fn template(&self) -> Option<&Template> {
         match &self.purpose {
             Purpose::Command(template, _) => Some(template),
             Purpose::Stdout => None,
         }
     }
 
-    /// Refuses options and a command that do not go with `table`, which has just seen its header if it
-    /// has any.
-    pub(super) fn check(&self, table: &Table) -> Result<()> {
-        table.require(&self.named_fields())?;
+    /// What each file has to be like.
+    pub(super) fn demands(&self) -> Demands {
+        let table = &self.schema.table;
+        let fields = self.named_fields();
+        let wanted = |field: &Field| field.wanted_column(NamedBy::Option);
+        let mut columns: Vec<_> = fields.iter().filter_map(wanted).collect();
         if let Some(template) = self.template() {
-            table.require(&template.fields(table))?;
-            template.filler(table)?;
+            columns.extend(template.wanted_columns(table));
         }
-        self.check_columns(table)
+        let has_header = table.headers == Headers::Present;
+        Demands {
+            needs_text: has_header || self.template().is_some() || !fields.is_empty(),
+            columns,
+            rows_go_below: self.rows_go_below.clone(),
+        }
     }
 
-    /// Refuses rows that would be misread below the header of another file.
-    fn check_columns(&self, table: &Table) -> Result<()> {
-        let (header, advice) = match &self.rows_go_below {
-            RowsGoBelow::Nothing => return Ok(()),
-            RowsGoBelow::FirstHeader => (
-                table.first_header(),
-                "the first FILE, whose header its rows would go below: give it a run of its own",
-            ),
-            RowsGoBelow::Spilled(header) => (
-                Some(header.clone()),
-                "the spill file: give --spill a new file",
-            ),
-        };
-        if header.is_some_and(|header| table.differs_from(&header)) {
-            bail!(UsageError(format!(
-                "its columns differ from those of {advice}"
-            )));
-        }
-        Ok(())
+    /// Refuses a command that does not go with `table`.
+    pub(super) fn check_command(&self, table: &Table) -> Result<(), UsageError> {
+        self.template()
+            .map_or(Ok(()), |template| template.check(table))
     }
 }
 
@@ -96,72 +78,70 @@ pub struct JobLabeler {
     key: Option<Extractor>,
     cost: Option<Extractor>,
     identifier: Identifier,
-    /// With a command, this is there once the columns are known.
+    /// The line that first had each id.
+    ids: DigestMap<LineNumber>,
+    columns: Columns,
     filler: Option<Filler>,
     history: History,
     doubts: Doubts,
-    awaits_header: bool,
+    has_mentioned_title: bool,
     /// An empty list that is kept for its memory.
     single_lines: Vec<Chunk>,
     stderr: Stderr,
 }
 
 impl JobLabeler {
-    pub fn new(labels: Labels, history: History, stderr: Stderr) -> Result<Self> {
+    pub fn new(labels: Labels, history: History, stderr: Stderr) -> Self {
         let schema = &labels.schema;
-        let mut labeler = Self {
+        let table = &schema.table;
+        let template = labels.template();
+        if let Some(doubt) = template.and_then(|template| template.doubt(table)) {
+            stderr.notice(doubt);
+        }
+        Self {
             key: schema.key_extractor(),
             cost: schema.extractor(labels.cost.as_ref()),
             identifier: schema.identifier(),
-            filler: None,
+            ids: DigestMap::default(),
+            columns: Columns::new(table.delimiter),
+            filler: template.map(|template| Filler::new(template.clone(), table.clone())),
             doubts: Doubts::new(&labels, stderr.clone()),
             labels,
             history,
-            awaits_header: false,
+            has_mentioned_title: false,
             single_lines: Vec::new(),
             stderr,
-        };
-        if labeler.labels.schema.table.headers == Headers::Absent {
-            labeler.make_filler()?;
         }
-        Ok(labeler)
     }
 
-    fn read_top(&mut self, line: &Chunk) -> Result<()> {
-        // A header is tried out first, because the writer prints it as soon as the table has it.
-        let trial = self.labels.schema.table.fresh();
-        if trial.read_top(line) == Top::Filler {
-            return Ok(());
+    fn begin_table(&mut self, header: &Chunk, skipped: usize) -> Result<()> {
+        if skipped > 0 && !self.has_mentioned_title {
+            self.has_mentioned_title = true;
+            let records = spelling::count(skipped as u64, "record");
+            self.stderr.notice(format_args!(
+                "skipping {records} above the header, which is line {}",
+                header.first
+            ));
         }
-        self.labels.check(&trial)?;
-        let table = &self.labels.schema.table;
-        table.read_top(line);
-        self.labels.check(table)?;
-        self.awaits_header = false;
-        self.make_filler()
+        Ok(self.labels.check_command(&self.labels.schema.table)?)
     }
 
-    fn make_filler(&mut self) -> Result<()> {
-        let table = &self.labels.schema.table;
-        if self.filler.is_none()
-            && let Some(template) = self.labels.template()
-        {
-            self.filler = Some(template.filler(table)?);
-            if let Some(doubt) = template.doubt(table) {
-                self.stderr.notice(doubt);
-            }
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, line: Chunk, bounds: Bounds, arrival: &mut Arrival<Job>) -> Result<()> {
-        if self.awaits_header {
-            return self.read_top(&line);
-        }
+    fn add(&mut self, line: Chunk, bounds: Bounds, arrival: &mut Arrival<Job>) {
         let mut job = Job::new(line);
         match self.fill_in(&mut job, bounds) {
             Ok(()) => arrival.items.push(job),
             Err(reason) => arrival.rejected.push((job.line, reason)),
+        }
+    }
+
+    /// Refuses a line whose id an earlier line has.
+    fn claim_id(&mut self, line: &Chunk) -> Result<(), LossReason> {
+        let Some(id) = self.identifier.id(line).filter(|_| !line.is_blank()) else {
+            return Ok(());
+        };
+        let first = self.ids.entry(Digest::of(id)).or_insert(line.first);
+        if *first != line.first {
+            return Err(LossReason::IdRepeated);
         }
         Ok(())
     }
@@ -169,14 +149,12 @@ impl JobLabeler {
     #[inline]
     fn fill_in(&mut self, job: &mut Job, bounds: Bounds) -> Result<(), LossReason> {
         let line = &job.line;
-        let table = &self.labels.schema.table;
+        self.claim_id(line)?;
         if let Purpose::Command(_, repeat) = &self.labels.purpose {
-            if table.is_blank(line) {
+            if self.columns.is_blank(line) {
                 return Err(LossReason::Blank);
             }
-            if self.identifier.lacks_id(line) {
-                return Err(LossReason::IdMissing);
-            }
+            self.identifier.find(line)?;
             job.attempts = self.history.take_attempts(line.first);
             if !self.history.is_empty() {
                 let ending = self.history.take(self.identifier.identity(line));
@@ -192,11 +170,11 @@ impl JobLabeler {
             job.key = Digest::of(value).into();
             self.doubts.found_key();
         }
-        if self.doubts.is_sampling() && !table.is_blank(line) {
+        if self.doubts.is_sampling() && !self.columns.is_blank(line) {
             self.doubts.sample(line);
         }
         if let Some(cost) = &mut self.cost
-            && !table.is_blank(line)
+            && !self.columns.is_blank(line)
             && !line.text().trim_ascii().is_empty()
         {
             job.points = field::points(cost.find(line))?;
@@ -205,25 +183,6 @@ impl JobLabeler {
             return Err(LossReason::OverQuota);
         }
         self.doubts.check_cost(job, bounds.dear);
-        Ok(())
-    }
-
-    /// Refuses, by its first lines, a file in which fields or arguments would be misread.
-    fn check_format(&self, first: &Chunk) -> Result<()> {
-        let is_command = matches!(self.labels.purpose, Purpose::Command(..));
-        let reads_text = is_command || self.awaits_header || !self.labels.named_fields().is_empty();
-        if !reads_text || first.framing == Framing::Nul {
-            return Ok(());
-        }
-        let is_utf16 = first.bytes.starts_with(b"\xFF\xFE") || first.bytes.starts_with(b"\xFE\xFF");
-        ensure!(
-            !is_utf16,
-            "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
-        );
-        ensure!(
-            !first.has_only_cr(),
-            "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
-        );
         Ok(())
     }
 }
@@ -244,19 +203,22 @@ impl Labeler<Job> for JobLabeler {
         64 << 10
     }
 
-    fn begin_file(&mut self, first: &Chunk) -> Result<()> {
-        self.awaits_header = self.labels.schema.table.headers == Headers::Present;
-        self.check_format(first)
+    fn rows(&self, framing: Framing) -> Rows {
+        let table = self.labels.schema.table.clone();
+        Rows::new(framing, table, self.labels.demands())
     }
 
-    fn label(&mut self, cuts: Vec<Cut>, links: &Links<Job>) -> Result<()> {
+    fn label(&mut self, rows: Vec<Row>, links: &Links<Job>) -> Result<()> {
         let bounds = links.inlet.bounds();
         let mut arrival = Arrival::from(Vec::new());
-        for cut in cuts {
-            let lines = match cut {
-                Cut::Lines(lines) => lines,
-                Cut::Unclosed(line) => {
-                    ensure!(!self.awaits_header, "a quote is not closed in its header");
+        for row in rows {
+            let lines = match row {
+                Row::Lines(lines) => lines,
+                Row::Header(header, skipped) => {
+                    self.begin_table(&header, skipped)?;
+                    continue;
+                }
+                Row::Unclosed(line) => {
                     arrival.rejected.push((line, LossReason::UnclosedQuote));
                     continue;
                 }
@@ -273,7 +235,7 @@ impl Labeler<Job> for JobLabeler {
                     let next = Vec::with_capacity(JOBS_PER_MESSAGE);
                     links.send(std::mem::replace(&mut arrival, next.into()));
                 }
-                self.add(line, bounds, &mut arrival)?;
+                self.add(line, bounds, &mut arrival);
             }
             self.single_lines = single;
         }

@@ -10,21 +10,20 @@ mod survey;
 
 use std::fs::File;
 use std::hint::black_box;
-use std::io::ErrorKind;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 
-pub use label::{JobLabeler, Labels, Purpose, RowsGoBelow};
+pub use label::{JobLabeler, Labels, Purpose};
 pub use slips::{Slips, Spellings};
 pub use source::Source;
-pub use survey::{check_headers, check_unchanged};
+pub use survey::{check_files, check_unchanged};
 
 use self::slips::Lookout;
 use crate::bucket::{Arrival, Inlet};
-use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::chunk::Chunk;
 use crate::model::exit::{InputEnd, UsageError};
-use crate::model::framing::{Cut, Format, Framer, Framing};
+use crate::model::framing::Framing;
 use crate::model::item::Item;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
@@ -32,6 +31,7 @@ use crate::os::waker::Waker;
 use crate::pace::Time;
 use crate::queue::Feed;
 use crate::report::Size;
+use crate::table::{Demands, Row, Rows, Table, Then};
 
 /// An input that has given this much is worth a larger pipe.
 const FLOOD: u64 = 4 << 20;
@@ -39,10 +39,9 @@ const FLOOD: u64 = 4 << 20;
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
 
-#[derive(Clone)]
 pub struct Input {
     pub sources: Vec<Source>,
-    pub format: Format,
+    pub framing: Framing,
     /// The total that `--size` tells of.
     pub expected: Option<Size>,
     pub slips: Slips,
@@ -60,13 +59,11 @@ pub trait Labeler<T>: Send {
     /// The most bytes to read at a time.
     fn read_size(&self) -> usize;
 
-    /// Looks at the first lines of a file, and refuses one that would be misread.
-    fn begin_file(&mut self, _first: &Chunk) -> Result<()> {
-        Ok(())
-    }
+    /// Makes the reader of the rows that it labels.
+    fn rows(&self, framing: Framing) -> Rows;
 
     /// Labels the lines that have been read, and sends them into the bucket.
-    fn label(&mut self, cuts: Vec<Cut>, links: &Links<T>) -> Result<()>;
+    fn label(&mut self, rows: Vec<Row>, links: &Links<T>) -> Result<()>;
 
     /// Is called once the input has ended.
     fn finish(&mut self) {}
@@ -80,8 +77,12 @@ impl Labeler<Chunk> for NoLabels {
         256 << 10
     }
 
-    fn label(&mut self, cuts: Vec<Cut>, links: &Links<Chunk>) -> Result<()> {
-        links.send(Vec::from_iter(cuts.into_iter().map(Cut::into_chunk)).into());
+    fn rows(&self, framing: Framing) -> Rows {
+        Rows::new(framing, Table::default(), Demands::default())
+    }
+
+    fn label(&mut self, rows: Vec<Row>, links: &Links<Chunk>) -> Result<()> {
+        links.send(Vec::from_iter(rows.into_iter().filter_map(Row::into_data)).into());
         Ok(())
     }
 }
@@ -105,9 +106,8 @@ impl<T: Item> Links<T> {
 pub struct Reader<T> {
     links: Links<T>,
     labeler: Box<dyn Labeler<T>>,
-    framer: Framer,
+    rows: Rows,
     lookout: Lookout,
-    bytes_read: u64,
 }
 
 impl<T: Item> Reader<T> {
@@ -119,11 +119,10 @@ impl<T: Item> Reader<T> {
         links: Links<T>,
     ) -> Result<()> {
         let mut reader = Self {
-            framer: Framer::new(input.format, labeler.read_size()),
+            rows: labeler.rows(input.framing),
             lookout: Lookout::new(input.slips),
             labeler,
             links,
-            bytes_read: 0,
         };
         let thread = std::thread::Builder::new().spawn(move || {
             let end = match queue {
@@ -159,26 +158,24 @@ impl<T: Item> Reader<T> {
     fn read_all(&mut self, sources: &[Source]) -> Result<InputEnd> {
         for (index, source) in sources.iter().enumerate() {
             let file = source.open()?;
-            let context = || format!("cannot read {source}");
-            let first_line = self.framer.next_line();
-            if self.read_lines(&file).with_context(context)? == InputEnd::Cut {
+            self.rows.begin_file(if index + 1 < sources.len() {
+                Then::AnotherFile
+            } else {
+                Then::Nothing
+            });
+            let end = self.read_file(&file);
+            if end.with_context(|| format!("cannot read {source}"))? == InputEnd::Cut {
                 return Ok(InputEnd::Cut);
             }
-            if index + 1 < sources.len() {
-                self.framer.end_line();
-            }
-            let rest = self.framer.take_rest();
-            self.send(rest, first_line).with_context(context)?;
         }
         Ok(InputEnd::Complete)
     }
 
-    /// Sends the whole lines of one file, until it ends or the bucket is closed.
-    fn read_lines(&mut self, file: &File) -> Result<InputEnd> {
-        let first_line = self.framer.next_line();
-        let flood_at = self.bytes_read + FLOOD;
+    /// Sends the rows of one file, until it ends or the bucket is closed.
+    fn read_file(&mut self, file: &File) -> Result<InputEnd> {
+        let mut flood_at = self.rows.bytes_read() + FLOOD;
         let mut last_bytes = 0;
-        loop {
+        while !self.rows.has_ended() {
             let mut most = self.bytes_for(self.links.inlet.wait_for_room());
             if !self.wait_for_input(file) {
                 if last_bytes == LAST_BYTES || !self.has_last_byte(file) {
@@ -187,38 +184,26 @@ impl<T: Item> Reader<T> {
                 last_bytes += 1;
                 most = 1;
             }
-            let read = match self.framer.fill(self.lookout.watch(file), most) {
-                Ok(read) => read as u64,
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-                {
-                    continue;
-                }
-                Err(error) => return Err(error.into()),
-            };
-            self.lookout.check()?;
-            if read == 0 {
-                return Ok(InputEnd::Complete);
-            }
-            if (self.bytes_read..self.bytes_read + read).contains(&flood_at) {
-                fd::grow_pipe(file);
-            }
-            self.bytes_read += read;
 
-            let number = self.framer.next_line();
-            ensure!(
-                !self.framer.is_overlong(),
-                "line {number} is longer than 64 MiB: is it text, with -0 set to match?"
-            );
-            let lines = self.framer.take();
-            self.send(lines, first_line)?;
+            let rows = self.rows.read(self.lookout.watch(file), most);
+            self.lookout.check()?;
+            let rows = rows?;
+            if !rows.is_empty() {
+                self.labeler.label(rows, &self.links)?;
+            }
+            if self.rows.bytes_read() > flood_at {
+                fd::grow_pipe(file);
+                flood_at = u64::MAX;
+            }
         }
+        Ok(InputEnd::Complete)
     }
 
     /// About how many bytes hold this many lines, going by the lines so far.
     fn bytes_for(&self, lines: u64) -> usize {
-        let length = self.bytes_read.div_ceil(self.framer.next_line().0).max(1);
-        usize::try_from(lines.saturating_mul(length)).unwrap_or(usize::MAX)
+        let length = self.rows.bytes_read().div_ceil(self.rows.next_line().0);
+        let bytes = lines.saturating_mul(length.max(1));
+        bytes.min(self.labeler.read_size() as u64) as usize
     }
 
     fn wait_for_input(&self, file: &File) -> bool {
@@ -243,17 +228,7 @@ impl<T: Item> Reader<T> {
     /// Whether one more byte can be read without waiting, and would either help to finish a line or
     /// show that the input had ended.
     fn has_last_byte(&self, file: &File) -> bool {
-        let is_wanted = self.framer.is_mid_line() || rustix::io::ioctl_fionread(file) == Ok(0);
+        let is_wanted = self.rows.is_mid_row() || rustix::io::ioctl_fionread(file) == Ok(0);
         is_wanted && !fd::poll_now(file, PollFlags::IN).is_empty()
-    }
-
-    fn send(&mut self, cuts: Vec<Cut>, first_of_file: LineNumber) -> Result<()> {
-        let Some(Cut::Lines(first) | Cut::Unclosed(first)) = cuts.first() else {
-            return Ok(());
-        };
-        if first.first == first_of_file {
-            self.labeler.begin_file(first)?;
-        }
-        self.labeler.label(cuts, &self.links)
     }
 }

@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::Reader;
 use crate::bucket::Arrival;
 use crate::model::exit::InputEnd;
-use crate::model::framing::Cut;
 use crate::model::item::Item;
 use crate::queue::{Entry, Feed};
+use crate::table::Row;
 
 /// Jobs are sent on in groups of at most this many, so that the first does not wait for the rest.
 const MOST_JOBS: u64 = 64;
@@ -32,13 +32,13 @@ impl<T: Item> Reader<T> {
 
     /// Returns whether the feed may have more at once.
     fn send_group(&mut self, feed: &mut Feed, most: u64) -> Result<bool> {
-        let (mut cuts, mut bytes) = (Vec::new(), 0);
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         let mut has_more = true;
-        while has_more && (cuts.len() as u64) < most && bytes < MOST_BYTES {
+        while has_more && (rows.len() as u64) < most && bytes < MOST_BYTES {
             match feed.next()? {
                 Some(Entry::Job(line)) => {
                     bytes += line.bytes.len();
-                    cuts.push(Cut::Lines(line));
+                    rows.push(Row::Lines(line));
                 }
                 Some(Entry::Lost(line, reason)) => self.links.send(Arrival {
                     items: Vec::new(),
@@ -47,8 +47,8 @@ impl<T: Item> Reader<T> {
                 None => has_more = false,
             }
         }
-        if !cuts.is_empty() {
-            self.labeler.label(cuts, &self.links)?;
+        if !rows.is_empty() {
+            self.labeler.label(rows, &self.links)?;
         }
         Ok(has_more)
     }

@@ -2,26 +2,59 @@
 //! any line has left.
 
 use std::fs::File;
-use std::io::{ErrorKind, Seek, SeekFrom};
-use std::ops::ControlFlow;
+use std::io::{Seek, SeekFrom};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Input, Labels};
-use crate::field::{Headers, Schema, Table, Top};
-use crate::model::chunk::Chunk;
+use super::{Input, Labels, Source};
+use crate::field::Schema;
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::digest::{Digest, DigestMap};
 use crate::model::exit::UsageError;
-use crate::model::framing::{Format, LineGroups};
 use crate::model::history::History;
+use crate::model::secret;
+use crate::table::{Columns, Headers, Rows, TooLong};
 
-/// Refuses a file whose header lacks a name that is needed. Returns a schema that knows the headers.
-pub fn check_headers(input: &Input, labels: &Labels) -> Result<Schema> {
+/// Refuses a file that lacks a column that is needed, and an id that two rows have. Returns a
+/// schema that knows the headers.
+pub fn check_files(input: &Input, labels: &Labels) -> Result<Schema> {
     let schema = labels.schema.fresh();
-    match schema.table.headers {
-        Headers::Absent => labels.check(&schema.table)?,
-        Headers::Present => each_row(input, labels, &schema, |_| ControlFlow::Break(()))?,
+    if schema.id.is_some() {
+        check_ids(input, labels, &schema)?;
+    } else if schema.table.headers == Headers::Present {
+        each_file(input, labels, &schema, |rows, _, file| {
+            rows.header_in(file).map(drop)
+        })?;
     }
+    labels.check_command(&schema.table)?;
     Ok(schema)
+}
+
+fn check_ids(input: &Input, labels: &Labels, schema: &Schema) -> Result<()> {
+    let mut identifier = schema.identifier();
+    let mut seen = DigestMap::<(&Source, LineNumber)>::default();
+    each_file(input, labels, schema, |rows, source, file| {
+        let lines_before = rows.next_line().0 - 1;
+        rows.each_in(file, |line| {
+            let Some(id) = identifier.id(&line).filter(|_| !line.is_blank()) else {
+                return Ok(());
+            };
+            let number = LineNumber(line.first.0 - lines_before);
+            let Some((first_source, first)) = seen.insert(Digest::of(id), (source, number)) else {
+                return Ok(());
+            };
+            let place = if std::ptr::eq(source, first_source) {
+                String::new()
+            } else {
+                format!(" of {first_source}")
+            };
+            bail!(UsageError(format!(
+                "line {number} has the same --id as line {first}{place}, and one id is one job \
+                 [{}]",
+                secret::for_message(id)
+            )))
+        })
+    })
 }
 
 /// Refuses to resume with an input from which lines that ran have gone while new ones have come. A
@@ -42,7 +75,6 @@ pub fn check_unchanged(
     if gone.known_by_text() == 0 {
         return Ok(());
     }
-
     let mut not_run = Vec::new();
     each_new_row(input, labels, &mut history.clone(), |line| {
         not_run.push(line)
@@ -65,71 +97,37 @@ fn each_new_row(
     history: &mut History,
     mut visit: impl FnMut(Chunk),
 ) -> Result<()> {
-    for source in &input.sources {
-        // Each file's lines are numbered from 1 here, so each needs a schema of its own.
-        let schema = labels.schema.fresh();
-        let mut identifier = schema.identifier();
-        let file = Input {
-            sources: vec![source.clone()],
-            ..input.clone()
-        };
-        each_row(&file, labels, &schema, |line| {
-            if !schema.table.is_blank(&line) && history.take(identifier.identity(&line)).is_none() {
+    let schema = labels.schema.fresh();
+    let mut identifier = schema.identifier();
+    let mut columns = Columns::new(schema.table.delimiter);
+    each_file(input, labels, &schema, |rows, _, file| {
+        rows.each_in(file, |line| {
+            if !columns.is_blank(&line) && history.take(identifier.identity(&line)).is_none() {
                 visit(line);
             }
-            ControlFlow::Continue(())
-        })?;
-    }
-    Ok(())
+            Ok(())
+        })
+    })
 }
 
-/// Visits the lines below the header of each regular file, and leaves each file where it was.
-fn each_row(
-    input: &Input,
+/// Lets `read` read each regular file, and leaves each where it was.
+fn each_file<'a>(
+    input: &'a Input,
     labels: &Labels,
     schema: &Schema,
-    mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
+    mut read: impl FnMut(&mut Rows, &'a Source, &File) -> Result<()>,
 ) -> Result<()> {
-    let files = input
-        .sources
-        .iter()
-        .filter(|source| source.size().is_some());
-    for source in files {
+    let mut rows = Rows::new(input.framing, schema.table.clone(), labels.demands());
+    let sources = input.sources.iter();
+    for source in sources.filter(|source| source.size().is_some()) {
         let mut file = source.open()?;
         let start = file.stream_position()?;
-        let visited = visit_rows(&file, input.format, labels, &schema.table, &mut visit);
+        let outcome = read(&mut rows, source, &file);
         file.seek(SeekFrom::Start(start))?;
-        visited.with_context(|| format!("cannot read {source}"))?;
-    }
-    Ok(())
-}
-
-fn visit_rows(
-    file: &File,
-    format: Format,
-    labels: &Labels,
-    table: &Table,
-    mut visit: impl FnMut(Chunk) -> ControlFlow<()>,
-) -> Result<()> {
-    let mut awaits_header = table.headers == Headers::Present;
-    for group in LineGroups::new(format, file) {
-        let lines = match group {
-            // The reader reports a line that is too long, once the lines before it have left.
-            Err(error) if error.kind() == ErrorKind::InvalidData => return Ok(()),
-            group => group?,
-        };
-        for line in lines {
-            if !awaits_header {
-                if visit(line).is_break() {
-                    return Ok(());
-                }
-            } else if line.bytes.contains(&0) || line.text().contains(&b'\r') {
-                // The reader names the cause of a header that is not text in UTF-8 with newlines.
-                return Ok(());
-            } else if table.read_top(&line) == Top::Header {
-                labels.check(table)?;
-                awaits_header = false;
-            }
+        match outcome {
+            // The run reports such a line, once the lines before it have left.
+            Err(error) if error.is::<TooLong>() => break,
+            outcome => outcome.with_context(|| format!("cannot read {source}"))?,
         }
     }
     Ok(())

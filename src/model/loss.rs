@@ -1,5 +1,7 @@
 //! Every reason for which a line that was read is not delivered.
 
+use std::fmt::{self, Display};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossReason {
     Dropped,
@@ -14,8 +16,11 @@ pub enum LossReason {
     CostAmbiguous,
     CostTooLarge,
     OverQuota,
-    FieldMissing,
+    /// A field of the command is missing or empty, as this message says.
+    FieldMissing(&'static str),
     IdMissing,
+    IdRepeated,
+    NotJson,
     NotText,
     UnclosedQuote,
     LooksLikeOption,
@@ -73,10 +78,9 @@ impl LossReason {
                  {}",
             ),
             Self::UnclosedQuote => (Refused, "a quote is not closed"),
-            Self::FieldMissing => (
-                Refused,
-                "a field that the command needs is missing or empty",
-            ),
+            Self::FieldMissing(message) => (Refused, message),
+            Self::NotJson => (Refused, "the line is not JSON"),
+            Self::IdRepeated => (Refused, "an earlier line has the same --id"),
             Self::IdMissing => (Refused, "the field that --id names is missing or empty"),
             Self::NotText => (
                 Refused,
@@ -101,3 +105,11 @@ impl LossReason {
         }
     }
 }
+
+impl Display for LossReason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.text())
+    }
+}
+
+impl std::error::Error for LossReason {}

@@ -11,10 +11,10 @@ use super::append::AppendFile;
 use super::log::{CommandId, Log};
 use super::replay;
 use super::spill::Spill;
-use crate::field::{Headers, Schema, Top};
+use crate::field::{Headers, Schema};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
-use crate::model::framing::{Format, Framing, LineGroups};
+use crate::model::framing::Framing;
 use crate::model::history::{History, Resume};
 use crate::model::loss::LossReason;
 use crate::model::retry::RetryPolicy;
@@ -22,6 +22,7 @@ use crate::os::disk;
 use crate::pace::{Ledger, Rules};
 use crate::queue::Recorder;
 use crate::results::Results;
+use crate::table::{Demands, Rows};
 
 /// What the command line asks to be written.
 pub struct FileOptions {
@@ -29,7 +30,7 @@ pub struct FileOptions {
     pub log: Option<PathBuf>,
     pub resume: Resume,
     pub retry: RetryPolicy,
-    pub format: Format,
+    pub framing: Framing,
     pub results: Option<PathBuf>,
     pub schema: Schema,
     /// The field of `--id`, as it was written.
@@ -46,9 +47,8 @@ impl FileOptions {
         }
         let path = self.spill.as_ref().filter(|path| path.is_file())?;
         let table = self.schema.table.fresh();
-        let groups = LineGroups::new(self.format, File::open(path).ok()?);
-        let mut lines = groups.map_while(Result::ok).flatten();
-        lines.find(|line| table.read_top(line) == Top::Header)
+        let mut rows = Rows::new(self.framing, table, Demands::default());
+        rows.header_in(File::open(path).ok()?).ok()?
     }
 }
 
@@ -99,8 +99,8 @@ impl Files {
         let mut files = Self::unopened(options);
         let options = &files.options;
         if let Some(path) = &options.spill {
-            let file = in_use.open(path, options.format.framing, "--spill")?;
-            files.spill = Some(Spill::new(file, options.format, options.schema.clone()));
+            let file = in_use.open(path, options.framing, "--spill")?;
+            files.spill = Some(Spill::new(file, options.framing, options.schema.clone()));
         }
         if let Some(path) = &options.log {
             let file = in_use.open(path, Framing::Newline, "--log")?;

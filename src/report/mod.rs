@@ -94,7 +94,7 @@ impl Report {
     pub fn new(files: Files, show: Show, extent: Option<Extent>, stderr: Stderr) -> Self {
         let now = clock::now();
         Self {
-            tally: Tally::new(files.options.format.framing),
+            tally: Tally::new(files.options.framing),
             gauge: Gauge::new(extent, now),
             drops: Drops::new(files.options.schema.key_extractor(), stderr.clone()),
             throttling: Throttling::new(files.options.schema.key_extractor(), stderr.clone()),

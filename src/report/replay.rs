@@ -21,6 +21,7 @@ use crate::model::history::{Ending, History, Identity, Resume};
 use crate::model::retry::Failure;
 use crate::os::clock;
 use crate::pace::{Charge, Cost, Ledger, POINT};
+use crate::table::Header;
 
 /// A start is logged and synced before it is made, so it counts from this much later.
 const START_UP: Duration = Duration::from_millis(20);
@@ -219,7 +220,8 @@ impl Replay<'_> {
         if schema.table.headers == Headers::Present
             && let Some(header) = &record.line
         {
-            schema.table.read_top(&as_line(header));
+            let table = &schema.table;
+            table.add(Header::new(&as_line(header), table.delimiter));
             self.identifier = schema.identifier();
         }
     }

@@ -9,17 +9,18 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use anyhow::{Context, Result};
 
 use super::append::AppendFile;
-use crate::field::{Headers, Identifier, Schema, Top};
+use crate::field::{Identifier, Schema};
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
 use crate::model::exit::InputEnd;
-use crate::model::framing::{Format, LineGroups};
+use crate::model::framing::Framing;
 use crate::model::history::{Ending, History, Identity};
 use crate::os::disk;
+use crate::table::{Demands, Rows};
 
 pub struct Spill {
     pub file: AppendFile,
-    format: Format,
+    framing: Framing,
     schema: Schema,
     identifier: Identifier,
     /// The file is new, and gets the input's header above its first line.
@@ -33,14 +34,14 @@ pub struct Spill {
 }
 
 impl Spill {
-    pub fn new(file: AppendFile, format: Format, schema: Schema) -> Self {
+    pub fn new(file: AppendFile, framing: Framing, schema: Schema) -> Self {
         let needs_header = file
             .file
             .metadata()
             .is_ok_and(|metadata| metadata.len() == 0);
         Self {
             file,
-            format,
+            framing,
             identifier: schema.identifier(),
             schema,
             needs_header,
@@ -57,17 +58,11 @@ impl Spill {
             return Ok(());
         }
         self.earlier_bytes = metadata.len();
-        each_row(
-            File::open(&self.file.path)?,
-            self.format,
-            &self.schema,
-            |_, job| {
-                if let Some(job) = job {
-                    self.settled
-                        .insert(job.digest(), history.count(job, Ending::Succeeded));
-                }
-            },
-        )?;
+        let file = File::open(&self.file.path)?;
+        each_row(file, self.framing, &self.schema, |_, job| {
+            let successes = history.count(job, Ending::Succeeded);
+            self.settled.insert(job.digest(), successes);
+        })?;
         Ok(())
     }
 
@@ -111,7 +106,7 @@ impl Spill {
             let mut new = BufWriter::new(new);
             self.copy_owed(old.by_ref().take(self.earlier_bytes), &mut new, input)?;
             // An unterminated last line of the earlier part was given its terminator by this run.
-            if old.fill_buf()?.first().copied() == self.format.framing.terminator() {
+            if old.fill_buf()?.first().copied() == self.framing.terminator() {
                 old.consume(1);
             }
             io::copy(&mut old, &mut new)?;
@@ -126,11 +121,8 @@ impl Spill {
         new: &mut impl Write,
         input: InputEnd,
     ) -> io::Result<()> {
-        let (mut top, mut owed) = (Vec::new(), Vec::new());
-        each_row(earlier, self.format, &self.schema, |line, job| {
-            let Some(job) = job else {
-                return top.push(line);
-            };
+        let mut owed = Vec::new();
+        let header = each_row(earlier, self.framing, &self.schema, |line, job| {
             let times = self.settled.entry(job.digest()).or_default();
             if *times == 0 {
                 owed.push(line);
@@ -138,38 +130,33 @@ impl Spill {
                 // A further copy may stand for an equal line that this run did not get to.
                 *times -= 1;
             }
-        })?;
+        });
+        let header = header.map_err(io::Error::other)?;
         // A header with nothing below it is left out, so that an empty file means that all is done.
         if owed.is_empty() && self.added == 0 {
             return Ok(());
         }
-        for line in top.iter().chain(&owed) {
+        for line in header.iter().chain(&owed) {
             new.write_all(&line.terminated())?;
         }
         Ok(())
     }
 }
 
-/// Visits each line of a spill file with its identity, which its header does not have.
+/// Visits each row of a spill file with its identity, and returns the file's header.
 fn each_row(
     file: impl Read,
-    format: Format,
+    framing: Framing,
     schema: &Schema,
-    mut visit: impl FnMut(Chunk, Option<Identity>),
-) -> io::Result<()> {
+    mut visit: impl FnMut(Chunk, Identity),
+) -> Result<Option<Chunk>> {
     let schema = schema.fresh();
     let mut identifier = schema.identifier();
-    let mut awaits_header = schema.table.headers == Headers::Present;
-    for group in LineGroups::new(format, file) {
-        for line in group? {
-            if awaits_header {
-                awaits_header = schema.table.read_top(&line) == Top::Filler;
-                visit(line, None);
-            } else {
-                let job = identifier.identity(&line);
-                visit(line, Some(job));
-            }
-        }
-    }
-    Ok(())
+    let mut rows = Rows::new(framing, schema.table.clone(), Demands::default());
+    rows.each_in(file, |line| {
+        let job = identifier.identity(&line);
+        visit(line, job);
+        Ok(())
+    })?;
+    Ok(schema.table.first_header())
 }

@@ -122,7 +122,8 @@ impl Results {
     pub fn add_loss(&self, line: &Chunk, reason: LossReason) -> io::Result<()> {
         let has_result = matches!(reason.class(), Class::Refused | Class::Failed);
         // The sink has recorded a failed command, with its output.
-        if !has_result || reason == LossReason::Failed {
+        // The result under a repeated id belongs to the first line that has it.
+        if !has_result || reason == LossReason::Failed || reason == LossReason::IdRepeated {
             return Ok(());
         }
         let inner = &mut *self.inner();

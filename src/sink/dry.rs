@@ -7,7 +7,7 @@ use shlex::bytes::Quoter;
 
 use super::{Feedback, Sink};
 use crate::bucket::Readiness;
-use crate::field::{LateFiller, Passing, Table, Template};
+use crate::field::{Filler, Passing, Table, Template};
 use crate::model::chunk::Chunk;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
@@ -16,14 +16,14 @@ use crate::pace::{Cost, Time};
 
 pub struct Dry {
     /// There is none without a command.
-    filler: Option<LateFiller>,
+    filler: Option<Filler>,
     stdout: BufWriter<Stdout>,
 }
 
 impl Dry {
     pub fn new(template: Option<Template>, table: Table) -> Self {
         Self {
-            filler: template.map(|template| LateFiller::new(template, table)),
+            filler: template.map(|template| Filler::new(template, table)),
             stdout: BufWriter::with_capacity(64 << 10, std::io::stdout()),
         }
     }
@@ -44,7 +44,7 @@ impl Dry {
             text.extend(quoter.quote(&line.clean_text()).unwrap_or_default().iter());
             text.extend(b" | ");
         }
-        let words = filler.fill(line)?;
+        let words = filler.fill(line).map_err(anyhow::Error::from)?;
         let command = quoter.join(words.iter().map(|word| word.as_bytes()));
         text.extend(command.unwrap_or_default());
         text.push(b'\n');

@@ -9,11 +9,12 @@ use serde_json::json;
 use crate::cli::{Addition, Style};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::exit::{Status, UsageError};
-use crate::model::framing::{Format, Framing, LineGroups};
+use crate::model::framing::Framing;
 use crate::model::spelling;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::queue::{Producer, Receipt, Unconfirmed};
+use crate::table::{Demands, Row, Rows, Table};
 
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
 const GROUP: usize = 2048;
@@ -41,12 +42,11 @@ struct Adder {
 impl Adder {
     /// Each line gets its receipt as soon as it has been read, so a producer can hold a dialogue.
     fn add_stdin(&self) -> Result<Status> {
-        let format = Format {
-            framing: Framing::Newline,
-            delimiter: None,
-        };
-        for lines in LineGroups::new(format, io::stdin()) {
-            let status = self.add_lines(lines.context("cannot read standard input")?)?;
+        let mut rows = Rows::new(Framing::Newline, Table::default(), Demands::default());
+        for group in rows.groups_in(io::stdin()) {
+            let group = group.context("cannot read standard input")?;
+            let chunks = group.into_iter().filter_map(Row::into_data);
+            let status = self.add_lines(chunks.flat_map(Chunk::into_lines).collect())?;
             if status != Status::Success {
                 return Ok(status);
             }

@@ -113,3 +113,53 @@ fn an_input_with_no_rows_is_no_error() {
     assert_eq!(sandbox.output(&format!("echo id | {leaky}")), "id\n");
     assert_eq!(sandbox.output(&format!("{leaky} < /dev/null")), "");
 }
+
+const REFUNDS: &str = "-- echo /refund/{id}";
+
+#[test]
+fn records_above_the_header_are_skipped_with_one_notice() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "Statement\n\nAccount,\"12\n34\"\nid,amount\nc1,5\n");
+    sandbox.write("b", "\"Statement\namount,id\n7,c2\n");
+    for input in ["a b", "<(cat a) <(cat b)"] {
+        let ran = sandbox.run(&format!("leaky -r 1k --header -d , {input} {REFUNDS}"));
+        ran.ends(0, "skipping 2 records above the header, which is line 5");
+        assert_eq!(ran.out, "/refund/c1\n/refund/c2\n");
+        assert_eq!(ran.err.lines().count(), 1, "{ran:?}");
+    }
+    let output = sandbox.output("leaky -q -r 1k --header -d , -k id a");
+    assert_eq!(output, "id,amount\nc1,5\n");
+}
+
+#[test]
+fn the_header_is_among_the_first_twenty_records() {
+    let sandbox = Sandbox::new();
+    let run = |notes| {
+        sandbox.write("in", "note\n".repeat(notes) + "id\nc1\n");
+        sandbox.run(&format!("leaky -r 1k --header -d , in {REFUNDS}"))
+    };
+    assert_eq!(run(19).has_status(0).out, "/refund/c1\n");
+    assert_eq!(run(20).ends(2, "no column 'id'").out, "");
+}
+
+#[test]
+fn a_wrong_or_missing_delimiter_is_named() {
+    let sandbox = Sandbox::new();
+    for (table, option, advice) in [
+        ("Statement\n\nid;amount\nc1;5,50\n", "-d ,", "-d ';'"),
+        ("Bank statement\n\nid,net amount\nc1,5\n", "", "-d ','"),
+        ("id\tamount\nc1\t5\n", "-d ,", r"-d '\t'"),
+    ] {
+        sandbox.write("in", table);
+        let ran = sandbox.run(&format!("leaky -r 1k --header {option} in {REFUNDS}"));
+        assert_eq!(ran.ends(2, advice).out, "");
+    }
+}
+
+#[test]
+fn a_header_that_is_not_utf8_is_called_that() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", b"id,W\xE4hrung\nc1,EUR\n");
+    let ran = sandbox.run("leaky -r 1k --header -d , in -- echo {Währung}");
+    assert_eq!(ran.ends(2, "not UTF-8").ends(2, "iconv").out, "");
+}

@@ -59,3 +59,36 @@ fn another_command_is_accepted_once_asked_for_and_from_then_on() {
     sandbox.write("in", "a\nb\nc\n");
     assert_eq!(changed("--resume").has_status(0).out, "new c\n");
 }
+
+#[test]
+fn an_id_that_a_file_has_twice_stops_the_run_before_it_starts() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "id,amount\nc0,1\nc1,100\n\n\" c1\",5\n");
+    sandbox.write("a", "id\nc1\n");
+    sandbox.write("b", "id\nc0\nc1\n");
+    for (input, message) in [
+        ("in", "line 5 has the same --id as line 3,"),
+        ("-n < in", "line 5 has the same --id as line 3,"),
+        ("a b", "b: line 3 has the same --id as line 2 of a,"),
+    ] {
+        let ran = sandbox.run(&format!(
+            "leaky -r 1k --header -d , --id id {input} -- echo"
+        ));
+        assert_eq!(ran.ends(2, message).out, "");
+    }
+}
+
+#[test]
+fn in_a_pipe_the_later_line_with_an_id_is_refused_and_leaves_the_result_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "c1,100\nc1,5\nc2,7\n");
+    let options = "-d , --id 1 --log log --resume --spill spill --results results";
+    for _ in 0..2 {
+        let ran = sandbox.run(&format!("cat in | leaky -r 1k {options} -- echo"));
+        ran.ends(3, "line 2: an earlier line has the same --id");
+        assert_eq!(sandbox.read("spill"), "c1,5\n");
+        let results = sandbox.records("results");
+        let outputs: Vec<_> = results.iter().map(|result| &result["stdout"]).collect();
+        assert_eq!(outputs, ["c1,100\n", "c2,7\n"]);
+    }
+}

@@ -73,9 +73,46 @@ fn an_empty_field_is_an_empty_json_string() {
 }
 
 #[test]
-fn a_name_that_the_header_lacks_stays_with_a_notice() {
-    let ran = fill("id,amount\n1,5\n", "--header -d ,", "{id} {something}");
-    assert_eq!(ran.ends(0, "something").out, "<1><{something}>");
+fn a_name_that_the_header_lacks_is_an_error_that_shows_how_to_keep_the_braces() {
+    let table = "id,amount,cost (€)\n1,5,6\n";
+    let ran = fill(table, "--header -d ,", "{id} repos/{owner}");
+    assert_eq!(ran.ends(2, "write {{owner}}").out, "");
+    let words = "{id} repos/{{owner}} '{print $1}' '{cost (€)}'";
+    let ran = fill(table, "--header -d ,", words);
+    assert_eq!(
+        ran.ends_silently(0).out,
+        "<1><repos/{owner}><{print $1}><6>"
+    );
+}
+
+#[test]
+fn a_field_with_a_question_mark_may_be_empty_or_missing() {
+    let table = "id,email\n1,\n2\n3,a@b\n";
+    let ran = fill(table, "--header -d ,", "{id} {email?} {email?:url}");
+    assert_eq!(ran.ends_silently(0).out, "<1><><><2><><><3><a@b><a%40b>");
+    let ran = fill(table, "--header -d ,", "{id} {email}");
+    ran.ends(3, "line 2: the field {email} is missing or empty");
+    assert_eq!(ran.ends(3, "{email?}").out, "<3><a@b>");
+}
+
+#[test]
+fn a_line_that_is_not_json_is_called_that() {
+    for (options, word) in [("", "{.n}"), ("", "{.n?}"), ("--id .n", "{}")] {
+        let ran = fill("{\"n\":NaN}\n", &format!("--fields {options}"), word);
+        assert_eq!(ran.ends(3, "not JSON").out, "");
+    }
+}
+
+#[test]
+fn the_places_of_gnu_parallel_for_parts_of_a_path_are_refused() {
+    for word in ["{.}.jpg", "to/{/}", "{//}", "{/.}", "{1.}"] {
+        for options in ["", "--fields"] {
+            let ran = fill("a.png\n", options, &format!("{{}} {word}"));
+            assert_eq!(ran.ends(2, "sh -c").out, "", "{word}");
+        }
+    }
+    let ran = fill("a\n", "-q", "{} '{{.}}'");
+    assert_eq!(ran.ends_silently(0).out, "<a><{{.}}>");
 }
 
 #[test]

@@ -80,3 +80,41 @@ fn a_quote_in_mid_value_or_without_a_delimiter_joins_no_lines() {
     let output = sandbox.output("leaky -k 1 -r 1k blanks -- printf '<%s>'");
     assert_eq!(output, "<a \"x><b y\">");
 }
+
+#[test]
+fn an_export_with_cr_line_ends_is_read_spilled_and_resumed_like_a_clean_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "Statement\rid,note\rc1,\"a\rb\"\r\rc2,bad\r");
+    sandbox.write("job", r#"[ "$2" != bad ] && printf '<%s>' "$@""#);
+    let script =
+        "leaky -r 1k --header -d , --log log --resume --spill spill in -- sh job {id} {note}";
+    assert_eq!(sandbox.run(script).ends(4, "line 6").out, "<c1><a\nb>");
+    assert_eq!(sandbox.run(script).has_status(4).out, "");
+    assert_eq!(sandbox.read("spill"), "id,note\nc2,bad\n");
+}
+
+#[test]
+fn unquoted_rows_between_tabs_stay_apart_and_a_quoted_cell_stays_whole() {
+    let sandbox = Sandbox::new();
+    let leaky = r"leaky -r 1k --fields -d '\t' in -- printf '<%s>' {2}";
+    sandbox.write("in", "1\ta\n2\t\"open\n3\tb\n4\t12\"\n5\tc\n");
+    assert_eq!(sandbox.output(leaky), "<a><\"open><b><12\"><c>");
+    sandbox.write("in", "1\t\"two\nlines\"\n2\tb\n");
+    assert_eq!(sandbox.output(leaky), "<two\nlines><b>");
+}
+
+#[test]
+fn blanks_in_quotes_are_kept_and_a_row_of_empty_quotes_is_blank() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "1,\" a \"\n\"\",\"\"\n2, b \n");
+    let output = sandbox.output("leaky -r 1k --fields -d , in -- printf '<%s>' {2}");
+    assert_eq!(output, "< a ><b>");
+}
+
+#[test]
+fn a_file_full_of_stray_quotes_is_refused_quickly() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "5,24\",\"y\n".repeat(100_000));
+    let ran = sandbox.run("timeout 20 leaky -d , -k 1 -r 1M in");
+    ran.ends(3, "100000 refused");
+}

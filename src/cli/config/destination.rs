@@ -3,7 +3,7 @@
 use crate::bucket::Policy;
 use crate::cli::args::Args;
 use crate::field::{Braces, Passing, Schema, Template};
-use crate::input::{Labels, Purpose, RowsGoBelow};
+use crate::input::{Labels, Purpose};
 use crate::model::history::Resume;
 use crate::model::jobs::Caps;
 use crate::pace::{Rules, Scope, Unit};
@@ -11,6 +11,7 @@ use crate::queue::Queue;
 use crate::report::CommandId;
 use crate::sink::Lag;
 use crate::sink::command::Plan;
+use crate::table::RowsGoBelow;
 
 /// The overall cap on commands when only one for each key is given.
 const JOBS_BESIDE_KEY_CAP: usize = 64;

@@ -13,7 +13,7 @@ use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
 use crate::field::{Field, Headers, Schema, Table};
 use crate::input::{Input, Slips, Source};
 use crate::limiter::shared::{Location, Name, Sharing};
-use crate::model::framing::{Format, Framing};
+use crate::model::framing::Framing;
 use crate::model::history::{Repeat, Resume};
 use crate::model::retry::{Failure, RetryPolicy};
 use crate::os::stderr::Verbosity;
@@ -58,7 +58,7 @@ impl TryFrom<Args> for Config {
         let destination = args.destination(&rules, policy, &schema)?;
         let command = destination.command_id();
         let abilities = args.abilities(&rules, command.as_ref());
-        let queue = args.queue(input.format.framing)?;
+        let queue = args.queue(input.framing)?;
         let files = FileOptions {
             resume: args.resume(),
             retry: args.retry(),
@@ -66,7 +66,7 @@ impl TryFrom<Args> for Config {
             log: args.records.log,
             results: args.records.results,
             id_field: args.records.id.map(|(_, spelling)| spelling),
-            format: input.format,
+            framing: input.framing,
             schema: schema.clone(),
             rules: rules.clone(),
             command,
@@ -165,10 +165,7 @@ impl Args {
         };
         Input {
             sources,
-            format: Format {
-                framing,
-                delimiter: self.input.delimiter,
-            },
+            framing,
             expected: self.records.size,
             slips: self.slips(),
         }

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use anyhow::anyhow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::place::{Encoding, Part, Place, Value};
 use super::{Passing, Template, words};
-use crate::field::{Extractor, Table};
+use crate::field::{Extractor, Missing, Table};
 use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
 
@@ -29,10 +28,28 @@ enum Source {
 pub(super) struct Slot {
     source: Source,
     encoding: Encoding,
+    is_optional: bool,
+    /// Why a line that lacks the field is refused.
+    refusal: LossReason,
+}
+
+/// Names the field, and shows how to do without it.
+fn refusal_for(place: &Place) -> LossReason {
+    let text = &place.text;
+    let end_of_name = match place.encoding {
+        Encoding::Plain => text.len() - 1,
+        Encoding::Url | Encoding::Json => text.rfind(':').unwrap_or_default(),
+    };
+    let (name, rest) = text.split_at(end_of_name);
+    let message =
+        format!("the field {text} is missing or empty; to allow that, write {name}?{rest}");
+    // The command has few places, and they last as long as the process.
+    LossReason::FieldMissing(message.leak())
 }
 
 impl Slot {
     pub(super) fn new(place: Place, table: &Table) -> Self {
+        let refusal = refusal_for(&place);
         let source = match place.value {
             Value::Line => Source::Line,
             Value::LineNumber => Source::LineNumber,
@@ -41,6 +58,8 @@ impl Slot {
         Self {
             source,
             encoding: place.encoding,
+            is_optional: place.is_optional,
+            refusal,
         }
     }
 
@@ -56,7 +75,12 @@ impl Slot {
                 } else {
                     field.find(line)
                 };
-                Cow::from(value.map_err(|_| LossReason::FieldMissing)?)
+                match value {
+                    Ok(value) => Cow::from(value),
+                    Err(Missing::Field) if self.is_optional => Cow::default(),
+                    Err(Missing::Field) => return Err(self.refusal),
+                    Err(Missing::Json) => return Err(LossReason::NotJson),
+                }
             }
         };
         match self.encoding {
@@ -79,15 +103,33 @@ pub(super) struct Word {
 }
 
 pub struct Filler {
-    pub(super) words: Vec<Word>,
+    template: Template,
+    table: Table,
+    /// These are made at the first line, by when any header has been read.
+    words: Option<Vec<Word>>,
 }
 
 impl Filler {
+    pub fn new(template: Template, table: Table) -> Self {
+        Self {
+            template,
+            table,
+            words: None,
+        }
+    }
+
+    pub fn passing(&self) -> Passing {
+        self.template.passing
+    }
+
     /// The program and its arguments for one line, or the reason why the line cannot be given to
     /// it.
     pub fn fill(&mut self, line: &Chunk) -> Result<Vec<OsString>, LossReason> {
-        let mut command = Vec::with_capacity(self.words.len());
-        for word in &mut self.words {
+        let words = self
+            .words
+            .get_or_insert_with(|| self.template.bind(&self.table));
+        let mut command = Vec::with_capacity(words.len());
+        for word in words {
             let mut filled = Vec::new();
             for part in &mut word.parts {
                 match part {
@@ -101,36 +143,5 @@ impl Filler {
             command.push(OsString::from_vec(filled));
         }
         Ok(command)
-    }
-}
-
-/// A filler for a sink, which is made at the first line, by when any header has been read.
-pub struct LateFiller {
-    template: Template,
-    table: Table,
-    filler: Option<Filler>,
-}
-
-impl LateFiller {
-    pub fn new(template: Template, table: Table) -> Self {
-        Self {
-            template,
-            table,
-            filler: None,
-        }
-    }
-
-    /// The command for a line. The reader has refused every line that does not fit the command, so
-    /// this is not expected to fail.
-    pub fn fill(&mut self, line: &Chunk) -> anyhow::Result<Vec<OsString>> {
-        let filler = match &mut self.filler {
-            Some(filler) => filler,
-            None => self.filler.insert(self.template.filler(&self.table)?),
-        };
-        filler.fill(line).map_err(|reason| anyhow!(reason.text()))
-    }
-
-    pub fn passing(&self) -> Passing {
-        self.template.passing
     }
 }

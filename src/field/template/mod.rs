@@ -10,14 +10,15 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use filler::{Filler, LateFiller};
+pub use filler::Filler;
 pub use words::assigned_variable;
 
 use self::filler::{Slot, Word};
 use self::place::{Encoding, Part, Place, Value};
-use super::{Field, Headers, Table};
+use super::Field;
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
+use crate::table::{Headers, NamedBy, Table, WantedColumn};
 
 /// How a command gets its line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +51,13 @@ impl Template {
                  COMMAND"
             )));
         }
+        let mut arguments = words.iter().map(|word| word.as_bytes());
+        if let Some(place) = arguments.find_map(place::path_place_in) {
+            return Err(UsageError(format!(
+                "leaky does not fill in GNU parallel's {place}; let a shell take the path apart, \
+                 as in: sh -c 'cp \"$1\" \"${{1%.*}}.jpg\"' sh {{}}"
+            )));
+        }
         Ok(Self {
             words,
             passing,
@@ -57,98 +65,120 @@ impl Template {
         })
     }
 
-    fn places(&self) -> impl Iterator<Item = Place> {
-        let parts = self
-            .words
-            .iter()
-            .flat_map(|word| place::split(word.as_bytes()));
+    /// The places in the command, as they are under `braces`.
+    fn places_under(&self, braces: Braces) -> impl Iterator<Item = Place> {
+        let words = self.words.iter();
+        let parts = words.flat_map(move |word| place::split(word.as_bytes(), braces));
         parts.filter_map(|part| match part {
             Part::Place(place) => Some(place),
             Part::Text(_) => None,
         })
     }
 
+    fn places(&self) -> impl Iterator<Item = Place> {
+        self.places_under(self.braces)
+    }
+
     /// Whether a place is filled in. Any other stays as it was written.
     fn is_filled(&self, place: &Place, table: &Table) -> bool {
-        match &place.value {
-            _ if self.braces == Braces::LineOnly => place.is_bare(),
+        if self.braces == Braces::LineOnly {
+            return place.is_bare();
+        }
+        let Value::Field(field) = &place.value else {
+            return true;
+        };
+        match field.column_name() {
+            None => true,
+            Some(_) if place.encoding != Encoding::Plain => true,
+            Some(name) if place.has_odd_name() => table.has_column(name),
             // A slip in a column's name must stop the run, and not go out in every request.
-            Value::Field(field) => field
-                .column_name()
-                .is_none_or(|name| place.encoding != Encoding::Plain || table.has_name_like(name)),
-            Value::Line | Value::LineNumber => true,
+            Some(_) => table.headers == Headers::Present,
         }
     }
 
-    /// The fields that are filled in, which the table must have.
-    pub fn fields(&self, table: &Table) -> Vec<Field> {
-        let filled = self.places().filter(|place| self.is_filled(place, table));
-        let field = |place: Place| match place.value {
-            Value::Field(field) => Some(field),
-            Value::Line | Value::LineNumber => None,
-        };
-        filled.filter_map(field).collect()
-    }
-
-    /// What to tell the user if something looks like a field but stays as it was written.
-    pub fn doubt(&self, table: &Table) -> Option<String> {
-        let is_word = |name: &str| {
-            name.chars()
-                .all(|c| c.is_alphanumeric() || " _-".contains(c))
-        };
-        let looks_like_field = |place: &Place| match &place.value {
-            Value::Field(Field::Name(name)) => is_word(name),
-            _ => true,
-        };
-        let Place { text, .. } = self
-            .places()
-            .find(|place| !self.is_filled(place, table) && looks_like_field(place))?;
-        Some(match (self.braces, table.headers) {
-            (Braces::LineOnly, _) => {
-                format!("{text} stays as written; to fill it in, add --fields")
-            }
-            (_, Headers::Absent) => {
-                format!("{text} stays as written; if it names a column, add --header")
-            }
-            (_, Headers::Present) => {
-                format!("{text} stays as written, as the header has no such column")
+    /// The columns that the command names.
+    pub fn wanted_columns(&self, table: &Table) -> impl Iterator<Item = WantedColumn> {
+        let table = table.fresh();
+        self.places().filter_map(move |place| {
+            let named_by = if self.is_filled(&place, &table) {
+                NamedBy::Command
+            } else {
+                NamedBy::Chance
+            };
+            match place.value {
+                Value::Field(field) => field.wanted_column(named_by),
+                Value::Line | Value::LineNumber => None,
             }
         })
     }
 
-    /// Makes the filler. With `--header`, the table must have seen the first header.
-    pub fn filler(&self, table: &Table) -> Result<Filler, UsageError> {
+    /// What to tell the user if something looks like a field but stays as it was written.
+    pub fn doubt(&self, table: &Table) -> Option<String> {
+        let Place { text, .. } = self
+            .places()
+            .find(|place| !self.is_filled(place, table) && !place.has_odd_name())?;
+        Some(match self.braces {
+            Braces::LineOnly => format!("{text} stays as written; to fill it in, add --fields"),
+            Braces::Fields => {
+                format!("{text} stays as written; if it names a column, add --header")
+            }
+        })
+    }
+
+    /// Refuses a command that does not go with the table, as far as its header is known.
+    pub fn check(&self, table: &Table) -> Result<(), UsageError> {
+        let mut wanted = self.wanted_columns(table);
+        if table.headers == Headers::Absent
+            && let Some(column) = wanted.find(|column| column.named_by == NamedBy::Command)
+        {
+            return Err(UsageError(Field::needs_header(&column.name)));
+        }
+        let words = self.words_for(table);
+        let is_filled = |part: &Part<Place>| match part {
+            Part::Place(place) => self.is_filled(place, table),
+            Part::Text(_) => false,
+        };
+        for at in words::scripts(&words) {
+            let parts = place::split(words[at].as_bytes(), self.braces);
+            if parts.iter().any(is_filled) {
+                let message = "a line inside a shell's script would run as code; pass it as an \
+                               argument: sh -c '… \"$1\"' sh {}";
+                return Err(UsageError(message.into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The words, with the line as a last one if it has no other place.
+    fn words_for(&self, table: &Table) -> Vec<OsString> {
         let mut words = self.words.clone();
         if self.passing == Passing::Arguments
             && !self.places().any(|place| self.is_filled(&place, table))
         {
             words.push("{}".into());
         }
-        let scripts = words::scripts(&words);
-        let mut filler = Filler { words: Vec::new() };
-        for (at, word) in words.iter().enumerate() {
-            let bind = |part| match part {
-                Part::Place(place) if self.is_filled(&place, table) => {
-                    Part::Place(Slot::new(place, table))
-                }
-                Part::Place(place) => Part::Text(place.text.into_bytes()),
-                Part::Text(text) => Part::Text(text),
-            };
-            let parts: Vec<_> = place::split(word.as_bytes())
-                .into_iter()
-                .map(bind)
-                .collect();
-            let is_place = |part: &Part<Slot>| matches!(part, Part::Place(_));
-            if scripts.contains(&at) && parts.iter().any(is_place) {
-                let message = "a line inside a shell's script would run as code; pass it as an \
-                               argument: sh -c '… \"$1\"' sh {}";
-                return Err(UsageError(message.into()));
+        words
+    }
+
+    /// Ties each place that is filled in to its field. The table must have seen any first header.
+    fn bind(&self, table: &Table) -> Vec<Word> {
+        let bind = |part| match part {
+            Part::Place(place) if self.is_filled(&place, table) => {
+                Part::Place(Slot::new(place, table))
             }
-            let is_exposed =
-                parts.first().is_some_and(is_place) && words::takes_options_at(&words, at);
-            filler.words.push(Word { parts, is_exposed });
+            Part::Place(place) => Part::Text(place.text.into_bytes()),
+            Part::Text(text) => Part::Text(text),
+        };
+        let words = self.words_for(table);
+        let mut bound = Vec::new();
+        for (at, word) in words.iter().enumerate() {
+            let parts = place::split(word.as_bytes(), self.braces);
+            let parts: Vec<_> = parts.into_iter().map(bind).collect();
+            let starts_with_data = matches!(parts.first(), Some(Part::Place(_)));
+            let is_exposed = starts_with_data && words::takes_options_at(&words, at);
+            bound.push(Word { parts, is_exposed });
         }
-        Ok(filler)
+        bound
     }
 
     /// The only part that is shown or logged, as arguments may hold secrets. A whole command line
@@ -164,12 +194,13 @@ impl Template {
     /// Tells commands apart in a log. An appended line counts as a last word `{}`.
     pub fn digest(&self) -> Digest {
         let mut words: Vec<_> = self.words.iter().map(|word| word.as_bytes()).collect();
-        if self.passing == Passing::Arguments && !self.places().any(|place| place.is_bare()) {
+        let places = || self.places_under(Braces::LineOnly);
+        if self.passing == Passing::Arguments && !places().any(|place| place.is_bare()) {
             words.push(b"{}");
         }
         let mut bytes = words.join(&0);
         bytes.extend([0, (self.passing == Passing::Stdin).into()]);
-        if self.braces == Braces::Fields && self.places().any(|place| !place.is_bare()) {
+        if self.braces == Braces::Fields && places().any(|place| !place.is_bare()) {
             bytes.push(1);
         }
         Digest::of(&bytes)

@@ -2,6 +2,7 @@ use super::*;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::framing::Framing;
 use crate::model::loss::LossReason;
+use crate::table::Header;
 
 fn line(text: &str, number: u64) -> Chunk {
     Chunk::new(
@@ -13,9 +14,11 @@ fn line(text: &str, number: u64) -> Chunk {
 
 fn filler(command: &str, braces: Braces) -> Result<Filler, UsageError> {
     let table = Table::new(Some(b','), Headers::Present);
-    table.read_top(&line("id,Amount", 1));
+    table.add(Header::new(&line("id,Amount,a+b", 1), table.delimiter));
     let words = command.split(' ').map(OsString::from).collect();
-    Template::new(words, Passing::Arguments, braces)?.filler(&table)
+    let template = Template::new(words, Passing::Arguments, braces)?;
+    template.check(&table)?;
+    Ok(Filler::new(template, table))
 }
 
 fn fill(command: &str, braces: Braces, text: &str) -> Result<String, LossReason> {
@@ -44,14 +47,19 @@ fn fields_are_filled_and_other_braces_stay() {
             r#"x|{"id":"a/\"b","n":5}"#,
         ),
         ("x %header{id} {id}", "x|%header{id}|a/\"b"),
-        ("x %{id} ${id} {print}", "x|%{id}|${id}|{print}|a/\"b,5"),
+        ("x %{id} ${id} {{print}}", "x|%{id}|${id}|{print}|a/\"b,5"),
+        (
+            "x {a,b} {{a,b}} {a+b?}. {{2}} {{}}",
+            "x|{a,b}|{{a,b}}|.|{2}|{}",
+        ),
+        ("x {{{id}}} {3?:json}", "x|{{id}}|\"\""),
         ("x {/,(\\d{1})/}", "x|5"),
     ] {
         assert_eq!(fill(command, Braces::Fields, "a/\"b,5").unwrap(), filled);
     }
     assert_eq!(
-        fill("x {amount}", Braces::Fields, "a,"),
-        Err(LossReason::FieldMissing)
+        fill("x {amount:url}", Braces::Fields, "a,").map_err(LossReason::text),
+        Err("the field {amount:url} is missing or empty; to allow that, write {amount?:url}")
     );
 }
 
@@ -69,7 +77,7 @@ fn a_line_may_be_a_shells_argument_but_not_its_script() {
     }
     for command in [
         "sh -c x sh {}",
-        "sh -c {print} sh",
+        "sh -c {{print}} sh",
         "bash run.sh -c {}",
         "grep -c {}",
     ] {

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_pro
 use super::GRACE;
 use super::child::{Attempt, Child, Setup};
 use super::locks::Locks;
-use crate::field::{Identifier, LateFiller};
+use crate::field::{Filler, Identifier};
 use crate::model::event::Outcome;
 use crate::model::job::Job;
 use crate::os::process;
@@ -18,7 +18,7 @@ use crate::pace::Time;
 pub struct Children {
     pub setup: Setup,
     locks: Option<Locks>,
-    filler: LateFiller,
+    filler: Filler,
     identifier: Identifier,
     running: Vec<Child>,
     /// The process groups that have been sent TERM for a timeout, and when each gets KILL.
@@ -30,7 +30,7 @@ impl Children {
     pub fn new(setup: Setup, locks: Option<Locks>) -> Self {
         Self {
             identifier: setup.schema.identifier(),
-            filler: LateFiller::new(setup.template.clone(), setup.schema.table.clone()),
+            filler: Filler::new(setup.template.clone(), setup.schema.table.clone()),
             setup,
             locks,
             doomed: Vec::new(),

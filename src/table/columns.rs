@@ -1,6 +1,9 @@
 //! Columns between runs of blanks, or between delimiters with CSV quoting.
 
-use crate::model::framing::Csv;
+use super::csv::Csv;
+use crate::model::chunk::Chunk;
+
+pub(super) const COMMON_DELIMITERS: [u8; 4] = *b"\t;,|";
 
 /// How a line is split into columns.
 pub enum Columns {
@@ -10,9 +13,7 @@ pub enum Columns {
 
 impl Columns {
     pub fn new(delimiter: Option<u8>) -> Self {
-        delimiter.map_or(Self::Blanks, |delimiter| {
-            Self::Csv(Csv::for_columns(delimiter))
-        })
+        delimiter.map_or(Self::Blanks, |delimiter| Self::Csv(Csv::new(delimiter)))
     }
 
     /// Returns the column at `index`, counted from 0.
@@ -20,6 +21,16 @@ impl Columns {
         match self {
             Self::Blanks => between_blanks(line).nth(index),
             Self::Csv(csv) => csv.nth(line, index),
+        }
+    }
+
+    /// Whether a line has nothing in it. A spreadsheet writes an empty row as empty values.
+    pub fn is_blank(&mut self, line: &Chunk) -> bool {
+        match self {
+            Self::Blanks => line.is_blank(),
+            Self::Csv(csv) => csv
+                .values(line.text())
+                .all(|value| value.trim_ascii().is_empty()),
         }
     }
 
@@ -47,6 +58,8 @@ pub fn likely_delimiter(line: &[u8], in_force: Option<u8>) -> Option<char> {
     if already_splits {
         return None;
     }
-    let delimiter = b"\t;,|".iter().find(|byte| trimmed.contains(byte))?;
+    let delimiter = COMMON_DELIMITERS
+        .iter()
+        .find(|byte| trimmed.contains(byte))?;
     Some(char::from(*delimiter))
 }

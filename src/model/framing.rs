@@ -2,22 +2,6 @@
 //!
 //! Everything after the reader calls these things lines, and asks this module where they end.
 
-mod csv;
-mod framer;
-mod lines;
-
-pub use csv::{Csv, unify_line_ends};
-pub use framer::{Cut, Framer};
-pub use lines::LineGroups;
-
-/// What the command line says about the input.
-#[derive(Clone, Copy, Debug)]
-pub struct Format {
-    pub framing: Framing,
-    /// With a delimiter, a quoted value may span lines.
-    pub delimiter: Option<u8>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Newline,
@@ -89,4 +73,19 @@ impl Framing {
         let last = memchr::memchr_iter(terminator, &bytes[start..]).nth(lines - 1);
         last.map_or(bytes.len(), |at| start + at + 1)
     }
+}
+
+/// Turns each CRLF inside a value into a newline, and returns the new length.
+pub fn unify_line_ends(value: &mut [u8]) -> usize {
+    if !value.contains(&b'\r') {
+        return value.len();
+    }
+    let mut length = 0;
+    for at in 0..value.len() {
+        if !value[at..].starts_with(b"\r\n") {
+            value[length] = value[at];
+            length += 1;
+        }
+    }
+    length
 }

@@ -1,0 +1,222 @@
+//! Cuts a byte stream into chunks, in buffers that are handed on without a copy and then reused.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::line_ends::LineEnds;
+use super::records::{More, Records, Stretch};
+use super::rows::Then;
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::framing::Framing;
+
+/// The length of the longest line that is accepted, without its terminator.
+const LONGEST_LINE: usize = 64 << 20;
+
+/// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
+const SPARE_BUFFERS: usize = 32;
+
+/// A buffer that has grown beyond this for a long line is not kept for reuse.
+const LARGEST_SPARE: usize = 2 << 20;
+
+pub struct Framer {
+    framing: Framing,
+    /// With a delimiter, a quoted value may span lines.
+    delimiter: Option<u8>,
+    records: Option<Records>,
+    line_ends: LineEnds,
+    bytes_read: u64,
+    next_line: LineNumber,
+    size: usize,
+    buffer: Vec<u8>,
+    filled: usize,
+    /// How much at the start of the buffer is known to hold no whole line or record.
+    scanned: usize,
+    /// Buffers come back through this channel when their last line has gone.
+    spares: Receiver<Vec<u8>>,
+    spares_home: Sender<Vec<u8>>,
+}
+
+/// A buffer that goes back to the framer when its last line has gone.
+struct Loan {
+    buffer: Vec<u8>,
+    home: Option<Sender<Vec<u8>>>,
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(home) = &self.home {
+            let _ = home.try_send(std::mem::take(&mut self.buffer));
+        }
+    }
+}
+
+impl Framer {
+    /// Makes a framer that reads up to `size` bytes at a time.
+    pub fn new(framing: Framing, delimiter: Option<u8>, size: usize) -> Self {
+        let (spares_home, spares) = bounded(SPARE_BUFFERS);
+        let delimiter = delimiter.filter(|_| framing == Framing::Newline);
+        Self {
+            framing,
+            delimiter,
+            records: None,
+            line_ends: LineEnds::Unknown,
+            bytes_read: 0,
+            next_line: LineNumber(1),
+            size,
+            buffer: vec![0; size],
+            filled: 0,
+            scanned: 0,
+            spares,
+            spares_home,
+        }
+    }
+
+    /// Forgets what is left of a file that was not read to its end.
+    pub fn begin_file(&mut self) {
+        self.filled = 0;
+        self.scanned = 0;
+        self.records = self.delimiter.map(Records::new);
+        self.line_ends = LineEnds::Unknown;
+    }
+
+    /// Reads once, up to `most` bytes.
+    pub fn fill(&mut self, mut input: impl Read, most: usize) -> io::Result<usize> {
+        if self.buffer.len() - self.filled < self.size / 4 {
+            self.buffer.resize(self.filled + self.size, 0);
+        }
+        let end = self.buffer.len().min(self.filled + most.min(self.size));
+        let read = input.read(&mut self.buffer[self.filled..end])?;
+        self.bytes_read += read as u64;
+        let new = &mut self.buffer[self.filled..self.filled + read];
+        self.filled += self.line_ends.convert(new);
+        Ok(read)
+    }
+
+    /// The number that the next line will get.
+    pub fn next_line(&self) -> LineNumber {
+        self.next_line
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read
+    }
+
+    pub fn unfinished(&self) -> &[u8] {
+        &self.buffer[..self.filled]
+    }
+
+    /// Whether a line is too long. Only the first line in the buffer needs checking, as the others
+    /// came in a single read.
+    pub fn is_overlong(&self) -> bool {
+        self.filled > LONGEST_LINE
+            && self
+                .framing
+                .whole(&self.buffer[self.scanned..=LONGEST_LINE])
+                == 0
+    }
+
+    /// Returns whether it is known how the file's lines end.
+    fn settle_line_ends(&mut self, more: More) -> bool {
+        let (Some(delimiter), LineEnds::Unknown) = (self.delimiter, self.line_ends) else {
+            return true;
+        };
+        self.line_ends = LineEnds::of(self.unfinished(), delimiter, more);
+        self.filled = self.line_ends.convert(&mut self.buffer[..self.filled]);
+        self.line_ends != LineEnds::Unknown
+    }
+
+    /// Takes the whole lines that have been read.
+    pub fn take(&mut self) -> Vec<(Stretch, Chunk)> {
+        if !self.settle_line_ends(More::Maybe) {
+            return Vec::new();
+        }
+        let found = self.framing.whole(&self.buffer[self.scanned..self.filled]);
+        let stretches = if found > 0 {
+            self.take_up_to(self.scanned + found, More::Maybe)
+        } else {
+            Vec::new()
+        };
+        self.scanned = self.filled;
+        stretches
+    }
+
+    /// Takes what is left at the end of a file.
+    pub fn take_rest(&mut self, then: Then) -> Vec<(Stretch, Chunk)> {
+        self.settle_line_ends(More::No);
+        if then == Then::AnotherFile
+            && let Some(terminator) = self.framing.missing_terminator(self.unfinished())
+        {
+            self.buffer.truncate(self.filled);
+            self.buffer.push(terminator);
+            self.filled += 1;
+        }
+        self.scanned = 0;
+        self.take_up_to(self.filled, More::No)
+    }
+
+    fn take_up_to(&mut self, end: usize, more: More) -> Vec<(Stretch, Chunk)> {
+        let stretches = match &mut self.records {
+            Some(records) => records.divide(&self.buffer[..end], more),
+            None if end == 0 => Vec::new(),
+            None => vec![(Stretch::Lines, end)],
+        };
+        let mut bytes = self.cut(stretches.iter().map(|(_, length)| length).sum());
+        let mut chunks = Vec::with_capacity(stretches.len());
+        for (stretch, length) in stretches {
+            let framing = if stretch == Stretch::Record {
+                Framing::Record
+            } else {
+                self.framing
+            };
+            let chunk = Chunk::new(bytes.split_to(length), self.next_line, framing);
+            self.next_line = chunk.end();
+            chunks.push((stretch, chunk));
+        }
+        chunks
+    }
+
+    /// Removes the first `end` bytes from the buffer.
+    fn cut(&mut self, end: usize) -> Bytes {
+        if end == 0 {
+            return Bytes::new();
+        }
+        let rest = end..self.filled;
+        self.filled = rest.len();
+        // A few lines would tie up a whole buffer for as long as they wait.
+        if end < self.size / 2 {
+            let lines = Bytes::copy_from_slice(&self.buffer[..end]);
+            self.buffer.copy_within(rest, 0);
+            return lines;
+        }
+        let mut next = self.buffer_after(end);
+        next[..rest.len()].copy_from_slice(&self.buffer[rest]);
+        let buffer = std::mem::replace(&mut self.buffer, next);
+        let home = (buffer.len() <= LARGEST_SPARE).then(|| self.spares_home.clone());
+        let mut lines = Bytes::from_owner(Loan { buffer, home });
+        lines.truncate(end);
+        lines
+    }
+
+    /// The buffer to go on with after `length` bytes have been cut off. A long line is likely to be
+    /// followed by another, which then needs no buffer to grow.
+    fn buffer_after(&self, length: usize) -> Vec<u8> {
+        let expected = length.next_multiple_of(self.size).min(LARGEST_SPARE);
+        let size = expected.max(self.filled);
+        let Ok(mut spare) = self.spares.try_recv() else {
+            return vec![0; size];
+        };
+        if spare.len() < size || spare.len() > 2 * size {
+            spare.resize(size, 0);
+            spare.shrink_to_fit();
+        }
+        spare
+    }
+}

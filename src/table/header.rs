@@ -1,0 +1,124 @@
+//! The shape of the input as a table: its delimiter, and the names that `--header` gives its columns.
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+use super::columns::Columns;
+use crate::model::chunk::{Chunk, LineNumber};
+
+/// A header with more columns than this is surely something else.
+const MOST_COLUMNS: usize = 20_000;
+
+/// Whether a record at the top of each file names the columns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Headers {
+    #[default]
+    Absent,
+    Present,
+}
+
+pub struct Header {
+    pub(super) line: Chunk,
+    pub(super) names: Vec<String>,
+}
+
+impl Header {
+    pub fn new(line: &Chunk, delimiter: Option<u8>) -> Self {
+        let columns = Columns::new(delimiter).first(line.text(), MOST_COLUMNS);
+        let names = columns
+            .iter()
+            .map(|name| String::from_utf8_lossy(name.trim_ascii()).into());
+        // A copy lets go of the buffer that the header was read into.
+        let line = Chunk {
+            bytes: line.bytes.to_vec().into(),
+            ..line.clone()
+        };
+        Self {
+            line,
+            names: names.collect(),
+        }
+    }
+
+    /// The index of the column of this name. Letter case matters only to choose between two.
+    pub(super) fn column(&self, name: &str) -> Option<usize> {
+        let exact = self.names.iter().position(|column| column == name);
+        exact.or_else(|| self.columns_like(name).next())
+    }
+
+    /// The indexes of the columns that have this name in any letter case.
+    pub(super) fn columns_like(&self, name: &str) -> impl Iterator<Item = usize> {
+        (0..self.names.len()).filter(|&index| is_same_name(&self.names[index], name))
+    }
+
+    /// Whether both name the same columns, in the same order.
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+        let mut pairs = self.names.iter().zip(&other.names);
+        self.names.len() == other.names.len() && pairs.all(|(a, b)| is_same_name(a, b))
+    }
+}
+
+fn is_same_name(column: &str, name: &str) -> bool {
+    let lower = |text| str::chars(text).flat_map(char::to_lowercase);
+    lower(column).eq(lower(name))
+}
+
+/// Clones share the headers, so the other threads know each one as soon as the reader does.
+#[derive(Clone, Default)]
+pub struct Table {
+    pub delimiter: Option<u8>,
+    pub headers: Headers,
+    /// The header of each file so far. Each file may have its columns in another order.
+    seen: Arc<RwLock<Vec<Header>>>,
+}
+
+impl Table {
+    pub fn new(delimiter: Option<u8>, headers: Headers) -> Self {
+        Self {
+            delimiter,
+            headers,
+            seen: Arc::default(),
+        }
+    }
+
+    /// A table of the same shape that has seen no header.
+    pub fn fresh(&self) -> Self {
+        Self::new(self.delimiter, self.headers)
+    }
+
+    /// Makes a header name the columns of the lines below it.
+    pub fn add(&self, header: Header) {
+        let mut seen = self.seen.write().unwrap_or_else(PoisonError::into_inner);
+        seen.push(header);
+    }
+
+    fn seen(&self) -> RwLockReadGuard<'_, Vec<Header>> {
+        self.seen.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The header of the file that the line `at` is from.
+    pub fn header_above(&self, at: LineNumber) -> Option<Chunk> {
+        let seen = self.seen();
+        let above = seen.iter().rfind(|header| header.line.first < at)?;
+        Some(above.line.clone())
+    }
+
+    /// The index of the column of this name, in the file that the line `at` is from.
+    pub fn column(&self, name: &str, at: LineNumber) -> Option<usize> {
+        if self.headers == Headers::Absent {
+            return None;
+        }
+        let seen = self.seen();
+        let later = seen.partition_point(|header| header.line.first < at);
+        seen.get(later.saturating_sub(1))?.column(name)
+    }
+
+    /// Whether the first file has a column of this name.
+    pub fn has_column(&self, name: &str) -> bool {
+        self.column(name, LineNumber(1)).is_some()
+    }
+
+    /// The first file's header, once it has been read.
+    pub fn first_header(&self) -> Option<Chunk> {
+        let seen = self.seen();
+        seen.first().map(|header| header.line.clone())
+    }
+}

@@ -1,0 +1,20 @@
+//! Reads a file as rows: lines or CSV records, below a header if there is one.
+//!
+//! [`Rows`] is the only reader. A run, the checks before it, the spill file and `leaky add` all
+//! use it, so they cannot disagree about where a row ends or which one is the header.
+
+mod columns;
+mod csv;
+mod framer;
+mod header;
+mod line_ends;
+mod records;
+mod rows;
+mod search;
+#[cfg(test)]
+mod tests;
+
+pub use columns::{Columns, likely_delimiter};
+pub use header::{Header, Headers, Table};
+pub use rows::{Row, Rows, Then, TooLong};
+pub use search::{Demands, NamedBy, RowsGoBelow, WantedColumn};

@@ -1,0 +1,126 @@
+//! Finds where CSV records end, in time that is linear in the input however its quotes stand.
+
+use super::csv::{Csv, Quoting, without_mark};
+use crate::model::framing::Framing;
+
+/// A quote has to be closed within this many bytes of the start of its record.
+pub const LONGEST_RECORD: usize = 1 << 20;
+
+/// What a stretch of the input holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stretch {
+    /// Lines that are each a record.
+    Lines,
+    /// One record of several lines.
+    Record,
+    /// One line with a quote that is never closed.
+    Unclosed,
+}
+
+/// Whether more of the file may follow what has been read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum More {
+    Maybe,
+    No,
+}
+
+pub struct Records {
+    csv: Csv,
+    /// How far an open quote has been followed, and how it stood there. The lines on the way do the
+    /// same to any open quote, so if one of them opens another, they need not be read again.
+    followed: usize,
+    quoting: Quoting,
+}
+
+impl Records {
+    pub fn new(delimiter: u8) -> Self {
+        Self {
+            csv: Csv::new(delimiter),
+            followed: 0,
+            quoting: Quoting::Open,
+        }
+    }
+
+    /// Divides `lines` into stretches with their lengths. It stops before a record whose quote may
+    /// yet be closed, and the next call must begin there.
+    pub fn divide(&mut self, mut lines: &[u8], more: More) -> Vec<(Stretch, usize)> {
+        let mut stretches = Vec::new();
+        while !lines.is_empty() {
+            let Some((stretch, length)) = self.first_stretch(lines, more) else {
+                break;
+            };
+            match stretches.last_mut() {
+                Some((Stretch::Lines, earlier)) if stretch == Stretch::Lines => *earlier += length,
+                _ => stretches.push((stretch, length)),
+            }
+            lines = &lines[length..];
+            self.followed = self.followed.saturating_sub(length);
+        }
+        stretches
+    }
+
+    fn first_stretch(&mut self, lines: &[u8], more: More) -> Option<(Stretch, usize)> {
+        let first = first_line(lines);
+        if !first.contains(&b'"') || !self.csv.opens_quote(without_mark(first)) {
+            return Some((Stretch::Lines, first.len()));
+        }
+
+        self.follow_quote(first, lines);
+        let is_within_reach = self.followed < LONGEST_RECORD;
+        match self.quoting {
+            Quoting::Closed if is_within_reach => Some((Stretch::Record, self.followed)),
+            Quoting::Open if is_within_reach && more == More::Maybe => None,
+            _ if self.csv.may_be_unquoted() => Some((Stretch::Lines, first.len())),
+            _ => Some((Stretch::Unclosed, first.len())),
+        }
+    }
+
+    /// Follows the quote that the `first` of the `lines` leaves open, as far as it can be.
+    fn follow_quote(&mut self, first: &[u8], lines: &[u8]) {
+        if self.followed <= first.len() {
+            self.followed = first.len();
+            self.quoting = Quoting::Open;
+        }
+        let tabs = self.csv.may_be_unquoted().then(|| Tabs::of(first));
+        while self.quoting == Quoting::Open && self.followed < lines.len().min(LONGEST_RECORD) {
+            let line = first_line(&lines[self.followed..]);
+            self.followed += line.len();
+            self.quoting = match &tabs {
+                Some(tabs) if tabs.show_another_row(line) => Quoting::Stray,
+                _ => self.csv.go_on_in_quote(line),
+            };
+        }
+    }
+}
+
+fn first_line(lines: &[u8]) -> &[u8] {
+    &lines[..Framing::Newline.span(lines, 1)]
+}
+
+/// The tabs of a line that leaves a quote open.
+struct Tabs {
+    count: usize,
+    has_some_in_quote: bool,
+}
+
+impl Tabs {
+    fn of(line: &[u8]) -> Self {
+        let after_quote = line.rsplit(|&byte| byte == b'"').next().unwrap_or_default();
+        Self {
+            count: count_tabs(line),
+            has_some_in_quote: after_quote.contains(&b'\t'),
+        }
+    }
+
+    /// Whether a later line is a row of its own and not the rest of a cell. It is if it has as many
+    /// columns, and the cell would have to hold a tab, which a spreadsheet's does not.
+    fn show_another_row(&self, line: &[u8]) -> bool {
+        let before_quote = line.split(|&byte| byte == b'"').next().unwrap_or_default();
+        let cell_has_tab = self.has_some_in_quote || before_quote.contains(&b'\t');
+        cell_has_tab && count_tabs(line) == self.count
+    }
+}
+
+fn count_tabs(line: &[u8]) -> usize {
+    memchr::memchr_iter(b'\t', line).count()
+}

@@ -1,0 +1,221 @@
+//! The reader of rows.
+
+use std::fmt::{self, Display};
+use std::io::{ErrorKind, Read};
+
+use anyhow::{Result, bail, ensure};
+
+use super::framer::Framer;
+use super::header::{Headers, Table};
+use super::records::Stretch;
+use super::search::{Demands, HeaderSearch};
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::framing::Framing;
+
+/// The most bytes to read at a time, unless the caller asks for fewer.
+const READ_SIZE: usize = 256 << 10;
+
+pub enum Row {
+    /// A file's header, which the table now knows, with the number of records skipped above it.
+    Header(Chunk, usize),
+    /// One row, or several that are a line each.
+    Lines(Chunk),
+    /// One line with a quote that is never closed.
+    Unclosed(Chunk),
+}
+
+impl Row {
+    /// The lines, unless this is a header.
+    pub fn into_data(self) -> Option<Chunk> {
+        match self {
+            Self::Header(..) => None,
+            Self::Lines(lines) | Self::Unclosed(lines) => Some(lines),
+        }
+    }
+}
+
+/// What comes after a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Then {
+    /// Its last line gets a terminator if it lacks one.
+    AnotherFile,
+    Nothing,
+}
+
+/// The error for a line that is longer than leaky accepts.
+#[derive(Debug)]
+pub struct TooLong(LineNumber);
+
+impl Display for TooLong {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let number = self.0;
+        write!(
+            f,
+            "line {number} is longer than 64 MiB: is it text, with -0 set to match?"
+        )
+    }
+}
+
+impl std::error::Error for TooLong {}
+
+/// Reads one file after another, and numbers their lines as one input.
+pub struct Rows {
+    framer: Framer,
+    table: Table,
+    demands: Demands,
+    /// This is there until the file's header has been found.
+    search: Option<HeaderSearch>,
+    first_of_file: LineNumber,
+    then: Then,
+    has_ended: bool,
+}
+
+impl Rows {
+    pub fn new(framing: Framing, table: Table, demands: Demands) -> Self {
+        Self {
+            framer: Framer::new(framing, table.delimiter, READ_SIZE),
+            table,
+            demands,
+            search: None,
+            first_of_file: LineNumber(1),
+            then: Then::Nothing,
+            has_ended: true,
+        }
+    }
+
+    pub fn begin_file(&mut self, then: Then) {
+        self.framer.begin_file();
+        self.search = (self.table.headers == Headers::Present)
+            .then(|| HeaderSearch::new(self.demands.clone(), self.table.clone()));
+        self.first_of_file = self.next_line();
+        self.then = then;
+        self.has_ended = false;
+    }
+
+    /// Reads the file once, up to `most` bytes, and returns the rows that are now whole.
+    pub fn read(&mut self, file: impl Read, most: usize) -> Result<Vec<Row>> {
+        match self.framer.fill(file, most) {
+            Ok(read) => self.has_ended = read == 0,
+            Err(error) => match error.kind() {
+                ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(Vec::new()),
+                _ => bail!(error),
+            },
+        }
+        ensure!(!self.framer.is_overlong(), TooLong(self.next_line()));
+
+        let stretches = if self.has_ended {
+            self.framer.take_rest(self.then)
+        } else {
+            self.framer.take()
+        };
+        let mut rows = Vec::with_capacity(stretches.len());
+        for (stretch, lines) in stretches {
+            self.add(stretch, lines, &mut rows)?;
+        }
+        if let Some(search) = self.search.as_ref().filter(|_| self.has_ended) {
+            search.give_up()?;
+        }
+        Ok(rows)
+    }
+
+    fn add(&mut self, stretch: Stretch, mut lines: Chunk, rows: &mut Vec<Row>) -> Result<()> {
+        if lines.first == self.first_of_file && self.demands.needs_text {
+            check_text(&lines)?;
+        }
+        while let Some(search) = &mut self.search {
+            let is_last = lines.count == 1;
+            let record = lines.split_to(lines.size_of(1));
+            if let Some(skipped) = search.offer(&record)? {
+                ensure!(
+                    stretch != Stretch::Unclosed,
+                    "a quote is not closed in its header"
+                );
+                rows.push(Row::Header(record, skipped));
+                self.search = None;
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+        rows.push(match stretch {
+            Stretch::Lines | Stretch::Record => Row::Lines(lines),
+            Stretch::Unclosed => Row::Unclosed(lines),
+        });
+        Ok(())
+    }
+
+    /// Reads a whole file, and yields its rows in groups, each as soon as it has been read.
+    pub fn groups_in(&mut self, mut file: impl Read) -> impl Iterator<Item = Result<Vec<Row>>> {
+        self.begin_file(Then::Nothing);
+        std::iter::from_fn(move || {
+            if self.has_ended {
+                return None;
+            }
+            let group = self.read(&mut file, usize::MAX);
+            self.has_ended |= group.is_err();
+            Some(group)
+        })
+    }
+
+    /// Reads a whole file, and visits each row below its header.
+    pub fn each_in(
+        &mut self,
+        file: impl Read,
+        mut visit: impl FnMut(Chunk) -> Result<()>,
+    ) -> Result<()> {
+        for group in self.groups_in(file) {
+            let chunks = group?.into_iter().filter_map(Row::into_data);
+            chunks
+                .flat_map(Chunk::into_lines)
+                .try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+
+    /// Reads a file only as far as its header, and returns that.
+    pub fn header_in(&mut self, file: impl Read) -> Result<Option<Chunk>> {
+        for group in self.groups_in(file) {
+            if let Some(first) = group?.into_iter().next() {
+                let Row::Header(header, _) = first else { break };
+                return Ok(Some(header));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// The number that the next line will get.
+    pub fn next_line(&self) -> LineNumber {
+        self.framer.next_line()
+    }
+
+    /// How many bytes have been read of all files.
+    pub fn bytes_read(&self) -> u64 {
+        self.framer.bytes_read()
+    }
+
+    /// Whether part of a row has been read.
+    pub fn is_mid_row(&self) -> bool {
+        !self.framer.unfinished().is_empty()
+    }
+}
+
+/// Refuses, by its first lines, a file in which fields or arguments would be misread.
+fn check_text(first: &Chunk) -> Result<()> {
+    if first.framing == Framing::Nul {
+        return Ok(());
+    }
+    let is_utf16 = first.bytes.starts_with(b"\xFF\xFE") || first.bytes.starts_with(b"\xFE\xFF");
+    ensure!(
+        !is_utf16,
+        "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
+    );
+    ensure!(
+        !first.has_only_cr(),
+        "its lines end in CR alone: pipe it through tr '\\r' '\\n'"
+    );
+    Ok(())
+}
