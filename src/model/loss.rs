@@ -61,7 +61,7 @@ impl LossReason {
             Self::Evicted => (Dropped, "bucket full, made way for a newer line"),
             Self::Overflow => (Undelivered, "rate limit exceeded"),
             Self::Stopped => (Undelivered, "run stopped"),
-            Self::Unread => (Undelivered, "reader closed the pipe without taking it"),
+            Self::Unread => (Undelivered, "the reader did not take it"),
             Self::CostMissing => (Refused, "cost is missing"),
             Self::CostNotJson => (Refused, "cost is missing: the line is not valid JSON"),
             Self::CostNegative => (Refused, "cost is negative"),

@@ -129,9 +129,8 @@ impl Report {
         match (reason, reason.class()) {
             (_, Class::Skipped) => return,
             (LossReason::Overflow, _) if !self.tally.overflowed => {
-                self.stderr.say(format_args!(
-                    "rate limit exceeded: the bucket is full at line {number}"
-                ));
+                self.stderr
+                    .say(format_args!("rate limit exceeded at line {number}"));
             }
             (_, Class::Dropped) => self.drops.add(lines),
             // How the command failed has been said already.

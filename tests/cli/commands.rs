@@ -106,10 +106,21 @@ fn a_line_that_fails_or_cannot_be_an_argument_fails_alone() {
     let sandbox = Sandbox::new();
     let bad = format!("bad\na\0b\n{}\n", "x".repeat(3_000_000));
     sandbox.write("in", format!("{bad}good\n"));
-    let ran = sandbox.run("leaky -r 1k --spill spill in -- test good =");
+    let ran = sandbox.run("leaky -r 1000 --spill spill in -- test good =");
     ran.ends(4, "line 1: command failed with status 1")
         .ends(4, "4 lines read: 1 delivered, 3 failed");
     assert!(ran.err.matches("use --stdin").count() == 2 && sandbox.read("spill") == bad);
+}
+
+#[test]
+fn a_nul_that_comes_out_of_a_field_fails_only_its_line() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "{\"a\":\"x\\u0000\"}\n{\"a\":\"y\"}\n");
+    let ran = sandbox.run("leaky -r 1k --fields in -- echo {.a}");
+    assert_eq!(
+        ran.ends(4, "line 1: an argument cannot hold a NUL").out,
+        "y\n"
+    );
 }
 
 #[test]

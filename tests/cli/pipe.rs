@@ -100,9 +100,9 @@ fn any_bytes_pass_untouched() {
     .concat();
     sandbox.write("in", &input);
     for script in [
-        "leaky -r 1k in > out",
-        "cat in | leaky -r 1k | cat > out",
-        "leaky -r 1k --log log in | cat > out",
+        "leaky -r 1000 in > out",
+        "cat in | leaky -r 1000 | cat > out",
+        "leaky -r 1000 --log log in | cat > out",
         "leaky -0 -r 1k < in | cat > out",
     ] {
         sandbox.output(&format!("{script} && cmp in out"));
@@ -221,7 +221,7 @@ fn drop_keeps_reading_even_for_a_stuck_reader() {
 fn a_line_past_64_mib_is_an_error_after_the_lines_before() {
     let ran = Sandbox::new().run("seq 3 | leaky -r 100/s - /dev/zero");
     assert_eq!(ran.ends(1, "line 4 is longer than 64 MiB").out, seq(1..=3));
-    let longest = "{ head -c 67108864 /dev/zero; echo; } | leaky -r 1 | wc -c";
+    let longest = r"{ head -c 67108864 /dev/zero | tr '\0' x; echo; } | leaky -r 1 | wc -c";
     assert_eq!(Sandbox::new().output(longest).trim(), "67108865");
 }
 
@@ -244,7 +244,7 @@ fn a_bucket_with_256_mib_waiting_is_full() {
     until(|| {
         sandbox
             .read("err")
-            .contains("the bucket is full at line 34")
+            .contains("rate limit exceeded at line 34")
     });
 }
 

@@ -137,7 +137,7 @@ impl Commands {
         // A shortage passes when one of the other commands ends.
         let may_work_later =
             error.kind() == ErrorKind::Interrupted || (is_short_of_resources && self.busy() > 0);
-        if let Some(why) = blame_line(&job, &error) {
+        if let Some(why) = blame_line(&error) {
             self.ended(Attempt::new(job, Outcome::Unfit(why)), observer);
         } else if may_work_later {
             if is_short_of_resources {
@@ -240,9 +240,10 @@ fn undo_start(mut job: Job, observer: &mut dyn Observer) -> Job {
 }
 
 /// Says why the line itself is the cause of a failed start, if it is.
-fn blame_line(job: &Job, error: &io::Error) -> Option<&'static str> {
+fn blame_line(error: &io::Error) -> Option<&'static str> {
     match error.kind() {
-        ErrorKind::InvalidInput if job.line.text().contains(&0) => {
+        // The standard library finds a NUL itself, before any system call.
+        ErrorKind::InvalidInput if error.raw_os_error().is_none() => {
             Some("an argument cannot hold a NUL byte; use --stdin")
         }
         ErrorKind::ArgumentListTooLong => Some("it is too long for an argument; use --stdin"),
