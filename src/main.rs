@@ -14,6 +14,7 @@
 
 mod bucket;
 mod cli;
+mod command;
 mod control;
 mod field;
 mod input;
@@ -25,6 +26,7 @@ mod queue;
 mod report;
 mod results;
 mod run;
+mod shared;
 mod sink;
 mod table;
 mod verbs;

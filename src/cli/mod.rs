@@ -20,8 +20,8 @@ pub use verbs::{Addition, Process, Style, Target, Turn, Verb};
 
 use self::args::{Args, LimitArgs};
 use self::verbs::{VerbArgs, Verbs};
-use crate::limiter::shared::Standing;
 use crate::model::exit::UsageError;
+use crate::shared::Standing;
 
 /// What the command line asks for.
 pub enum Request {

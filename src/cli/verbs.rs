@@ -11,11 +11,11 @@ use super::args::{LimitArgs, SharingArgs};
 use super::check::check_sharing;
 use super::quantity;
 use crate::field;
-use crate::limiter::shared::Sharing;
 use crate::model::chunk::LineNumber;
 use crate::model::jobs::Jobs;
 use crate::pace::{Change, Rules, Scope, Unit};
 use crate::queue::JobId;
+use crate::shared::Sharing;
 
 #[derive(Parser)]
 #[command(max_term_width = 100, disable_help_subcommand = true)]

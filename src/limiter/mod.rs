@@ -1,10 +1,9 @@
 //! Decides which of the waiting lines may leave now.
 //!
-//! The limiter of a plain run keeps its ledger in memory. The one in [`shared`] keeps it in a store
+//! The limiter of a plain run keeps its ledger in memory. The one in [`shared`](crate::shared) keeps it in a store
 //! that other processes use too.
 
 mod meter;
-pub mod shared;
 
 use anyhow::Result;
 

@@ -1,6 +1,5 @@
 //! Where released lines go: to stdout, or to a command each. No sink makes the writer wait.
 
-pub mod command;
 mod dry;
 mod output;
 mod pipe;

@@ -11,12 +11,12 @@ use anyhow::{Result, bail};
 
 use crate::cli::{Process, Target, Turn, Verb};
 use crate::control::{self, Request, RunningLeaky};
-use crate::limiter::shared::{self, Waited};
 use crate::model::digest::Digest;
 use crate::model::exit::{Status, Stop};
 use crate::os::stderr::Stderr;
 use crate::pace::{Charge, Cost};
 use crate::queue::Queue;
+use crate::shared::{self, Waited};
 
 pub fn carry_out(verb: Verb) -> Result<Status> {
     match verb {

@@ -2,6 +2,7 @@
 
 use crate::bucket::Policy;
 use crate::cli::args::Args;
+use crate::command::Plan;
 use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose};
 use crate::model::history::Resume;
@@ -10,7 +11,6 @@ use crate::pace::{Rules, Scope, Unit};
 use crate::queue::Queue;
 use crate::report::CommandId;
 use crate::sink::Lag;
-use crate::sink::command::Plan;
 use crate::table::RowsGoBelow;
 
 /// The overall cap on commands when only one for each key is given.

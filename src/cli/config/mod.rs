@@ -12,7 +12,6 @@ use super::check::check;
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
 use crate::field::{Field, Headers, Schema, Table};
 use crate::input::{Input, Slips, Source};
-use crate::limiter::shared::{Location, Name, Sharing};
 use crate::model::framing::Framing;
 use crate::model::history::{Repeat, Resume};
 use crate::model::retry::{Failure, RetryPolicy};
@@ -20,6 +19,7 @@ use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Limit, Rules, Scope, Unit};
 use crate::queue::Service;
 use crate::report::{CommandId, FileOptions, Show};
+use crate::shared::{Location, Name, Sharing};
 use crate::writer::Abilities;
 
 /// How often a job is retried if `--retry-on` is given without `--retries`.

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::limiter::shared::{Sharing, Standing};
 use crate::model::spelling;
 use crate::os::clock;
 use crate::pace::{POINT, Rule, Unit};
+use crate::shared::{Sharing, Standing};
 
 #[derive(Serialize)]
 struct LimitStatus {

@@ -26,7 +26,6 @@ use self::delivery::Delivery;
 use self::printer::{Printed, Printer, Sequel, Task};
 use self::retry::Retries;
 use self::slots::Slots;
-use super::{Feedback, Sink};
 use crate::bucket::{KeySlots, Readiness};
 use crate::model::event::{Bottleneck, Event, Observer, Outcome};
 use crate::model::exit::Stop;
@@ -40,6 +39,7 @@ use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::{Cost, Time};
 use crate::results::Results;
+use crate::sink::{Feedback, Sink};
 
 /// How long a command gets between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);

@@ -1,7 +1,7 @@
 //! One contract, kept by every store. Periods are long, so that real time passing changes nothing.
 
 #[cfg(feature = "redis")]
-#[path = "../../../tests/support/redis.rs"]
+#[path = "../../tests/support/redis.rs"]
 mod server;
 
 use std::ffi::OsStr;
