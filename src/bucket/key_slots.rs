@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::model::jobs::Caps;
+use crate::model::caps::Caps;
 use crate::pace::{Key, KeyMap, Time};
 
 /// A job may take twice as long as its key's last one, and this much more, before it is suspect.

@@ -11,8 +11,8 @@ use clap_complete::Shell;
 use super::quantity::{self, Capacity, Rate};
 use crate::bucket::Overflow;
 use crate::field::Field;
-use crate::model::jobs::Jobs;
-use crate::model::retry::Condition;
+use crate::journal::policy::Condition;
+use crate::model::caps::Jobs;
 use crate::pace::{Burst, Limit};
 use crate::report::Size;
 

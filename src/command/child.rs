@@ -16,9 +16,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::reply::Scanner;
 use crate::field::{Passing, Schema, Template};
-use crate::model::event::Outcome;
 use crate::model::job::Job;
-use crate::model::retry::Reply;
+use crate::model::outcome::Outcome;
+use crate::model::outcome::Reply;
 use crate::os::clock;
 use crate::os::process::died_unborn;
 use crate::os::spool::Spool;

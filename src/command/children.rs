@@ -10,8 +10,8 @@ use super::GRACE;
 use super::child::{Attempt, Child, Setup};
 use super::locks::Locks;
 use crate::field::{Filler, Identifier};
-use crate::model::event::Outcome;
 use crate::model::job::Job;
+use crate::model::outcome::Outcome;
 use crate::os::process;
 use crate::pace::Time;
 

@@ -27,18 +27,19 @@ use self::printer::{Printed, Printer, Sequel, Task};
 use self::retry::Retries;
 use self::slots::Slots;
 use crate::bucket::{KeySlots, Readiness};
-use crate::model::event::{Bottleneck, Event, Observer, Outcome};
+use crate::model::caps::Jobs;
+use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::item;
 use crate::model::job::Job;
-use crate::model::jobs::Jobs;
 use crate::model::loss::LossReason;
-use crate::model::retry::{Failure, Reply};
+use crate::model::outcome::Outcome;
+use crate::model::outcome::{Failure, Reply};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::{Cost, Time};
-use crate::results::Results;
+use crate::records::results::Results;
 use crate::sink::{Feedback, Sink};
 
 /// How long a command gets between TERM and KILL.

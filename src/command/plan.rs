@@ -10,9 +10,9 @@ use rustix::termios::{LocalModes, tcgetattr};
 use super::child::{Recipient, Route, Setup};
 use super::locks::Locks;
 use crate::field::{Schema, Template};
-use crate::model::history::Resume;
-use crate::model::jobs::Caps;
-use crate::model::retry::RetryPolicy;
+use crate::journal::history::Resume;
+use crate::journal::policy::RetryPolicy;
+use crate::model::caps::Caps;
 use crate::os::disk;
 use crate::os::stderr::Stderr;
 

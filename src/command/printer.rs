@@ -8,11 +8,11 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::child::Attempt;
 use super::delivery::Delivery;
-use crate::model::event::Outcome;
+use crate::model::outcome::Outcome;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::results::{Failure, Results};
+use crate::records::results::{Failure, Results};
 
 /// What follows an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

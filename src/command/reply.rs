@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::model::retry::Reply;
+use crate::model::outcome::Reply;
 
 /// A longer wait is cut to this, as it also stops every process that shares the limits.
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::journal::policy::RetryPolicy;
 use crate::model::chunk::LineNumber;
 use crate::model::item::Item;
 use crate::model::job::Job;
-use crate::model::retry::{Failure, RetryPolicy};
+use crate::model::outcome::Failure;
 use crate::pace::{Cost, Time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);

@@ -7,14 +7,15 @@
 mod client;
 mod folder;
 mod server;
+mod snapshot;
 
 use serde::{Deserialize, Serialize};
 
 pub use client::{RunningLeaky, find, find_only, list};
 pub use server::Server;
+pub use snapshot::Snapshot;
 
-use crate::model::jobs::Jobs;
-use crate::model::snapshot::Snapshot;
+use crate::model::caps::Jobs;
 use crate::pace::Change;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,7 +10,6 @@ mod tests;
 
 use std::str::FromStr;
 
-pub use crate::table::{Headers, Table};
 pub use schema::{Identifier, Schema};
 pub use template::{Braces, Filler, Passing, Template, assigned_variable};
 
@@ -18,7 +17,7 @@ use self::pattern::Pattern;
 use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
 use crate::pace::POINT;
-use crate::table::{Columns, NamedBy, WantedColumn};
+use crate::table::{Columns, NamedBy, Table, WantedColumn};
 
 #[derive(Clone, Debug)]
 pub enum Field {

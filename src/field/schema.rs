@@ -1,11 +1,12 @@
 //! What the command line says about the lines that every stage may need: their key and their id.
 
-use super::{Extractor, Field, Missing, Table};
+use super::{Extractor, Field, Missing};
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
-use crate::model::history::Identity;
+use crate::model::digest::Identity;
 use crate::model::loss::LossReason;
-use crate::model::secret;
+use crate::table::Table;
+use crate::text::secret;
 
 #[derive(Clone, Default)]
 pub struct Schema {

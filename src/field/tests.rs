@@ -2,7 +2,7 @@ use super::*;
 
 use crate::model::chunk::LineNumber;
 use crate::model::framing::Framing;
-use crate::table::Header;
+use crate::table::{Header, Headers};
 
 fn check(field: &str, delimiter: Option<u8>, table: &[(&str, Option<&str>)]) {
     let mut extractor = Extractor::new(

@@ -6,17 +6,17 @@ use super::doubts::Doubts;
 use super::{Labeler, Links};
 use crate::bucket::{Arrival, Bounds};
 use crate::field::{self, Extractor, Field, Filler, Identifier, Schema, Template};
+use crate::journal::history::{Ending, History, Repeat};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::{Digest, DigestMap};
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
-use crate::model::history::{Ending, History, Repeat};
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
-use crate::model::spelling;
 use crate::os::stderr::Stderr;
 use crate::table::{Columns, Demands, Headers, NamedBy, Row, Rows, RowsGoBelow, Table};
+use crate::text::spelling;
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
 const JOBS_PER_MESSAGE: usize = 2048;

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, bail};
 
 use super::{Input, Labels, Source};
 use crate::field::Schema;
+use crate::journal::history::History;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::{Digest, DigestMap};
 use crate::model::exit::UsageError;
-use crate::model::history::History;
-use crate::model::secret;
 use crate::table::{Columns, Headers, Rows, TooLong};
+use crate::text::secret;
 
 /// Refuses a file that lacks a column that is needed, and an id that two rows have. Returns a
 /// schema that knows the headers.

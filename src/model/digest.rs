@@ -59,3 +59,16 @@ impl<'de> Deserialize<'de> for Digest {
         Ok(Self((both >> 64) as u64, both as u64))
     }
 }
+
+/// What makes two lines the same job.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub id: Option<Digest>,
+    pub text: Digest,
+}
+
+impl Identity {
+    pub fn digest(self) -> Digest {
+        self.id.unwrap_or(self.text)
+    }
+}

@@ -4,13 +4,12 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use signal_hook::low_level::signal_name;
 
+use super::caps::Caps;
 use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
-use super::jobs::Caps;
 use super::loss::LossReason;
-use super::retry::Reply;
+use super::outcome::{Outcome, Reply};
 use crate::pace::{Charge, Cost, Rules};
 
 #[derive(Clone, Copy)]
@@ -98,59 +97,5 @@ impl Display for Bottleneck {
             Self::Store => "store",
             Self::Pause => "pause",
         })
-    }
-}
-
-/// How one attempt at a command went.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Exited(i32),
-    Killed(i32),
-    /// The line cannot be passed to the command.
-    Unfit(&'static str),
-    /// The command could not be started, through no fault of the line.
-    NotStarted,
-    /// leaky ended the command, because it ran for longer than `--timeout`.
-    TimedOut,
-    /// leaky ended the command, because it asked for input on the terminal.
-    Prompted,
-    /// The command's output could be neither passed on nor kept, for this reason.
-    OutputLost(String),
-}
-
-impl Outcome {
-    pub const SUCCESS: Self = Self::Exited(0);
-
-    /// The status as a shell would show it, if the command got as far as having one.
-    pub fn status(&self) -> Option<i32> {
-        match self {
-            Self::Exited(code) => Some(*code),
-            Self::Killed(signal) => Some(128 + signal),
-            Self::Unfit(_) => Some(126),
-            Self::NotStarted => None,
-            Self::TimedOut => Some(124),
-            Self::Prompted => Some(128 + libc::SIGKILL),
-            Self::OutputLost(_) => Some(1),
-        }
-    }
-}
-
-impl Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Exited(code) => write!(f, "command failed with status {code}"),
-            Self::Killed(signal) => {
-                write!(
-                    f,
-                    "command died of {}",
-                    signal_name(*signal).unwrap_or("a signal")
-                )
-            }
-            Self::Prompted => f.write_str("a command cannot prompt on the terminal"),
-            Self::OutputLost(why) => write!(f, "its output could not be kept: {why}"),
-            Self::TimedOut => f.write_str("timed out"),
-            Self::Unfit(why) => f.write_str(why),
-            Self::NotStarted => f.write_str("command could not be started"),
-        }
     }
 }

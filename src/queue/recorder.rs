@@ -14,9 +14,10 @@ use super::place::{Hour, Place};
 use super::settings::Settings;
 use super::tidy::Tidier;
 use super::{JobId, Queue, TAKEN};
-use crate::model::event::{Event, Outcome};
+use crate::model::event::Event;
 use crate::model::item::Item;
 use crate::model::loss::{Class, LossReason};
+use crate::model::outcome::Outcome;
 use crate::os::disk;
 use crate::pace::{Charge, Rules};
 

@@ -13,8 +13,8 @@ use super::job_file::JobFile;
 use super::place::Place;
 use super::settings::Settings;
 use super::{Feed, JobId, Queue, Recorder, WORKER};
+use crate::journal::history::{History, Repeat};
 use crate::model::framing::Framing;
-use crate::model::history::{History, Repeat};
 use crate::os::clock;
 use crate::pace::Ledger;
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
-use crate::model::{secret, spelling};
 use crate::os::stderr::Stderr;
 use crate::os::{clock, fd};
 use crate::pace::Time;
+use crate::text::{secret, spelling};
 
 const MARK_EVERY: Duration = Duration::from_secs(1);
 const COUNT_EVERY: Duration = Duration::from_secs(60);

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Report;
-use super::spill::Spill;
 use crate::model::exit::{InputEnd, Status, Stop};
-use crate::model::spelling::{self, Clock};
 use crate::os::clock;
 use crate::pace::{Rule, Time, Unit};
+use crate::records::spill::Spill;
+use crate::text::spelling::{self, Clock};
 
 /// What a dry run has found.
 pub struct Estimate {

@@ -1,5 +1,6 @@
 //! The files that a run writes, opened and checked before any input is read.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,21 +8,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use rustix::fs::{FileType, Stat, fstat, stat};
 
-use super::append::AppendFile;
-use super::log::{CommandId, Log};
-use super::replay;
-use super::spill::Spill;
-use crate::field::{Headers, Schema};
+use crate::field::Schema;
+use crate::journal::history::{Ending, History, Resume};
+use crate::journal::policy::RetryPolicy;
+use crate::journal::replay;
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
-use crate::model::history::{History, Resume};
 use crate::model::loss::LossReason;
-use crate::model::retry::RetryPolicy;
 use crate::os::disk;
 use crate::pace::{Ledger, Rules};
 use crate::queue::Recorder;
-use crate::results::Results;
+use crate::records::append::AppendFile;
+use crate::records::log::{CommandId, Log};
+use crate::records::log_format::{Kind, Record, VERSION};
+use crate::records::results::Results;
+use crate::records::spill::Spill;
+use crate::table::Headers;
 use crate::table::{Demands, Rows};
 
 /// What the command line asks to be written.
@@ -40,6 +43,22 @@ pub struct FileOptions {
 }
 
 impl FileOptions {
+    /// The record that begins this run in the log.
+    fn first_record(&self) -> Record<'_> {
+        let command = self.command.as_ref();
+        Record {
+            event: Kind::Run,
+            resume: self.resume.is_on().then_some(true),
+            any_command: (self.resume == Resume::AnyCommand).then_some(true),
+            id_field: self.id_field.as_deref().map(Cow::from),
+            version: Some(VERSION),
+            limits: Some(self.rules.to_string().into()),
+            program: command.map(|command| command.program.as_str().into()),
+            command: command.map(|command| command.digest),
+            ..Record::default()
+        }
+    }
+
     /// The header at the top of the spill file, if an earlier run has put one there.
     pub fn spilled_header(&self) -> Option<Chunk> {
         if self.schema.table.headers == Headers::Absent {
@@ -170,12 +189,19 @@ impl Files {
         if !path.exists() {
             return Ok(History::default());
         }
-        let history = replay::load(path, command.digest, &self.options, schema, ledger)?;
+        let batch = replay::Resumption {
+            command: command.digest,
+            resume: self.options.resume,
+            retry: &self.options.retry,
+            id_field: self.options.id_field.as_deref(),
+            schema,
+        };
+        let history = replay::load(path, batch, ledger)?;
         if let Some(results) = &self.results {
             results.resume()?;
         }
         if let Some(spill) = &mut self.spill {
-            spill.resume(&history)?;
+            spill.resume(|job| history.count(job, Ending::Succeeded))?;
         }
         Ok(history)
     }
@@ -192,7 +218,7 @@ impl Files {
     pub fn begin(&mut self) -> Result<()> {
         let options = &self.options;
         if let Some(log) = &mut self.log {
-            log.begin(options);
+            log.write(options.first_record());
             if options.command.is_some() {
                 // Some file systems cannot sync a folder, and then have no need to.
                 let _ = disk::sync_folder_of(&log.file.path);

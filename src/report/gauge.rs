@@ -4,11 +4,11 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use super::tally::Tally;
+use crate::control::Snapshot;
 use crate::model::event::Bottleneck;
 use crate::model::framing::Framing;
-use crate::model::snapshot::Snapshot;
-use crate::model::spelling;
 use crate::pace::{Charge, Cost, Key, Learning, Ledger, Scope, Time, Unit};
+use crate::text::spelling;
 
 /// Rates and causes are those of the last five to ten seconds, or of the last few lines if longer.
 const SPAN: Duration = Duration::from_secs(5);

@@ -1,17 +1,11 @@
 //! Turns events into counts, messages, the log, the spill file and progress.
 
-mod append;
 mod complaints;
 mod drops;
 mod ending;
 mod files;
 mod gauge;
-mod log;
-mod passage;
 mod progress;
-mod record;
-mod replay;
-mod spill;
 mod tally;
 mod throttling;
 
@@ -20,7 +14,6 @@ use anyhow::Result;
 pub use ending::Estimate;
 pub use files::{FileOptions, Files, InUse};
 pub use gauge::{Extent, Hold, Position, Size};
-pub use log::CommandId;
 pub use progress::Show;
 
 use self::complaints::Complaints;
@@ -29,12 +22,13 @@ use self::gauge::Gauge;
 use self::progress::Progress;
 use self::tally::Tally;
 use self::throttling::Throttling;
+use crate::control::Snapshot;
+use crate::journal::history::Resume;
 use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Event, Observer, Outcome};
-use crate::model::history::Resume;
+use crate::model::event::{Event, Observer};
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::snapshot::Snapshot;
+use crate::model::outcome::Outcome;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::{Charge, Time};

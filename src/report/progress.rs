@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::snapshot::Snapshot;
+use crate::control::Snapshot;
 use crate::os::status_row::StatusRow;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;

@@ -2,14 +2,15 @@
 
 use std::fmt::{self, Display};
 
-use super::record::Summary;
 use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Event, Outcome};
+use crate::model::event::Event;
 use crate::model::exit::{InputEnd, Status};
 use crate::model::framing::Framing;
 use crate::model::loss::{Class, LossReason};
-use crate::model::spelling;
+use crate::model::outcome::Outcome;
 use crate::pace::Cost;
+use crate::records::log_format::Summary;
+use crate::text::spelling;
 
 pub struct Tally {
     framing: Framing,

@@ -7,10 +7,10 @@ use super::Position;
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
 use crate::model::event::PauseCause;
-use crate::model::{secret, spelling};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
+use crate::text::{secret, spelling};
 
 /// Every command that is running may bring the same pause. One that ends within this of the last
 /// is not told again.

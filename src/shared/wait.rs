@@ -8,10 +8,10 @@ use super::agent::{Client, POLL_EVERY, Request, SHORTEST_STRETCH};
 use super::store::{State, Store};
 use super::tolerance::Tolerance;
 use super::{HORIZON, Sharing};
-use crate::model::spelling;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::{Adjustment, Charge, Key, Rules, Time, Wish};
+use crate::text::spelling;
 
 /// When to come back to a name that has been paused, whose pause has no known end.
 const AFTER_PAUSE: Duration = Duration::from_secs(1);

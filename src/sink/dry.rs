@@ -7,12 +7,13 @@ use shlex::bytes::Quoter;
 
 use super::{Feedback, Sink};
 use crate::bucket::Readiness;
-use crate::field::{Filler, Passing, Table, Template};
+use crate::field::{Filler, Passing, Template};
 use crate::model::chunk::Chunk;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::item::Item;
 use crate::pace::{Cost, Time};
+use crate::table::Table;
 
 pub struct Dry {
     /// There is none without a command.

@@ -15,9 +15,9 @@ pub use output::Output;
 pub use pipe::Lag;
 
 use crate::bucket::Readiness;
+use crate::model::caps::Jobs;
 use crate::model::event::{Bottleneck, Observer};
 use crate::model::exit::Stop;
-use crate::model::jobs::Jobs;
 use crate::pace::{Charge, Cost, Time};
 
 /// What a sink has learned that bears on the pace.

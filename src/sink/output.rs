@@ -12,7 +12,6 @@ use rustix::stdio::stdout;
 use super::pipe::{Lag, PATIENCE, Pipe};
 use super::{Feedback, Sink};
 use crate::bucket::{Lane, Readiness, SingleLane};
-use crate::field::{Headers, Table};
 use crate::model::chunk::LineNumber;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
@@ -23,6 +22,7 @@ use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
 use crate::os::stderr::Stderr;
 use crate::os::{alarm, fd, process, signals};
 use crate::pace::{Cost, Time};
+use crate::table::{Headers, Table};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
 const BATCH: Cost = Cost {

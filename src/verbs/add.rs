@@ -10,11 +10,11 @@ use crate::cli::{Addition, Style};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::exit::{Status, UsageError};
 use crate::model::framing::Framing;
-use crate::model::spelling;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::queue::{Producer, Receipt, Unconfirmed};
 use crate::table::{Demands, Row, Rows, Table};
+use crate::text::spelling;
 
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
 const GROUP: usize = 2048;

@@ -2,12 +2,12 @@
 
 use super::Writer;
 use crate::control::{Answer, Request, RunStatus};
+use crate::model::caps::Jobs;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::item::Item;
-use crate::model::jobs::Jobs;
-use crate::model::spelling;
 use crate::pace::{Adjustment, Change, Limit, Rules, Scope, Time, Unit};
 use crate::report::Report;
+use crate::text::spelling;
 
 /// What a run has been set up to do, which a change cannot go beyond.
 pub struct Abilities {

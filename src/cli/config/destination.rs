@@ -5,11 +5,11 @@ use crate::cli::args::Args;
 use crate::command::Plan;
 use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose};
-use crate::model::history::Resume;
-use crate::model::jobs::Caps;
+use crate::journal::history::Resume;
+use crate::model::caps::Caps;
 use crate::pace::{Rules, Scope, Unit};
 use crate::queue::Queue;
-use crate::report::CommandId;
+use crate::records::log::CommandId;
 use crate::sink::Lag;
 use crate::table::RowsGoBelow;
 

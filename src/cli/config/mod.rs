@@ -10,16 +10,19 @@ pub use destination::Destination;
 use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
-use crate::field::{Field, Headers, Schema, Table};
+use crate::field::{Field, Schema};
 use crate::input::{Input, Slips, Source};
+use crate::journal::history::{Repeat, Resume};
+use crate::journal::policy::RetryPolicy;
 use crate::model::framing::Framing;
-use crate::model::history::{Repeat, Resume};
-use crate::model::retry::{Failure, RetryPolicy};
+use crate::model::outcome::Failure;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Limit, Rules, Scope, Unit};
 use crate::queue::Service;
-use crate::report::{CommandId, FileOptions, Show};
+use crate::records::log::CommandId;
+use crate::report::{FileOptions, Show};
 use crate::shared::{Location, Name, Sharing};
+use crate::table::{Headers, Table};
 use crate::writer::Abilities;
 
 /// How often a job is retried if `--retry-on` is given without `--retries`.

@@ -10,10 +10,10 @@ use std::time::Duration;
 use self::amount::Amount;
 use self::time::{duration, looks_like_duration};
 use crate::input::Spellings;
-use crate::model::jobs::{Jobs, MOST_JOBS};
-use crate::model::spelling;
+use crate::model::caps::{Jobs, MOST_JOBS};
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};
 use crate::report::Size;
+use crate::text::spelling;
 
 /// This bound keeps the pacing arithmetic far from overflow.
 const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);

@@ -8,9 +8,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::place::{Encoding, Part, Place, Value};
 use super::{Passing, Template, words};
-use crate::field::{Extractor, Missing, Table};
+use crate::field::{Extractor, Missing};
 use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
+use crate::table::Table;
 
 /// Everything but the characters that mean the same in any part of a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::model::spelling;
 use crate::os::clock;
 use crate::pace::{POINT, Rule, Unit};
 use crate::shared::{Sharing, Standing};
+use crate::text::spelling;
 
 #[derive(Serialize)]
 struct LimitStatus {

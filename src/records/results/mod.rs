@@ -1,8 +1,8 @@
 //! `--results`: one JSON object for each job, with its output, on the disk before the log calls the
 //! job done.
 
-mod file;
-mod record;
+mod result_format;
+mod results_file;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,14 +11,14 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use self::file::ResultsFile;
-use self::record::{Head, VERSION, Verdict};
+use self::result_format::{Head, VERSION, Verdict};
+use self::results_file::ResultsFile;
 use crate::field::Identifier;
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
-use crate::model::event::Outcome;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
+use crate::model::outcome::Outcome;
 use crate::os::spool::Spool;
 
 /// The report and the thread that passes on output both add results, through clones of this.
@@ -103,8 +103,9 @@ impl Results {
             attempts: job.attempts,
             ..inner.head(&job.line, verdict)
         };
-        let append_to =
-            |file: &mut ResultsFile| file.append(|file| record::write(&head, stdout, stderr, file));
+        let append_to = |file: &mut ResultsFile| {
+            file.append(|file| result_format::write(&head, stdout, stderr, file))
+        };
         let Err(error) = append_to(&mut inner.file) else {
             return Ok(());
         };
@@ -146,7 +147,7 @@ impl Results {
         let nothing = Spool::default();
         inner
             .file
-            .append(|file| record::write(&head, &nothing, &nothing, file))
+            .append(|file| result_format::write(&head, &nothing, &nothing, file))
     }
 }
 
@@ -166,7 +167,7 @@ impl Inner {
             error: None,
             attempts: 0,
             line: String::from_utf8_lossy(line.text()),
-            line_base64: record::base64_unless_text(line.text()),
+            line_base64: result_format::base64_unless_text(line.text()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Writes the two records that every line of a pipe gets: `accepted` and `released`.
 //!
-//! At a million lines a second, writing them through [`Record`](super::record::Record) would take
+//! At a million lines a second, writing them through [`Record`](super::log_format::Record) would take
 //! half a core. Consecutive records share all but their id and their line, so the rest is written
 //! out once and then copied.
 
@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::model::chunk::LineNumber;
-use crate::model::spelling::seconds;
+use crate::text::spelling::seconds;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -84,7 +84,7 @@ fn write_member(buffer: &mut Vec<u8>, lead: &str, value: &(impl Serialize + ?Siz
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::record::{Kind, Record};
+    use crate::records::log_format::{Kind, Record};
 
     #[test]
     fn a_passage_is_written_as_its_record_would_be() {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::record::{START, Start, VERSION, Verdict};
+use super::result_format::{START, Start, VERSION, Verdict};
 use crate::model::digest::DigestMap;
 use crate::os::descriptor::Descriptor;
 use crate::os::disk;

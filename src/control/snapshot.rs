@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::event::Bottleneck;
-use super::spelling::{self, Clock};
+use crate::model::event::Bottleneck;
+use crate::text::spelling::{self, Clock};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {

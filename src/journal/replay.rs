@@ -9,36 +9,42 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::files::FileOptions;
-use super::log;
-use super::record::{Kind, Record, VERSION};
-use crate::field::{Headers, Identifier, Schema};
+use super::policy::RetryPolicy;
+use crate::field::{Identifier, Schema};
+use crate::journal::history::{Ending, History, Resume};
 use crate::model::chunk::{BYTE_ORDER_MARK, Chunk, LineNumber};
 use crate::model::digest::Digest;
+use crate::model::digest::Identity;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
-use crate::model::history::{Ending, History, Identity, Resume};
-use crate::model::retry::Failure;
+use crate::model::outcome::Failure;
 use crate::os::clock;
 use crate::pace::{Charge, Cost, Ledger, POINT};
+use crate::records::log;
+use crate::records::log_format::{Kind, Record, VERSION};
 use crate::table::Header;
+use crate::table::Headers;
 
 /// A start is logged and synced before it is made, so it counts from this much later.
 const START_UP: Duration = Duration::from_millis(20);
 
+/// The run that goes on from a log.
+pub struct Resumption<'a> {
+    pub command: Digest,
+    pub resume: Resume,
+    pub retry: &'a RetryPolicy,
+    /// The field of `--id`, as it was written.
+    pub id_field: Option<&'a str>,
+    /// It knows the headers of the input's files.
+    pub schema: &'a Schema,
+}
+
 /// Returns what has been run, and enters what that has spent in `ledger`.
-pub fn load(
-    path: &Path,
-    command: Digest,
-    options: &FileOptions,
-    schema: &Schema,
-    ledger: &mut Ledger,
-) -> Result<History> {
+pub fn load(path: &Path, options: Resumption, ledger: &mut Ledger) -> Result<History> {
     let mut replay = Replay {
-        command,
-        options,
         ledger,
-        identifier: schema.identifier(),
+        identifier: options.schema.identifier(),
+        options,
         history: History::default(),
         run: None,
         other_program: None,
@@ -102,8 +108,7 @@ pub fn were_read(path: &Path, lines: &[Chunk]) -> io::Result<bool> {
 }
 
 struct Replay<'a> {
-    command: Digest,
-    options: &'a FileOptions,
+    options: Resumption<'a>,
     ledger: &'a mut Ledger,
     /// Finds ids in the lines that the log quotes.
     identifier: Identifier,
@@ -190,11 +195,11 @@ impl Replay<'_> {
             record.version.is_some_and(|version| version <= VERSION),
             "it is from a newer leaky"
         );
-        let is_other = record.command != Some(self.command);
+        let is_other = record.command != Some(self.options.command);
         if !is_other && record.any_command == Some(true) {
             self.other_program = None;
         }
-        let has_same_id = record.id_field.as_deref() == self.options.id_field.as_deref();
+        let has_same_id = record.id_field.as_deref() == self.options.id_field;
         let other_program = record.program.filter(|_| is_other).map(String::from);
         self.run = Some(EarlierRun {
             other_program,

@@ -1,71 +1,8 @@
 //! Which failed attempts may be repeated.
 
 use std::str::FromStr;
-use std::time::Duration;
 
-use super::event::Outcome;
-
-/// The exit status by which a command says that it has been throttled.
-const EX_TEMPFAIL: i32 = 75;
-
-/// What a command has shown of the far side's answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reply {
-    pub http: Option<u16>,
-    pub wait: Option<Duration>,
-}
-
-/// How an attempt failed, as far as that decides whether it is repeated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// The command ended by itself.
-    Exited {
-        status: i32,
-        http: Option<u16>,
-        is_throttled: bool,
-    },
-    /// The command died of a signal, and a shell would show this status. Whatever it printed before,
-    /// its last request may have taken effect.
-    Killed {
-        status: i32,
-    },
-    TimedOut,
-    /// The command was running when a run was cut off.
-    Unknown,
-}
-
-impl Failure {
-    /// Gives nothing for a success, or for a failure that is not the command's.
-    pub fn of(outcome: &Outcome, reply: Reply) -> Option<Self> {
-        match *outcome {
-            Outcome::Exited(status @ 1..) => {
-                let is_throttled = matches!(reply.http, Some(429 | 503 | 529))
-                    || reply.wait.is_some()
-                    || status == EX_TEMPFAIL;
-                Some(Self::Exited {
-                    status,
-                    http: reply.http,
-                    is_throttled,
-                })
-            }
-            Outcome::Killed(signal) => Some(Self::Killed {
-                status: 128 + signal,
-            }),
-            Outcome::TimedOut => Some(Self::TimedOut),
-            _ => None,
-        }
-    }
-
-    pub fn is_throttled(self) -> bool {
-        matches!(
-            self,
-            Self::Exited {
-                is_throttled: true,
-                ..
-            }
-        )
-    }
-}
+use crate::model::outcome::Failure;
 
 /// One item of `--retry-on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

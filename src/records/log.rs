@@ -7,22 +7,22 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 
 use super::append::AppendFile;
-use super::files::FileOptions;
+use super::log_format::{Kind, Record, Summary};
 use super::passage::{Passage, Stage};
-use super::record::{Kind, Record, Summary, VERSION};
-use crate::field::{Extractor, Identifier, Schema, Table};
+use crate::field::{Extractor, Identifier, Schema};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
-use crate::model::event::{Event, Outcome};
+use crate::model::event::Event;
 use crate::model::exit::Status;
-use crate::model::history::Resume;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::retry::{Failure, Reply};
-use crate::model::secret;
-use crate::model::spelling::seconds;
+use crate::model::outcome::Outcome;
+use crate::model::outcome::{Failure, Reply};
 use crate::os::clock;
 use crate::pace::{Key, POINT};
+use crate::table::Table;
+use crate::text::secret;
+use crate::text::spelling::seconds;
 
 /// A record quotes this many bytes of its line.
 const EXCERPT: usize = 200;
@@ -64,21 +64,6 @@ impl Log {
             time: String::new(),
             passage: Passage::default(),
         })
-    }
-
-    pub fn begin(&mut self, options: &FileOptions) {
-        let command = options.command.as_ref();
-        self.write(Record {
-            event: Kind::Run,
-            resume: options.resume.is_on().then_some(true),
-            any_command: (options.resume == Resume::AnyCommand).then_some(true),
-            id_field: options.id_field.as_deref().map(Cow::from),
-            version: Some(VERSION),
-            limits: Some(options.rules.to_string().into()),
-            program: command.map(|command| command.program.as_str().into()),
-            command: command.map(|command| command.digest),
-            ..Record::default()
-        });
     }
 
     pub fn record(&mut self, event: Event) {
@@ -212,7 +197,7 @@ impl Log {
         self.file.flush()
     }
 
-    fn write(&mut self, record: Record) {
+    pub fn write(&mut self, record: Record) {
         self.passage.end();
         self.read_clock();
         let record = Record {

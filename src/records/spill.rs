@@ -12,9 +12,9 @@ use super::append::AppendFile;
 use crate::field::{Identifier, Schema};
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
+use crate::model::digest::Identity;
 use crate::model::exit::InputEnd;
 use crate::model::framing::Framing;
-use crate::model::history::{Ending, History, Identity};
 use crate::os::disk;
 use crate::table::{Demands, Rows};
 
@@ -51,8 +51,8 @@ impl Spill {
         }
     }
 
-    /// Takes note of what earlier runs have spilled.
-    pub fn resume(&mut self, history: &History) -> Result<()> {
+    /// Takes note of what earlier runs have spilled, given how often each job has succeeded.
+    pub fn resume(&mut self, successes: impl Fn(Identity) -> u32) -> Result<()> {
         let metadata = self.file.path.metadata()?;
         if !metadata.is_file() {
             return Ok(());
@@ -60,8 +60,7 @@ impl Spill {
         self.earlier_bytes = metadata.len();
         let file = File::open(&self.file.path)?;
         each_row(file, self.framing, &self.schema, |_, job| {
-            let successes = history.count(job, Ending::Succeeded);
-            self.settled.insert(job.digest(), successes);
+            self.settled.insert(job.digest(), successes(job));
         })?;
         Ok(())
     }

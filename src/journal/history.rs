@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::chunk::LineNumber;
-use super::digest::{Digest, DigestMap};
+use crate::model::chunk::LineNumber;
+use crate::model::digest::{DigestMap, Identity};
 
 /// Whether a batch goes on from its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,19 +27,6 @@ impl Resume {
 pub enum Repeat {
     Never,
     Safe,
-}
-
-/// What makes two lines the same job.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity {
-    pub id: Option<Digest>,
-    pub text: Digest,
-}
-
-impl Identity {
-    pub fn digest(self) -> Digest {
-        self.id.unwrap_or(self.text)
-    }
 }
 
 /// How one occurrence of a job ended.

@@ -1,0 +1,8 @@
+//! The files that a run appends to: the log, the results and the spill file.
+
+pub mod append;
+pub mod log;
+pub mod log_format;
+mod passage;
+pub mod results;
+pub mod spill;

@@ -1,0 +1,4 @@
+//! How things are written for people: amounts, times, and lines without their secrets.
+
+pub mod secret;
+pub mod spelling;
