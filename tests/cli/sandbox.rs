@@ -45,6 +45,7 @@ fn stop_ignoring_signals() {
         for signal in [
             libc::SIGINT,
             libc::SIGHUP,
+            libc::SIGQUIT,
             libc::SIGTSTP,
             libc::SIGTTIN,
             libc::SIGTTOU,
