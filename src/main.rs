@@ -36,16 +36,16 @@ mod writer;
 
 use std::process::ExitCode;
 
-use crate::cli::Request;
+use crate::cli::Invocation;
 use crate::model::exit::{Status, Stop};
 use crate::os::signals;
 use crate::os::stderr::Stderr;
 
 fn main() -> ExitCode {
     let outcome = cli::parse().and_then(|request| match request {
-        Request::Run(config) => run::run(*config),
-        Request::Verb(verb) => verbs::carry_out(verb),
-        Request::Completions(shell) => cli::print_completions(shell),
+        Invocation::Run(config) => run::run(*config),
+        Invocation::Verb(verb) => verbs::carry_out(verb),
+        Invocation::Completions(shell) => cli::print_completions(shell),
     });
     let status = outcome.unwrap_or_else(|error| {
         let stop = Stop::Error(error);

@@ -75,7 +75,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum Openness {
     Open,
     /// The common limits allow no more.
     Limited,
@@ -91,7 +91,7 @@ pub struct BatchBuilder<'a, T> {
     moment: Moment,
     /// How much more the sink can take.
     room: Cost,
-    state: State,
+    state: Openness,
     lines: u64,
     /// The most that a line may cost. The reader refuses dearer ones, but a quota can be lowered
     /// while a line waits.
@@ -109,9 +109,9 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         moment: Moment,
     ) -> Self {
         let (room, state) = match sink {
-            Readiness::Ready(room) => (room, State::Open),
-            Readiness::Soon => (Cost::default(), State::Interrupted),
-            Readiness::Stalled => (Cost::default(), State::Stalled),
+            Readiness::Ready(room) => (room, Openness::Open),
+            Readiness::Soon => (Cost::default(), Openness::Interrupted),
+            Readiness::Stalled => (Cost::default(), Openness::Stalled),
         };
         let batch = Batch {
             items: Vec::new(),
@@ -228,7 +228,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             .due_to_begin(line.cost(), now)
             .max(first_byte.unwrap_or(now));
         if due > now {
-            self.close(State::Limited, due);
+            self.close(Openness::Limited, due);
             return Err(Refusal::Closed);
         }
         Ok(())
@@ -250,7 +250,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             };
             if let Err(refusal) = self.reserve(&piece) {
                 if let Refusal::KeyWaits(until) = refusal {
-                    self.close(State::Limited, until);
+                    self.close(Openness::Limited, until);
                 }
                 self.cutter.rest = Some(rest);
                 return;
@@ -267,7 +267,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             return Err(Refusal::Closed);
         }
         if self.room.lines == 0 || self.room.bytes == 0 || self.batch.items.len() >= MOST_ITEMS {
-            self.close(State::Interrupted, self.moment.now);
+            self.close(Openness::Interrupted, self.moment.now);
             return Err(Refusal::Closed);
         }
 
@@ -287,7 +287,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             }
             Err(Wait::Key(until)) => Err(Refusal::KeyWaits(until)),
             Err(Wait::All(until)) => {
-                self.close(State::Limited, until);
+                self.close(Openness::Limited, until);
                 Err(Refusal::Closed)
             }
         }
@@ -303,7 +303,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         Charge::new(item.key(), part)
     }
 
-    fn close(&mut self, state: State, wake: Time) {
+    fn close(&mut self, state: Openness, wake: Time) {
         self.state = state;
         self.come_back_by(wake);
     }
@@ -338,22 +338,22 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.state == State::Open
+        self.state == Openness::Open
     }
 
     /// Whether lines may be waiting that the limits would let go.
     pub(super) fn is_interrupted(&self) -> bool {
-        self.state == State::Interrupted
+        self.state == Openness::Interrupted
     }
 
     /// Opens the batch again after a drop, because the limits may allow a cheaper line than the
     /// one that they held back.
     pub(super) fn reconsider(&mut self) {
-        if self.state == State::Limited
+        if self.state == Openness::Limited
             && self.ledger.rules.tell_lines_apart()
             && self.cutter.rest.is_none()
         {
-            self.state = State::Open;
+            self.state = Openness::Open;
         }
     }
 

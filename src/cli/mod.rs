@@ -16,7 +16,7 @@ use clap_complete::Shell;
 
 pub use completions::print_completions;
 pub use config::{Config, Destination, Mode};
-pub use verbs::{Addition, Process, Style, Target, Turn, Verb};
+pub use verbs::{Addition, Process, Style, Target, Verb, WantedTurn};
 
 use self::args::{Args, LimitArgs};
 use self::verbs::{VerbArgs, Verbs};
@@ -24,7 +24,7 @@ use crate::model::exit::UsageError;
 use crate::shared::Standing;
 
 /// What the command line asks for.
-pub enum Request {
+pub enum Invocation {
     Run(Box<Config>),
     Verb(Verb),
     Completions(Shell),
@@ -38,11 +38,11 @@ fn definition() -> Command {
     Args::command().help_template("{about}\n{usage-heading} {usage}\n\n{options}{after-help}")
 }
 
-pub fn parse() -> Result<Request> {
+pub fn parse() -> Result<Invocation> {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     if first.to_str().is_some_and(Verbs::has_subcommand) {
         let verb = Verb::try_from(VerbArgs::parse().verb).map_err(UsageError)?;
-        return Ok(Request::Verb(verb));
+        return Ok(Invocation::Verb(verb));
     }
 
     let parsed = definition()
@@ -61,11 +61,11 @@ pub fn parse() -> Result<Request> {
     }
     let mut args = parsed.unwrap_or_else(|error| error.exit());
     if let Some(shell) = args.other.completions {
-        return Ok(Request::Completions(shell));
+        return Ok(Invocation::Completions(shell));
     }
     take_limits_from_name(&mut args)?;
     let config = Config::try_from(args).map_err(UsageError)?;
-    Ok(Request::Run(Box::new(config)))
+    Ok(Invocation::Run(Box::new(config)))
 }
 
 /// A run that is given no limits takes those that have been set for its name. They decide how its

@@ -131,7 +131,7 @@ pub enum Style {
     Json,
 }
 
-pub struct Turn {
+pub struct WantedTurn {
     pub sharing: Sharing,
     /// There are none if the limits in force under the name are to be followed.
     pub rules: Rules,
@@ -155,7 +155,7 @@ pub enum Verb {
     Clear(Sharing),
     Pause(Target),
     Unpause(Target),
-    Wait(Turn),
+    Wait(WantedTurn),
 }
 
 fn style(json: bool) -> Style {
@@ -244,7 +244,7 @@ impl TargetArgs {
 }
 
 impl WaitArgs {
-    fn resolve(self) -> Result<Turn, String> {
+    fn resolve(self) -> Result<WantedTurn, String> {
         let sharing = self
             .name
             .resolve()?
@@ -257,7 +257,7 @@ impl WaitArgs {
                 "a limit in tokens needs --cost, as in --rate 30000tokens/m --cost 1200".into(),
             );
         }
-        Ok(Turn {
+        Ok(WantedTurn {
             sharing,
             rules: self.limits.rules()?,
             key: self.key,

@@ -36,12 +36,12 @@ pub struct Delivery {
 }
 
 /// Writes to stdout, and counts how much got there.
-struct Counter<'a> {
+struct CountingWriter<'a> {
     stdout: &'a mut Descriptor,
     written: &'a mut u64,
 }
 
-impl Write for Counter<'_> {
+impl Write for CountingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.stdout.write(bytes)?;
         self.stdout.renew_patience();
@@ -69,7 +69,7 @@ fn last_written<'a>(
 }
 
 /// What became of one job's output.
-pub struct Receipt {
+pub struct Handover {
     /// Why stdout failed, if this output was the first that it did not take.
     pub failure: Option<io::Error>,
     /// Why the output is neither passed on nor kept, if it is not.
@@ -132,7 +132,7 @@ impl Delivery {
         Err(error)
     }
 
-    pub fn deliver(&mut self, line: LineNumber, output: Spool) -> Receipt {
+    pub fn deliver(&mut self, line: LineNumber, output: Spool) -> Handover {
         let mut parcel = Parcel {
             line: Some(line),
             output,
@@ -145,20 +145,20 @@ impl Delivery {
         };
         self.in_transit.push_back(parcel);
         if self.failure.is_some() {
-            return Receipt {
+            return Handover {
                 failure,
                 loss: self.keep_undelivered(Some(line)),
             };
         }
         self.forget_taken(self.unread_bytes());
-        Receipt {
+        Handover {
             failure,
             loss: None,
         }
     }
 
     fn write(&mut self, parcel: &mut Parcel) -> io::Result<()> {
-        let mut counter = Counter {
+        let mut counter = CountingWriter {
             stdout: &mut self.stdout,
             written: &mut parcel.written,
         };

@@ -1,5 +1,6 @@
 //! Starts a command for each job, and decides what the command's end means for the job.
 
+mod backoff;
 mod child;
 mod children;
 mod delivery;
@@ -7,7 +8,6 @@ mod locks;
 mod plan;
 mod printer;
 mod reply;
-mod retry;
 mod slots;
 
 use std::collections::VecDeque;
@@ -20,11 +20,11 @@ use rustix::process::Signal;
 
 pub use plan::Plan;
 
+use self::backoff::Retries;
 use self::child::{Attempt, Recipient, Route};
 use self::children::Children;
 use self::delivery::Delivery;
 use self::printer::{Printed, Printer, Sequel, Task};
-use self::retry::Retries;
 use self::slots::Slots;
 use crate::bucket::{KeySlots, Readiness};
 use crate::model::caps::Jobs;

@@ -12,7 +12,7 @@ use crate::model::outcome::Outcome;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::records::results::{Failure, Results};
+use crate::records::results::{Results, Unwritten};
 
 /// What follows an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +139,7 @@ fn add_result(
         reply,
         ..
     } = attempt;
-    let Failure { error, kept_in } = results
+    let Unwritten { error, kept_in } = results
         .add(job, outcome, reply.http, stdout, stderr)
         .err()?;
     match kept_in {

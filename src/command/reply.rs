@@ -16,12 +16,12 @@ const KEPT: usize = 160;
 #[derive(Default)]
 pub struct Scanner {
     line: Vec<u8>,
-    answer: Answer,
+    answer: Heard,
 }
 
 /// What has been seen of the latest answer.
 #[derive(Default)]
-struct Answer {
+struct Heard {
     http: Option<u16>,
     retry_after: Option<Duration>,
     retry_after_ms: Option<Duration>,
@@ -58,7 +58,7 @@ impl Scanner {
         // curl -v marks what it has received like this.
         let line = line.trim().trim_start_matches("< ");
         if line.starts_with("HTTP/") || is_new_request(line) {
-            self.answer = Answer::default();
+            self.answer = Heard::default();
         }
         if let Some(status) = http_status(line) {
             self.answer.http = Some(status);
@@ -76,7 +76,7 @@ fn is_new_request(line: &str) -> bool {
     is_curl_error || line.starts_with("HTTP request sent")
 }
 
-impl Answer {
+impl Heard {
     fn read_header(&mut self, name: &str, value: &str, now: SystemTime) {
         match name {
             "retry-after" => self.retry_after = self.retry_after.max(wait_for(value, now)),

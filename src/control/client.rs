@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::folder::{Folder, Socket, is_alive};
+use super::folder::{Socket, SocketFolder, is_alive};
 use super::{Answer, Request};
 use crate::model::exit::UsageError;
 use crate::os::clock;
@@ -20,7 +20,7 @@ pub struct RunningLeaky(Socket);
 
 /// The user's runs, in the order of their process ids.
 pub fn list() -> Result<Vec<RunningLeaky>> {
-    let folder = match Folder::open() {
+    let folder = match SocketFolder::open() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         folder => folder.context("cannot look for running leakys")?,
     };
@@ -35,7 +35,7 @@ pub fn list() -> Result<Vec<RunningLeaky>> {
 pub fn find(pid: u32) -> Result<RunningLeaky> {
     let give_up_at = clock::now() + START_UP;
     loop {
-        let sockets = Folder::open()
+        let sockets = SocketFolder::open()
             .map(|folder| folder.sockets())
             .unwrap_or_default();
         for socket in sockets {

@@ -15,7 +15,7 @@ use crate::os::disk;
 
 const EXTENSION: &str = "sock";
 
-pub struct Folder(PathBuf);
+pub struct SocketFolder(PathBuf);
 
 /// The socket of a run, which may have been killed since.
 pub struct Socket {
@@ -23,7 +23,7 @@ pub struct Socket {
     pub path: PathBuf,
 }
 
-impl Folder {
+impl SocketFolder {
     fn path() -> PathBuf {
         format!("/tmp/leaky-{}", geteuid().as_raw()).into()
     }

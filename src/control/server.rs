@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::folder::Folder;
+use super::folder::SocketFolder;
 use super::{Answer, Request};
 use crate::os::waker::Waker;
 use crate::os::{clock, fd, signals};
@@ -85,7 +85,7 @@ impl Drop for Server {
 }
 
 fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
-    let folder = Folder::create()?;
+    let folder = SocketFolder::create()?;
     let path = folder.new_socket();
     // systemd-tmpfiles spares an old socket only under the name that it was bound to.
     let listener = UnixListener::bind(&path)?;

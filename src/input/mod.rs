@@ -2,8 +2,8 @@
 
 mod doubts;
 mod extent;
+mod from_queue;
 mod label;
-mod queue;
 mod slips;
 mod source;
 mod survey;

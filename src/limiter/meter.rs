@@ -117,8 +117,8 @@ impl<T: Item> Limiter<T> for Meter<T> {
         self.judge.is_shared()
     }
 
-    fn is_held(&self) -> bool {
-        self.judge.is_held()
+    fn is_paused(&self) -> bool {
+        self.judge.is_paused()
     }
 
     fn waiting(&self) -> Cost {

@@ -38,7 +38,7 @@ pub trait Limiter<T> {
     }
 
     /// Whether the user has paused the name that its limits are shared under.
-    fn is_held(&self) -> bool {
+    fn is_paused(&self) -> bool {
         false
     }
 

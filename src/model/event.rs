@@ -28,10 +28,10 @@ pub enum Event<'a> {
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long: for the key of this line, or else for any.
-    Paused(Duration, PauseCause, Option<&'a Chunk>),
+    MustWait(Duration, WaitCause, Option<&'a Chunk>),
     /// The user has paused the run, or let it go on.
-    Held,
-    Unheld,
+    Paused,
+    Unpaused,
     LimitsChanged(&'a Rules),
     JobsChanged(Caps),
     /// The far side has changed the pace to this many lines a second, or no longer holds it down:
@@ -40,13 +40,13 @@ pub enum Event<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PauseCause {
+pub enum WaitCause {
     RetryAfter,
     OtherProcess,
     StateRestored,
 }
 
-impl Display for PauseCause {
+impl Display for WaitCause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::RetryAfter => "the far side asks",

@@ -26,7 +26,7 @@ const LOOK_EVERY: Timespec = Timespec {
     tv_nsec: 100_000_000,
 };
 
-enum Route {
+enum Access {
     /// A descriptor that no other process shares, and that is non-blocking if it could block.
     Own(File),
     /// An inherited regular file or device, which does not wait for a consumer.
@@ -36,7 +36,7 @@ enum Route {
 }
 
 pub struct Descriptor {
-    route: Route,
+    route: Access,
     /// How long writes have waited since a signal asked the run to stop.
     waited: Duration,
 }
@@ -44,11 +44,11 @@ pub struct Descriptor {
 impl Descriptor {
     pub fn inherited(fd: BorrowedFd<'static>) -> Self {
         let route = match fd::file_type(fd) {
-            FileType::Socket => Route::Socket(fd),
+            FileType::Socket => Access::Socket(fd),
             kind if kind == FileType::Fifo || fd.is_terminal() => {
-                reopen(fd).map_or(Route::Polled(fd), Route::Own)
+                reopen(fd).map_or(Access::Polled(fd), Access::Own)
             }
-            _ => Route::Direct(fd),
+            _ => Access::Direct(fd),
         };
         Self {
             route,
@@ -62,7 +62,7 @@ impl Descriptor {
             rustix::io::ioctl_fionbio(&file, true)?;
         }
         Ok(Self {
-            route: Route::Own(file),
+            route: Access::Own(file),
             waited: Duration::ZERO,
         })
     }
@@ -70,16 +70,16 @@ impl Descriptor {
     /// Writes what fits now, or fails with `AGAIN`.
     pub fn try_write(&self, bytes: &[u8]) -> Result<usize, Errno> {
         match &self.route {
-            Route::Own(file) => rustix::io::write(file, bytes),
-            Route::Direct(fd) => rustix::io::write(fd, bytes),
-            Route::Socket(fd) => rustix::net::send(fd, bytes, SendFlags::DONTWAIT),
-            Route::Polled(fd) if fd::poll_now(fd, PollFlags::OUT).is_empty() => Err(Errno::AGAIN),
-            Route::Polled(fd)
+            Access::Own(file) => rustix::io::write(file, bytes),
+            Access::Direct(fd) => rustix::io::write(fd, bytes),
+            Access::Socket(fd) => rustix::net::send(fd, bytes, SendFlags::DONTWAIT),
+            Access::Polled(fd) if fd::poll_now(fd, PollFlags::OUT).is_empty() => Err(Errno::AGAIN),
+            Access::Polled(fd)
                 if fd::file_type(fd) == FileType::Fifo && fd::unread_bytes(fd) == 0 =>
             {
                 rustix::io::write(fd, &bytes[..bytes.len().min(fd::pipe_size(fd))])
             }
-            Route::Polled(fd) => rustix::io::write(fd, &bytes[..bytes.len().min(PIPE_BUF)]),
+            Access::Polled(fd) => rustix::io::write(fd, &bytes[..bytes.len().min(PIPE_BUF)]),
         }
     }
 
@@ -120,8 +120,8 @@ impl Write for Descriptor {
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match &self.route {
-            Route::Own(file) => file.as_fd(),
-            Route::Direct(fd) | Route::Socket(fd) | Route::Polled(fd) => *fd,
+            Access::Own(file) => file.as_fd(),
+            Access::Direct(fd) | Access::Socket(fd) | Access::Polled(fd) => *fd,
         }
     }
 }

@@ -24,14 +24,14 @@ const ERASE_ROWS_BELOW: &str = "\x1b[J";
 const FREE_NEXT_ROW: &str = "\x0b\x1b[A";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Size {
+struct Screen {
     rows: u16,
     columns: u16,
 }
 
-fn size() -> Option<Size> {
+fn size() -> Option<Screen> {
     let size = tcgetwinsize(stderr()).ok()?;
-    (size.ws_row > 2 && size.ws_col > 1).then_some(Size {
+    (size.ws_row > 2 && size.ws_col > 1).then_some(Screen {
         rows: size.ws_row,
         columns: size.ws_col,
     })
@@ -44,13 +44,13 @@ fn is_in_foreground() -> bool {
 
 /// The size of the terminal when the row was set aside, while it is. The lock is held until the
 /// terminal has been told of a change.
-fn reserved() -> MutexGuard<'static, Option<Size>> {
-    static RESERVED: Mutex<Option<Size>> = Mutex::new(None);
+fn reserved() -> MutexGuard<'static, Option<Screen>> {
+    static RESERVED: Mutex<Option<Screen>> = Mutex::new(None);
     RESERVED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Gives the row back to the terminal. It cannot be set aside again while the result is held.
-fn release(stderr: &Stderr) -> MutexGuard<'static, Option<Size>> {
+fn release(stderr: &Stderr) -> MutexGuard<'static, Option<Screen>> {
     let mut reserved = reserved();
     if reserved.take().is_some() {
         let commands = format!("{SAVE_CURSOR}{SCROLL_ALL_ROWS}{RESTORE_CURSOR}{ERASE_ROWS_BELOW}");
@@ -80,7 +80,7 @@ impl StatusRow {
         let Some(size) = size().filter(|_| is_in_foreground()) else {
             return;
         };
-        let Size { rows, columns } = size;
+        let Screen { rows, columns } = size;
         let mut commands = String::new();
         let mut reserved = reserved();
         if *reserved != Some(size) {

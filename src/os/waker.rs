@@ -16,9 +16,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 /// Lets other threads and signal handlers wake a sleeper. A call that comes while the sleeper is
 /// awake ends its next sleep.
 #[derive(Clone)]
-pub struct Waker(Arc<Pipe>);
+pub struct Waker(Arc<WakeUps>);
 
-struct Pipe {
+struct WakeUps {
     read_end: PipeReader,
     write_end: PipeWriter,
     /// Linux takes a write to a pipe as a sign that the writer is about to sleep, and wakes the
@@ -31,7 +31,7 @@ impl Waker {
     pub fn new() -> io::Result<Self> {
         let (read_end, write_end) = io::pipe()?;
         rustix::io::ioctl_fionbio(&write_end, true)?;
-        Ok(Self(Arc::new(Pipe {
+        Ok(Self(Arc::new(WakeUps {
             read_end,
             write_end,
             #[cfg(target_os = "linux")]

@@ -31,7 +31,7 @@ impl RuleState {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub states: SmallVec<[RuleState; 1]>,
-    pub paused_until: Time,
+    pub waits_until: Time,
     /// What has been reserved, but not yet committed.
     pub reserved: Cost,
     /// Only an account that the far side can teach has this.
@@ -79,8 +79,8 @@ impl Account {
     #[inline]
     pub fn held_until(&self) -> Time {
         match &self.learned {
-            Some(learned) => self.paused_until.max(learned.due()),
-            None => self.paused_until,
+            Some(learned) => self.waits_until.max(learned.due()),
+            None => self.waits_until,
         }
     }
 
@@ -218,8 +218,8 @@ impl Account {
         self.states = states;
     }
 
-    pub fn pause(&mut self, until: Time) {
-        self.paused_until = self.paused_until.max(until);
+    pub fn wait_until(&mut self, until: Time) {
+        self.waits_until = self.waits_until.max(until);
     }
 
     /// Takes away the burst that the rates have earned since a pause began.
@@ -245,7 +245,7 @@ impl Account {
             .learned
             .as_ref()
             .map_or(Time::ZERO, |learned| learned.expires());
-        let mut expires = self.paused_until.max(learned);
+        let mut expires = self.waits_until.max(learned);
         for (rule, state) in rules.iter().zip(&self.states) {
             expires = expires.max(state.spacing.paid());
             expires = expires.max(state.window.expires(&rule.window));

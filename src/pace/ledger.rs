@@ -277,7 +277,7 @@ impl Ledger {
             ),
             None => (&mut self.common, &self.rules.common),
         };
-        account.pause(until);
+        account.wait_until(until);
         account.throttle(rules, started, now);
     }
 

@@ -72,11 +72,11 @@ impl Log {
         }
         let record = match event {
             Event::Read(..) | Event::GaveUp(..) => return,
-            Event::Held => Record {
+            Event::Paused => Record {
                 event: Kind::Paused,
                 ..Record::default()
             },
-            Event::Unheld => Record {
+            Event::Unpaused => Record {
                 event: Kind::Unpaused,
                 ..Record::default()
             },
@@ -91,7 +91,7 @@ impl Log {
                 jobs_per_key: Some(caps.per_key).filter(|&cap| cap != usize::MAX),
                 ..Record::default()
             },
-            Event::Paused(wait, cause, line) => Record {
+            Event::MustWait(wait, cause, line) => Record {
                 event: Kind::Paused,
                 wait: Some(seconds(wait)),
                 reason: Some(cause.to_string().into()),

@@ -245,7 +245,7 @@ impl Gauge {
             wait: None,
         };
         // A pause holds even the lines that are backing off, which the bucket does not have.
-        let is_paused = !snapshot.paused && position.ledger.common.paused_until > now + LONG_WAIT;
+        let is_paused = !snapshot.paused && position.ledger.common.waits_until > now + LONG_WAIT;
         if is_paused {
             snapshot.held_by = Bottleneck::Limit;
         }

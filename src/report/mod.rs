@@ -55,7 +55,7 @@ impl Observer for Report {
             }
             Event::Released(bytes) if self.tally.is_stream() => self.gauge.streamed(&bytes.bytes),
             Event::GaveUp(job, outcome) => self.gave_up(job, outcome),
-            Event::Paused(pause, cause, line) => self.throttling.paused(pause, cause, line),
+            Event::MustWait(pause, cause, line) => self.throttling.paused(pause, cause, line),
             Event::Pace(Some(pace), line) => self.throttling.slowed(pace, line),
             _ => {}
         }

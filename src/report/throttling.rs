@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::Position;
 use crate::field::Extractor;
 use crate::model::chunk::Chunk;
-use crate::model::event::PauseCause;
+use crate::model::event::WaitCause;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
@@ -48,7 +48,7 @@ impl Throttling {
         })
     }
 
-    pub fn paused(&mut self, pause: Duration, cause: PauseCause, line: Option<&Chunk>) {
+    pub fn paused(&mut self, pause: Duration, cause: WaitCause, line: Option<&Chunk>) {
         let (whom, now) = (self.whom(line), clock::now());
         let is_known = |(last, end): &(String, Time)| {
             *last == whom && now < *end && now + pause < *end + SAME_END

@@ -25,7 +25,7 @@ const LONGEST_STRETCH: Duration = Duration::from_secs(1);
 
 /// What the writer wants of one transaction.
 #[derive(Default)]
-pub struct Request {
+pub struct BookingRequest {
     pub adjustments: Vec<Adjustment>,
     pub wishes: Vec<Wish>,
     /// How far ahead the first turn may be.
@@ -38,7 +38,7 @@ pub struct Request {
     pub learning: Learning,
 }
 
-impl Request {
+impl BookingRequest {
     /// The keys whose accounts the request is about.
     fn keys(&self) -> Vec<Key> {
         if self.rules.per_key.is_empty() {
@@ -61,7 +61,7 @@ pub struct Booking {
     pub latency: Duration,
 }
 
-pub enum Message {
+pub enum FromAgent {
     Answer(Box<State>, Booking),
     /// What a look at the store has shown, between requests.
     News(Box<State>),
@@ -70,8 +70,8 @@ pub enum Message {
 
 /// The writer's handle on the thread.
 pub struct Agent {
-    pub requests: Sender<Request>,
-    pub messages: Receiver<Message>,
+    pub requests: Sender<BookingRequest>,
+    pub messages: Receiver<FromAgent>,
 }
 
 /// Deals with a store on behalf of a run that has the limits `own`.
@@ -100,18 +100,18 @@ impl Client {
         Ok(Agent { requests, messages })
     }
 
-    fn serve(mut self, inbox: Receiver<Request>, outbox: Sender<Message>, writer: Waker) {
+    fn serve(mut self, inbox: Receiver<BookingRequest>, outbox: Sender<FromAgent>, writer: Waker) {
         // A signal would break off a read from Redis.
         signals::leave_to_other_threads();
         loop {
             let message = match inbox.recv_timeout(POLL_EVERY) {
                 Ok(request) => match self.book(&request) {
-                    Ok((booking, state)) => Message::Answer(Box::new(state), booking),
-                    Err(error) => Message::Failed(error),
+                    Ok((booking, state)) => FromAgent::Answer(Box::new(state), booking),
+                    Err(error) => FromAgent::Failed(error),
                 },
                 // Trouble with the store matters only once a line has to leave.
                 Err(RecvTimeoutError::Timeout) => match self.look() {
-                    Ok(state) => Message::News(Box::new(state)),
+                    Ok(state) => FromAgent::News(Box::new(state)),
                     Err(_) => continue,
                 },
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -130,7 +130,7 @@ impl Client {
     }
 
     /// Carries out a request, and sits out an outage or a held lock in order to do so.
-    pub fn book(&mut self, request: &Request) -> Result<(Booking, State)> {
+    pub fn book(&mut self, request: &BookingRequest) -> Result<(Booking, State)> {
         let since = clock::now();
         let mut has_spoken = false;
         loop {
@@ -164,7 +164,7 @@ impl Client {
         }
     }
 
-    fn try_to_book(&mut self, request: &Request) -> Result<(Booking, State), BackendError> {
+    fn try_to_book(&mut self, request: &BookingRequest) -> Result<(Booking, State), BackendError> {
         let keys = request.keys();
         let needs = (3 * self.store.duration).clamp(SHORTEST_STRETCH, LONGEST_STRETCH);
         let own = &self.own;
@@ -186,7 +186,7 @@ impl Client {
                 stretch: state.agree_on_stretch(needs, now),
                 tolerance: request.tolerance + round_trip / 10,
             };
-            let turns = if state.held_since.is_some() || state.ledger.rules != request.rules {
+            let turns = if state.paused_since.is_some() || state.ledger.rules != request.rules {
                 vec![None; request.wishes.len()]
             } else {
                 state.ledger.book(&request.wishes, terms, now)

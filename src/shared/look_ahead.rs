@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::agent::Request;
+use super::agent::BookingRequest;
 use super::{Asked, STORE_PATIENCE, Shared};
 use crate::bucket::{BatchBuilder, Bucket, Readiness};
 use crate::model::event::Observer;
@@ -41,7 +41,7 @@ impl<T: Item> Shared<T> {
     /// When the next booking may be asked for. A process books again once its last stretch has
     /// begun, so it never holds more than two.
     fn next_request(&self, opening: Time) -> Time {
-        if self.asked.is_some() || self.is_held {
+        if self.asked.is_some() || self.is_paused {
             return Time::NEVER;
         }
         let after_own = self
@@ -106,7 +106,7 @@ impl<T: Item> Shared<T> {
         }
         let mut adjustments = self.turns.take_refunds();
         adjustments.append(&mut self.adjustments);
-        let request = Request {
+        let request = BookingRequest {
             adjustments,
             wishes: wishes.iter().map(|&(wish, _)| wish).collect(),
             horizon: self.horizon,
@@ -187,7 +187,7 @@ impl<T: Item> Shared<T> {
             .asked
             .as_ref()
             .map_or(Time::NEVER, |asked| asked.at + STORE_PATIENCE);
-        let is_allowed = opening <= now + self.latency && !self.is_held;
+        let is_allowed = opening <= now + self.latency && !self.is_paused;
         let is_coming = is_allowed && sink != Readiness::Stalled && now < patience_ends;
         let readiness = if is_coming {
             Readiness::Soon

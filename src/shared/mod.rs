@@ -6,13 +6,13 @@
 //! order of their bookings.
 
 mod agent;
+mod booked;
 mod look_ahead;
-mod name;
 mod store;
 #[cfg(test)]
 mod tests;
 mod tolerance;
-mod turns;
+mod upkeep;
 mod wait;
 
 use std::time::Duration;
@@ -22,13 +22,13 @@ use anyhow::Result;
 pub use store::{Location, Name, Standing};
 pub use wait::{Waited, wait};
 
-use self::agent::{Agent, Booking, Client, Message, SHORTEST_STRETCH};
+use self::agent::{Agent, Booking, Client, FromAgent, SHORTEST_STRETCH};
+use self::booked::{BookedTurns, Turn};
 use self::store::{State, Store};
 use self::tolerance::Tolerance;
-use self::turns::{BookedTurns, Turn};
 use crate::bucket::{Batch, Bucket, Cutting, Intake, Outflow, Policy, Readiness};
 use crate::limiter::Limiter;
-use crate::model::event::{Event, Observer, PauseCause};
+use crate::model::event::{Event, Observer, WaitCause};
 use crate::model::item::{self, Item};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
@@ -67,7 +67,7 @@ pub struct Shared<T: Item> {
     /// The ledger as the store last showed it, and what has been asked for since.
     mirror: Ledger,
     /// The name has been paused with `leaky pause`.
-    is_held: bool,
+    is_paused: bool,
     /// The state that the name had when the run joined it, until the first step.
     unheard: Option<Box<State>>,
     stderr: Stderr,
@@ -109,7 +109,7 @@ impl<T: Item> Shared<T> {
             latency: 2 * client.store.round_trip,
             agent: client.spawn(writer)?,
             mirror,
-            is_held: false,
+            is_paused: false,
             unheard,
             stderr,
             turns: BookedTurns::default(),
@@ -128,16 +128,21 @@ impl<T: Item> Shared<T> {
         })
     }
 
-    fn receive(&mut self, message: Message, now: Time, observer: &mut dyn Observer) -> Result<()> {
+    fn receive(
+        &mut self,
+        message: FromAgent,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
         match message {
-            Message::Answer(state, booking) => {
+            FromAgent::Answer(state, booking) => {
                 self.take_state(*state, now, observer);
                 self.take_booking(booking);
             }
             // News that crossed a request does not know of the wishes, and an answer follows soon.
-            Message::News(_) if self.asked.is_some() => {}
-            Message::News(state) => self.take_state(*state, now, observer),
-            Message::Failed(error) => {
+            FromAgent::News(_) if self.asked.is_some() => {}
+            FromAgent::News(state) => self.take_state(*state, now, observer),
+            FromAgent::Failed(error) => {
                 self.asked = None;
                 self.adjustments.clear();
                 return Err(error);
@@ -149,24 +154,24 @@ impl<T: Item> Shared<T> {
     fn take_state(&mut self, state: State, now: Time, observer: &mut dyn Observer) {
         let State {
             ledger,
-            held_since,
+            paused_since,
             restored,
             ..
         } = state;
-        let is_held = held_since.is_some();
-        let paused_until = ledger.common.paused_until;
-        let is_new_pause = paused_until > self.mirror.common.paused_until.max(now) + STORE_PATIENCE;
-        if is_new_pause {
-            let is_settling = paused_until - restored < 2 * LAST_WORD;
+        let is_paused = paused_since.is_some();
+        let waits_until = ledger.common.waits_until;
+        let is_new_wait = waits_until > self.mirror.common.waits_until.max(now) + STORE_PATIENCE;
+        if is_new_wait {
+            let is_settling = waits_until - restored < 2 * LAST_WORD;
             let cause = if is_settling {
-                PauseCause::StateRestored
+                WaitCause::StateRestored
             } else {
-                PauseCause::OtherProcess
+                WaitCause::OtherProcess
             };
-            observer.emit(Event::Paused(paused_until - now, cause, None));
+            observer.emit(Event::MustWait(waits_until - now, cause, None));
         }
         let has_new_rules = ledger.rules != self.mirror.rules;
-        if is_new_pause || has_new_rules || is_held {
+        if is_new_wait || has_new_rules || is_paused {
             self.turns.give_up_all();
         }
         if has_new_rules {
@@ -176,15 +181,15 @@ impl<T: Item> Shared<T> {
             ));
             observer.emit(Event::LimitsChanged(&ledger.rules));
         }
-        let was_held = self.is_held;
-        self.is_held = is_held;
-        match (was_held, is_held) {
+        let was_paused = self.is_paused;
+        self.is_paused = is_paused;
+        match (was_paused, is_paused) {
             (false, true) => {
                 self.stderr
                     .notice("the --shared name is paused, until leaky unpause");
-                observer.emit(Event::Held);
+                observer.emit(Event::Paused);
             }
-            (true, false) => observer.emit(Event::Unheld),
+            (true, false) => observer.emit(Event::Unpaused),
             _ => {}
         }
 
@@ -364,8 +369,8 @@ impl<T: Item> Limiter<T> for Shared<T> {
         &self.mirror
     }
 
-    fn is_held(&self) -> bool {
-        self.is_held
+    fn is_paused(&self) -> bool {
+        self.is_paused
     }
 
     fn is_shared(&self) -> bool {
@@ -400,9 +405,9 @@ impl<T: Item> Drop for Shared<T> {
                 return;
             }
             match self.agent.messages.recv_timeout(give_up_at - now) {
-                Ok(Message::Answer(_, booking)) => self.take_booking(booking),
-                Ok(Message::News(_)) => {}
-                Ok(Message::Failed(_)) | Err(_) => return,
+                Ok(FromAgent::Answer(_, booking)) => self.take_booking(booking),
+                Ok(FromAgent::News(_)) => {}
+                Ok(FromAgent::Failed(_)) | Err(_) => return,
             }
         }
     }

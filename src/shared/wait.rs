@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::agent::{Client, POLL_EVERY, Request, SHORTEST_STRETCH};
+use super::agent::{BookingRequest, Client, POLL_EVERY, SHORTEST_STRETCH};
 use super::store::{State, Store};
 use super::tolerance::Tolerance;
 use super::{HORIZON, Sharing};
@@ -36,9 +36,9 @@ pub fn wait(
     if !charge.cost.fits(own.dearest_line()) {
         return Ok(Waited::TooDear);
     }
-    let mut request = Request {
+    let mut request = BookingRequest {
         rules: own.clone(),
-        ..Request::default()
+        ..BookingRequest::default()
     };
     let mut client = Client {
         store: Store::open(sharing)?,
@@ -99,7 +99,7 @@ pub fn wait(
 }
 
 fn due(state: &State, charge: Charge, now: Time) -> Time {
-    match state.held_since {
+    match state.paused_since {
         Some(_) => now + AFTER_PAUSE,
         None => state.ledger.forecast_next(charge, now).at,
     }
@@ -107,7 +107,7 @@ fn due(state: &State, charge: Charge, now: Time) -> Time {
 
 /// Says what the turn waits for, if that may take long.
 fn explain(state: &State, charge: Charge, now: Time) -> Option<String> {
-    if state.held_since.is_some() {
+    if state.paused_since.is_some() {
         return Some("the --shared name is paused, until leaky unpause".into());
     }
     spelling::long_wait(state.ledger.forecast_next(charge, now), now)
@@ -118,7 +118,7 @@ fn explain(state: &State, charge: Charge, now: Time) -> Option<String> {
 fn when_to_ask(state: &State, charge: Charge, due: Time, now: Time) -> Time {
     let jitter = SHORTEST_STRETCH.mul_f32(fastrand::f32());
     match state.ledger.key_wait(charge, now) {
-        _ if state.held_since.is_some() => due,
+        _ if state.paused_since.is_some() => due,
         Some(_) => due - jitter,
         None => due - HORIZON + jitter / 4,
     }

@@ -30,7 +30,7 @@ const BATCH: Cost = Cost {
     ..Cost::UNLIMITED
 };
 
-enum Kind<T> {
+enum StdoutKind<T> {
     Pipe(Pipe<T>),
     /// A socket or a terminal, which leaky cannot see into.
     Opaque,
@@ -39,7 +39,7 @@ enum Kind<T> {
 
 pub struct Output<T> {
     stdout: Descriptor,
-    kind: Kind<T>,
+    kind: StdoutKind<T>,
     framing: Framing,
     stderr: Stderr,
     /// The lines of the batch that are not wholly written.
@@ -71,10 +71,10 @@ impl<T: Item> Output<T> {
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
         let kind = match fd::file_type(stdout()) {
-            FileType::Fifo => Kind::Pipe(Pipe::new(lag, stderr.clone())),
-            FileType::Socket => Kind::Opaque,
-            _ if io::stdout().is_terminal() => Kind::Opaque,
-            _ => Kind::File,
+            FileType::Fifo => StdoutKind::Pipe(Pipe::new(lag, stderr.clone())),
+            FileType::Socket => StdoutKind::Opaque,
+            _ if io::stdout().is_terminal() => StdoutKind::Opaque,
+            _ => StdoutKind::File,
         };
         Self {
             stdout: Descriptor::inherited(stdout()),
@@ -104,11 +104,11 @@ impl<T: Item> Output<T> {
     }
 
     fn is_lagging(&self) -> bool {
-        matches!(&self.kind, Kind::Pipe(pipe) if pipe.is_lagging())
+        matches!(&self.kind, StdoutKind::Pipe(pipe) if pipe.is_lagging())
     }
 
     fn has_other_writer(&self) -> bool {
-        matches!(&self.kind, Kind::Pipe(pipe) if pipe.has_other_writer())
+        matches!(&self.kind, StdoutKind::Pipe(pipe) if pipe.has_other_writer())
     }
 
     fn write_piece(&self, piece: &[u8]) -> Result<usize, Errno> {
@@ -116,7 +116,7 @@ impl<T: Item> Output<T> {
         match &self.kind {
             // In a full pipe, new room goes to the writers that are blocked. One that polls would
             // hardly ever get a turn, so this write blocks too, for a moment.
-            Kind::Pipe(pipe) if pipe.has_other_writer() => match write() {
+            StdoutKind::Pipe(pipe) if pipe.has_other_writer() => match write() {
                 Err(Errno::AGAIN) => alarm::with_time_limit(|| rustix::io::write(stdout(), piece)),
                 written => written,
             },
@@ -128,9 +128,9 @@ impl<T: Item> Output<T> {
     fn next_piece(&mut self) -> usize {
         let wanted = self.unwritten.len();
         let (mut room, largest_write) = match &mut self.kind {
-            Kind::File => return wanted,
-            Kind::Pipe(pipe) => (pipe.room(wanted), pipe.largest_write()),
-            Kind::Opaque => (0, 0),
+            StdoutKind::File => return wanted,
+            StdoutKind::Pipe(pipe) => (pipe.room(wanted), pipe.largest_write()),
+            StdoutKind::Opaque => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
             if !self.has_other_writer() && fd::poll_now(stdout(), PollFlags::OUT).is_empty() {
@@ -203,8 +203,8 @@ impl<T: Item> Output<T> {
         }
         let has_begun_a_line = (1..=written).contains(&self.written_of_line());
         match &mut self.kind {
-            Kind::Pipe(pipe) => pipe.wrote(written, done, self.reserved),
-            Kind::File if has_begun_a_line => self.line_start = self.apparent_line_start(),
+            StdoutKind::Pipe(pipe) => pipe.wrote(written, done, self.reserved),
+            StdoutKind::File if has_begun_a_line => self.line_start = self.apparent_line_start(),
             _ => {}
         }
     }
@@ -241,7 +241,7 @@ impl<T: Item> Sink<T> for Output<T> {
         }
         // A batch that is still being written will be committed later than this anyway.
         let uncommitted = self.is_sending().then_some(self.reserved);
-        if let Kind::Pipe(pipe) = &mut self.kind {
+        if let StdoutKind::Pipe(pipe) = &mut self.kind {
             feedback.extend(pipe.observe(now, uncommitted));
         }
         self.write(observer)?;
@@ -280,7 +280,7 @@ impl<T: Item> Sink<T> for Output<T> {
 
     fn deadline(&self, now: Time) -> Time {
         let mut deadline = self.give_up_at;
-        if let Kind::Pipe(pipe) = &self.kind {
+        if let StdoutKind::Pipe(pipe) = &self.kind {
             deadline = deadline.min(pipe.deadline(now));
             if self.is_cramped || self.is_sending() && pipe.has_other_writer() {
                 deadline = deadline.min(pipe.next_look(now));
@@ -295,7 +295,7 @@ impl<T: Item> Sink<T> for Output<T> {
 
     fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
         let waits_for_room = self.is_sending() && !self.is_lagging() && !self.is_cramped;
-        let waits_until_empty = matches!(&self.kind, Kind::Pipe(pipe) if pipe.is_shrunk());
+        let waits_until_empty = matches!(&self.kind, StdoutKind::Pipe(pipe) if pipe.is_shrunk());
         if waits_for_room || waits_until_empty {
             watched.push(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT));
         }
@@ -323,7 +323,7 @@ impl<T: Item> Sink<T> for Output<T> {
     fn take_back(&mut self, observer: &mut dyn Observer) -> Vec<T> {
         let give_up_at = signals::is_stopping().then_some(self.give_up_at);
         let unread = match &mut self.kind {
-            Kind::Pipe(pipe) => pipe.close(self.staged.front(), self.partial, give_up_at),
+            StdoutKind::Pipe(pipe) => pipe.close(self.staged.front(), self.partial, give_up_at),
             _ => None,
         };
         let begun = self.begun.map(|(line, _)| line);

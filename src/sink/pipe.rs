@@ -29,7 +29,7 @@ pub enum Lag {
     Ignore,
 }
 
-struct Write<T> {
+struct Written<T> {
     bytes: usize,
     /// The lines that this write completed.
     items: Vec<T>,
@@ -48,7 +48,7 @@ pub struct Pipe<T> {
     /// The pipe is cut down to one page, so that it polls as writable only once it is empty.
     is_shrunk: bool,
     /// The writes that the consumer has not wholly taken, oldest first.
-    writes: VecDeque<Write<T>>,
+    writes: VecDeque<Written<T>>,
     /// How many of those writes are known to be overdue.
     late: usize,
     /// The size of those writes.
@@ -134,7 +134,7 @@ impl<T: Item> Pipe<T> {
     }
 
     pub fn wrote(&mut self, bytes: usize, items: Vec<T>, reserved: Time) {
-        self.writes.push_back(Write {
+        self.writes.push_back(Written {
             bytes,
             items,
             reserved,
@@ -185,7 +185,7 @@ impl<T: Item> Pipe<T> {
     }
 
     /// Removes the oldest write if none of it is among the `unread` bytes.
-    fn pop_taken(&mut self, unread: usize) -> Option<Write<T>> {
+    fn pop_taken(&mut self, unread: usize) -> Option<Written<T>> {
         let bytes = self.writes.front()?.bytes;
         if self.bytes - bytes < unread {
             return None;

@@ -62,14 +62,14 @@ fn correction<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
         push_quoted(&mut corrected, word);
         has_delimiter |= sets_delimiter(word);
         match classify(word) {
-            Word::Command => break,
-            Word::PreventsBatching => return None,
-            Word::NeedsValue => {
+            XargsWord::Command => break,
+            XargsWord::PreventsBatching => return None,
+            XargsWord::NeedsValue => {
                 if let Some(value) = words.next() {
                     push_quoted(&mut corrected, value);
                 }
             }
-            Word::OtherOption => {}
+            XargsWord::OtherOption => {}
         }
     }
     let has_arguments = words.next().is_some();
@@ -94,7 +94,7 @@ fn sets_delimiter(word: &str) -> bool {
 }
 
 /// What one word of an xargs command line is.
-enum Word {
+enum XargsWord {
     /// The command that xargs runs, which ends the options.
     Command,
     /// An option that sets the size of a batch, or makes xargs read a file instead of stdin.
@@ -104,19 +104,19 @@ enum Word {
     OtherOption,
 }
 
-fn classify(word: &str) -> Word {
+fn classify(word: &str) -> XargsWord {
     if word == "--" {
-        Word::OtherOption
+        XargsWord::OtherOption
     } else if let Some(option) = word.strip_prefix("--") {
         classify_long_option(option)
     } else if let Some(letters) = word.strip_prefix('-') {
         classify_short_options(letters)
     } else {
-        Word::Command
+        XargsWord::Command
     }
 }
 
-fn classify_long_option(option: &str) -> Word {
+fn classify_long_option(option: &str) -> XargsWord {
     let (name, has_value) = match option.split_once('=') {
         Some((name, _)) => (name, true),
         None => (option, false),
@@ -124,24 +124,24 @@ fn classify_long_option(option: &str) -> Word {
     // xargs accepts an abbreviation of a long option's name.
     let is_one_of = |names: &[&str]| names.iter().any(|full| full.starts_with(name));
     if is_one_of(&["max-args", "max-lines", "replace", "arg-file"]) {
-        Word::PreventsBatching
+        XargsWord::PreventsBatching
     } else if !has_value && is_one_of(&["delimiter", "max-procs", "max-chars", "process-slot-var"])
     {
-        Word::NeedsValue
+        XargsWord::NeedsValue
     } else {
-        Word::OtherOption
+        XargsWord::OtherOption
     }
 }
 
-fn classify_short_options(letters: &str) -> Word {
+fn classify_short_options(letters: &str) -> XargsWord {
     // Options without a value can share a word with one last option, as in `-r0n`.
     let last_option = letters.trim_start_matches(['0', 'o', 'p', 'r', 't', 'x']);
     if last_option.starts_with(['n', 'L', 'l', 'I', 'i', 'a']) {
-        Word::PreventsBatching
+        XargsWord::PreventsBatching
     } else if ["d", "E", "P", "s"].contains(&last_option) {
-        Word::NeedsValue
+        XargsWord::NeedsValue
     } else {
-        Word::OtherOption
+        XargsWord::OtherOption
     }
 }
 

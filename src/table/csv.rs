@@ -22,7 +22,7 @@ pub enum Quoting {
 }
 
 /// One value of a record.
-struct Value<'a> {
+struct Cell<'a> {
     /// The value as it stands in the input, without the delimiter after it.
     raw: &'a [u8],
     /// Its length without its quotes.
@@ -54,7 +54,7 @@ impl Csv {
     }
 
     /// Reads the value that `bytes` starts with. `opening` stands for what came before them.
-    fn read<'a>(&mut self, opening: &[u8], bytes: &'a [u8]) -> Value<'a> {
+    fn read<'a>(&mut self, opening: &[u8], bytes: &'a [u8]) -> Cell<'a> {
         // The reader stops early if its output fills, so that must be longer than any value.
         if self.value.len() < bytes.len() + 2 {
             self.value.resize(bytes.len() + 2, 0);
@@ -82,7 +82,7 @@ impl Csv {
         } else {
             Quoting::Closed
         };
-        Value {
+        Cell {
             raw,
             length,
             quoting,
@@ -108,7 +108,7 @@ impl Csv {
     }
 
     /// Reads the value that `bytes` starts with, in a record that ends with them or may not.
-    fn next_value<'a>(&mut self, mut bytes: &'a [u8], is_whole: bool) -> Value<'a> {
+    fn next_value<'a>(&mut self, mut bytes: &'a [u8], is_whole: bool) -> Cell<'a> {
         // People type `a, "b, c"`, but CSV treats a quote after a space as ordinary text.
         while self.delimiter != b' ' && bytes.first() == Some(&b' ') {
             bytes = &bytes[1..];
@@ -122,11 +122,11 @@ impl Csv {
         value
     }
 
-    fn read_as_written<'a>(&mut self, bytes: &'a [u8]) -> Value<'a> {
+    fn read_as_written<'a>(&mut self, bytes: &'a [u8]) -> Cell<'a> {
         let mut parts = bytes.splitn(2, |&byte| byte == self.delimiter);
         let raw = parts.next().unwrap_or_default();
         self.value[..raw.len()].copy_from_slice(raw);
-        Value {
+        Cell {
             raw,
             length: raw.len(),
             quoting: Quoting::Stray,
@@ -136,7 +136,7 @@ impl Csv {
 
     /// The text of the value that was read last, with plain newlines. Blanks around it go, unless
     /// they are inside its quotes.
-    fn text_of(&mut self, value: &Value) -> &[u8] {
+    fn text_of(&mut self, value: &Cell) -> &[u8] {
         let blanks_after = value.raw.len() - value.raw.trim_ascii_end().len();
         let text = &mut self.value[..value.length.saturating_sub(blanks_after)];
         let length = unify_line_ends(text);

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 
-use crate::cli::{Process, Target, Turn, Verb};
+use crate::cli::{Process, Target, Verb, WantedTurn};
 use crate::control::{self, Request, RunningLeaky};
 use crate::model::digest::Digest;
 use crate::model::exit::{Status, Stop};
@@ -53,7 +53,7 @@ fn find(process: Process) -> Result<RunningLeaky> {
     }
 }
 
-fn wait(turn: Turn) -> Result<Status> {
+fn wait(turn: WantedTurn) -> Result<Status> {
     let key = turn.key.map(|key| Digest::of(key.as_bytes()));
     let cost = Cost {
         lines: 1,

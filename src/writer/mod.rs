@@ -4,7 +4,7 @@
 
 mod dry_run;
 mod pace_watch;
-mod run;
+mod poll_loop;
 mod steering;
 #[cfg(test)]
 mod tests;
@@ -12,13 +12,13 @@ mod tests;
 use std::time::Duration;
 
 pub use dry_run::dry_run;
-pub use run::Run;
+pub use poll_loop::Run;
 pub use steering::Abilities;
 
 use self::pace_watch::PaceWatch;
 use crate::bucket::{Bucket, Readiness};
 use crate::limiter::Limiter;
-use crate::model::event::{Bottleneck, Event, Observer, PauseCause};
+use crate::model::event::{Bottleneck, Event, Observer, WaitCause};
 use crate::model::exit::Stop;
 use crate::model::item::Item;
 use crate::pace::{Adjustment, Cost, Learning, Reservation, Time};
@@ -143,7 +143,7 @@ impl<T: Item> Writer<T> {
         let (key, until) = (item.key(), now + wait.unwrap_or_default());
         if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
             let line = self.limiter.ledger().learner_of(key).map(|_| item.chunk());
-            observer.emit(Event::Paused(wait, PauseCause::RetryAfter, line));
+            observer.emit(Event::MustWait(wait, WaitCause::RetryAfter, line));
         }
         self.limiter.adjust(
             Adjustment::Throttled {
@@ -172,7 +172,7 @@ impl<T: Item> Writer<T> {
             limited_until: now,
             then: self.sink.bottleneck(),
         };
-        if self.paused_since.is_some() || self.limiter.is_held() {
+        if self.paused_since.is_some() || self.limiter.is_paused() {
             hold.then = Bottleneck::Pause;
         } else if readiness == Readiness::Stalled {
             if let Some(next) = self.bucket.next() {

@@ -121,7 +121,7 @@ impl<T: Item> Writer<T> {
         if self.paused_since.is_none() {
             self.paused_since = Some(now);
             self.hold.then = Bottleneck::Pause;
-            observer.emit(Event::Held);
+            observer.emit(Event::Paused);
         }
     }
 
@@ -133,6 +133,6 @@ impl<T: Item> Writer<T> {
         if !self.limiter.is_shared() {
             self.limiter.adjust(Adjustment::Unpaused { since }, now);
         }
-        observer.emit(Event::Unheld);
+        observer.emit(Event::Unpaused);
     }
 }

@@ -1,14 +1,14 @@
 //! How limits, bursts and capacities are spelled.
 
 mod amount;
+mod duration;
 #[cfg(test)]
 mod tests;
-mod time;
 
 use std::time::Duration;
 
 use self::amount::Amount;
-use self::time::{duration, looks_like_duration};
+use self::duration::{duration, looks_like_duration};
 use crate::input::Spellings;
 use crate::model::caps::{Jobs, MOST_JOBS};
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};

@@ -20,14 +20,14 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-enum Source {
+enum Filling {
     Line,
     LineNumber,
     Field(Box<Extractor>),
 }
 
-pub(super) struct Slot {
-    source: Source,
+pub(super) struct Binding {
+    source: Filling,
     encoding: Encoding,
     is_optional: bool,
     /// Why a line that lacks the field is refused.
@@ -48,13 +48,13 @@ fn refusal_for(place: &Place) -> LossReason {
     LossReason::FieldMissing(message.leak())
 }
 
-impl Slot {
+impl Binding {
     pub(super) fn new(place: Place, table: &Table) -> Self {
         let refusal = refusal_for(&place);
         let source = match place.value {
-            Value::Line => Source::Line,
-            Value::LineNumber => Source::LineNumber,
-            Value::Field(field) => Source::Field(Box::new(Extractor::new(field, table.clone()))),
+            Value::Line => Filling::Line,
+            Value::LineNumber => Filling::LineNumber,
+            Value::Field(field) => Filling::Field(Box::new(Extractor::new(field, table.clone()))),
         };
         Self {
             source,
@@ -66,9 +66,9 @@ impl Slot {
 
     fn write(&mut self, line: &Chunk, word: &mut Vec<u8>) -> Result<(), LossReason> {
         let value = match &mut self.source {
-            Source::Line => line.clean_text(),
-            Source::LineNumber => line.first.to_string().into_bytes().into(),
-            Source::Field(field) => {
+            Filling::Line => line.clean_text(),
+            Filling::LineNumber => line.first.to_string().into_bytes().into(),
+            Filling::Field(field) => {
                 // An empty value would change the meaning of a URL or an argument. Only as a JSON
                 // string does it stay visible.
                 let value = if self.encoding == Encoding::Json {
@@ -98,7 +98,7 @@ impl Slot {
 }
 
 pub(super) struct Word {
-    pub parts: Vec<Part<Slot>>,
+    pub parts: Vec<Part<Binding>>,
     /// The word starts with data, in a position where the program would look for options.
     pub is_exposed: bool,
 }

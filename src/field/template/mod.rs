@@ -13,7 +13,7 @@ use std::path::Path;
 pub use filler::Filler;
 pub use words::assigned_variable;
 
-use self::filler::{Slot, Word};
+use self::filler::{Binding, Word};
 use self::place::{Encoding, Part, Place, Value};
 use super::Field;
 use crate::model::digest::Digest;
@@ -164,7 +164,7 @@ impl Template {
     fn bind(&self, table: &Table) -> Vec<Word> {
         let bind = |part| match part {
             Part::Place(place) if self.is_filled(&place, table) => {
-                Part::Place(Slot::new(place, table))
+                Part::Place(Binding::new(place, table))
             }
             Part::Place(place) => Part::Text(place.text.into_bytes()),
             Part::Text(text) => Part::Text(text),

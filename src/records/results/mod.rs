@@ -11,7 +11,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use self::result_format::{Head, VERSION, Verdict};
+use self::result_format::{ResultHead, VERSION, Verdict};
 use self::results_file::ResultsFile;
 use crate::field::Identifier;
 use crate::model::chunk::Chunk;
@@ -23,9 +23,9 @@ use crate::os::spool::Spool;
 
 /// The report and the thread that passes on output both add results, through clones of this.
 #[derive(Clone)]
-pub struct Results(Arc<Mutex<Inner>>);
+pub struct Results(Arc<Mutex<Recording>>);
 
-struct Inner {
+struct Recording {
     file: ResultsFile,
     /// Where a result goes that the file does not take.
     spare: Option<PathBuf>,
@@ -35,7 +35,7 @@ struct Inner {
 }
 
 /// What became of a result that the file did not take.
-pub struct Failure {
+pub struct Unwritten {
     pub error: io::Error,
     pub kept_in: Option<PathBuf>,
 }
@@ -44,7 +44,7 @@ impl Results {
     pub fn open(path: &Path, spare: Option<PathBuf>, identifier: Identifier) -> Result<Self> {
         let file = ResultsFile::open(path)
             .with_context(|| format!("cannot use {} for results", path.display()))?;
-        Ok(Self(Arc::new(Mutex::new(Inner {
+        Ok(Self(Arc::new(Mutex::new(Recording {
             file,
             spare,
             identifier,
@@ -52,7 +52,7 @@ impl Results {
         }))))
     }
 
-    fn inner(&self) -> MutexGuard<'_, Inner> {
+    fn inner(&self) -> MutexGuard<'_, Recording> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -85,7 +85,7 @@ impl Results {
         http: Option<u16>,
         stdout: &Spool,
         stderr: &Spool,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Unwritten> {
         let inner = &mut *self.inner();
         let verdict = if *outcome == Outcome::SUCCESS {
             Verdict::Ok
@@ -96,7 +96,7 @@ impl Results {
             Outcome::Exited(_) => None,
             _ => Some(outcome.to_string()),
         };
-        let head = Head {
+        let head = ResultHead {
             status: outcome.status(),
             http,
             error,
@@ -116,7 +116,7 @@ impl Results {
         {
             kept_in = Some(path.clone());
         }
-        Err(Failure { error, kept_in })
+        Err(Unwritten { error, kept_in })
     }
 
     /// Records a line that this run will not start, unless it has a result that says as much.
@@ -133,7 +133,7 @@ impl Results {
         } else {
             Verdict::Failed
         };
-        let head = Head {
+        let head = ResultHead {
             error: Some(reason.text().into()),
             attempts: (reason.class() == Class::Failed).into(),
             ..inner.head(line, verdict)
@@ -151,13 +151,13 @@ impl Results {
     }
 }
 
-impl Inner {
-    fn head<'a>(&mut self, line: &'a Chunk, outcome: Verdict) -> Head<'a> {
+impl Recording {
+    fn head<'a>(&mut self, line: &'a Chunk, outcome: Verdict) -> ResultHead<'a> {
         let id = match self.identifier.id(line) {
             Some(id) => Value::from(String::from_utf8_lossy(id)),
             None => Value::from(line.first.0),
         };
-        Head {
+        ResultHead {
             version: VERSION,
             digest: self.identifier.identity(line).digest(),
             outcome,

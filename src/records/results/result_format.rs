@@ -28,7 +28,7 @@ pub enum Verdict {
 /// The members that come before the output. The first three have a bounded length, so that a later
 /// run can read them without reading the rest.
 #[derive(Serialize)]
-pub struct Head<'a> {
+pub struct ResultHead<'a> {
     pub version: u32,
     pub digest: Digest,
     pub outcome: Verdict,
@@ -46,13 +46,13 @@ pub struct Head<'a> {
 
 /// The members that a later run needs.
 #[derive(Deserialize)]
-pub struct Start {
+pub struct ResultStart {
     pub version: u32,
     pub digest: Digest,
     pub outcome: Verdict,
 }
 
-impl Start {
+impl ResultStart {
     /// Reads them from the first bytes of a record.
     pub fn of(record: &[u8]) -> Option<Self> {
         let end = memchr::memmem::find(record, br#","id":"#)?;
@@ -66,7 +66,12 @@ pub fn base64_unless_text(bytes: &[u8]) -> Option<String> {
         .then(|| STANDARD.encode(bytes))
 }
 
-pub fn write(head: &Head, stdout: &Spool, stderr: &Spool, file: &mut impl Write) -> io::Result<()> {
+pub fn write(
+    head: &ResultHead,
+    stdout: &Spool,
+    stderr: &Spool,
+    file: &mut impl Write,
+) -> io::Result<()> {
     let mut members = serde_json::to_vec(head)?;
     // The closing brace comes after the output.
     members.pop();

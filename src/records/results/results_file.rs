@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::result_format::{START, Start, VERSION, Verdict};
+use super::result_format::{ResultStart, START, VERSION, Verdict};
 use crate::model::digest::DigestMap;
 use crate::os::descriptor::Descriptor;
 use crate::os::disk;
@@ -83,7 +83,7 @@ impl ResultsFile {
             if !start.ends_with(b"\n") {
                 reader.skip_until(b'\n')?;
             }
-            if let Some(start) = Start::of(&start).filter(|start| start.version <= VERSION) {
+            if let Some(start) = ResultStart::of(&start).filter(|start| start.version <= VERSION) {
                 outcomes.insert(start.digest, start.outcome);
             }
             start.clear();

@@ -51,7 +51,7 @@ pub struct Reading {
     pub answered: Time,
 }
 
-pub struct Snapshot {
+pub struct Fetched {
     pub reading: Reading,
     /// The bytes of each slot that was asked for.
     pub records: Vec<Option<Vec<u8>>>,
@@ -68,7 +68,7 @@ pub struct Write {
 
 pub trait Backend: Send {
     /// Begins a transaction by reading some records, of which the first is the head.
-    fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError>;
+    fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError>;
 
     /// Ends the transaction, with any number of writes. Returns false, and writes nothing, if
     /// another process has written since the read.

@@ -1,8 +1,8 @@
 //! Transactions on the state of a shared name, in whichever backend it is kept.
 
 mod backend;
-mod file;
 mod file_clock;
+mod in_folder;
 mod location;
 mod offset;
 mod record;
@@ -18,9 +18,10 @@ use anyhow::{Context, Result};
 
 pub use backend::BackendError;
 pub use location::{Location, Name};
-pub use state::{Standing, State};
+pub use record::Standing;
+pub use state::State;
 
-use self::backend::{Backend, Reading, Slot, Snapshot, Write};
+use self::backend::{Backend, Fetched, Reading, Slot, Write};
 use self::offset::Offset;
 use self::record::Stamp;
 use self::transaction::Transaction;
@@ -148,7 +149,7 @@ impl Store {
     fn draft<R>(
         &mut self,
         slots: &[Slot],
-        snapshot: Snapshot,
+        snapshot: Fetched,
         keys: &[Key],
         reach: &mut Reach,
         change: &mut impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
@@ -193,7 +194,7 @@ impl Store {
     }
 
     /// Takes in the records that were read. Returns the slots whose records the store has lost.
-    fn update_copies(&mut self, slots: &[Slot], snapshot: Snapshot) -> Result<Vec<Slot>> {
+    fn update_copies(&mut self, slots: &[Slot], snapshot: Fetched) -> Result<Vec<Slot>> {
         let now = snapshot.reading.time;
         self.copies.retain(|slot, copy| {
             Time(copy.stamp.expires) > now && !matches!(slot, Slot::OldKey(_))

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::offset::Offset;
-use super::state::Standing;
 use crate::model::digest::Digest;
 use crate::pace::{Account, Key, Learned, Rule, RuleState, Spacing, Time};
 
@@ -34,6 +33,18 @@ impl Stamp {
     }
 }
 
+/// Where the limits of a name come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// The runs that use the name have brought them.
+    #[default]
+    Own,
+    /// They were given with `leaky set`, and every run follows them.
+    Set,
+    /// They were set and have been cleared, so the next run's limits take their place.
+    Cleared,
+}
+
 /// The body of a name's head record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Head {
@@ -41,7 +52,7 @@ pub struct Head {
     pub limits: String,
     pub standing: Standing,
     /// When the name was paused with `leaky pause`, or zero.
-    pub held_since: u64,
+    pub paused_since: u64,
     /// When all that has been spent stops counting.
     pub spent_until: u64,
     /// The stretch that the most distant process needs, and until when it asks for that.
@@ -87,7 +98,7 @@ type StoredRuleState = (u64, Vec<(u64, u64)>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StoredAccount {
-    paused_until: u64,
+    waits_until: u64,
     states: Vec<StoredRuleState>,
     /// The pace that the far side has taught this account. It is empty if there is none.
     learned: Vec<u64>,
@@ -106,7 +117,7 @@ impl StoredAccount {
             (offset.to_theirs(state.spacing.paid()).0, gaps)
         };
         Self {
-            paused_until: offset.to_theirs(account.paused_until).0,
+            waits_until: offset.to_theirs(account.waits_until).0,
             states: account.states.iter().map(store).collect(),
             learned: account.learned.as_ref().map_or(Vec::new(), |learned| {
                 learned.to_numbers(|time| offset.to_theirs(time))
@@ -129,7 +140,7 @@ impl StoredAccount {
         };
         Ok(Account {
             states: self.states.iter().map(load).collect(),
-            paused_until: offset.to_ours(Time(self.paused_until)),
+            waits_until: offset.to_ours(Time(self.waits_until)),
             learned: Learned::from_numbers(&self.learned, |time| offset.to_ours(time))
                 .map(Box::new),
             ..Account::default()
@@ -144,7 +155,7 @@ struct Version1 {
     serial: u64,
     saved: u64,
     expires: u64,
-    paused_until: u64,
+    waits_until: u64,
     states: Vec<StoredRuleState>,
 }
 
@@ -155,12 +166,12 @@ impl Version1 {
             serial,
             saved,
             expires,
-            paused_until,
+            waits_until,
             states,
         } = self;
         let old_keys_until = if limits.contains("/key") { expires } else { 0 };
         let account = StoredAccount {
-            paused_until,
+            waits_until,
             states,
             learned: Vec::new(),
         };

@@ -17,7 +17,7 @@ use redis::{
 };
 
 use super::Name;
-use super::backend::{Backend, BackendError, Reading, Slot, Snapshot, Write};
+use super::backend::{Backend, BackendError, Fetched, Reading, Slot, Write};
 use crate::os::clock;
 use crate::pace::Time;
 
@@ -123,7 +123,7 @@ impl Redis {
         Ok(connection)
     }
 
-    fn try_read(&mut self, slots: &[Slot]) -> RedisResult<Snapshot> {
+    fn try_read(&mut self, slots: &[Slot]) -> RedisResult<Fetched> {
         let mut connection = self.connection()?;
         let mut commands = vec![cmd("UNWATCH")];
         if self.is_claiming() {
@@ -166,7 +166,7 @@ impl Redis {
         self.connection = Some(connection);
         self.reading = Some(reading);
         self.round_trip = self.round_trip.min(answered - asked);
-        Ok(Snapshot {
+        Ok(Fetched {
             reading,
             records,
             is_claimed,
@@ -276,7 +276,7 @@ impl Redis {
 }
 
 impl Backend for Redis {
-    fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError> {
+    fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError> {
         let mut detours = 0;
         loop {
             let was_connected = self.connection.is_some();

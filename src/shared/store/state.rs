@@ -3,27 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize};
 
 use super::offset::Offset;
-use super::record::{self, Entry, Head, Shard, StoredAccount};
+use super::record::{self, Entry, Head, Shard, Standing, StoredAccount};
 use crate::model::exit::UsageError;
 use crate::pace::{Account, Key, Ledger, Rules, Time};
 
 /// A process that needs a long stretch asks for it for this long.
 const STRETCH_LASTS: Duration = Duration::from_secs(3);
-
-/// Where the limits of a name come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
-    /// The runs that use the name have brought them.
-    #[default]
-    Own,
-    /// They were given with `leaky set`, and every run follows them.
-    Set,
-    /// They were set and have been cleared, so the next run's limits take their place.
-    Cleared,
-}
 
 #[derive(Clone)]
 pub struct State {
@@ -32,7 +19,7 @@ pub struct State {
     pub ledger: Ledger,
     pub standing: Standing,
     /// When the name was paused with `leaky pause`, while it is.
-    pub held_since: Option<Time>,
+    pub paused_since: Option<Time>,
     /// When the state was last put back after a loss.
     pub restored: Time,
     /// When all that has been spent stops counting.
@@ -51,7 +38,7 @@ impl State {
         Self {
             ledger: Ledger::new(Rules::new(Vec::new())),
             standing: Standing::Own,
-            held_since: None,
+            paused_since: None,
             restored: Time::ZERO,
             expires: Time::ZERO,
             old_keys_until: Time::ZERO,
@@ -66,7 +53,7 @@ impl State {
         Ok(Self {
             ledger,
             standing: head.standing,
-            held_since: (head.held_since > 0).then(|| offset.to_ours(Time(head.held_since))),
+            paused_since: (head.paused_since > 0).then(|| offset.to_ours(Time(head.paused_since))),
             restored: offset.to_ours(Time(head.restored)),
             expires: offset.to_ours(Time(head.spent_until)),
             old_keys_until: offset.to_ours(Time(head.old_keys_until)),
@@ -79,7 +66,9 @@ impl State {
         Head {
             limits: self.ledger.rules.to_string(),
             standing: self.standing,
-            held_since: self.held_since.map_or(0, |since| offset.to_theirs(since).0),
+            paused_since: self
+                .paused_since
+                .map_or(0, |since| offset.to_theirs(since).0),
             spent_until: offset.to_theirs(self.expires).0,
             stretch: self.stretch.as_nanos() as u64,
             stretch_until: offset.to_theirs(self.stretch_until).0,
@@ -151,7 +140,7 @@ impl State {
 
     /// Whether the record has to stay although nothing that was spent counts any more.
     pub(super) fn is_permanent(&self) -> bool {
-        self.standing == Standing::Set || self.held_since.is_some()
+        self.standing == Standing::Set || self.paused_since.is_some()
     }
 
     pub(super) fn expiry_of(&self, own: &Account) -> Time {

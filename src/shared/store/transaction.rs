@@ -61,7 +61,7 @@ impl<'a> Transaction<'a> {
             let now = offset.to_ours(time);
             transaction.restored = time.0;
             transaction.state.restored = now;
-            transaction.state.ledger.common.pause(now + SETTLE);
+            transaction.state.ledger.common.wait_until(now + SETTLE);
         }
         Ok(transaction)
     }

@@ -1,15 +1,15 @@
 //! `leaky status`.
 
-mod name;
-mod queue;
+mod of_name;
+mod of_queue;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use self::name::NameStatus;
-use self::queue::QueueStatus;
+use self::of_name::NameStatus;
+use self::of_queue::QueueStatus;
 use super::print;
 use crate::cli::{Process, Style, Target};
 use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::Name;
-use super::backend::{self, Backend, BackendError, Slot, Snapshot};
+use super::backend::{self, Backend, BackendError, Fetched, Slot};
 use super::file_clock::FileClock;
 use crate::os::disk;
 use crate::pace::Time;
@@ -44,13 +44,13 @@ pub struct Folder {
 }
 
 #[derive(Clone, Copy)]
-struct Header {
+struct FileHeader {
     offset: u64,
     length: u64,
     expires: Time,
 }
 
-impl Header {
+impl FileHeader {
     const MAGIC: u64 = u64::from_le_bytes(*b"leaky 1\n");
     const SIZE: u64 = 40;
     const EMPTY: Self = Self {
@@ -90,7 +90,7 @@ impl Header {
 /// Closing the file releases the lock, as does the death of the process.
 struct Locked {
     file: File,
-    header: Header,
+    header: FileHeader,
 }
 
 impl Locked {
@@ -103,7 +103,7 @@ impl Locked {
             // It expired and was removed between the open and the lock.
             Ok(()) if file.metadata()?.nlink() == 0 => Ok(None),
             Ok(()) => Ok(Some(Self {
-                header: Header::read(&file)?,
+                header: FileHeader::read(&file)?,
                 file,
             })),
         }
@@ -117,8 +117,8 @@ impl Locked {
 
     fn write(&self, bytes: &[u8], expires: Time) -> io::Result<()> {
         let (old, length) = (self.header, bytes.len() as u64);
-        let offset = if Header::SIZE + length <= old.offset {
-            Header::SIZE
+        let offset = if FileHeader::SIZE + length <= old.offset {
+            FileHeader::SIZE
         } else {
             old.offset + old.length
         };
@@ -129,7 +129,7 @@ impl Locked {
             self.file.sync_data()?;
         }
         self.file.write_all_at(bytes, offset)?;
-        let header = Header {
+        let header = FileHeader {
             offset,
             length,
             expires,
@@ -197,7 +197,7 @@ impl Folder {
         }
         disk::make_private_folder(&self.path)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-        let mut contents = Header::EMPTY.encode();
+        let mut contents = FileHeader::EMPTY.encode();
         contents.resize(FIRST_SIZE, 0);
         file.write_all(&contents)?;
         file.as_file().sync_data()?;
@@ -239,7 +239,7 @@ fn unusable(path: &Path) -> String {
 }
 
 impl Backend for Folder {
-    fn read(&mut self, slots: &[Slot]) -> Result<Snapshot, BackendError> {
+    fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError> {
         let records: Result<_, _> = slots.iter().map(|&slot| self.read_slot(slot)).collect();
         let records = records.inspect_err(|_| self.locked.clear())?;
         let (_, head) = self
@@ -247,7 +247,7 @@ impl Backend for Folder {
             .first()
             .context("a transaction must read the head")?;
         let reading = self.clock.read(&head.file);
-        Ok(Snapshot {
+        Ok(Fetched {
             reading,
             records,
             is_claimed: false,

@@ -68,11 +68,11 @@ impl NameStatus {
         for rule in &rules.per_key {
             limits.push(LimitStatus::new(rule, rule.limit.amount + rule.burst()));
         }
-        let wait = ledger.common.paused_until - now;
+        let wait = ledger.common.waits_until - now;
         Ok(Self {
             limits,
             set: state.standing == Standing::Set,
-            paused: state.held_since.is_some(),
+            paused: state.paused_since.is_some(),
             wait: (!wait.is_zero()).then_some(wait.as_secs_f64()),
             slowed_to: ledger.learned_pace(None),
         })

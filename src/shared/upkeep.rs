@@ -49,14 +49,14 @@ impl Sharing {
 
     pub fn pause(&self) -> Result<()> {
         self.change(|state, now| {
-            state.held_since.get_or_insert(now);
+            state.paused_since.get_or_insert(now);
             Ok(Effect::Changed)
         })
     }
 
     pub fn unpause(&self) -> Result<()> {
         self.change(|state, now| {
-            let Some(since) = state.held_since.take() else {
+            let Some(since) = state.paused_since.take() else {
                 return Ok(Effect::Read);
             };
             state.ledger.adjust(&Adjustment::Unpaused { since }, now);
