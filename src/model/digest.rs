@@ -3,14 +3,27 @@
 
 use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
+use std::num::ParseIntError;
+use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use siphasher::sip128::SipHasher13;
 
 use crate::pace::Key;
 
 /// Logs and shared state hold digests: the function is part of both formats.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 pub struct Digest(pub u64, pub u64);
 
 pub type DigestMap<V> = foldhash::HashMap<Digest, V>;
@@ -46,16 +59,11 @@ impl From<Key> for Digest {
     }
 }
 
-impl Serialize for Digest {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+impl FromStr for Digest {
+    type Err = ParseIntError;
 
-impl<'de> Deserialize<'de> for Digest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = <&str>::deserialize(deserializer)?;
-        let both = u128::from_str_radix(text, 16).map_err(de::Error::custom)?;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let both = u128::from_str_radix(text, 16)?;
         Ok(Self((both >> 64) as u64, both as u64))
     }
 }

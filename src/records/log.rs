@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 use std::fs::TryLockError;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 
 use super::append::AppendFile;
 use super::log_format::{Kind, Record, Summary};
-use super::passage::{Passage, Stage};
 use crate::field::{Extractor, Identifier, Schema};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
@@ -44,7 +43,6 @@ pub struct Log {
     /// The time of the last record, in milliseconds since 1970, and as text.
     millis: u128,
     time: String,
-    passage: Passage,
 }
 
 impl Log {
@@ -62,7 +60,6 @@ impl Log {
             header: None,
             millis: 0,
             time: String::new(),
-            passage: Passage::default(),
         })
     }
 
@@ -107,9 +104,9 @@ impl Log {
             Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
             Event::Lost(lines, reason) => return self.write_losses(lines, reason),
             Event::Accepted(lines, wait) => {
-                return self.write_passages(lines, Stage::Accepted, Some(wait));
+                return self.write_each(lines, Kind::Accepted, Some(seconds(wait)));
             }
-            Event::Released(lines) => return self.write_passages(lines, Stage::Released, None),
+            Event::Released(lines) => return self.write_each(lines, Kind::Released, None),
             Event::Started(job) => {
                 self.write_header_above(&job.line);
                 Record {
@@ -172,33 +169,22 @@ impl Log {
             let record = Record {
                 reason: Some(reason.text().into()),
                 key: self.key_of(&line).map(Cow::Owned),
-                ..about(Kind::Rejected, &line)
+                ..about(Kind::Rejected, line.first, line.text())
             };
             self.write(record);
         }
     }
 
-    /// Lines that reach a stage one after another, in one step of the writer, get the same time.
-    fn write_passages(&mut self, lines: &Chunk, stage: Stage, wait: Option<Duration>) {
-        if !self.passage.is_at(stage) {
-            self.read_clock();
-            self.passage.begin(stage, &self.time);
+    fn write_each(&mut self, lines: &Chunk, event: Kind, wait: Option<f64>) {
+        for (number, text) in lines.texts() {
+            self.write(Record {
+                wait,
+                ..about(event, number, text)
+            });
         }
-        self.passage.set_wait(wait);
-        for (id, text) in lines.texts() {
-            let (excerpt, bytes) = (excerpt(text), length_if_cut(text));
-            self.file
-                .append(|buffer| self.passage.write(id, &excerpt, bytes, buffer));
-        }
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        self.passage.end();
-        self.file.flush()
     }
 
     pub fn write(&mut self, record: Record) {
-        self.passage.end();
         self.read_clock();
         let record = Record {
             time: &self.time,
@@ -212,18 +198,14 @@ impl Log {
 }
 
 /// A record about one line.
-fn about(event: Kind, line: &Chunk) -> Record<'_> {
+fn about(event: Kind, number: LineNumber, text: &[u8]) -> Record<'_> {
     Record {
         event,
-        id: Some(line.first.0),
-        line: Some(excerpt(line.text())),
-        bytes: length_if_cut(line.text()),
+        id: Some(number.0),
+        line: Some(excerpt(text)),
+        bytes: (text.len() > EXCERPT).then_some(text.len() as u64),
         ..Record::default()
     }
-}
-
-fn length_if_cut(text: &[u8]) -> Option<u64> {
-    (text.len() > EXCERPT).then_some(text.len() as u64)
 }
 
 /// The start of a line, as a record quotes it.
@@ -261,7 +243,7 @@ fn about_attempt(event: Kind, job: &Job) -> Record<'_> {
     Record {
         digest: Some(job.line.digest()),
         attempt: Some(job.attempts),
-        ..about(event, &job.line)
+        ..about(event, job.line.first, job.line.text())
     }
 }
 

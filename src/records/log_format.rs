@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use crate::model::digest::Digest;
 
@@ -33,66 +34,41 @@ pub enum Kind {
 ///
 /// One flat structure is used in place of an enum because serde reads a tagged enum through a copy
 /// of the whole record, which makes resuming a large batch several times slower.
+#[skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record<'a> {
     pub event: Kind,
     pub time: &'a str,
 
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<Digest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resume: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub any_command: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub id_field: Option<Cow<'a, str>>,
 
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Digest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key_digest: Option<Digest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
     /// The status is null, not absent, if the command could not be started.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Option<i32>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub throttled: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub jobs: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub jobs_per_key: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none", borrow)]
+    #[serde(borrow)]
     pub line: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
 
     #[serde(flatten, skip_deserializing)]

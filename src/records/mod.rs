@@ -3,6 +3,5 @@
 pub mod append;
 pub mod log;
 pub mod log_format;
-mod passage;
 pub mod results;
 pub mod spill;

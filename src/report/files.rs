@@ -233,7 +233,7 @@ impl Files {
             .spill
             .as_mut()
             .map_or(Ok(()), |spill| spill.file.flush());
-        let logged = self.log.as_mut().map_or(Ok(()), Log::flush);
+        let logged = self.log.as_mut().map_or(Ok(()), |log| log.file.flush());
         let recorded = self.queue.as_mut().map_or(Ok(()), Recorder::flush);
         if let Some(error) = &self.results_error {
             bail!("cannot write a result: {error}");

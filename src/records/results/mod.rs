@@ -167,7 +167,7 @@ impl Recording {
             error: None,
             attempts: 0,
             line: String::from_utf8_lossy(line.text()),
-            line_base64: result_format::base64_unless_text(line.text()),
+            line_base64: str::from_utf8(line.text()).is_err().then_some(line.text()),
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
-use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::base64::Base64;
+use serde_with::{serde_as, skip_serializing_none};
 
 use crate::model::digest::Digest;
 use crate::os::spool::Spool;
@@ -27,21 +28,23 @@ pub enum Verdict {
 
 /// The members that come before the output. The first three have a bounded length, so that a later
 /// run can read them without reading the rest.
+#[serde_as]
+#[skip_serializing_none]
 #[derive(Serialize)]
 pub struct ResultHead<'a> {
     pub version: u32,
     pub digest: Digest,
     pub outcome: Verdict,
     pub id: Value,
+    #[serialize_always]
     pub status: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     pub attempts: u16,
     pub line: Cow<'a, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub line_base64: Option<String>,
+    /// The line, if it is not text.
+    #[serde_as(as = "Option<Base64>")]
+    pub line_base64: Option<&'a [u8]>,
 }
 
 /// The members that a later run needs.
@@ -58,12 +61,6 @@ impl ResultStart {
         let end = memchr::memmem::find(record, br#","id":"#)?;
         serde_json::from_slice(&[&record[..end], b"}"].concat()).ok()
     }
-}
-
-pub fn base64_unless_text(bytes: &[u8]) -> Option<String> {
-    str::from_utf8(bytes)
-        .is_err()
-        .then(|| STANDARD.encode(bytes))
 }
 
 pub fn write(
