@@ -2,17 +2,19 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 use rustix::stdio::stdout;
 
 use crate::model::chunk::LineNumber;
+use crate::model::framing::Framing;
 use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::{clock, disk, fd, signals, unread};
+use crate::records::append::AppendFile;
 
 /// Output that is on its way, and how much of it has been written to stdout.
 struct Parcel {
@@ -33,25 +35,6 @@ pub struct Delivery {
     kept_path: Option<PathBuf>,
     has_kept: bool,
     stderr: Stderr,
-}
-
-/// Writes to stdout, and counts how much got there.
-struct CountingWriter<'a> {
-    stdout: &'a mut Descriptor,
-    written: &'a mut u64,
-}
-
-impl Write for CountingWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.stdout.write(bytes)?;
-        self.stdout.renew_patience();
-        *self.written += written as u64;
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 /// The last `length` bytes that have been written of `parcels`, or all of them if they are fewer.
@@ -158,11 +141,8 @@ impl Delivery {
     }
 
     fn write(&mut self, parcel: &mut Parcel) -> io::Result<()> {
-        let mut counter = CountingWriter {
-            stdout: &mut self.stdout,
-            written: &mut parcel.written,
-        };
-        let copied = parcel.output.copy_to(0, &mut counter);
+        let mut stdout = self.stdout.counting(&mut parcel.written);
+        let copied = parcel.output.copy_to(0, &mut stdout);
         self.failure = copied.as_ref().err().map(io::Error::kind);
         copied
     }
@@ -248,15 +228,9 @@ impl Delivery {
                 self.kept_path.insert(file.keep()?.1)
             }
         };
-        let mut file = disk::open_to_append(path)?;
-        let length = file.metadata()?.len();
-        if let Err(error) = output.copy_to(offset, &mut file) {
-            let _ = file.set_len(length);
-            return Err(error);
-        }
+        AppendFile::open(path, Framing::Bytes)?.commit(|file| output.copy_to(offset, file))?;
         self.has_kept = true;
-        file.sync_data()?;
-        disk::sync_folder_of(path)
+        Ok(())
     }
 
     /// Keeps what the consumer will not take, and says where kept output is.

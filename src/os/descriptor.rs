@@ -89,6 +89,15 @@ impl Descriptor {
         self.waited = Duration::ZERO;
     }
 
+    /// A writer that keeps going for as long as its consumer does, and adds to `written` how many
+    /// bytes got there.
+    pub fn counting<'a>(&'a mut self, written: &'a mut u64) -> impl Write {
+        CountingWriter {
+            descriptor: self,
+            written,
+        }
+    }
+
     fn wait_for_room(&mut self) -> io::Result<()> {
         if self.waited >= PATIENCE_AFTER_SIGNAL {
             return Err(io::Error::new(ErrorKind::TimedOut, "nothing is reading it"));
@@ -110,6 +119,24 @@ impl Write for Descriptor {
                 written => return Ok(written?),
             }
         }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct CountingWriter<'a> {
+    descriptor: &'a mut Descriptor,
+    written: &'a mut u64,
+}
+
+impl Write for CountingWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.descriptor.write(bytes)?;
+        self.descriptor.renew_patience();
+        *self.written += written as u64;
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,11 +1,14 @@
 //! A private file that grows by whole records.
+//!
+//! Small records are gathered with [`AppendFile::append`] and written by a flush. A record of any
+//! size that must be on the disk at once goes through [`AppendFile::commit`].
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::fs::{File, TryLockError};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use crate::model::framing::Framing;
 use crate::os::descriptor::Descriptor;
@@ -19,42 +22,39 @@ pub struct AppendFile {
     /// The same file, for writes that a signal can get out of if it is a pipe.
     descriptor: Descriptor,
     pub path: PathBuf,
+    pub is_regular: bool,
     framing: Framing,
     buffer: Vec<u8>,
-    /// The file ends in mid-record, as one that was cut off or edited may.
-    missing_terminator: Option<u8>,
+    /// Whether the end of the file has been checked for a missing terminator.
+    is_mended: bool,
+    is_folder_synced: bool,
     written: u64,
     error: Option<io::Error>,
 }
 
 impl AppendFile {
-    pub fn open(path: &Path, framing: Framing) -> Result<Self> {
-        let file = disk::open_to_append(path)
-            .with_context(|| format!("cannot open {}", path.display()))?;
-        let mut last = Vec::new();
-        let metadata = file.metadata()?;
-        if metadata.is_file()
-            && metadata.len() > 0
-            && let Ok(readable) = File::open(path)
-        {
-            last.push(0);
-            readable.read_exact_at(&mut last, metadata.len() - 1)?;
-        }
-        let missing_terminator = framing.missing_terminator(&last);
+    pub fn open(path: &Path, framing: Framing) -> io::Result<Self> {
+        let file = disk::open_to_append(path)?;
         Ok(Self {
             descriptor: Descriptor::own(file.try_clone()?)?,
+            is_regular: file.metadata()?.is_file(),
             file,
             path: path.into(),
             framing,
             buffer: Vec::new(),
-            missing_terminator,
+            is_mended: false,
+            is_folder_synced: false,
             written: 0,
             error: None,
         })
     }
 
+    /// Takes a regular file for this run alone. Returns false if another run has it.
+    pub fn lock(&self) -> bool {
+        !self.is_regular || !matches!(self.file.try_lock(), Err(TryLockError::WouldBlock))
+    }
+
     /// Adds what `write` writes, terminated. Nothing is added once a write has failed.
-    #[inline]
     pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         if self.has_failed() {
             return;
@@ -81,38 +81,76 @@ impl AppendFile {
         Ok(())
     }
 
+    /// Flushes, and waits for the disk.
+    pub fn sync(&mut self) -> Result<()> {
+        self.flush()?;
+        self.error = self.wait_for_disk().err();
+        self.flush()
+    }
+
+    /// How many of the gathered records have been written.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Adds what `write` writes, and waits for the disk. A failure leaves no part of it behind.
+    pub fn commit(
+        &mut self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.mend()?;
+        let mut done = 0;
+        let mut buffered = BufWriter::new(self.descriptor.counting(&mut done));
+        let mut result = write(&mut buffered).and_then(|()| buffered.flush());
+        // After a failure, what is left in the buffer must not be tried again.
+        drop(buffered.into_parts());
+        if result.is_ok() && self.is_regular {
+            result = self.wait_for_disk();
+        }
+        if result.is_err() {
+            fd::unwrite(&self.file, done as usize);
+        }
+        result
+    }
+
     fn write_buffer(&mut self) {
         if self.buffer.is_empty() {
             return;
         }
-        if let Some(terminator) = self.missing_terminator.take() {
-            self.error = self.descriptor.write_all(&[terminator]).err();
-        }
         let mut done = 0;
-        while done < self.buffer.len() && self.error.is_none() {
-            match self.descriptor.write(&self.buffer[done..]) {
-                Ok(0) => self.error = Some(ErrorKind::WriteZero.into()),
-                Ok(written) => {
-                    done += written;
-                    self.descriptor.renew_patience();
-                }
-                Err(error) => self.error = Some(error),
-            }
-        }
-        fd::unwrite(&self.file, done - self.framing.whole(&self.buffer[..done]));
-        self.written += self.framing.count(&self.buffer[..done]) as u64;
+        let result = self
+            .mend()
+            .and_then(|()| self.descriptor.counting(&mut done).write_all(&self.buffer));
+        self.error = result.err();
+        let done = &self.buffer[..done as usize];
+        fd::unwrite(&self.file, done.len() - self.framing.whole(done));
+        self.written += self.framing.count(done) as u64;
         self.buffer.clear();
     }
 
-    /// Flushes, and waits for the disk.
-    pub fn sync(&mut self) -> Result<()> {
-        self.flush()?;
-        self.error = self.file.sync_data().err();
-        self.flush()
+    /// Ends the last record of a file that stops in the middle of one, as one that was cut off or
+    /// edited may.
+    pub fn mend(&mut self) -> io::Result<()> {
+        if self.is_regular
+            && !self.is_mended
+            && let Some(end) = self.file.metadata()?.len().checked_sub(1)
+            && let Ok(readable) = File::open(&self.path)
+        {
+            let mut last = [0];
+            readable.read_exact_at(&mut last, end)?;
+            let terminator = self.framing.missing_terminator(&last);
+            self.descriptor.write_all(terminator.as_slice())?;
+        }
+        self.is_mended = true;
+        Ok(())
     }
 
-    /// How many records this run has written.
-    pub fn written(&self) -> u64 {
-        self.written
+    fn wait_for_disk(&mut self) -> io::Result<()> {
+        if !self.is_folder_synced {
+            // Some file systems cannot sync a folder, and then have no need to.
+            let _ = disk::sync_folder_of(&self.path);
+            self.is_folder_synced = true;
+        }
+        self.file.sync_data()
     }
 }

@@ -1,7 +1,6 @@
 //! `--log`: writes one JSON record a line for each event.
 
 use std::borrow::Cow;
-use std::fs::TryLockError;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
@@ -48,8 +47,7 @@ pub struct Log {
 impl Log {
     /// Takes the file for this run alone.
     pub fn lock(file: AppendFile, schema: &Schema) -> Result<Self> {
-        let is_regular = file.file.metadata()?.is_file();
-        if is_regular && matches!(file.file.try_lock(), Err(TryLockError::WouldBlock)) {
+        if !file.lock() {
             bail!("another leaky is using the log {}", file.path.display());
         }
         Ok(Self {

@@ -53,11 +53,10 @@ impl Spill {
 
     /// Takes note of what earlier runs have spilled, given how often each job has succeeded.
     pub fn resume(&mut self, successes: impl Fn(Identity) -> u32) -> Result<()> {
-        let metadata = self.file.path.metadata()?;
-        if !metadata.is_file() {
+        if !self.file.is_regular {
             return Ok(());
         }
-        self.earlier_bytes = metadata.len();
+        self.earlier_bytes = self.file.path.metadata()?.len();
         let file = File::open(&self.file.path)?;
         each_row(file, self.framing, &self.schema, |_, job| {
             self.settled.insert(job.digest(), successes(job));

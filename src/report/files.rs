@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{FileType, Stat, fstat, stat};
 
 use crate::field::Schema;
@@ -106,7 +106,8 @@ impl InUse {
     }
 
     fn open(&mut self, path: &Path, framing: Framing, role: &str) -> Result<AppendFile> {
-        let file = AppendFile::open(path, framing)?;
+        let file = AppendFile::open(path, framing)
+            .with_context(|| format!("cannot open {}", path.display()))?;
         self.claim(fstat(&file.file)?, role)?;
         Ok(file)
     }
@@ -216,13 +217,8 @@ impl Files {
 
     /// Writes the first record of the run, once nothing can refuse the run any more.
     pub fn begin(&mut self) -> Result<()> {
-        let options = &self.options;
         if let Some(log) = &mut self.log {
-            log.write(options.first_record());
-            if options.command.is_some() {
-                // Some file systems cannot sync a folder, and then have no need to.
-                let _ = disk::sync_folder_of(&log.file.path);
-            }
+            log.write(self.options.first_record());
         }
         self.flush()
     }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use self::result_format::{ResultHead, VERSION, Verdict};
-use self::results_file::ResultsFile;
+use super::append::AppendFile;
 use crate::field::Identifier;
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
@@ -26,7 +26,7 @@ use crate::os::spool::Spool;
 pub struct Results(Arc<Mutex<Recording>>);
 
 struct Recording {
-    file: ResultsFile,
+    file: AppendFile,
     /// Where a result goes that the file does not take.
     spare: Option<PathBuf>,
     identifier: Identifier,
@@ -42,7 +42,7 @@ pub struct Unwritten {
 
 impl Results {
     pub fn open(path: &Path, spare: Option<PathBuf>, identifier: Identifier) -> Result<Self> {
-        let file = ResultsFile::open(path)
+        let file = results_file::open(path)
             .with_context(|| format!("cannot use {} for results", path.display()))?;
         Ok(Self(Arc::new(Mutex::new(Recording {
             file,
@@ -64,7 +64,7 @@ impl Results {
             let mut kept = fs::File::open(spare)?;
             let moved = inner
                 .file
-                .append(|file| io::copy(&mut kept, file).map(drop));
+                .commit(|file| io::copy(&mut kept, file).map(drop));
             moved.with_context(|| {
                 format!(
                     "cannot move the results in {} to their file",
@@ -73,7 +73,7 @@ impl Results {
             })?;
             fs::remove_file(spare)?;
         }
-        inner.earlier = inner.file.read_outcomes()?;
+        inner.earlier = results_file::read_outcomes(&inner.file)?;
         Ok(())
     }
 
@@ -103,15 +103,15 @@ impl Results {
             attempts: job.attempts,
             ..inner.head(&job.line, verdict)
         };
-        let append_to = |file: &mut ResultsFile| {
-            file.append(|file| result_format::write(&head, stdout, stderr, file))
+        let append_to = |file: &mut AppendFile| {
+            file.commit(|file| result_format::write(&head, stdout, stderr, file))
         };
         let Err(error) = append_to(&mut inner.file) else {
             return Ok(());
         };
         let mut kept_in = None;
         if let Some(path) = &inner.spare
-            && let Ok(mut spare) = ResultsFile::open(path)
+            && let Ok(mut spare) = results_file::open(path)
             && append_to(&mut spare).is_ok()
         {
             kept_in = Some(path.clone());
@@ -147,7 +147,7 @@ impl Results {
         let nothing = Spool::default();
         inner
             .file
-            .append(|file| result_format::write(&head, &nothing, &nothing, file))
+            .commit(|file| result_format::write(&head, &nothing, &nothing, file))
     }
 }
 

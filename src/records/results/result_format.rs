@@ -67,7 +67,7 @@ pub fn write(
     head: &ResultHead,
     stdout: &Spool,
     stderr: &Spool,
-    file: &mut impl Write,
+    file: &mut dyn Write,
 ) -> io::Result<()> {
     let mut members = serde_json::to_vec(head)?;
     // The closing brace comes after the output.
@@ -114,7 +114,7 @@ fn is_text(output: &Spool) -> io::Result<bool> {
 }
 
 /// Writes the output as the inside of a JSON string.
-fn write_text(output: &Spool, file: &mut impl Write) -> io::Result<()> {
+fn write_text(output: &Spool, file: &mut dyn Write) -> io::Result<()> {
     each_block(output, |block| {
         let quoted = serde_json::to_vec(&String::from_utf8_lossy(block))?;
         file.write_all(&quoted[1..quoted.len() - 1])
