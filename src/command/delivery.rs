@@ -1,9 +1,9 @@
 //! Gets the output of jobs to stdout, or else into a file from which a later run can pass it on.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::FileType;
 use rustix::stdio::stdout;
@@ -15,6 +15,7 @@ use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::{clock, disk, fd, signals, unread};
 use crate::records::append::AppendFile;
+use crate::records::kept::KeptFile;
 
 /// Output that is on its way, and how much of it has been written to stdout.
 struct Parcel {
@@ -32,9 +33,16 @@ pub struct Delivery {
     /// Why stdout takes no more.
     failure: Option<ErrorKind>,
     /// Where output is kept that cannot be passed on. Without a log a place is found when needed.
-    kept_path: Option<PathBuf>,
+    kept: Option<KeptFile>,
     has_kept: bool,
     stderr: Stderr,
+}
+
+fn kept_output(path: PathBuf) -> KeptFile {
+    KeptFile {
+        path,
+        open: |path| AppendFile::open(path, Framing::Bytes),
+    }
 }
 
 /// The last `length` bytes that have been written of `parcels`, or all of them if they are fewer.
@@ -66,7 +74,7 @@ impl Delivery {
             is_pipe: fd::file_type(stdout()) == FileType::Fifo,
             in_transit: VecDeque::new(),
             failure: None,
-            kept_path,
+            kept: kept_path.map(kept_output),
             has_kept: false,
             stderr,
         }
@@ -74,44 +82,42 @@ impl Delivery {
 
     /// Passes on what an earlier run had to keep.
     pub fn resume(&mut self) -> io::Result<()> {
-        let Some(path) = self.kept_path.clone() else {
+        let Some(kept) = self.kept.clone() else {
             return Ok(());
         };
-        let output = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            file => Spool::of_file(file?)?,
+        let Some(output) = kept.contents()? else {
+            return Ok(());
         };
         // A mark that is still there shows that a run was killed while it passed the output on.
-        let mark = path.with_extension("passing");
+        let mark = kept.path.with_extension("passing");
         if mark.exists() {
             self.stderr.say(format_args!(
                 "some of the output kept in {} may have been passed on before",
-                path.display()
+                kept.path.display()
             ));
         }
         let _ = disk::open_to_append(&mark);
-        let passed_on = self.pass_on_kept(output, &path);
+        let passed_on = self.pass_on_kept(output, &kept);
         let _ = fs::remove_file(mark);
         passed_on
     }
 
-    fn pass_on_kept(&mut self, output: Spool, path: &Path) -> io::Result<()> {
+    fn pass_on_kept(&mut self, output: Spool, kept: &KeptFile) -> io::Result<()> {
         let mut parcel = Parcel {
             line: None,
             output,
             written: 0,
         };
         let Err(error) = self.write(&mut parcel) else {
+            let forgotten = kept.forget(&parcel.output, parcel.written);
             self.in_transit.push_back(parcel);
-            return fs::remove_file(path);
+            return forgotten;
         };
         let taken = parcel
             .written
             .saturating_sub(self.abandoned_bytes([&parcel]));
         self.has_kept = true;
-        if taken > 0 {
-            disk::replace(path, |file| parcel.output.copy_to(taken, file))?;
-        }
+        kept.forget(&parcel.output, taken)?;
         Err(error)
     }
 
@@ -217,18 +223,18 @@ impl Delivery {
     }
 
     fn keep(&mut self, output: &Spool, offset: u64) -> io::Result<()> {
-        let path = match &self.kept_path {
-            Some(path) => path,
+        let kept = match &self.kept {
+            Some(kept) => kept,
             // A consumer such as head wants no more, and with no log nobody will ask for the rest.
             None if fd::consumer_is_gone() && !signals::is_stopping() => return Ok(()),
             None => {
                 let file = tempfile::Builder::new()
                     .prefix("leaky-output-")
                     .tempfile()?;
-                self.kept_path.insert(file.keep()?.1)
+                self.kept.insert(kept_output(file.keep()?.1))
             }
         };
-        AppendFile::open(path, Framing::Bytes)?.commit(|file| output.copy_to(offset, file))?;
+        kept.add(|file| output.copy_to(offset, file))?;
         self.has_kept = true;
         Ok(())
     }
@@ -241,11 +247,11 @@ impl Delivery {
         }
         self.keep_undelivered(None);
         if self.has_kept
-            && let Some(path) = &self.kept_path
+            && let Some(kept) = &self.kept
         {
             self.stderr.say(format_args!(
                 "output that could not be passed on is kept in {}",
-                path.display()
+                kept.path.display()
             ));
         }
     }

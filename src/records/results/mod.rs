@@ -4,15 +4,16 @@
 mod result_format;
 mod results_file;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{fs, io};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use self::result_format::{ResultHead, VERSION, Verdict};
 use super::append::AppendFile;
+use super::kept::KeptFile;
 use crate::field::Identifier;
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
@@ -28,7 +29,7 @@ pub struct Results(Arc<Mutex<Recording>>);
 struct Recording {
     file: AppendFile,
     /// Where a result goes that the file does not take.
-    spare: Option<PathBuf>,
+    spare: Option<KeptFile>,
     identifier: Identifier,
     /// The last outcome that earlier runs of a resumed batch have recorded for each job.
     earlier: DigestMap<Verdict>,
@@ -46,7 +47,10 @@ impl Results {
             .with_context(|| format!("cannot use {} for results", path.display()))?;
         Ok(Self(Arc::new(Mutex::new(Recording {
             file,
-            spare,
+            spare: spare.map(|path| KeptFile {
+                path,
+                open: results_file::open,
+            }),
             identifier,
             earlier: DigestMap::default(),
         }))))
@@ -60,18 +64,13 @@ impl Results {
     /// one.
     pub fn resume(&self) -> Result<()> {
         let inner = &mut *self.inner();
-        if let Some(spare) = inner.spare.as_ref().filter(|spare| spare.exists()) {
-            let mut kept = fs::File::open(spare)?;
-            let moved = inner
-                .file
-                .commit(|file| io::copy(&mut kept, file).map(drop));
-            moved.with_context(|| {
-                format!(
-                    "cannot move the results in {} to their file",
-                    spare.display()
-                )
-            })?;
-            fs::remove_file(spare)?;
+        if let Some(spare) = &inner.spare
+            && let Some(kept) = spare.contents()?
+        {
+            let path = spare.path.display();
+            let moved = inner.file.commit(|file| kept.copy_to(0, file));
+            moved.with_context(|| format!("cannot move the results in {path} to their file"))?;
+            spare.forget(&kept, kept.len())?;
         }
         inner.earlier = results_file::read_outcomes(&inner.file)?;
         Ok(())
@@ -103,19 +102,14 @@ impl Results {
             attempts: job.attempts,
             ..inner.head(&job.line, verdict)
         };
-        let append_to = |file: &mut AppendFile| {
-            file.commit(|file| result_format::write(&head, stdout, stderr, file))
-        };
-        let Err(error) = append_to(&mut inner.file) else {
+        let write = |file: &mut dyn Write| result_format::write(&head, stdout, stderr, file);
+        let Err(error) = inner.file.commit(write) else {
             return Ok(());
         };
-        let mut kept_in = None;
-        if let Some(path) = &inner.spare
-            && let Ok(mut spare) = results_file::open(path)
-            && append_to(&mut spare).is_ok()
-        {
-            kept_in = Some(path.clone());
-        }
+        let kept_in = match &inner.spare {
+            Some(spare) if spare.add(write).is_ok() => Some(spare.path.clone()),
+            _ => None,
+        };
         Err(Unwritten { error, kept_in })
     }
 
