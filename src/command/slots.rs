@@ -48,13 +48,11 @@ impl Slots {
         let Some(since) = self.waiting_since.take() else {
             return;
         };
-        let was_said = self.waited >= WAIT_WORTH_SAYING;
         self.waited += now - since;
-        if !was_said && self.waited >= WAIT_WORTH_SAYING {
-            let count = self.count;
-            self.stderr.notice(format_args!(
-                "--jobs {count}, not the limit, is holding the pace down"
-            ));
+        if self.waited >= WAIT_WORTH_SAYING {
+            let jobs = format!("--jobs {}", self.count);
+            let notice = format_args!("{jobs}, not the limit, is holding the pace down");
+            self.stderr.notice_once(&jobs, notice);
         }
     }
 }

@@ -17,10 +17,8 @@ pub struct Doubts {
     sampled: u32,
     /// No line has had the key so far, and that has not been said.
     key_is_doubtful: bool,
-    /// A column is looked for, and no other delimiter has been suggested.
-    delimiter_is_doubtful: bool,
+    wants_column: bool,
     delimiter: Option<u8>,
-    has_mentioned_cost: bool,
 }
 
 impl Doubts {
@@ -29,12 +27,11 @@ impl Doubts {
             stderr,
             sampled: 0,
             key_is_doubtful: labels.schema.key.is_some(),
-            delimiter_is_doubtful: labels
+            wants_column: labels
                 .named_fields()
                 .iter()
                 .any(|field| matches!(field, Field::Column(_))),
             delimiter: labels.schema.table.delimiter,
-            has_mentioned_cost: false,
         }
     }
 
@@ -47,14 +44,14 @@ impl Doubts {
     }
 
     pub fn sample(&mut self, line: &Chunk) {
-        if self.delimiter_is_doubtful
+        if self.wants_column
             && let Some(likely) = table::likely_delimiter(line.text(), self.delimiter)
         {
             let number = line.first;
-            self.stderr.notice(format_args!(
-                "line {number} is all one column; to split it, add -d {likely:?}"
-            ));
-            self.delimiter_is_doubtful = false;
+            self.stderr.notice_once(
+                "delimiter",
+                format_args!("line {number} is all one column; to split it, add -d {likely:?}"),
+            );
         }
         self.sampled += 1;
         if self.sampled == SAMPLE {
@@ -71,13 +68,15 @@ impl Doubts {
     }
 
     pub fn check_cost(&mut self, job: &Job, dear: Cost) {
-        if !self.has_mentioned_cost && !job.cost().fits(dear) {
+        if !job.cost().fits(dear) {
             let number = job.line.first;
-            self.stderr.notice(format_args!(
-                "line {number} costs more than a rate's whole amount: it leaves whole, and is \
+            self.stderr.notice_once(
+                "cost",
+                format_args!(
+                    "line {number} costs more than a rate's whole amount: it leaves whole, and is \
                  paid off afterwards"
-            ));
-            self.has_mentioned_cost = true;
+                ),
+            );
         }
     }
 }

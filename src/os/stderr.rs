@@ -1,12 +1,18 @@
 //! Messages, from any thread.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 
+use super::clock;
 use super::descriptor::Descriptor;
+use crate::pace::Time;
 
 static DESCRIPTOR: Mutex<Option<Descriptor>> = Mutex::new(None);
+
+/// The topics that have been spoken of, each with the time before which it is not raised again.
+static HUSHED: Mutex<BTreeMap<String, Time>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verbosity {
@@ -34,6 +40,31 @@ impl Stderr {
         if !self.is_quiet() {
             self.say(message);
         }
+    }
+
+    /// Gives a notice, unless there has been one on this topic.
+    pub fn notice_once(&self, topic: &str, message: impl Display) {
+        if !self.is_hushed(topic) {
+            self.hush(topic, Time::NEVER);
+            self.notice(message);
+        }
+    }
+
+    /// Notes that a topic is not to be raised again before `until`.
+    pub fn hush(&self, topic: &str, until: Time) {
+        let now = clock::now();
+        let mut hushed = HUSHED.lock().unwrap_or_else(PoisonError::into_inner);
+        hushed.retain(|_, until| *until > now);
+        hushed.insert(topic.into(), until);
+    }
+
+    pub fn hushed_until(&self, topic: &str) -> Time {
+        let hushed = HUSHED.lock().unwrap_or_else(PoisonError::into_inner);
+        hushed.get(topic).copied().unwrap_or(Time::ZERO)
+    }
+
+    pub fn is_hushed(&self, topic: &str) -> bool {
+        clock::now() < self.hushed_until(topic)
     }
 
     /// Writes bytes as they are. There is nowhere to report a failure, and it must not stop a run.

@@ -13,6 +13,8 @@ use crate::os::{clock, fd};
 use crate::pace::Time;
 use crate::text::{secret, spelling};
 
+const TOPIC: &str = "drops";
+
 const MARK_EVERY: Duration = Duration::from_secs(1);
 const COUNT_EVERY: Duration = Duration::from_secs(60);
 
@@ -32,7 +34,6 @@ pub struct Drops {
     /// The lines dropped since the last message, and some of their keys.
     untold: u64,
     keys: Vec<String>,
-    quiet_until: Time,
 }
 
 impl Drops {
@@ -44,7 +45,6 @@ impl Drops {
             total: 0,
             untold: 0,
             keys: Vec::new(),
-            quiet_until: Time::ZERO,
         }
     }
 
@@ -58,7 +58,8 @@ impl Drops {
             ));
         }
         if is_first_untold && self.shows_marks {
-            self.quiet_until = self.quiet_until.max(clock::now() + GATHER);
+            let due = self.stderr.hushed_until(TOPIC).max(clock::now() + GATHER);
+            self.stderr.hush(TOPIC, due);
         }
         let wants_key = self.shows_marks && self.keys.len() <= MOST_KEYS && self.untold < SAMPLE;
         if wants_key
@@ -79,20 +80,21 @@ impl Drops {
         if self.untold == 0 {
             return Time::NEVER;
         }
-        if now < self.quiet_until {
-            return self.quiet_until;
+        let due = self.stderr.hushed_until(TOPIC);
+        if now < due {
+            return due;
         }
         if self.shows_marks {
             let mark = self.mark();
             self.stderr.notice(mark);
-            self.quiet_until = now + MARK_EVERY;
+            self.stderr.hush(TOPIC, now + MARK_EVERY);
         } else {
             // The notice of the first drop stands for the first count.
-            if self.quiet_until != Time::ZERO {
+            if self.untold < self.total {
                 self.stderr
                     .notice(format_args!("{} lines dropped so far", self.total));
             }
-            self.quiet_until = now + COUNT_EVERY;
+            self.stderr.hush(TOPIC, now + COUNT_EVERY);
         }
         self.untold = 0;
         self.keys.clear();

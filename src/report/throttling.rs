@@ -19,21 +19,11 @@ const SAME_END: Duration = Duration::from_secs(1);
 pub struct Throttling {
     stderr: Stderr,
     key: Option<Extractor>,
-    /// Whom the last pause was for, and when it ends.
-    last_pause: Option<(String, Time)>,
-    has_slowed: bool,
-    has_told_of_quota: bool,
 }
 
 impl Throttling {
     pub fn new(key: Option<Extractor>, stderr: Stderr) -> Self {
-        Self {
-            stderr,
-            key,
-            last_pause: None,
-            has_slowed: false,
-            has_told_of_quota: false,
-        }
+        Self { stderr, key }
     }
 
     /// Names the key of `line`, with a space before it.
@@ -50,10 +40,9 @@ impl Throttling {
 
     pub fn paused(&mut self, pause: Duration, cause: WaitCause, line: Option<&Chunk>) {
         let (whom, now) = (self.whom(line), clock::now());
-        let is_known = |(last, end): &(String, Time)| {
-            *last == whom && now < *end && now + pause < *end + SAME_END
-        };
-        if self.last_pause.as_ref().is_some_and(is_known) {
+        let topic = format!("pause{whom}");
+        let known_end = self.stderr.hushed_until(&topic);
+        if now < known_end && now + pause < known_end + SAME_END {
             return;
         }
         let (span, end) = (
@@ -63,13 +52,13 @@ impl Throttling {
         self.stderr.notice(format_args!(
             "pausing{whom} for {span}, as {cause}: paused until {end}"
         ));
-        self.last_pause = Some((whom, now + pause));
+        self.stderr.hush(&topic, now + pause);
     }
 
     /// Tells of the first long wait for a quota.
     pub fn look_at_quota(&mut self, position: Position, now: Time) {
         // A run that is busy is spared the forecast.
-        if self.has_told_of_quota || position.hold.limited_until < now + Duration::from_secs(1) {
+        if position.hold.limited_until < now + Duration::from_secs(1) {
             return;
         }
         let Some(next) = position.next else { return };
@@ -77,19 +66,15 @@ impl Throttling {
         if forecast.rule.is_some_and(|rule| !rule.is_rate())
             && let Some(notice) = spelling::long_wait(forecast, now)
         {
-            self.stderr.notice(notice);
-            self.has_told_of_quota = true;
+            self.stderr.notice_once("long wait", notice);
         }
     }
 
     pub fn slowed(&mut self, pace: f64, line: Option<&Chunk>) {
-        if !self.has_slowed {
-            self.has_slowed = true;
-            let (whom, pace) = (self.whom(line), spelling::rate(pace));
-            self.stderr.notice(format_args!(
-                "the far side is throttling: slowing down{whom} to {pace}, and following what it \
-                 takes"
-            ));
-        }
+        let (whom, pace) = (self.whom(line), spelling::rate(pace));
+        let notice = format_args!(
+            "the far side is throttling: slowing down{whom} to {pace}, and following what it takes"
+        );
+        self.stderr.notice_once("slowing down", notice);
     }
 }

@@ -15,6 +15,9 @@ use crate::pace::{Adjustment, Key, Learning, Rules, Terms, Time, Wish};
 /// also tried this often while it is out of reach.
 pub const POLL_EVERY: Duration = Duration::from_millis(250);
 
+/// The topic of the notice that the store does not answer.
+const OUTAGE: &str = "outage";
+
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const MENTION_BUSY_AFTER: Duration = Duration::from_secs(1);
 
@@ -132,11 +135,11 @@ impl Client {
     /// Carries out a request, and sits out an outage or a held lock in order to do so.
     pub fn book(&mut self, request: &BookingRequest) -> Result<(Booking, State)> {
         let since = clock::now();
-        let mut has_spoken = false;
         loop {
             let trouble = match self.try_to_book(request) {
                 Ok(answer) => {
-                    if has_spoken {
+                    if self.stderr.is_hushed(OUTAGE) {
+                        self.stderr.hush(OUTAGE, Time::ZERO);
                         self.stderr.notice("the store answers again");
                     }
                     return Ok(answer);
@@ -156,10 +159,7 @@ impl Client {
                 BackendError::Busy(_) if lasted < MENTION_BUSY_AFTER => continue,
                 BackendError::Busy(why) => (why, Duration::ZERO),
             };
-            if !has_spoken {
-                self.stderr.notice(notice);
-                has_spoken = true;
-            }
+            self.stderr.notice_once(OUTAGE, notice);
             std::thread::sleep(pause);
         }
     }

@@ -47,7 +47,6 @@ pub fn wait(
     };
     let mut tolerance = Tolerance::default();
     let mut planned = Time::ZERO;
-    let mut has_explained = false;
     loop {
         let now = clock::now();
         let key = if request.rules.per_key.is_empty() {
@@ -83,9 +82,8 @@ pub fn wait(
             if due > give_up_at {
                 return Ok(Waited::TooFar(due - now));
             }
-            if !has_explained && let Some(notice) = explain(&state, charge, now) {
-                client.stderr.notice(notice);
-                has_explained = true;
+            if let Some(notice) = explain(&state, charge, now) {
+                client.stderr.notice_once("long wait", notice);
             }
             let ask_at = when_to_ask(&state, charge, due, now);
             sleep_until(ask_at.min(now + POLL_EVERY));
