@@ -83,12 +83,6 @@ impl Descriptor {
         }
     }
 
-    /// Starts the wait after a signal afresh. A caller whose bytes must not be lost does this after
-    /// every write, and so keeps going for as long as its consumer does.
-    pub fn renew_patience(&mut self) {
-        self.waited = Duration::ZERO;
-    }
-
     /// A writer that keeps going for as long as its consumer does, and adds to `written` how many
     /// bytes got there.
     pub fn counting<'a>(&'a mut self, written: &'a mut u64) -> impl Write {
@@ -134,7 +128,8 @@ struct CountingWriter<'a> {
 impl Write for CountingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.descriptor.write(bytes)?;
-        self.descriptor.renew_patience();
+        // The consumer is still reading, so the wait after a signal starts afresh.
+        self.descriptor.waited = Duration::ZERO;
         *self.written += written as u64;
         Ok(written)
     }
