@@ -1,449 +1,274 @@
-//! The bucket of a run that drops lines, serves keys in turn or logs receipts.
+//! Where lines wait if they may be reordered, evicted or held back.
 //!
-//! Each newcomer joins the queue, the lines that may leave are released, and the overflow policy
-//! then takes whatever is still over capacity. So a line that may leave at once takes no place.
+//! Each key that has lines has a queue, and the keys take turns. A run without keys has one key.
 
-use std::time::Duration;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
 
-use super::channel::MOST_BYTES;
-use super::lane::{Lane, SingleLane};
-use super::receipt::{self, Ahead};
-use super::waiting::WaitingLines;
-use super::{BatchBuilder, Bucket, Outlet, Overflow, Policy, Receipts};
-use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Event, Observer};
-use crate::model::exit::InputEnd;
-use crate::model::item::Item;
-use crate::model::loss::LossReason;
-use crate::pace::{Cost, Key};
+use foldhash::fast::RandomState;
 
-pub struct Backlog<T> {
-    channel: Outlet<T>,
-    policy: Policy,
-    /// Lines that have been taken from the channel, but have no place yet.
-    incoming: SingleLane<T>,
-    queue: WaitingLines<T>,
-    elsewhere: Cost,
-    /// Lines that a shared store has sent back, and that may have overfilled the queue.
-    returned: Vec<Newcomer>,
-    /// The capacity has fallen below what waits, and the queue has not fitted into it since.
-    is_shrinking: bool,
-    bytes_since_compaction: u64,
-    /// Under `fail`, no line gets a place after the first that found none.
-    has_overflowed: bool,
-    /// The last line of the input, if it had no terminator and has been lent one.
-    padded: Option<LineNumber>,
+use super::batch::Refusal;
+use super::key_slots::WaitingKeys;
+use super::{BatchBuilder, LineQueue};
+use crate::model::chunk::LineNumber;
+use crate::model::item::{self, Item};
+use crate::pace::{Cost, Key, Time};
+
+struct KeyQueue<T> {
+    lines: LineQueue<T>,
+    /// The number of the key's one valid ticket.
+    ticket: u32,
+    is_resting: bool,
 }
 
-/// The lines that are being admitted.
-#[derive(Clone, Copy)]
-struct Newcomer {
-    key: Key,
-    first: LineNumber,
-    lines: u64,
-}
-
-impl Newcomer {
-    /// Stands for no line, and answers for all that is over capacity.
-    const WHOLE_EXCESS: Self = Self {
-        key: Key(0, 0),
-        first: LineNumber(u64::MAX),
-        lines: u64::MAX,
-    };
-
-    fn of(item: &impl Item) -> Self {
+impl<T: Item> KeyQueue<T> {
+    fn new() -> Self {
         Self {
-            key: item.key(),
-            first: item.chunk().first,
-            lines: item.cost().lines,
+            // There may be a million keys with one line each, and a queue would start with room
+            // for four.
+            lines: LineQueue::with_capacity(1),
+            ticket: 0,
+            is_resting: false,
         }
+    }
+
+    fn head(&self) -> Option<LineNumber> {
+        self.lines.front().map(|first| first.chunk().first)
+    }
+
+    fn rank(&self, key: Key) -> Option<Rank> {
+        Some((self.lines.load().lines, Reverse(self.head()?), key))
     }
 }
 
-/// How the lines of one message get to the batch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Route {
-    ThroughQueue,
-    /// No line could take another's place, so queueing and taking turns would only cost time.
-    Direct,
+/// A key's place among the ready or the resting keys.
+///
+/// Finding a ticket in order to remove it would take time in proportion to the number of keys.
+/// A key gives up its place by taking a new number instead, and stale tickets are skipped.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ticket {
+    number: u32,
+    key: Key,
+}
+
+impl Ticket {
+    fn is_valid<T>(self, queues: &KeyQueues<T>) -> bool {
+        let queue = queues.get(&self.key);
+        queue.is_some_and(|queue| queue.ticket == self.number)
+    }
+}
+
+type KeyQueues<T> = HashMap<Key, KeyQueue<T>, RandomState>;
+
+/// Orders keys by how many lines they have, and then by who has waited longest.
+type Rank = (u64, Reverse<LineNumber>, Key);
+
+pub struct Backlog<T> {
+    /// No queue in here is empty.
+    queues: KeyQueues<T>,
+    load: Cost,
+    ranks: Option<BTreeSet<Rank>>,
+    ready: VecDeque<Ticket>,
+    /// Keys that may not go before a time, the first to wake on top.
+    resting: BinaryHeap<Reverse<(Time, Ticket)>>,
+    last_ticket: u32,
+    /// The revision of the rules that the rests were worked out under.
+    revision: u32,
+}
+
+impl<T> Default for Backlog<T> {
+    fn default() -> Self {
+        Self {
+            queues: HashMap::default(),
+            load: Cost::default(),
+            ranks: None,
+            ready: VecDeque::new(),
+            resting: BinaryHeap::new(),
+            last_ticket: 0,
+            revision: 0,
+        }
+    }
 }
 
 impl<T: Item> Backlog<T> {
-    pub fn new(channel: Outlet<T>, policy: Policy) -> Self {
+    /// Makes a backlog that can tell its fullest key.
+    pub fn ranked() -> Self {
         Self {
-            channel,
-            policy,
-            incoming: SingleLane::default(),
-            queue: WaitingLines::new(policy.order, policy.overflow),
-            elsewhere: Cost::default(),
-            returned: Vec::new(),
-            is_shrinking: false,
-            bytes_since_compaction: 0,
-            has_overflowed: false,
-            padded: None,
+            ranks: Some(BTreeSet::new()),
+            ..Self::default()
         }
     }
 
-    fn receive(&mut self, batch: &BatchBuilder<T>, observer: &mut dyn Observer) -> Route {
-        if !self.incoming.is_empty() {
-            return Route::ThroughQueue;
-        }
-        let Some(items) = self.channel.receive(observer) else {
-            return Route::ThroughQueue;
-        };
-        self.incoming.extend(items);
-        let arrived = self.incoming.load();
-
-        // Compacting is rare enough to cost little per line, and frequent enough to bound the read
-        // buffers that the queue keeps alive.
-        self.bytes_since_compaction += arrived.bytes;
-        let worthwhile = (8 * self.queue.load().bytes).min(MOST_BYTES / 2) + (4 << 20);
-        if self.bytes_since_compaction > worthwhile {
-            self.queue.compact();
-            self.bytes_since_compaction = 0;
-        }
-
-        if self.queue.load().lines == 0 && (self.policy.is_meter() || batch.has_room_for(arrived)) {
-            Route::Direct
-        } else {
-            Route::ThroughQueue
-        }
+    pub fn push_back(&mut self, key: Key, item: T) {
+        self.edit(key, |lines| lines.push_back(item));
     }
 
-    fn admit(
-        &mut self,
-        mut item: T,
-        route: Route,
-        batch: &mut BatchBuilder<T>,
-        observer: &mut dyn Observer,
-    ) {
-        if self.has_overflowed {
-            return observer.emit(Event::Lost(item.chunk(), LossReason::Overflow));
-        }
-        if !item.chunk().is_terminated() && self.queue.other_lanes(item.key()) > 0 {
-            if item.cost().bytes >= batch.dearest().bytes {
-                return observer.emit(Event::Lost(item.chunk(), LossReason::OverQuota));
-            }
-            self.pad(&mut item);
-        }
-        let receipt = match self.policy.receipts {
-            Receipts::On => self.prepare_receipt(&item, batch, observer),
-            Receipts::Off => None,
-        };
-        let newcomer = Newcomer::of(&item);
-
-        let goes_direct =
-            route == Route::Direct && newcomer.lines == 1 && self.is_first_of(newcomer.key);
-        let has_place = if goes_direct {
-            self.pass_directly(item, newcomer, batch, observer)
-        } else {
-            self.enqueue(item, newcomer, batch, observer)
-        };
-        if has_place && let Some((line, wait)) = receipt {
-            observer.emit(Event::Accepted(&line, wait));
-        }
-    }
-
-    /// Puts a line straight into the batch, unless it has to wait. Returns whether it was kept.
-    fn pass_directly(
-        &mut self,
-        line: T,
-        newcomer: Newcomer,
-        batch: &mut BatchBuilder<T>,
-        observer: &mut dyn Observer,
-    ) -> bool {
-        let Err(line) = batch.take_line(line) else {
-            return true;
-        };
-        // A meter has no place to weigh a line for, and drops most of what it reads.
-        if self.is_dropping_meter() && !batch.is_interrupted() {
-            observer.emit(Event::Lost(line.chunk(), self.drop_reason(&line)));
-            batch.reconsider();
-            return false;
-        }
-        self.enqueue(line, newcomer, batch, observer)
-    }
-
-    /// Returns whether the first of the lines has kept its place.
-    #[inline]
-    fn enqueue(
-        &mut self,
-        lines: T,
-        newcomer: Newcomer,
-        batch: &mut BatchBuilder<T>,
-        observer: &mut dyn Observer,
-    ) -> bool {
-        self.queue.edit(newcomer.key, |lane| lane.push_back(lines));
-        if self.excess_lines() == 0 && !self.has_excess_bytes() {
-            return true;
-        }
-        self.release(batch);
-        self.shed(newcomer, batch, observer)
-    }
-
-    fn is_dropping_meter(&self) -> bool {
-        self.policy.is_meter() && self.policy.overflow != Overflow::Fail
-    }
-
-    fn drop_reason(&self, loser: &T) -> LossReason {
-        match self.policy.overflow {
-            _ if loser.attempts() > 0 => LossReason::RetryDropped,
-            Overflow::DropOldest => LossReason::Evicted,
-            _ => LossReason::Dropped,
-        }
-    }
-
-    fn is_first_of(&self, key: Key) -> bool {
-        self.queue.load().lines == 0 || self.queue.load_of(key).lines == 0
-    }
-
-    /// Gives the last line of the input a terminator, as lines of other keys may leave after it.
-    fn pad(&mut self, item: &mut T) {
-        let line = item.chunk_mut();
-        line.bytes = line.terminated();
-        self.padded = Some(line.first);
-    }
-
-    /// Takes the terminator back if the padded line leaves last after all.
-    fn unpad(&self, batch: &mut BatchBuilder<T>) {
-        if self.placed_lines() == 0
-            && let Some(last) = batch.last_mut()
-            && Some(last.chunk().first) == self.padded
-            && last.output().len() > 1
-            && last.cost().lines > 0
+    /// Changes the lines of one key.
+    pub fn edit<R>(&mut self, key: Key, edit: impl FnOnce(&mut LineQueue<T>) -> R) -> R {
+        let queue = self.queues.entry(key).or_insert_with(KeyQueue::new);
+        let old_head = queue.head();
+        if let Some(ranks) = &mut self.ranks
+            && let Some(rank) = queue.rank(key)
         {
-            let bytes = &mut last.chunk_mut().bytes;
-            bytes.truncate(bytes.len() - 1);
+            ranks.remove(&rank);
         }
-    }
-
-    /// How many lines take up a place in the bucket.
-    fn placed_lines(&self) -> u64 {
-        self.queue.load().lines + self.elsewhere.lines
-    }
-
-    /// How many of the incoming lines are sure of a place.
-    fn free_places(&self) -> u64 {
-        let bytes = self.queue.load().bytes + self.incoming.load().bytes;
-        if bytes > MOST_BYTES || self.has_overflowed {
-            return 0;
+        self.load -= queue.lines.load();
+        let result = edit(&mut queue.lines);
+        self.load += queue.lines.load();
+        if let Some(ranks) = &mut self.ranks {
+            ranks.extend(queue.rank(key));
         }
-        self.policy.capacity.saturating_sub(self.placed_lines())
-    }
 
-    /// Takes the next lines to admit. With receipts, several go together only if all are sure of a
-    /// place. Without, the lines that are sure of one need no admitting, and go into the queue.
-    fn next_to_admit(&mut self, route: Route) -> Option<T> {
-        if self.policy.receipts == Receipts::On {
-            return self.incoming.pop_front(self.free_places().max(1));
+        // A rest was worked out for the line at the head, and another line may be able to go sooner.
+        let rest_is_stale = queue.is_resting && old_head != queue.head();
+        if queue.lines.is_empty() {
+            self.queues.remove(&key);
+        } else if old_head.is_none() || rest_is_stale {
+            let number = self.last_ticket.wrapping_add(1);
+            self.last_ticket = number;
+            queue.ticket = number;
+            queue.is_resting = false;
+            self.ready.push_back(Ticket { number, key });
+            self.discard_stale_tickets();
         }
-        if route == Route::ThroughQueue {
-            // The last line is left to be admitted, as it may have to be given a terminator.
-            let all_but_last = self.incoming.load().lines.saturating_sub(1);
-            let lines = self.free_places().min(all_but_last);
-            self.queue.take_from(&mut self.incoming, lines);
-        }
-        self.incoming.take_first()
+        result
     }
 
-    /// Returns what a single line's receipt will say if the line gets a place. Several lines are
-    /// sure of theirs, and get their receipts at once.
-    fn prepare_receipt(
-        &self,
-        item: &T,
-        batch: &BatchBuilder<T>,
-        observer: &mut dyn Observer,
-    ) -> Option<(Chunk, Duration)> {
-        // Each other key gets a turn for each turn of the newcomer's key.
-        let own = self.queue.load_of(item.key());
-        let others = (own + item.cost()).times(self.queue.other_lanes(item.key()));
-        let all = (own + others).least(self.queue.load());
-        let ahead = Ahead { own, all };
-        if item.cost().lines > 1 {
-            receipt::give_to_all(item.clone(), ahead, batch.ledger(), batch.now(), observer);
-            return None;
-        }
-        let wait = ahead.wait(item.charge(), batch.ledger(), batch.now());
-        Some((item.chunk().clone(), wait))
-    }
-
-    fn release(&mut self, batch: &mut BatchBuilder<T>) {
-        if batch.is_open() {
-            self.queue.serve(batch);
-        }
-    }
-
-    fn excess_lines(&self) -> u64 {
-        self.placed_lines().saturating_sub(self.policy.capacity)
-    }
-
-    fn has_excess_bytes(&self) -> bool {
-        self.queue.load().bytes > MOST_BYTES
-    }
-
-    /// Takes up the capacity that the limits in force call for. Lines that already wait are dropped
-    /// to fit it only under `drop-oldest`.
-    fn follow_limits(&mut self, batch: &BatchBuilder<T>) {
-        let before = self.policy.capacity;
-        self.policy.follow(&batch.ledger().rules);
-        let has_shrunk = self.policy.capacity < before;
-        self.is_shrinking = (self.is_shrinking || has_shrunk) && self.excess_lines() > 0;
-        if !self.is_shrinking {
+    /// Clears out the stale tickets once they outnumber the others.
+    fn discard_stale_tickets(&mut self) {
+        if self.ready.len() + self.resting.len() <= 2 * self.queues.len() + 64 {
             return;
         }
-        self.returned.clear();
-        if self.policy.overflow == Overflow::DropOldest {
-            self.returned.push(Newcomer::WHOLE_EXCESS);
-        }
+        let is_valid = |ticket: &Ticket| ticket.is_valid(&self.queues);
+        self.ready.retain(is_valid);
+        self.resting.retain(|Reverse((_, ticket))| is_valid(ticket));
     }
 
-    /// Brings the queue back within capacity. Returns whether the newcomer's first line kept its place.
-    fn shed(
-        &mut self,
-        newcomer: Newcomer,
-        batch: &mut BatchBuilder<T>,
-        observer: &mut dyn Observer,
-    ) -> bool {
-        // Lines that the limits would let go must not be dropped just because the batch is full.
-        let overflow = if batch.is_interrupted() {
-            Overflow::Block
+    /// Gives the keys one turn after another, until the batch is closed or no key is ready.
+    pub fn serve(&mut self, batch: &mut BatchBuilder<T>) {
+        let has_new_rules = self.revision != batch.ledger().revision;
+        self.revision = batch.ledger().revision;
+        let wake_by = if has_new_rules {
+            Time::NEVER
         } else {
-            self.policy.overflow
+            batch.now()
         };
-        // Retries may have overfilled the bucket already. A newcomer answers only for itself.
-        let mut owed = self.excess_lines().min(newcomer.lines);
-        let mut has_place = true;
-        while owed > 0 || self.has_excess_bytes() {
-            let most = if owed > 0 { owed } else { u64::MAX };
-            let Some(loser) = self.take_loser(overflow, newcomer, most) else {
-                break;
+        while let Some(ticket) = self.wake_one(wake_by) {
+            self.ready.push_back(ticket);
+        }
+        let mut without_slot = Vec::new();
+        self.give_turns(batch, &mut without_slot);
+        // These keys are asked first next time, when one of their jobs may have ended.
+        for ticket in without_slot.into_iter().rev() {
+            self.ready.push_front(ticket);
+        }
+    }
+
+    fn give_turns(&mut self, batch: &mut BatchBuilder<T>, without_slot: &mut Vec<Ticket>) {
+        while let Some(ticket) = self.ready.pop_front() {
+            if !ticket.is_valid(&self.queues) {
+                continue;
+            }
+            let waiting = WaitingKeys {
+                count: self.queues.len(),
+                contains: &|key| self.queues.contains_key(&key),
             };
-            owed = owed.saturating_sub(loser.cost().lines);
-            if loser.chunk().first == newcomer.first {
-                has_place = false;
+            if !batch.has_slot_for(ticket.key, waiting) {
+                without_slot.push(ticket);
+                continue;
             }
-            let reason = match overflow {
-                Overflow::Block => {
-                    self.incoming.push_front(loser);
-                    continue;
-                }
-                Overflow::Fail => {
-                    self.has_overflowed = true;
-                    self.channel.close();
-                    LossReason::Overflow
-                }
-                Overflow::Drop | Overflow::DropOldest => self.drop_reason(&loser),
-            };
-            observer.emit(Event::Lost(loser.chunk(), reason));
-            batch.reconsider();
-        }
-        has_place
-    }
-
-    /// Takes up to `lines` lines of those that pay for a newcomer.
-    fn take_loser(&mut self, overflow: Overflow, newcomer: Newcomer, lines: u64) -> Option<T> {
-        let queue = &mut self.queue;
-        let fullest = queue.fullest();
-        match overflow {
-            Overflow::Block | Overflow::Fail => queue.edit(newcomer.key, |lane| {
-                let is_newcomer = lane.back()?.chunk().first >= newcomer.first;
-                if is_newcomer {
-                    lane.pop_back(lines)
-                } else {
-                    None
-                }
-            }),
-            Overflow::Drop => {
-                let is_fuller = queue.load_of(fullest).lines > queue.load_of(newcomer.key).lines;
-                let payer = if is_fuller { fullest } else { newcomer.key };
-                queue.edit(payer, |lane| lane.pop_back(lines))
-            }
-            Overflow::DropOldest => queue.edit(fullest, |lane| lane.pop_front(lines)),
-        }
-    }
-
-    /// What the reader is told is waiting. Only lines that have no place yet may hold it up, unless
-    /// it is meant to wait.
-    fn level(&self) -> Cost {
-        let placed = self.queue.load() + self.elsewhere;
-        let most = Cost {
-            lines: self.policy.capacity,
-            bytes: MOST_BYTES,
-            points: 0,
-        };
-        placed.least(most) + self.incoming.load()
-    }
-}
-
-impl<T: Item> Bucket<T> for Backlog<T> {
-    fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer) {
-        self.follow_limits(batch);
-        if !self.returned.is_empty() {
-            self.release(batch);
-            if !batch.is_interrupted() {
-                for newcomer in std::mem::take(&mut self.returned) {
-                    self.shed(newcomer, batch, observer);
+            match self.edit(ticket.key, |lines| batch.take_turn(lines)) {
+                Ok(()) if self.queues.contains_key(&ticket.key) => self.ready.push_back(ticket),
+                Ok(()) => {}
+                Err(Refusal::KeyWaits(until)) => self.rest(ticket, until),
+                // The key keeps its turn, so that cheaper lines cannot starve it.
+                Err(Refusal::Closed) => {
+                    self.ready.push_front(ticket);
+                    return;
                 }
             }
         }
-        let route = self.receive(batch, observer);
-        while let Some(item) = self.next_to_admit(route) {
-            let behind = self.incoming.load().lines;
-            self.admit(item, route, batch, observer);
-            let came_back = self.incoming.load().lines > behind;
-            if came_back {
-                break;
-            }
-        }
-        self.release(batch);
-        self.unpad(batch);
-        self.channel.update(self.level(), batch);
-        if self.incoming.is_empty() && !self.channel.is_empty() {
-            batch.come_back_at_once();
+        if let Some(until) = self.next_wake() {
+            batch.come_back_by(until);
         }
     }
 
-    fn put_back(&mut self, item: T) {
-        if item.attempts() == 0 && self.policy.overflow != Overflow::Block {
-            self.returned.push(Newcomer::of(&item));
+    fn rest(&mut self, ticket: Ticket, until: Time) {
+        if let Some(queue) = self.queues.get_mut(&ticket.key) {
+            queue.is_resting = true;
+            self.resting.push(Reverse((until, ticket)));
         }
-        self.elsewhere -= item.cost();
-        self.queue.edit(item.key(), |lane| lane.push_front(item));
     }
 
-    fn count_elsewhere(&mut self, waiting: Cost) {
-        self.elsewhere = waiting;
+    /// Ends the first rest if it is over by `time`. The ticket that it returns may be stale.
+    fn wake_one(&mut self, time: Time) -> Option<Ticket> {
+        if self.next_wake()? > time {
+            return None;
+        }
+        let Reverse((_, ticket)) = self.resting.pop()?;
+        if let Some(queue) = self.queues.get_mut(&ticket.key)
+            && queue.ticket == ticket.number
+        {
+            queue.is_resting = false;
+        }
+        Some(ticket)
     }
 
-    fn next(&self) -> Option<&T> {
-        self.queue.next().or(self.incoming.front())
+    /// When the first rest ends.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.resting.peek().map(|&Reverse((until, _))| until)
     }
 
-    fn waiting(&self) -> u64 {
-        let over_capacity = if self.is_shrinking {
-            self.placed_lines()
-        } else {
-            0
-        };
-        self.channel.waiting().max(over_capacity)
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
     }
 
-    fn is_empty(&self) -> bool {
-        self.queue.load().lines == 0 && self.incoming.is_empty() && self.channel.is_empty()
+    /// The cost of all its lines.
+    pub fn load(&self) -> Cost {
+        self.load
     }
 
-    fn awaits_reader(&self) -> bool {
-        self.channel.awaits_reader()
+    /// The cost of one key's lines.
+    pub fn load_of(&self, key: Key) -> Cost {
+        let queue = self.queues.get(&key);
+        queue.map_or(Cost::default(), |queue| queue.lines.load())
     }
 
-    fn is_finished(&self) -> bool {
-        self.channel.has_ended() && self.is_empty()
+    pub fn contains(&self, key: Key) -> bool {
+        self.queues.contains_key(&key)
     }
 
-    fn close(&mut self, observer: &mut dyn Observer) -> (Vec<T>, InputEnd) {
-        let mut left = self.queue.take_all();
-        left.extend(self.incoming.take_all());
-        let end = self.channel.drain(&mut left, observer);
-        (left, end)
+    /// How many keys other than this one have lines.
+    pub fn other_keys(&self, key: Key) -> u64 {
+        self.queues.len() as u64 - u64::from(self.contains(key))
+    }
+
+    /// The key with the most lines, if the backlog is ranked.
+    pub fn fullest(&self) -> Key {
+        let top = self.ranks.as_ref().and_then(BTreeSet::last);
+        top.map_or(Key::default(), |&(_, _, key)| key)
+    }
+
+    /// The lines whose turn is next, or any if those have just been evicted.
+    pub fn next(&self) -> Option<&T> {
+        let first_to_wake = self.resting.peek().map(|Reverse((_, ticket))| ticket);
+        let ticket = self.ready.front().or(first_to_wake)?;
+        let queue = self.queues.get(&ticket.key);
+        queue.or_else(|| self.queues.values().next())?.lines.front()
+    }
+
+    pub fn compact(&mut self) {
+        let queues = self.queues.values_mut();
+        item::compact(queues.flat_map(|queue| queue.lines.iter_mut()));
+    }
+
+    /// Gives up all lines, each key's in their order.
+    pub fn take_all(&mut self) -> Vec<T> {
+        self.load = Cost::default();
+        self.ranks.iter_mut().for_each(BTreeSet::clear);
+        let queues = self.queues.drain();
+        queues
+            .flat_map(|(_, mut queue)| queue.lines.take_all())
+            .collect()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::cutter::{Cutter, Cutting};
 use super::key_slots::{KeySlots, WaitingKeys};
-use super::lane::Lane;
+use super::line_queue::LineQueue;
 use crate::model::event::{Event, Observer};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
@@ -141,10 +141,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         self.batch
     }
 
-    /// Moves lines from the front of `lane` into the batch until one has to wait.
-    pub(super) fn take_in_order(&mut self, lane: &mut impl Lane<T>) {
+    /// Moves lines from the front of `queue` into the batch until one has to wait.
+    pub(super) fn take_in_order(&mut self, queue: &mut LineQueue<T>) {
         loop {
-            match self.take_turn(lane) {
+            match self.take_turn(queue) {
                 Ok(()) => {}
                 Err(Refusal::KeyWaits(until)) => return self.come_back_by(until),
                 Err(Refusal::Closed) => return,
@@ -152,53 +152,33 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         }
     }
 
-    /// Moves as much of the first item of `lane` into the batch as the limits allow.
-    pub(super) fn take_turn(&mut self, lane: &mut impl Lane<T>) -> Result<(), Refusal> {
-        let first = lane.front().ok_or(Refusal::Closed)?;
+    /// Moves as much of the first item of `queue` into the batch as the limits allow.
+    pub(super) fn take_turn(&mut self, queue: &mut LineQueue<T>) -> Result<(), Refusal> {
+        let first = queue.front().ok_or(Refusal::Closed)?;
         if self.is_too_dear(first) {
-            self.too_dear.extend(lane.pop_front(1));
+            self.too_dear.extend(queue.pop_front(1));
             return Ok(());
         }
         if self.needs_cutting(first) {
             self.check_beginning(first)?;
-            self.cutter.rest = lane.pop_front(1);
+            self.cutter.rest = queue.pop_front(1);
             self.take_pieces();
             return Ok(());
         }
         let part = self.reserve(first)?;
-        self.batch.items.extend(lane.pop_part(part));
+        self.batch.items.extend(queue.pop_part(part));
         Ok(())
     }
 
-    /// Moves a single line into the batch, or hands it back if it has to wait.
-    pub(super) fn take_line(&mut self, line: T) -> Result<(), T> {
-        let nobody = WaitingKeys {
-            count: 0,
-            contains: &|_| false,
-        };
-        if !self.has_slot_for(line.key(), nobody)
-            || self.is_too_dear(&line)
-            || self.needs_cutting(&line)
-            || self.reserve(&line).is_err()
-        {
-            return Err(line);
-        }
-        self.batch.items.push(line);
-        Ok(())
-    }
-
-    #[inline]
     pub(super) fn has_slot_for(&self, key: Key, waiting: WaitingKeys) -> bool {
         self.slots
             .is_none_or(|slots| slots.allows(key, waiting, self.moment.now))
     }
 
-    #[inline]
     fn is_too_dear(&self, lines: &T) -> bool {
         !lines.cost_of(1).fits(self.dearest)
     }
 
-    #[inline]
     fn needs_cutting(&self, line: &T) -> bool {
         let bytes = line.cost().bytes;
         self.cutter.cutting == Cutting::LongLines
@@ -261,7 +241,6 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// Reserves the first lines of `item`, and returns their cost.
-    #[inline]
     fn reserve(&mut self, item: &T) -> Result<Cost, Refusal> {
         if !self.is_open() {
             return Err(Refusal::Closed);

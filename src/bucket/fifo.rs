@@ -1,7 +1,6 @@
 //! The plain bucket: lines wait in the channel, and the writer holds only those at its head.
 
-use super::lane::{Lane, SingleLane};
-use super::{BatchBuilder, Bucket, Outlet};
+use super::{BatchBuilder, Bucket, LineQueue, Outlet};
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
@@ -9,7 +8,7 @@ use crate::pace::Cost;
 
 pub struct Fifo<T> {
     channel: Outlet<T>,
-    head: SingleLane<T>,
+    head: LineQueue<T>,
     elsewhere: Cost,
 }
 
@@ -17,7 +16,7 @@ impl<T: Item> Fifo<T> {
     pub fn new(channel: Outlet<T>) -> Self {
         Self {
             channel,
-            head: SingleLane::default(),
+            head: LineQueue::default(),
             elsewhere: Cost::default(),
         }
     }

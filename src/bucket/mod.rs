@@ -2,36 +2,33 @@
 //!
 //! In a plain run the lines stay in the channel, and the writer sees only the head ([`Fifo`]).
 //! To drop lines, serve keys in turn or log receipts, the writer has to see each line as it
-//! arrives, and takes them over into a [`Backlog`] of the same capacity.
+//! arrives. [`Admission`] then takes them over into a [`Backlog`] of the same capacity.
 
+mod admission;
 mod backlog;
 mod batch;
 mod channel;
 mod cutter;
 mod depth;
 mod fifo;
-mod holders;
 mod key_slots;
-mod lane;
-mod pool;
+mod line_queue;
 mod receipt;
-mod turns;
-mod waiting;
 
 pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
 pub use cutter::{Cutting, is_cut_for};
 pub use depth::Depth;
-pub use fifo::Fifo;
 pub use key_slots::KeySlots;
-pub use lane::{Lane, SingleLane};
-pub use waiting::WaitingLines;
+pub use line_queue::LineQueue;
 
+use self::admission::Admission;
+use self::fifo::Fifo;
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::pace::{Cost, Rule, Rules};
+use crate::pace::{Cost, Key, Rule, Rules};
 
 /// The writer's side of the bucket.
 pub trait Bucket<T> {
@@ -83,6 +80,16 @@ pub enum Order {
     Arrival,
     /// Keys take turns, and each key's lines leave in the order of their arrival.
     ByKey,
+}
+
+impl Order {
+    /// The key that these lines wait under in a backlog.
+    pub fn key_of(self, lines: &impl Item) -> Key {
+        match self {
+            Self::Arrival => Key::default(),
+            Self::ByKey => lines.key(),
+        }
+    }
 }
 
 /// Whether a line that gets a place is announced with its expected wait.
@@ -146,6 +153,6 @@ pub fn new<T: Item>(outlet: Outlet<T>, policy: Policy) -> Box<dyn Bucket<T>> {
     if policy.is_plain() {
         Box::new(Fifo::new(outlet))
     } else {
-        Box::new(Backlog::new(outlet, policy))
+        Box::new(Admission::new(outlet, policy))
     }
 }

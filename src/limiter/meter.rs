@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::{Limiter, Local};
-use crate::bucket::{Batch, Bucket, Intake, Order, Overflow, Readiness, WaitingLines};
+use crate::bucket::{Backlog, Batch, Bucket, Intake, Order, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Reservation, Time};
@@ -21,7 +21,8 @@ const MOST: Cost = Cost {
 
 pub struct Meter<T> {
     judge: Box<dyn Limiter<T>>,
-    passed: WaitingLines<T>,
+    passed: Backlog<T>,
+    order: Order,
     exit: Local<T>,
     /// When the judge passed a line while none was waiting. No waiting line was judged earlier.
     first_judged: Time,
@@ -40,7 +41,8 @@ impl<T: Item> Meter<T> {
         let exit = Local::new(own, intake);
         Self {
             judge,
-            passed: WaitingLines::new(order, Overflow::Block),
+            passed: Backlog::default(),
+            order,
             exit,
             first_judged: Time::ZERO,
         }
@@ -69,19 +71,19 @@ impl<T: Item> Limiter<T> for Meter<T> {
         if *rules != self.exit.ledger().rules {
             self.exit.adjust(Adjustment::Rules(rules.clone()), now);
         }
-        if self.passed.load().lines == 0 && !judged.items.is_empty() {
+        if self.passed.is_empty() && !judged.items.is_empty() {
             self.first_judged = now;
         }
         for mut item in judged.items {
             if sink == Readiness::Stalled {
                 item::compact([&mut item].into_iter());
             }
-            self.passed.edit(item.key(), |lane| lane.push_back(item));
+            self.passed.push_back(self.order.key_of(&item), item);
         }
 
         let mut batch = self.exit.gather(sink, now, observer, |batch, _| {
             self.passed.serve(batch);
-            self.passed.load().lines > 0
+            !self.passed.is_empty()
         });
         batch.wake = batch.wake.min(judged.wake);
         if readiness == Readiness::Soon && !batch.items.is_empty() {

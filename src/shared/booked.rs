@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::bucket::{Lane, SingleLane};
+use crate::bucket::LineQueue;
 use crate::model::item::Item;
 use crate::pace::{Adjustment, Charge, Cost, Key, KeyMap, Time};
 
@@ -19,7 +19,7 @@ pub struct Turn {
 }
 
 struct Held<T> {
-    items: SingleLane<T>,
+    items: LineQueue<T>,
     /// How many of the last lines have neither a turn nor a wish for one.
     uncovered: u64,
 }
@@ -65,7 +65,7 @@ impl<T: Item> BookedTurns<T> {
     pub fn hold(&mut self, key: Key, item: T) {
         self.load += item.cost();
         let held = self.held.entry(key).or_insert_with(|| Held {
-            items: SingleLane::default(),
+            items: LineQueue::default(),
             uncovered: 0,
         });
         held.items.push_back(item);

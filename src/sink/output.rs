@@ -11,7 +11,7 @@ use rustix::stdio::stdout;
 
 use super::pipe::{Lag, PATIENCE, Pipe};
 use super::{Feedback, Sink};
-use crate::bucket::{Lane, Readiness, SingleLane};
+use crate::bucket::{LineQueue, Readiness};
 use crate::model::chunk::LineNumber;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
@@ -43,7 +43,7 @@ pub struct Output<T> {
     framing: Framing,
     stderr: Stderr,
     /// The lines of the batch that are not wholly written.
-    staged: SingleLane<T>,
+    staged: LineQueue<T>,
     /// The bytes that are still to be written.
     unwritten: Bytes,
     /// How much of the first staged line is written.
@@ -85,7 +85,7 @@ impl<T: Item> Output<T> {
             table: (table.headers == Headers::Present).then_some(table),
             header_left: 0,
             stderr,
-            staged: SingleLane::default(),
+            staged: LineQueue::default(),
             unwritten: Bytes::new(),
             partial: 0,
             reserved: Time::ZERO,

@@ -10,7 +10,7 @@ use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
 use super::Feedback;
-use crate::bucket::{Lane, SingleLane};
+use crate::bucket::LineQueue;
 use crate::model::item::{self, Item};
 use crate::os::stderr::Stderr;
 use crate::os::{clock, fd, unread};
@@ -264,7 +264,7 @@ impl<T: Item> Pipe<T> {
                 return None;
             }
         }
-        let mut lines = SingleLane::default();
+        let mut lines = LineQueue::default();
         lines.extend(items);
         lines.take_whole(written.saturating_sub(unread));
         Some(lines.take_all())
@@ -273,7 +273,7 @@ impl<T: Item> Pipe<T> {
 
 /// The first offset in the bytes of `items`, from `offset` on, that does not lie within a line.
 fn end_of_line<T: Item>(items: Vec<T>, offset: usize) -> usize {
-    let mut rest = SingleLane::default();
+    let mut rest = LineQueue::default();
     rest.extend(items);
     let mut end = item::total_cost(&rest.take_whole(offset)).bytes as usize;
     while let Some(next) = rest.pop_front(1)
