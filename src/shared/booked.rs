@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::bucket::LineQueue;
+use crate::bucket::Backlog;
 use crate::model::item::Item;
 use crate::pace::{Adjustment, Charge, Cost, Key, KeyMap, Time};
 
@@ -18,19 +18,12 @@ pub struct Turn {
     pub until: Time,
 }
 
-struct Held<T> {
-    items: LineQueue<T>,
-    /// How many of the last lines have neither a turn nor a wish for one.
-    uncovered: u64,
-}
-
 pub struct BookedTurns<T> {
     /// The turns in the order of their times.
     booked: VecDeque<Turn>,
-    held: KeyMap<Held<T>>,
-    load: Cost,
-    /// The keys that have uncovered lines.
-    short: Vec<Key>,
+    held: Backlog<T>,
+    /// How many of each key's last lines have neither a turn nor a wish for one.
+    uncovered: KeyMap<u64>,
     /// Turns that were not used, and that the store has yet to hear of.
     given_up: Vec<Turn>,
 }
@@ -39,9 +32,8 @@ impl<T> Default for BookedTurns<T> {
     fn default() -> Self {
         Self {
             booked: VecDeque::new(),
-            held: KeyMap::default(),
-            load: Cost::default(),
-            short: Vec::new(),
+            held: Backlog::default(),
+            uncovered: KeyMap::default(),
             given_up: Vec::new(),
         }
     }
@@ -50,7 +42,7 @@ impl<T> Default for BookedTurns<T> {
 impl<T: Item> BookedTurns<T> {
     /// The cost of all lines that are held.
     pub fn load(&self) -> Cost {
-        self.load
+        self.held.load()
     }
 
     pub fn first(&self) -> Option<&Turn> {
@@ -63,12 +55,7 @@ impl<T: Item> BookedTurns<T> {
 
     /// Holds lines for which a turn is about to be asked under `key`.
     pub fn hold(&mut self, key: Key, item: T) {
-        self.load += item.cost();
-        let held = self.held.entry(key).or_insert_with(|| Held {
-            items: LineQueue::default(),
-            uncovered: 0,
-        });
-        held.items.push_back(item);
+        self.held.push_back(key, item);
     }
 
     pub fn add(&mut self, turn: Turn) {
@@ -77,13 +64,8 @@ impl<T: Item> BookedTurns<T> {
 
     /// Notes that `count` lines of a key are not going to get the turn that was meant for them.
     pub fn uncover(&mut self, key: Key, count: u32) {
-        if count > 0
-            && let Some(held) = self.held.get_mut(&key)
-        {
-            if held.uncovered == 0 {
-                self.short.push(key);
-            }
-            held.uncovered += u64::from(count);
+        if count > 0 && self.held.contains(key) {
+            *self.uncovered.entry(key).or_default() += u64::from(count);
         }
     }
 
@@ -106,50 +88,41 @@ impl<T: Item> BookedTurns<T> {
             return Cost::default();
         };
         let key = turn.charge.key;
-        let Some(held) = self.held.get_mut(&key) else {
+        if !self.held.contains(key) {
             return Cost::default();
-        };
+        }
         let mut room = turn.charge.cost;
         let mut count = turn.count;
-        while count > 0
-            && let Some(part) = held.items.front().and_then(|first| first.part_within(room))
-        {
-            let Some(item) = held.items.pop_part(part) else {
-                break;
-            };
-            room -= part;
-            count = count.saturating_sub(item.chunk().count);
-            leaving.push(item);
-        }
-        if held.items.is_empty() {
-            self.held.swap_remove(&key);
+        self.held.edit(key, |lines| {
+            while count > 0
+                && let Some(part) = lines.front().and_then(|first| first.part_within(room))
+                && let Some(item) = lines.pop_part(part)
+            {
+                room -= part;
+                count = count.saturating_sub(item.chunk().count);
+                leaving.push(item);
+            }
+        });
+        if !self.held.contains(key) {
+            self.uncovered.shift_remove(&key);
         }
 
         self.uncover(key, count);
         if count == turn.count {
             self.given_up.push(turn);
         }
-        let used = turn.charge.cost - room;
-        self.load -= used;
-        used
+        turn.charge.cost - room
     }
 
     /// Takes the uncovered lines, the last of each key first.
     pub fn take_uncovered(&mut self) -> Vec<T> {
         let mut uncovered = Vec::new();
-        for key in self.short.drain(..).rev() {
-            let Some(held) = self.held.get_mut(&key) else {
-                continue;
-            };
-            while held.uncovered > 0
-                && let Some(last) = held.items.pop_back(held.uncovered)
+        for (key, mut count) in self.uncovered.drain(..).rev() {
+            while count > 0
+                && let Some(last) = self.held.edit(key, |lines| lines.pop_back(count))
             {
-                held.uncovered -= u64::from(last.chunk().count);
-                self.load -= last.cost();
+                count -= u64::from(last.chunk().count);
                 uncovered.push(last);
-            }
-            if held.items.is_empty() {
-                self.held.swap_remove(&key);
             }
         }
         uncovered
@@ -157,11 +130,8 @@ impl<T: Item> BookedTurns<T> {
 
     pub fn take_all(&mut self) -> Vec<T> {
         self.give_up_all();
-        self.load = Cost::default();
-        self.held
-            .drain(..)
-            .flat_map(|(_, mut held)| held.items.take_all())
-            .collect()
+        self.uncovered.clear();
+        self.held.take_all()
     }
 
     pub fn has_refunds(&self) -> bool {
