@@ -214,6 +214,22 @@ impl<T: Item> Backlog<T> {
         Some(ticket)
     }
 
+    /// Holds a line back until a time, under a key of its own so that it holds up no other line.
+    pub fn hold_until(&mut self, line: T, until: Time) {
+        let key = Key(line.chunk().first.0, 0);
+        self.load += line.cost();
+        let queue = self.queues.entry(key).or_insert_with(KeyQueue::new);
+        queue.lines.push_back(line);
+        let number = queue.ticket;
+        self.rest(Ticket { number, key }, until);
+    }
+
+    /// Takes a line that was held until `now` or earlier.
+    pub fn take_due(&mut self, now: Time) -> Option<T> {
+        let ticket = self.wake_one(now)?;
+        self.edit(ticket.key, |lines| lines.pop_front(1))
+    }
+
     /// When the first rest ends.
     pub fn next_wake(&self) -> Option<Time> {
         self.resting.peek().map(|&Reverse((until, _))| until)

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::bucket::Backlog;
 use crate::journal::policy::RetryPolicy;
 use crate::model::chunk::LineNumber;
-use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::outcome::Failure;
 use crate::pace::{Cost, Time};
@@ -33,9 +33,8 @@ pub struct Retries {
     most: u64,
     failing: BTreeMap<LineNumber, Attempts>,
     last_success: Time,
-    /// The jobs that wait out their backoff, by when it ends.
-    backing_off: BTreeMap<(Time, LineNumber), Job>,
-    load: Cost,
+    /// The jobs that wait out their backoff.
+    backing_off: Backlog<Job>,
 }
 
 impl Retries {
@@ -45,8 +44,7 @@ impl Retries {
             most: capacity.clamp(1, MOST.lines),
             failing: BTreeMap::new(),
             last_success: Time::ZERO,
-            backing_off: BTreeMap::new(),
-            load: Cost::default(),
+            backing_off: Backlog::default(),
         }
     }
 
@@ -85,31 +83,23 @@ impl Retries {
             .map_or(0, |attempts| attempts.retries_used);
         let doublings = used.saturating_sub(1).min(10);
         let backoff = (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF);
-        self.load += job.cost();
-        self.backing_off
-            .insert((now + backoff, job.line.first), job);
+        self.backing_off.hold_until(job, now + backoff);
     }
 
     /// Takes a job whose backoff has ended.
     pub fn pop(&mut self, now: Time) -> Option<Job> {
-        let first = self
-            .backing_off
-            .first_entry()
-            .filter(|first| first.key().0 <= now)?;
-        let job = first.remove();
-        self.load -= job.cost();
-        Some(job)
+        self.backing_off.take_due(now)
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.backing_off.first_key_value().map(|((due, _), _)| *due)
+        self.backing_off.next_wake()
     }
 
     pub fn load(&self) -> Cost {
-        self.load
+        self.backing_off.load()
     }
 
     pub fn is_full(&self) -> bool {
-        self.load.lines >= self.most || self.load.bytes > MOST.bytes
+        self.load().lines >= self.most || self.load().bytes > MOST.bytes
     }
 }
