@@ -45,9 +45,8 @@ impl<T> From<Vec<T>> for Arrival<T> {
     }
 }
 
-/// It is kept small, as each page of slots adds to the time that leaky takes to start.
-enum Message<T> {
-    Lines(Box<(Arrival<T>, Cost)>),
+enum FromReader<T> {
+    Lines(Arrival<T>, Cost),
     End(InputEnd),
 }
 
@@ -89,13 +88,13 @@ impl Gate {
 
 /// The reader's end of the channel.
 pub struct Inlet<T> {
-    sender: Sender<Message<T>>,
+    sender: Sender<FromReader<T>>,
     gate: Arc<Gate>,
 }
 
 /// The writer's end of the channel.
 pub struct Outlet<T> {
-    receiver: Receiver<Message<T>>,
+    receiver: Receiver<FromReader<T>>,
     gate: Arc<Gate>,
     input_end: Option<InputEnd>,
 }
@@ -148,12 +147,12 @@ impl<T: Item> Inlet<T> {
         let size = total_cost(&arrival.items) + rejected;
         self.gate.level().in_channel += size;
         // Sending fails only when the writer has gone, and the process is ending.
-        let _ = self.sender.send(Message::Lines(Box::new((arrival, size))));
+        let _ = self.sender.send(FromReader::Lines(arrival, size));
     }
 
     pub fn end(&self, end: InputEnd) {
         self.gate.level().has_ended = true;
-        let _ = self.sender.send(Message::End(end));
+        let _ = self.sender.send(FromReader::End(end));
     }
 
     /// Waits while the bucket is full. Returns about how many lines are worth reading next.
@@ -198,10 +197,10 @@ impl<T: Item> Outlet<T> {
         Some(self.unpack(message, observer))
     }
 
-    fn unpack(&mut self, message: Message<T>, observer: &mut dyn Observer) -> Vec<T> {
+    fn unpack(&mut self, message: FromReader<T>, observer: &mut dyn Observer) -> Vec<T> {
         let (arrival, size) = match message {
-            Message::Lines(lines) => *lines,
-            Message::End(end) => {
+            FromReader::Lines(arrival, size) => (arrival, size),
+            FromReader::End(end) => {
                 self.input_end = Some(end);
                 return Vec::new();
             }
@@ -282,7 +281,7 @@ impl<T: Item> Outlet<T> {
                 return end;
             }
             let message = self.receiver.recv_timeout(READER_PATIENCE);
-            let message = message.unwrap_or(Message::End(InputEnd::Cut));
+            let message = message.unwrap_or(FromReader::End(InputEnd::Cut));
             left.extend(self.unpack(message, observer));
         }
     }

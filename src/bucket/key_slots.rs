@@ -19,9 +19,9 @@ const MOST_REMEMBERED: usize = 4096;
 
 /// The bucket hands out slots and the sink gives them back, through clones of this.
 #[derive(Clone)]
-pub struct KeySlots(Rc<RefCell<Inner>>);
+pub struct KeySlots(Rc<RefCell<SlotUse>>);
 
-struct Inner {
+struct SlotUse {
     caps: Caps,
     /// For each key with jobs running, when each got its slot, the oldest first.
     running: KeyMap<Vec<Time>>,
@@ -38,7 +38,7 @@ pub struct WaitingKeys<'a> {
 
 impl KeySlots {
     pub fn new(caps: Caps) -> Self {
-        Self(Rc::new(RefCell::new(Inner {
+        Self(Rc::new(RefCell::new(SlotUse {
             caps,
             running: KeyMap::default(),
             taken: 0,
@@ -56,37 +56,37 @@ impl KeySlots {
 
     /// Whether a job of this key may have a slot, if one is free.
     pub fn allows(&self, key: Key, waiting: WaitingKeys, now: Time) -> bool {
-        let inner = self.0.borrow();
-        let Some(own) = inner.running.get(&key) else {
+        let slots = self.0.borrow();
+        let Some(own) = slots.running.get(&key) else {
             return true;
         };
-        if own.len() >= inner.caps.per_key {
+        if own.len() >= slots.caps.per_key {
             return false;
         }
-        let only_running = inner
+        let only_running = slots
             .running
             .keys()
             .filter(|&&key| !(waiting.contains)(key))
             .count();
         let active = waiting.count + only_running;
-        if own.len() < inner.caps.overall / active {
+        if own.len() < slots.caps.overall / active {
             return true;
         }
 
         let age = own.first().map_or(Duration::ZERO, |&oldest| now - oldest);
-        let is_as_usual = inner
+        let is_as_usual = slots
             .usual
             .get(&key)
             .is_some_and(|&usual| age <= 2 * usual + LEEWAY);
-        let without_slot = active - inner.running.len();
-        let kept_free = without_slot.min(inner.caps.overall / 2);
-        is_as_usual && inner.taken + kept_free < inner.caps.overall
+        let without_slot = active - slots.running.len();
+        let kept_free = without_slot.min(slots.caps.overall / 2);
+        is_as_usual && slots.taken + kept_free < slots.caps.overall
     }
 
     pub fn take(&self, key: Key, now: Time) {
-        let mut inner = self.0.borrow_mut();
-        inner.running.entry(key).or_default().push(now);
-        inner.taken += 1;
+        let mut slots = self.0.borrow_mut();
+        slots.running.entry(key).or_default().push(now);
+        slots.taken += 1;
     }
 
     /// Frees a slot whose job has not run, or was ended by leaky. Any slot of the key will do.
@@ -107,14 +107,14 @@ impl KeySlots {
 
     /// Frees the last slot that the key took by `started`.
     fn free(&self, key: Key, started: Time) {
-        let inner = &mut *self.0.borrow_mut();
-        let Some(own) = inner.running.get_mut(&key) else {
+        let slots = &mut *self.0.borrow_mut();
+        let Some(own) = slots.running.get_mut(&key) else {
             return;
         };
         own.remove(own.iter().rposition(|&taken| taken <= started).unwrap_or(0));
-        inner.taken -= 1;
+        slots.taken -= 1;
         if own.is_empty() {
-            inner.running.swap_remove(&key);
+            slots.running.swap_remove(&key);
         }
     }
 }

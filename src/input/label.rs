@@ -146,7 +146,6 @@ impl JobLabeler {
         Ok(())
     }
 
-    #[inline]
     fn fill_in(&mut self, job: &mut Job, bounds: Bounds) -> Result<(), LossReason> {
         let line = &job.line;
         self.claim_id(line)?;

@@ -48,7 +48,6 @@ impl Item for Job {
     }
 
     /// A line counts, and costs its points, when its last piece leaves.
-    #[inline]
     fn cost(&self) -> Cost {
         let bytes = self.line.bytes.len() as u64 - u64::from(self.before + self.after);
         match self.after {
