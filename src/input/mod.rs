@@ -9,7 +9,6 @@ mod source;
 mod survey;
 
 use std::fs::File;
-use std::hint::black_box;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
@@ -132,9 +131,6 @@ impl<T: Item> Reader<T> {
             reader.finish(end);
         });
         thread.context("cannot start the reader")?;
-        // The first search for a line's end asks the processor what it can do, which is slow in a
-        // virtual machine. Asking now overlaps that with the start of the thread.
-        black_box(Framing::Newline.whole(black_box(b"\n")));
         Ok(())
     }
 

@@ -11,6 +11,4 @@ pub mod spool;
 pub mod status_row;
 pub mod stderr;
 pub mod unread;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod unwinder;
 pub mod waker;

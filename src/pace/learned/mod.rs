@@ -114,7 +114,7 @@ struct Slowdown {
 impl Slowdown {
     fn pace_after(&self, starts: u64) -> f64 {
         let stays = starts.saturating_sub(self.starts) as f64 / self.stay;
-        let rise = libm::exp(RISE_PER_STAY * stays.powi(3));
+        let rise = (RISE_PER_STAY * stays.powi(3)).exp();
         self.pace * rise.min(2.0 * FULL_RISE)
     }
 
