@@ -1,7 +1,5 @@
 //! What one scope, which is all lines or one key, has spent under its rules.
 
-use smallvec::SmallVec;
-
 use super::{CATCH_UP, Cost, Due, Learned, Learning, Moment, Rule, Spacing, Time, Unit, Window};
 
 /// What has been spent under one rule.
@@ -13,7 +11,6 @@ pub struct RuleState {
 
 impl RuleState {
     /// When a rate's schedule allows `amount`, after `ahead`. A quota has no schedule.
-    #[inline]
     pub(super) fn due_by_spacing(&self, rule: &Rule, ahead: u64, amount: u64, now: Time) -> Due {
         let Some(spec) = &rule.spacing else {
             return Due::default();
@@ -30,7 +27,7 @@ impl RuleState {
 /// rules that the account was made for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
-    pub states: SmallVec<[RuleState; 1]>,
+    pub states: Vec<RuleState>,
     pub waits_until: Time,
     /// What has been reserved, but not yet committed.
     pub reserved: Cost,
@@ -56,7 +53,6 @@ impl Account {
         due
     }
 
-    #[inline]
     pub(super) fn due_under(
         &self,
         rule: &Rule,
@@ -76,7 +72,6 @@ impl Account {
     }
 
     /// Until when the far side has asked for no line to leave, or has shown that it would refuse one.
-    #[inline]
     pub fn held_until(&self) -> Time {
         match &self.learned {
             Some(learned) => self.waits_until.max(learned.due()),
@@ -89,7 +84,6 @@ impl Account {
     }
 
     /// Counts lines that start towards what the far side is teaching.
-    #[inline]
     pub fn count_starts(&mut self, rules: &[Rule], cost: Cost, learning: Learning, at: Time) {
         if learning == Learning::On {
             self.learned.get_or_insert_default();
@@ -195,7 +189,7 @@ impl Account {
         if old == new {
             return;
         }
-        let mut states = SmallVec::new();
+        let mut states = Vec::new();
         for rule in new {
             let pairs = old.iter().zip(&self.states);
             let related = pairs.filter(|(old, _)| old.limit.unit == rule.limit.unit);

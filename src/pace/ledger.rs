@@ -159,7 +159,6 @@ impl Ledger {
 
     /// Checks a line against every limit. If all allow it, it is charged to all, and added to
     /// `reservation`. If any does not, it is charged to none.
-    #[inline]
     pub fn reserve(
         &mut self,
         charge: Charge,

@@ -62,9 +62,7 @@ impl SpacingSpec {
     }
 }
 
-/// It is packed because every key has one, and a `u128` would pad the whole account.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C, packed(8))]
 pub struct Spacing {
     /// When everything charged so far is paid off.
     paid: u128,

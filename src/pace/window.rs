@@ -29,26 +29,16 @@ impl WindowSpec {
     }
 }
 
-type Entries = VecDeque<(Time, u64)>;
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Window {
-    /// When lines left and what they cost, oldest first, except for the latest entry.
-    earlier: Option<Box<Entries>>,
-    /// The latest entry is kept apart, so that a key that is used once allocates nothing. An
-    /// amount of zero means that there is no entry.
-    latest: (Time, u64),
+    /// When lines left and what they cost, oldest first.
+    entries: VecDeque<(Time, u64)>,
     total: u64,
 }
 
 impl Window {
     pub fn history(&self) -> impl Iterator<Item = (Time, u64)> {
-        self.earlier
-            .as_deref()
-            .into_iter()
-            .flatten()
-            .copied()
-            .chain((self.latest.1 > 0).then_some(self.latest))
+        self.entries.iter().copied()
     }
 
     /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
@@ -93,32 +83,25 @@ impl Window {
 
     /// Enters `amount` as leaving at `at`, which may be in the future.
     pub fn add(&mut self, spec: &WindowSpec, amount: u64, at: Time) {
-        let (time, spent) = self.latest;
-        let is_long = self
-            .earlier
-            .as_ref()
-            .is_some_and(|earlier| earlier.len() >= EXACT);
-        let merges = time >= at || is_long && spec.slice(time) == spec.slice(at);
-        if merges {
-            self.latest = (at.max(time), spent.saturating_add(amount));
-        } else {
-            if spent > 0 {
-                self.earlier.get_or_insert_default().push_back(self.latest);
+        let is_long = self.entries.len() > EXACT;
+        match self.entries.back_mut() {
+            Some((time, spent))
+                if *time >= at || is_long && spec.slice(*time) == spec.slice(at) =>
+            {
+                *time = at.max(*time);
+                *spent = spent.saturating_add(amount);
             }
-            self.latest = (at, amount);
+            _ => self.entries.push_back((at, amount)),
         }
         self.total = self.total.saturating_add(amount);
     }
 
     pub fn forget_expired(&mut self, spec: &WindowSpec, now: Time) {
-        let Some(earlier) = &mut self.earlier else {
-            return;
-        };
-        while let Some(&(time, spent)) = earlier.front()
+        while let Some(&(time, spent)) = self.entries.front()
             && time + spec.period <= now
         {
             self.total = self.total.saturating_sub(spent);
-            earlier.pop_front();
+            self.entries.pop_front();
         }
     }
 
@@ -135,28 +118,20 @@ impl Window {
 
     /// When the window is empty again.
     pub fn expires(&self, spec: &WindowSpec) -> Time {
-        if self.total == 0 {
-            Time::ZERO
-        } else {
-            self.latest.0 + spec.period
-        }
+        let latest = self.entries.back();
+        latest.map_or(Time::ZERO, |&(time, _)| time + spec.period)
     }
 }
 
 impl FromIterator<(Time, u64)> for Window {
     fn from_iter<I: IntoIterator<Item = (Time, u64)>>(entries: I) -> Self {
-        let mut earlier: VecDeque<_> = entries
+        let entries: VecDeque<_> = entries
             .into_iter()
             .filter(|&(_, spent)| spent > 0)
             .collect();
-        let total = earlier
-            .iter()
-            .fold(0, |total, &(_, spent)| spent.saturating_add(total));
-        Self {
-            latest: earlier.pop_back().unwrap_or_default(),
-            earlier: (!earlier.is_empty()).then(|| Box::new(earlier)),
-            total,
-        }
+        let amounts = entries.iter().map(|&(_, spent)| spent);
+        let total = amounts.fold(0, u64::saturating_add);
+        Self { entries, total }
     }
 }
 
@@ -172,12 +147,7 @@ mod tests {
         let mut window = Window::default();
         for line in 0..3_000_000 {
             window.record(&spec, 1, Time::ZERO + Duration::from_millis(87) * line);
-            assert!(
-                window
-                    .earlier
-                    .as_ref()
-                    .is_none_or(|earlier| earlier.len() <= EXACT + SLICES as usize + 1)
-            );
+            assert!(window.entries.len() <= EXACT + SLICES as usize + 1);
         }
     }
 
