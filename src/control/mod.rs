@@ -10,6 +10,7 @@ mod server;
 mod snapshot;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr};
 
 pub use client::{RunningLeaky, find, find_only, list};
 pub use server::Server;
@@ -22,7 +23,11 @@ use crate::pace::Change;
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
-    Set { limits: Change, jobs: Vec<Jobs> },
+    Set {
+        #[serde(with = "As::<DisplayFromStr>")]
+        limits: Change,
+        jobs: Vec<Jobs>,
+    },
     Pause,
     Unpause,
 }

@@ -13,6 +13,16 @@ pub struct Burst {
 }
 
 impl Burst {
+    pub fn of(rule: &Rule) -> Option<Self> {
+        let Limit { scope, unit, .. } = rule.limit;
+        let amount = rule.burst();
+        (amount > 0).then_some(Self {
+            scope,
+            unit,
+            amount,
+        })
+    }
+
     fn applies_to(&self, rule: &Rule) -> bool {
         rule.is_rate() && (self.unit, self.scope) == (rule.limit.unit, rule.limit.scope)
     }
@@ -26,6 +36,13 @@ pub struct Change {
 }
 
 impl Change {
+    /// Adds the burst of one rate, unless another rate has brought the same.
+    pub(super) fn add_burst(&mut self, burst: Burst) {
+        if !self.bursts.contains(&burst) {
+            self.bursts.push(burst);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rates.is_empty() && self.quotas.is_empty() && self.bursts.is_empty()
     }
@@ -91,14 +108,8 @@ impl Rules {
     pub fn as_change(&self) -> Change {
         let mut change = Change::default();
         for rule in self.iter() {
-            let Limit { scope, unit, .. } = rule.limit;
-            let burst = Burst {
-                scope,
-                unit,
-                amount: rule.burst(),
-            };
-            if burst.amount > 0 && !change.bursts.contains(&burst) {
-                change.bursts.push(burst);
+            if let Some(burst) = Burst::of(rule) {
+                change.add_burst(burst);
             }
             let limits = if rule.is_rate() {
                 &mut change.rates

@@ -1,14 +1,12 @@
 //! The limits in force. What has been spent under them is kept apart, in an `Account`.
 
-use std::fmt::{self, Display};
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::spacing::SpacingSpec;
 use super::window::WindowSpec;
-use super::{Cost, POINT, Unit};
+use super::{Cost, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
@@ -164,87 +162,5 @@ impl Rules {
             least[unit] = least[unit].min(rule.window.most);
         }
         least
-    }
-}
-
-/// The options that state the rule. Shared state is matched on this text, so it is part of that format.
-impl Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let limit = self.limit;
-        let amount = |n: u64| match limit.unit {
-            Unit::Lines => n.to_string(),
-            Unit::Bytes => format!("{n}B"),
-            Unit::Points => format!("{}points", n / POINT),
-        };
-        let scope = limit.scope.suffix();
-        let option = self.kind();
-        let period = limit.period.as_secs_f64();
-        write!(f, "--{option} {}/{period}s{scope}", amount(limit.amount))?;
-        match self.burst() {
-            0 => Ok(()),
-            burst => write!(f, " --burst {}{scope}", amount(burst)),
-        }
-    }
-}
-
-impl Display for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let each: Vec<_> = self.iter().map(Rule::to_string).collect();
-        f.write_str(&each.join(" "))
-    }
-}
-
-/// Reads the text that `Display` writes, and nothing else.
-impl FromStr for Rules {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let mut rules: Vec<Rule> = Vec::new();
-        let mut words = text.split_whitespace();
-        while let Some(option) = words.next() {
-            let value = words.next().ok_or(())?;
-            let rule = match option {
-                "--rate" => Rule::rate(read_limit(value).ok_or(())?, 0),
-                "--quota" => Rule::quota(read_limit(value).ok_or(())?),
-                "--burst" => {
-                    let (_, burst) = read_amount(value.trim_end_matches("/key")).ok_or(())?;
-                    Rule::rate(rules.pop().ok_or(())?.limit, burst)
-                }
-                _ => return Err(()),
-            };
-            rules.push(rule);
-        }
-        Ok(Self::new(rules))
-    }
-}
-
-fn read_limit(text: &str) -> Option<Limit> {
-    let (text, scope) = match text.strip_suffix("/key") {
-        Some(text) => (text, Scope::Key),
-        None => (text, Scope::Common),
-    };
-    let (amount, period) = text.split_once('/')?;
-    let (unit, amount) = read_amount(amount)?;
-    let seconds = period.strip_suffix('s')?.parse().ok()?;
-    let period = Duration::try_from_secs_f64(seconds).ok()?;
-    Some(Limit {
-        scope,
-        unit,
-        period,
-        amount,
-    })
-    .filter(Limit::is_valid)
-}
-
-fn read_amount(text: &str) -> Option<(Unit, u64)> {
-    if let Some(points) = text.strip_suffix("points") {
-        return Some((
-            Unit::Points,
-            points.parse::<u64>().ok()?.checked_mul(POINT)?,
-        ));
-    }
-    match text.strip_suffix('B') {
-        Some(bytes) => Some((Unit::Bytes, bytes.parse().ok()?)),
-        None => Some((Unit::Lines, text.parse().ok()?)),
     }
 }

@@ -14,6 +14,7 @@ mod learned;
 mod ledger;
 mod limit;
 mod spacing;
+mod stored_form;
 mod time;
 mod window;
 

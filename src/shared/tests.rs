@@ -155,7 +155,7 @@ fn shares_accounts(store: Option<&OsStr>) {
 
     let refusal = open(store, "burst", "-r 7/h").err().unwrap().to_string();
     assert!(
-        refusal.contains("--rate 6/3600s --burst 3") && refusal.contains("--rate 7/3600s"),
+        refusal.contains("rate 6/h with a burst of 3") && refusal.contains("rate 7/h"),
         "{refusal}"
     );
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
-use crate::pace::{Forecast, Limit, POINT, Rule, Time, Unit};
+use crate::pace::{Burst, Forecast, Limit, POINT, Rule, Rules, Time, Unit};
 
 const DAY: u64 = 86_400;
 const LONG_SILENCE: Duration = Duration::from_secs(30);
@@ -80,13 +80,17 @@ pub fn rate(per_second: f64) -> String {
     }
 }
 
+fn amount(unit: Unit, amount: u64) -> String {
+    match unit {
+        Unit::Lines => amount.to_string(),
+        Unit::Bytes => format!("{amount}B"),
+        Unit::Points => format!("{}tokens", amount / POINT),
+    }
+}
+
 /// A limit as it could be typed, such as `100/2m`.
 pub fn limit(limit: Limit) -> String {
-    let amount = match limit.unit {
-        Unit::Lines => limit.amount.to_string(),
-        Unit::Bytes => format!("{}B", limit.amount),
-        Unit::Points => format!("{}tokens", limit.amount / POINT),
-    };
+    let amount = amount(limit.unit, limit.amount);
     let seconds = limit.period.as_secs();
     let units = [(DAY, "d"), (3600, "h"), (60, "m"), (1, "s")];
     let unit = units
@@ -113,6 +117,19 @@ pub fn long_wait(forecast: Forecast, now: Time) -> Option<String> {
         let cause = forecast.rule.as_ref().map_or("a pause".into(), rule);
         format!("waiting for {cause} until {end}")
     })
+}
+
+/// All the rules, such as `rate 10/s with a burst of 5, quota 100/h`.
+pub fn rules(rules: &Rules) -> String {
+    let with_burst = |one: &Rule| match Burst::of(one) {
+        Some(burst) => format!(
+            "{} with a burst of {}",
+            rule(one),
+            amount(burst.unit, burst.amount)
+        ),
+        None => rule(one),
+    };
+    rules.iter().map(with_burst).collect::<Vec<_>>().join(", ")
 }
 
 /// A wait as JSON gives it: in seconds, to the millisecond.

@@ -37,11 +37,7 @@ fn share(store: &str) {
         "../x\ny\n"
     );
     let ran = sandbox.run(&format!("echo a | {leaky} -r 5/s --shared c"));
-    assert_eq!(
-        ran.ends(2, "--rate 1/3600s/key; this run has --rate 5/1s")
-            .out,
-        ""
-    );
+    assert_eq!(ran.ends(2, "rate 1/h/key; this run has rate 5/s").out, "");
 
     let busy = "sh -c 'echo Retry-After: 600 >&2; exit 1' sh";
     let _paused = sandbox.start(&format!(

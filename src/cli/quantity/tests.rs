@@ -55,7 +55,11 @@ fn every_spelling_means_its_limit() {
     for (spellings, meaning) in table {
         for text in *spellings {
             let rule = Rule::quota(limit(text).unwrap());
-            assert_eq!(rule.to_string(), format!("--quota {meaning}"), "{text}");
+            assert_eq!(
+                crate::pace::Rules::new(vec![rule]).to_string(),
+                format!("--quota {meaning}"),
+                "{text}"
+            );
         }
     }
 }

@@ -8,6 +8,7 @@ use super::offset::Offset;
 use super::record::{self, Entry, Head, Shard, Standing, StoredAccount};
 use crate::model::exit::UsageError;
 use crate::pace::{Account, Key, Ledger, Rules, Time};
+use crate::text::spelling;
 
 /// A process that needs a long stretch asks for it for this long.
 const STRETCH_LASTS: Duration = Duration::from_secs(3);
@@ -165,6 +166,7 @@ impl State {
         if is_in_use && stored != own && stored.with_calendar_periods() != *own {
             let left = Duration::from_secs((self.expires - now).as_secs() + 1);
             let left = humantime::format_duration(left);
+            let (stored, own) = (spelling::rules(stored), spelling::rules(own));
             bail!(UsageError(format!(
                 "other limits are in force under this --shared name, for {left} more: {stored}; \
                  this run has {own}"

@@ -1,0 +1,122 @@
+//! The one form in which limits are stored and sent: options, such as `--rate 10/1s --burst 5`.
+//!
+//! The log and shared state hold this text, so it is part of their formats. People are shown
+//! limits through `text::spelling`.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Burst, Change, Limit, POINT, Rules, Scope, Unit};
+
+const UNREADABLE: &str = "the limits are not in their stored form";
+
+fn amount(unit: Unit, amount: u64) -> String {
+    match unit {
+        Unit::Lines => amount.to_string(),
+        Unit::Bytes => format!("{amount}B"),
+        Unit::Points => format!("{}points", amount / POINT),
+    }
+}
+
+fn limit_option(kind: &str, limit: &Limit) -> String {
+    let (amount, period) = (amount(limit.unit, limit.amount), limit.period.as_secs_f64());
+    format!("--{kind} {amount}/{period}s{}", limit.scope.suffix())
+}
+
+fn burst_option(burst: &Burst) -> String {
+    let amount = amount(burst.unit, burst.amount);
+    format!("--burst {amount}{}", burst.scope.suffix())
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let rates = self.rates.iter().map(|rate| limit_option("rate", rate));
+        let quotas = self.quotas.iter().map(|quota| limit_option("quota", quota));
+        let bursts = self.bursts.iter().map(burst_option);
+        let options: Vec<_> = rates.chain(quotas).chain(bursts).collect();
+        f.write_str(&options.join(" "))
+    }
+}
+
+/// Each burst follows its rate, which is how every release reads it.
+impl Display for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut options = Vec::new();
+        for rule in self.iter() {
+            options.push(limit_option(rule.kind(), &rule.limit));
+            options.extend(Burst::of(rule).as_ref().map(burst_option));
+        }
+        f.write_str(&options.join(" "))
+    }
+}
+
+impl FromStr for Change {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut change = Self::default();
+        let mut words = text.split_whitespace();
+        while let Some(option) = words.next() {
+            let value = words.next().ok_or(UNREADABLE)?;
+            match option {
+                "--rate" => change.rates.push(read_limit(value).ok_or(UNREADABLE)?),
+                "--quota" => change.quotas.push(read_limit(value).ok_or(UNREADABLE)?),
+                "--burst" => change.add_burst(read_burst(value).ok_or(UNREADABLE)?),
+                _ => return Err(UNREADABLE),
+            }
+        }
+        Ok(change)
+    }
+}
+
+impl FromStr for Rules {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::default().changed(&text.parse()?)
+    }
+}
+
+fn read_scope(text: &str) -> (&str, Scope) {
+    match text.strip_suffix("/key") {
+        Some(text) => (text, Scope::Key),
+        None => (text, Scope::Common),
+    }
+}
+
+fn read_limit(text: &str) -> Option<Limit> {
+    let (text, scope) = read_scope(text);
+    let (amount, period) = text.split_once('/')?;
+    let (unit, amount) = read_amount(amount)?;
+    let seconds = period.strip_suffix('s')?.parse().ok()?;
+    Some(Limit {
+        scope,
+        unit,
+        period: Duration::try_from_secs_f64(seconds).ok()?,
+        amount,
+    })
+}
+
+fn read_burst(text: &str) -> Option<Burst> {
+    let (text, scope) = read_scope(text);
+    let (unit, amount) = read_amount(text)?;
+    Some(Burst {
+        scope,
+        unit,
+        amount,
+    })
+}
+
+fn read_amount(text: &str) -> Option<(Unit, u64)> {
+    if let Some(points) = text.strip_suffix("points") {
+        return Some((
+            Unit::Points,
+            points.parse::<u64>().ok()?.checked_mul(POINT)?,
+        ));
+    }
+    match text.strip_suffix('B') {
+        Some(bytes) => Some((Unit::Bytes, bytes.parse().ok()?)),
+        None => Some((Unit::Lines, text.parse().ok()?)),
+    }
+}
