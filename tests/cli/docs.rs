@@ -15,7 +15,7 @@ fn between(
 
 pub fn readme_examples() -> Vec<String> {
     let blocks = between(include_str!("../../README.md"), "```sh\n", "```");
-    let blocks = blocks.map(|block| block.replace("cargo run --release --", "leaky"));
+    let blocks = blocks.map(|block| block.replace("cargo run --", "leaky"));
     let without_cargo = |block: String| {
         block
             .split_inclusive('\n')
