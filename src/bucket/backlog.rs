@@ -3,16 +3,14 @@
 //! Each key that has lines has a queue, and the keys take turns. A run without keys has one key.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
-
-use foldhash::fast::RandomState;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use super::batch::Refusal;
 use super::key_slots::WaitingKeys;
 use super::{BatchBuilder, LineQueue};
 use crate::model::chunk::LineNumber;
 use crate::model::item::{self, Item};
-use crate::pace::{Cost, Key, Time};
+use crate::pace::{Cost, Key, KeyMap, Time};
 
 struct KeyQueue<T> {
     lines: LineQueue<T>,
@@ -52,20 +50,18 @@ struct Ticket {
 }
 
 impl Ticket {
-    fn is_valid<T>(self, queues: &KeyQueues<T>) -> bool {
+    fn is_valid<T>(self, queues: &KeyMap<KeyQueue<T>>) -> bool {
         let queue = queues.get(&self.key);
         queue.is_some_and(|queue| queue.ticket == self.number)
     }
 }
-
-type KeyQueues<T> = HashMap<Key, KeyQueue<T>, RandomState>;
 
 /// Orders keys by how many lines they have, and then by who has waited longest.
 type Rank = (u64, Reverse<LineNumber>, Key);
 
 pub struct Backlog<T> {
     /// No queue in here is empty.
-    queues: KeyQueues<T>,
+    queues: KeyMap<KeyQueue<T>>,
     load: Cost,
     ranks: Option<BTreeSet<Rank>>,
     ready: VecDeque<Ticket>,
@@ -79,7 +75,7 @@ pub struct Backlog<T> {
 impl<T> Default for Backlog<T> {
     fn default() -> Self {
         Self {
-            queues: HashMap::default(),
+            queues: KeyMap::default(),
             load: Cost::default(),
             ranks: None,
             ready: VecDeque::new(),
@@ -122,7 +118,7 @@ impl<T: Item> Backlog<T> {
         // A rest was worked out for the line at the head, and another line may be able to go sooner.
         let rest_is_stale = queue.is_resting && old_head != queue.head();
         if queue.lines.is_empty() {
-            self.queues.remove(&key);
+            self.queues.swap_remove(&key);
         } else if old_head.is_none() || rest_is_stale {
             let number = self.last_ticket.wrapping_add(1);
             self.last_ticket = number;
@@ -282,7 +278,7 @@ impl<T: Item> Backlog<T> {
     pub fn take_all(&mut self) -> Vec<T> {
         self.load = Cost::default();
         self.ranks.iter_mut().for_each(BTreeSet::clear);
-        let queues = self.queues.drain();
+        let queues = self.queues.drain(..);
         queues
             .flat_map(|(_, mut queue)| queue.lines.take_all())
             .collect()
