@@ -28,7 +28,7 @@ use self::printer::{Printed, Printer, Sequel, Task};
 use self::slots::Slots;
 use crate::bucket::{KeySlots, Readiness};
 use crate::model::caps::Jobs;
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::item;
 use crate::model::job::Job;
@@ -37,10 +37,10 @@ use crate::model::outcome::Outcome;
 use crate::model::outcome::{Failure, Reply};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::os::{clock, fd};
+use crate::os::{clock, fd, signals};
 use crate::pace::{Cost, Time};
 use crate::records::results::Results;
-use crate::sink::{Feedback, Sink};
+use crate::sink::{CommandControl, Feedback, Sink};
 
 /// How long a command gets between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -332,6 +332,24 @@ impl Sink<Job> for Commands {
         self.children.watch(watched);
     }
 
+    fn stop(&mut self, _: Time) {
+        self.phase = Phase::Finishing;
+    }
+
+    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
+        let mut left = Vec::from(std::mem::take(&mut self.staged));
+        while let Some(job) = self.retries.pop(Time::NEVER) {
+            left.push(job);
+        }
+        left
+    }
+
+    fn commands(&mut self) -> Option<&mut dyn CommandControl> {
+        Some(self)
+    }
+}
+
+impl CommandControl for Commands {
     fn waiting(&self) -> Cost {
         self.retries.load()
     }
@@ -351,10 +369,6 @@ impl Sink<Job> for Commands {
         observer.emit(Event::JobsChanged(caps));
     }
 
-    fn bottleneck(&self) -> Bottleneck {
-        Bottleneck::Jobs
-    }
-
     fn holds_back(&mut self, due: Time) {
         if self.slots.free(self.busy()) == 0 {
             self.slots.begin_wait(due);
@@ -362,16 +376,12 @@ impl Sink<Job> for Commands {
     }
 
     /// Ctrl-Z does not reach the commands' process groups, so it is passed on.
-    fn while_suspended(&mut self, suspend: &dyn Fn()) {
+    fn suspend(&mut self) {
         self.children.signal_all(Signal::STOP);
         let stopped_at = clock::now();
-        suspend();
+        signals::suspend();
         self.children.extend_deadlines(clock::now() - stopped_at);
         self.children.signal_all(Signal::CONT);
-    }
-
-    fn stop(&mut self, _: Time) {
-        self.phase = Phase::Finishing;
     }
 
     fn signalled(&mut self, requests: u32, now: Time) {
@@ -385,13 +395,5 @@ impl Sink<Job> for Commands {
         if requests > earlier.max(1) {
             self.hurry(now);
         }
-    }
-
-    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
-        let mut left = Vec::from(std::mem::take(&mut self.staged));
-        while let Some(job) = self.retries.pop(Time::NEVER) {
-            left.push(job);
-        }
-        left
     }
 }

@@ -84,7 +84,6 @@ pub struct JobLabeler {
     filler: Option<Filler>,
     history: History,
     doubts: Doubts,
-    has_mentioned_title: bool,
     /// An empty list that is kept for its memory.
     single_lines: Vec<Chunk>,
     stderr: Stderr,
@@ -108,20 +107,21 @@ impl JobLabeler {
             doubts: Doubts::new(&labels, stderr.clone()),
             labels,
             history,
-            has_mentioned_title: false,
             single_lines: Vec::new(),
             stderr,
         }
     }
 
     fn begin_table(&mut self, header: &Chunk, skipped: usize) -> Result<()> {
-        if skipped > 0 && !self.has_mentioned_title {
-            self.has_mentioned_title = true;
+        if skipped > 0 {
             let records = spelling::count(skipped as u64, "record");
-            self.stderr.notice(format_args!(
-                "skipping {records} above the header, which is line {}",
-                header.first
-            ));
+            self.stderr.notice_once(
+                "title",
+                format_args!(
+                    "skipping {records} above the header, which is line {}",
+                    header.first
+                ),
+            );
         }
         Ok(self.labels.check_command(&self.labels.schema.table)?)
     }

@@ -34,6 +34,7 @@ use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::pace::{Adjustment, CATCH_UP, Charge, Cost, Ledger, Reservation, Time};
+use crate::text::spelling;
 
 /// No booking begins further ahead than this.
 const HORIZON: Duration = Duration::from_secs(3);
@@ -177,7 +178,7 @@ impl<T: Item> Shared<T> {
         if has_new_rules {
             self.stderr.notice(format_args!(
                 "following the limits of the --shared name: {}",
-                ledger.rules
+                spelling::rules(&ledger.rules)
             ));
             observer.emit(Event::LimitsChanged(&ledger.rules));
         }

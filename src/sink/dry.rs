@@ -9,7 +9,7 @@ use super::{Feedback, Sink};
 use crate::bucket::Readiness;
 use crate::field::{Filler, Passing, Template};
 use crate::model::chunk::Chunk;
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::item::Item;
 use crate::pace::{Cost, Time};
@@ -81,10 +81,6 @@ impl<T: Item> Sink<T> for Dry {
 
     fn deadline(&self, _: Time) -> Time {
         Time::NEVER
-    }
-
-    fn bottleneck(&self) -> Bottleneck {
-        Bottleneck::Consumer
     }
 
     fn stop(&mut self, _: Time) {}

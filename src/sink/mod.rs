@@ -16,7 +16,7 @@ pub use pipe::Lag;
 
 use crate::bucket::Readiness;
 use crate::model::caps::Jobs;
-use crate::model::event::{Bottleneck, Observer};
+use crate::model::event::Observer;
 use crate::model::exit::Stop;
 use crate::pace::{Charge, Cost, Time};
 
@@ -59,36 +59,34 @@ pub trait Sink<T> {
     /// Adds the descriptors that it waits for.
     fn watch<'a>(&'a self, _watched: &mut Vec<PollFd<'a>>) {}
 
-    /// The lines that wait in the sink for another attempt.
-    fn waiting(&self) -> Cost {
-        Cost::default()
-    }
-
-    /// How many commands are running.
-    fn running(&self) -> usize {
-        0
-    }
-
-    /// Changes how many commands may run at once, in a sink that runs commands.
-    fn set_jobs(&mut self, _jobs: &[Jobs], _observer: &mut dyn Observer) {}
-
-    /// What to call it when this sink holds things up.
-    fn bottleneck(&self) -> Bottleneck;
-
-    /// Tells a stalled sink when the limits would let the next line go.
-    fn holds_back(&mut self, _due: Time) {}
-
-    /// Calls `suspend`, which stops the process until it is continued, with the sink's work stopped too.
-    fn while_suspended(&mut self, suspend: &dyn Fn()) {
-        suspend();
-    }
-
     /// Begins the end of the run. From now on, polling only finishes what cannot be taken back.
     fn stop(&mut self, now: Time);
 
-    /// Tells a stopped sink how many times a signal has asked the run to end.
-    fn signalled(&mut self, _requests: u32, _now: Time) {}
-
     /// Gives back the lines that have not left, once a stopped sink is no longer sending.
     fn take_back(&mut self, observer: &mut dyn Observer) -> Vec<T>;
+
+    /// The commands that it runs, if it runs any.
+    fn commands(&mut self) -> Option<&mut dyn CommandControl> {
+        None
+    }
+}
+
+/// What the writer can learn of running commands, and ask of them.
+pub trait CommandControl {
+    /// The lines that wait for another attempt.
+    fn waiting(&self) -> Cost;
+
+    fn running(&self) -> usize;
+
+    /// Changes how many may run at once.
+    fn set_jobs(&mut self, jobs: &[Jobs], observer: &mut dyn Observer);
+
+    /// Hears, while no slot is free, when the limits would let the next line go.
+    fn holds_back(&mut self, due: Time);
+
+    /// Stops the commands and leaky itself, and returns when leaky is continued.
+    fn suspend(&mut self);
+
+    /// Hears how many times a signal has asked the run to end.
+    fn signalled(&mut self, requests: u32, now: Time);
 }

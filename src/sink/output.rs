@@ -13,7 +13,7 @@ use super::pipe::{Lag, PATIENCE, Pipe};
 use super::{Feedback, Sink};
 use crate::bucket::{LineQueue, Readiness};
 use crate::model::chunk::LineNumber;
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::item::{self, Item};
@@ -299,10 +299,6 @@ impl<T: Item> Sink<T> for Output<T> {
         if waits_for_room || waits_until_empty {
             watched.push(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT));
         }
-    }
-
-    fn bottleneck(&self) -> Bottleneck {
-        Bottleneck::Consumer
     }
 
     /// A consumer that is still reading gets the chance to take a partly written line whole.

@@ -70,7 +70,9 @@ impl<T: Item> Writer<T> {
 
         let now = clock();
         let held = self.limiter.waiting();
-        self.bucket.count_elsewhere(self.sink.waiting() + held);
+        let backing_off = self.sink.commands().map(|commands| commands.waiting());
+        self.bucket
+            .count_elsewhere(backing_off.unwrap_or_default() + held);
         let batch = self
             .limiter
             .reserve(&mut *self.bucket, readiness, now, observer)?;
@@ -170,7 +172,10 @@ impl<T: Item> Writer<T> {
     fn find_hold(&mut self, readiness: Readiness, wake: Time, now: Time) -> Hold {
         let mut hold = Hold {
             limited_until: now,
-            then: self.sink.bottleneck(),
+            then: match self.sink.commands() {
+                Some(_) => Bottleneck::Jobs,
+                None => Bottleneck::Consumer,
+            },
         };
         if self.paused_since.is_some() || self.limiter.is_paused() {
             hold.then = Bottleneck::Pause;
@@ -178,7 +183,9 @@ impl<T: Item> Writer<T> {
             if let Some(next) = self.bucket.next() {
                 let ledger = self.limiter.ledger();
                 hold.limited_until = ledger.forecast_next(next.first_charge(), now).at;
-                self.sink.holds_back(hold.limited_until);
+                if let Some(commands) = self.sink.commands() {
+                    commands.holds_back(hold.limited_until);
+                }
             }
         } else if self.limiter.awaits_store() {
             hold.then = Bottleneck::Store;
@@ -195,12 +202,13 @@ impl<T: Item> Writer<T> {
         hold
     }
 
-    fn position(&self) -> Position<'_> {
+    fn position(&mut self) -> Position<'_> {
+        let running = self.sink.commands().map(|commands| commands.running());
         Position {
             ledger: self.limiter.ledger(),
             is_shared: self.limiter.is_shared(),
             waiting: self.bucket.waiting().max(self.limiter.waiting().lines),
-            running: self.sink.running() as u64,
+            running: running.unwrap_or(0) as u64,
             next: self.bucket.next().map(Item::first_charge),
             hold: self.hold,
         }

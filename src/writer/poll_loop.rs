@@ -64,9 +64,9 @@ impl<T: Item> Run<T> {
     /// Lets the sink finish what it cannot take back. Further signals make it hurry.
     fn wind_down_while(&mut self, is_busy: impl Fn(&dyn Sink<T>) -> bool) {
         while is_busy(&*self.writer.sink) {
-            self.writer
-                .sink
-                .signalled(self.signals.stop_requests(), clock::now());
+            if let Some(commands) = self.writer.sink.commands() {
+                commands.signalled(self.signals.stop_requests(), clock::now());
+            }
             // The run is ending already, and the report keeps any error of its own for the end.
             let _ = self.writer.poll_sink(&clock::now, &mut self.report);
             let _ = self.report.flush();
@@ -107,7 +107,10 @@ impl<T: Item> Run<T> {
     fn sleep(&mut self, wake: Time, consumer: Option<PollFd<'static>>) -> Result<(), Stop> {
         if self.signals.take_suspend_request() {
             self.report.clear_progress();
-            self.writer.sink.while_suspended(&signals::suspend);
+            match self.writer.sink.commands() {
+                Some(commands) => commands.suspend(),
+                None => signals::suspend(),
+            }
             return Ok(());
         }
         let now = clock::now();

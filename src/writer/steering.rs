@@ -103,8 +103,8 @@ impl<T: Item> Writer<T> {
             return Err("--jobs N/key needs a run that was started with --key".into());
         }
 
-        if !jobs.is_empty() {
-            self.sink.set_jobs(jobs, observer);
+        if let Some(commands) = self.sink.commands().filter(|_| !jobs.is_empty()) {
+            commands.set_jobs(jobs, observer);
         }
         if !change.is_empty() {
             self.change_rules(rules, observer, now);

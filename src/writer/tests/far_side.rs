@@ -11,7 +11,7 @@ use crate::bucket::{self, Intake, Readiness};
 use crate::cli::Config;
 use crate::limiter::Local;
 use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::job::Job;
@@ -128,10 +128,6 @@ impl Sink<Job> for Requests {
             .next()
             .copied()
             .unwrap_or(Time::NEVER)
-    }
-
-    fn bottleneck(&self) -> Bottleneck {
-        Bottleneck::Jobs
     }
 
     fn stop(&mut self, _: Time) {}

@@ -12,7 +12,7 @@ use crate::bucket::{self, Intake, Readiness};
 use crate::cli::{Config, Destination};
 use crate::limiter::{self, Local};
 use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Stop};
 use crate::model::framing::Framing;
 use crate::model::item::{Item, total_cost};
@@ -214,10 +214,6 @@ impl<T: Item> Sink<T> for FakeSink<T> {
         } else {
             now
         }
-    }
-
-    fn bottleneck(&self) -> Bottleneck {
-        Bottleneck::Consumer
     }
 
     fn stop(&mut self, _: Time) {}
