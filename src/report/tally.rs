@@ -68,7 +68,6 @@ impl Tally {
         self.framing.noun()
     }
 
-    #[inline]
     pub fn count(&mut self, event: Event) {
         match event {
             Event::Read(size, next_unread) => {
