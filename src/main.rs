@@ -23,7 +23,6 @@ mod limiter;
 mod model;
 mod os;
 mod pace;
-mod queue;
 mod records;
 mod report;
 mod run;

@@ -9,20 +9,23 @@ use crate::command::Commands;
 use crate::control::Server;
 use crate::field::Schema;
 use crate::input::{self, Input, JobLabeler, Labeler, Labels, Links, NoLabels, Reader};
-use crate::journal::history::History;
+use crate::journal::batch::History;
+use crate::journal::locks;
+use crate::journal::queue::{Feed, Settings};
 use crate::limiter::{self, Local};
-use crate::model::exit::Status;
+use crate::model::exit::{Status, UsageError};
 use crate::model::item::Item;
+use crate::model::outcome::Failure;
 use crate::os::signals::Signals;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::{Learning, Ledger};
-use crate::queue::Feed;
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
 use crate::sink::{Dry, Output, Sink};
 use crate::table::RowsGoBelow;
+use crate::text::spelling;
 use crate::writer::{self, Abilities, Run, Writer};
 
 /// Opens the files, and picks the labeler and the sink that the configuration calls for.
@@ -43,23 +46,37 @@ pub fn run(config: Config) -> Result<Status> {
     );
     let signals = Signals::new()?;
 
-    let mut ledger = Ledger::new(config.rules);
-    let (mut files, mut history) = open_files(
+    let mut ledger = Ledger::new(config.rules.clone());
+    let shift = match (config.queue, mode) {
+        (None, _) => None,
+        (Some(service), Mode::Real) => Some(service.take_over()?),
+        (Some(service), Mode::Dry) => Some(service.preview()?),
+    };
+    if let Some(shift) = &shift {
+        let settings = &shift.settings;
+        follow_settings(
+            settings,
+            &config.abilities,
+            &mut ledger,
+            &mut destination,
+            &stderr,
+        )?;
+        shift.recall(&mut ledger)?;
+    }
+    let is_paused = shift.as_ref().is_some_and(|shift| shift.settings.is_paused);
+    let (mut files, history) = open_files(
         config.files,
         &input,
         destination.labels(),
         mode,
         &mut ledger,
     )?;
-    let queue = match (config.queue, mode) {
-        (None, _) => None,
-        (Some(queue), Mode::Dry) => Some(queue.preview(&mut ledger, &mut history)?),
-        (Some(queue), Mode::Real) => {
-            let (feed, recorder) = queue.begin(&mut ledger, &mut history)?;
-            files.record_in(recorder);
-            Some(feed)
-        }
-    };
+    let mut queue = None;
+    if let Some(shift) = shift {
+        let (feed, recorder) = shift.begin(config.rules, files.results_mark())?;
+        files.journal.queue = recorder;
+        queue = Some(feed);
+    }
     files.begin()?;
     let results = files.results();
     let report = Report::new(files, config.show, input.extent(), stderr.clone());
@@ -81,6 +98,8 @@ pub fn run(config: Config) -> Result<Status> {
         ledger,
         sharing: config.sharing,
         mode,
+        is_paused,
+        drains: config.drains,
         abilities: config.abilities,
         report,
         signals,
@@ -98,6 +117,13 @@ pub fn run(config: Config) -> Result<Status> {
             parts.run(labeler, Box::new(sink))
         }
         (Destination::Command(plan, labels), Mode::Real) => {
+            if parts.queue.is_none()
+                && plan.resume.is_on()
+                && plan.retry.resumes_after(Failure::Unknown)
+                && let Some(log) = &plan.anchor
+            {
+                locks::wait_for_survivors(log, plan.timeout, &stderr);
+            }
             if plan.retry.retries > 0 {
                 parts.ledger.learning = Learning::On;
             }
@@ -120,6 +146,39 @@ pub fn run(config: Config) -> Result<Status> {
             parts.run(job_labeler(labels), Box::new(sink))
         }
     }
+}
+
+/// Makes a worker follow what `leaky set` has left on its queue, and tells of that and of a pause.
+fn follow_settings(
+    settings: &Settings,
+    abilities: &Abilities,
+    ledger: &mut Ledger,
+    destination: &mut Destination,
+    stderr: &Stderr,
+) -> Result<()> {
+    let unfit = |why: &str| {
+        UsageError(format!(
+            "what leaky set has left on the queue does not suit this worker: {why}; undo it with \
+             leaky set --queue DIR --clear"
+        ))
+    };
+    for (change, jobs) in &settings.changes {
+        abilities.allow(change, jobs).map_err(|why| unfit(&why))?;
+        if let Destination::Command(plan, _) = destination {
+            plan.caps = plan.caps.with(jobs);
+        }
+    }
+    *ledger = Ledger::new(settings.rules_for(&ledger.rules).map_err(unfit)?);
+    if !settings.changes.is_empty() {
+        let limits = spelling::rules(&ledger.rules);
+        stderr.notice(format_args!(
+            "following what was set on the queue, until leaky set --clear: {limits}"
+        ));
+    }
+    if settings.is_paused {
+        stderr.notice("the queue is paused, until leaky unpause");
+    }
+    Ok(())
 }
 
 /// Checks the input and opens what the run writes, so that a fault costs no line. Also returns
@@ -162,6 +221,8 @@ struct Parts {
     ledger: Ledger,
     sharing: Option<Sharing>,
     mode: Mode,
+    is_paused: bool,
+    drains: bool,
     abilities: Abilities,
     report: Report,
     signals: Signals,
@@ -173,7 +234,7 @@ impl Parts {
     fn run<T: Item>(self, labeler: Box<dyn Labeler<T>>, sink: Box<dyn Sink<T>>) -> Result<Status> {
         let Self {
             policy,
-            report,
+            mut report,
             signals,
             stderr,
             ..
@@ -211,9 +272,12 @@ impl Parts {
         }
         Reader::spawn(self.input, self.queue, labeler, links)?;
 
-        let writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
+        let mut writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
         if self.mode == Mode::Dry {
             return Ok(writer::dry_run(writer, report, &signals.waker));
+        }
+        if self.is_paused {
+            writer.pause(&mut report, clock::now());
         }
         let run = Run {
             writer,
@@ -221,6 +285,7 @@ impl Parts {
             server: Server::new(signals.waker.clone()),
             signals,
             abilities: self.abilities,
+            drains: self.drains,
         };
         Ok(run.until_done())
     }

@@ -13,7 +13,19 @@ pub struct Depth {
     pub most: u64,
 }
 
+pub const LARGEST_CAPACITY: u64 = 10_000_000;
+
 impl Depth {
+    /// What leaves in this time, and at least one line.
+    pub fn of_lines(wait: Duration) -> Self {
+        Self {
+            wait,
+            unit: Unit::Lines,
+            least: 1,
+            most: LARGEST_CAPACITY,
+        }
+    }
+
     /// How much the slowest rate in its unit lets out during the wait, if there is such a rate.
     pub fn sent_under(&self, rules: &Rules) -> Option<u64> {
         let rates = rules.iter().filter(|rule| rule.is_rate());

@@ -44,15 +44,6 @@ impl<T: Item> LineQueue<T> {
         self.items.back()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.items.iter()
-    }
-
-    /// The caller must not change what the items cost.
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.items.iter_mut()
-    }
-
     pub fn push_front(&mut self, item: T) {
         self.load += item.cost();
         self.items.push_front(item);

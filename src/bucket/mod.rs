@@ -18,7 +18,7 @@ pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
 pub use cutter::{Cutting, is_cut_for};
-pub use depth::Depth;
+pub use depth::{Depth, LARGEST_CAPACITY};
 pub use key_slots::KeySlots;
 pub use line_queue::LineQueue;
 

@@ -20,7 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 curl
   leaky -r 10/s -j 8 urls.txt -- curl -gfsS --url '{}#'
-Verbs, each with its own --help: status, set, pause, unpause, wait, add";
+Verbs, each with its own --help: status, set, pause, unpause, wait, add, retry, cancel";
 
 /// Pass lines on at an even rate, never over the limit
 #[derive(Parser)]
@@ -105,9 +105,13 @@ pub struct BucketArgs {
 
     /// Serve the jobs that 'leaky add' puts in this folder
     ///
-    /// leaky then runs until it is stopped, and --capacity is how many jobs may wait on disk.
+    /// leaky then runs until it is stopped or drained, and --capacity is how many jobs may wait on disk.
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, hide_short_help = true)]
     pub queue: Option<PathBuf>,
+
+    /// With --queue, exit once no job waits or runs
+    #[arg(long, hide_short_help = true)]
+    pub drain: bool,
 
     /// Keep writing into a pipe even if its reader falls behind
     #[arg(long, hide_short_help = true)]

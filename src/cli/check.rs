@@ -47,7 +47,10 @@ fn check_limits(args: &Args) -> Result<(), String> {
 
 fn check_queue(args: &Args) -> Result<(), String> {
     if args.bucket.queue.is_none() {
-        return Ok(());
+        return refuse(
+            args.bucket.drain,
+            "--drain needs --queue: any other run ends with its input",
+        );
     }
     let records = &args.records;
     refuse(

@@ -16,7 +16,7 @@ use clap_complete::Shell;
 
 pub use completions::print_completions;
 pub use config::{Config, Destination, Mode};
-pub use verbs::{Addition, Process, Style, Target, Verb, WantedTurn};
+pub use verbs::{Addition, JobsIn, Process, Style, Target, Verb, WantedTurn};
 
 use self::args::{Args, LimitArgs};
 use self::verbs::{VerbArgs, Verbs};

@@ -10,11 +10,11 @@ use clap::{Parser, Subcommand, ValueHint};
 use super::args::{LimitArgs, SharingArgs};
 use super::check::check_sharing;
 use super::quantity;
-use crate::field;
+use crate::field::{self, Field};
+use crate::journal::life::Move;
+use crate::journal::settling::{Choice, Selector};
 use crate::model::caps::Jobs;
-use crate::model::chunk::LineNumber;
 use crate::pace::{Change, Rules, Scope, Unit};
-use crate::queue::JobId;
 use crate::shared::Sharing;
 
 #[derive(Parser)]
@@ -26,15 +26,23 @@ pub struct VerbArgs {
 
 #[derive(Subcommand)]
 pub enum Verbs {
-    /// List your running leakys, or show one run, name, queue or job
+    /// List your running leakys, or show one run, name, queue, batch or job
     Status {
+        /// A run's process id, or with --queue or --log a job's id [default: all your runs]
+        #[arg(value_name = "PID|ID", value_hint = ValueHint::Other, conflicts_with = "shared")]
+        id: Option<String>,
+
         #[command(flatten)]
-        target: TargetArgs,
+        place: JobsInArgs,
+
+        #[command(flatten)]
+        name: NameArgs,
+
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Change the limits of a run or a name, and keep those not given
+    /// Change the limits of a run, a queue or a name, and keep those not given
     Set {
         #[command(flatten)]
         target: TargetArgs,
@@ -42,15 +50,15 @@ pub enum Verbs {
         #[arg(short, long, value_name = "N", value_hint = ValueHint::Other)]
         #[arg(value_parser = quantity::jobs, conflicts_with = "shared")]
         jobs: Vec<Jobs>,
-        /// Let runs under the name bring their own limits again
-        #[arg(long, requires = "shared", conflicts_with_all = ["rate", "quota", "burst"])]
+        /// Let the runs of the name or the queue follow their own limits again
+        #[arg(long, conflicts_with_all = ["rate", "quota", "burst", "jobs"])]
         clear: bool,
         #[command(flatten)]
         limits: LimitArgs,
     },
     /// Let nothing more start or leave
     Pause(TargetArgs),
-    /// Go on after a pause
+    /// Go on after a pause, or after a wait that the far side asked for
     Unpause(TargetArgs),
     /// Wait for one turn under a shared name, and exit
     Wait(WaitArgs),
@@ -59,6 +67,10 @@ pub enum Verbs {
         /// The queue's folder, which is made if need be
         #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
         queue: PathBuf,
+        /// Add no line whose FIELD is that of a job in the queue, but print that job's id
+        #[arg(long, value_name = "FIELD", value_hint = ValueHint::Other)]
+        id: Option<Field>,
+
         /// Print JSON, with the expected wait in seconds
         #[arg(long)]
         json: bool,
@@ -66,13 +78,44 @@ pub enum Verbs {
         #[arg(value_name = "LINE", value_hint = ValueHint::Other)]
         lines: Vec<OsString>,
     },
+    /// Make failed or unknown jobs wait again, with fresh retries
+    Retry(SettleArgs),
+    /// Make sure that waiting, failed or unknown jobs never run
+    Cancel(SettleArgs),
+}
+
+#[derive(clap::Args)]
+#[group(id = "jobs_in", multiple = false)]
+pub struct JobsInArgs {
+    /// The folder of a queue
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    queue: Option<PathBuf>,
+
+    /// The log of a batch of commands
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    log: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct SettleArgs {
+    #[command(flatten)]
+    place: JobsInArgs,
+
+    /// The id that add printed; in a batch the job's --id, or else its line in the last run
+    #[arg(value_name = "ID", value_hint = ValueHint::Other)]
+    ids: Vec<String>,
+
+    /// The jobs that ended so: 429, 5xx, 7, throttled, timeout, unknown, any; for cancel, waiting
+    #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
+    #[arg(value_delimiter = ',', conflicts_with = "ids")]
+    on: Vec<Selector>,
 }
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
-    /// The run's process id, or a job of the queue [default: your only run]
-    #[arg(value_name = "PID|ID", value_hint = ValueHint::Other, conflicts_with = "shared")]
-    number: Option<u64>,
+    /// The run's process id [default: your only run]
+    #[arg(value_name = "PID", value_hint = ValueHint::Other, conflicts_with = "shared")]
+    pid: Option<String>,
     /// The folder of a queue
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "shared")]
     queue: Option<PathBuf>,
@@ -117,12 +160,18 @@ fn points(text: &str) -> Result<u64, &'static str> {
 pub enum Process {
     Only,
     WithId(u32),
-    WorkerOf(PathBuf),
 }
 
 pub enum Target {
     Run(Process),
     Name(Sharing),
+    Queue(PathBuf),
+}
+
+/// Where jobs are kept.
+pub enum JobsIn {
+    Queue(PathBuf),
+    Log(PathBuf),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,6 +191,7 @@ pub struct WantedTurn {
 
 pub struct Addition {
     pub queue: PathBuf,
+    pub id: Option<Field>,
     /// If there are none, they are read from stdin.
     pub lines: Vec<OsString>,
     pub style: Style,
@@ -149,10 +199,12 @@ pub struct Addition {
 
 pub enum Verb {
     Add(Addition),
-    JobStatus(PathBuf, JobId, Style),
+    /// Shows all the jobs, or the one with this id.
+    JobStatus(JobsIn, Option<String>, Style),
+    Settle(JobsIn, Choice, Move),
     Status(Target, Style),
     Set(Target, Change, Vec<Jobs>),
-    Clear(Sharing),
+    Clear(Target),
     Pause(Target),
     Unpause(Target),
     Wait(WantedTurn),
@@ -167,16 +219,38 @@ impl TryFrom<Verbs> for Verb {
 
     fn try_from(verb: Verbs) -> Result<Self, String> {
         Ok(match verb {
-            Verbs::Status { target, json } => match (&target.queue, target.number) {
-                (Some(queue), Some(id)) => {
-                    Self::JobStatus(queue.clone(), LineNumber(id), style(json))
+            Verbs::Status {
+                id,
+                place,
+                name,
+                json,
+            } => match place.resolve() {
+                Some(_) if name.shared.is_some() => return Err("give one target".into()),
+                Some(place) => Self::JobStatus(place, id, style(json)),
+                None => {
+                    let target = TargetArgs {
+                        pid: id,
+                        queue: None,
+                        name,
+                    };
+                    Self::Status(target.resolve()?, style(json))
                 }
-                _ => Self::Status(target.resolve()?, style(json)),
             },
-            Verbs::Add { queue, json, lines } => {
+            Verbs::Add {
+                queue,
+                id,
+                json,
+                lines,
+            } => {
+                if let Some(name) = id.as_ref().and_then(Field::column_name) {
+                    return Err(format!(
+                        "add has no header to find '{name}' in: give a column's number, a JSON path such as .{name}, a /pattern/ or line"
+                    ));
+                }
                 check_lines(&lines)?;
                 Self::Add(Addition {
                     queue,
+                    id,
                     lines,
                     style: style(json),
                 })
@@ -187,7 +261,8 @@ impl TryFrom<Verbs> for Verb {
                 clear,
                 limits,
             } => match target.resolve()? {
-                Target::Name(sharing) if clear => Self::Clear(sharing),
+                Target::Run(_) if clear => return Err("--clear needs --shared or --queue".into()),
+                target if clear => Self::Clear(target),
                 _ if jobs.is_empty() && limits.change().is_empty() => {
                     return Err("set needs something to change, such as --rate 20/s".into());
                 }
@@ -195,6 +270,11 @@ impl TryFrom<Verbs> for Verb {
             },
             Verbs::Pause(target) => Self::Pause(target.resolve()?),
             Verbs::Unpause(target) => Self::Unpause(target.resolve()?),
+            Verbs::Retry(args) if args.on.contains(&Selector::Waiting) => {
+                return Err("a waiting job needs no retry".into());
+            }
+            Verbs::Retry(args) => args.resolve(Move::Retry)?,
+            Verbs::Cancel(args) => args.resolve(Move::Cancel)?,
             Verbs::Wait(wait) => Self::Wait(wait.resolve()?),
         })
     }
@@ -230,16 +310,34 @@ impl TargetArgs {
         if let Some(sharing) = self.name.resolve()? {
             return Ok(Target::Name(sharing));
         }
-        let process = match (self.queue, self.number) {
+        Ok(match (self.queue, self.pid) {
             (Some(_), Some(_)) => return Err("give a process id or --queue, not both".into()),
-            (Some(queue), None) => Process::WorkerOf(queue),
-            (None, Some(number)) => match u32::try_from(number) {
-                Ok(pid) => Process::WithId(pid),
-                Err(_) => return Err(format!("{number} is no process id")),
+            (Some(queue), None) => Target::Queue(queue),
+            (None, Some(pid)) => match pid.parse() {
+                Ok(pid) => Target::Run(Process::WithId(pid)),
+                Err(_) => return Err(format!("{pid} is no process id")),
             },
-            (None, None) => Process::Only,
+            (None, None) => Target::Run(Process::Only),
+        })
+    }
+}
+
+impl JobsInArgs {
+    fn resolve(self) -> Option<JobsIn> {
+        self.queue.map(JobsIn::Queue).or(self.log.map(JobsIn::Log))
+    }
+}
+
+impl SettleArgs {
+    fn resolve(self, step: Move) -> Result<Verb, String> {
+        let place = self.place.resolve();
+        let place = place.ok_or("say where the jobs are, with --queue DIR or --log FILE")?;
+        let choice = match (self.ids.is_empty(), self.on.is_empty()) {
+            (true, true) => return Err("say which jobs, by their ids or as in --on 5xx".into()),
+            (true, false) => Choice::On(self.on),
+            (false, _) => Choice::Ids(self.ids),
         };
-        Ok(Target::Run(process))
+        Ok(Verb::Settle(place, choice, step))
     }
 }
 

@@ -20,18 +20,12 @@ const MOST: Cost = Cost {
     ..Cost::UNLIMITED
 };
 
-/// The attempts so far of a job that has failed.
-#[derive(Clone, Copy)]
-struct Attempts {
-    retries_used: u16,
-    last_started: Time,
-}
-
 pub struct Retries {
     pub policy: RetryPolicy,
     /// No new line starts while this many back off.
     most: u64,
-    failing: BTreeMap<LineNumber, Attempts>,
+    /// When the last attempt of each job that is to be retried began.
+    failing: BTreeMap<LineNumber, Time>,
     last_success: Time,
     /// The jobs that wait out their backoff.
     backing_off: Backlog<Job>,
@@ -54,34 +48,25 @@ impl Retries {
     }
 
     /// Decides whether a job gets another attempt after one that began at `started`.
-    pub fn grant(&mut self, job: &Job, failure: Failure, started: Time) -> bool {
-        let first = Attempts {
-            retries_used: 0,
-            last_started: started,
-        };
-        let mut attempts = self.failing.remove(&job.line.first).unwrap_or(first);
+    pub fn grant(&mut self, job: &mut Job, failure: Failure, started: Time) -> bool {
+        let earlier_start = self.failing.remove(&job.line.first).unwrap_or(started);
         if self.policy.retries == 0 || !self.policy.retries_after(failure) {
             return false;
         }
         // While the far side takes other jobs, a refusal is the pace's fault and not this job's.
-        let is_free = failure.is_throttled() && self.last_success > attempts.last_started;
+        let is_free = failure.is_throttled() && self.last_success > earlier_start;
         if !is_free {
-            if attempts.retries_used == self.policy.retries {
+            if job.tries.retries_used >= self.policy.retries {
                 return false;
             }
-            attempts.retries_used += 1;
+            job.tries.retries_used += 1;
         }
-        attempts.last_started = started;
-        self.failing.insert(job.line.first, attempts);
+        self.failing.insert(job.line.first, started);
         true
     }
 
     pub fn back_off(&mut self, job: Job, now: Time) {
-        let used = self
-            .failing
-            .get(&job.line.first)
-            .map_or(0, |attempts| attempts.retries_used);
-        let doublings = used.saturating_sub(1).min(10);
+        let doublings = job.tries.retries_used.saturating_sub(1).min(10);
         let backoff = (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF);
         self.backing_off.hold_until(job, now + backoff);
     }

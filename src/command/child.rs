@@ -127,7 +127,7 @@ fn spawn(
     Command::new(program)
         .args(arguments)
         .env("LEAKY_ID", OsStr::from_bytes(name))
-        .env("LEAKY_ATTEMPT", job.attempts.to_string())
+        .env("LEAKY_ATTEMPT", job.tries.attempts.to_string())
         .stdin(stdin)
         .stdout(stdio(setup.stdout))
         .stderr(stdio(setup.stderr))

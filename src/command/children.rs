@@ -6,13 +6,12 @@ use std::time::Duration;
 use rustix::event::{PollFd, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_process_group};
 
-use super::GRACE;
 use super::child::{Attempt, Child, Setup};
-use super::locks::Locks;
 use crate::field::{Filler, Identifier};
+use crate::journal::locks::Locks;
 use crate::model::job::Job;
 use crate::model::outcome::Outcome;
-use crate::os::process;
+use crate::os::process::{self, GRACE};
 use crate::pace::Time;
 
 pub struct Children {
@@ -48,7 +47,7 @@ impl Children {
         let name = self.identifier.name(&job.line);
         let start = || Child::start(&words, job, &name, &self.setup);
         let child = match &self.locks {
-            Some(locks) => locks.pass_to(job, start)?,
+            Some(locks) => locks.pass_to(job.line.first, start, |child| child.pid)?,
             None => start()?,
         };
         self.running.push(child);
@@ -75,7 +74,7 @@ impl Children {
                 let child = self.running.swap_remove(index);
                 let attempt = child.finish(exit, &self.setup, &mut self.buffer);
                 if let Some(locks) = &self.locks {
-                    locks.remove(&attempt.job);
+                    locks.remove(attempt.job.line.first);
                 }
                 ended.push(attempt);
             } else if matches!(

@@ -4,7 +4,6 @@ mod backoff;
 mod child;
 mod children;
 mod delivery;
-mod locks;
 mod plan;
 mod printer;
 mod reply;
@@ -12,7 +11,6 @@ mod slots;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rustix::event::PollFd;
@@ -24,26 +22,25 @@ use self::backoff::Retries;
 use self::child::{Attempt, Recipient, Route};
 use self::children::Children;
 use self::delivery::Delivery;
-use self::printer::{Printed, Printer, Sequel, Task};
+use self::printer::{Printed, Printer, Task};
 use self::slots::Slots;
 use crate::bucket::{KeySlots, Readiness};
+use crate::journal::locks::Locks;
 use crate::model::caps::Jobs;
-use crate::model::event::{Event, Observer};
+use crate::model::event::{Event, Observer, Permit, Sequel};
 use crate::model::exit::Stop;
-use crate::model::item;
+use crate::model::item::{self, Item};
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::model::outcome::Outcome;
 use crate::model::outcome::{Failure, Reply};
+use crate::os::process::GRACE;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd, signals};
 use crate::pace::{Cost, Time};
 use crate::records::results::Results;
-use crate::sink::{CommandControl, Feedback, Sink};
-
-/// How long a command gets between TERM and KILL.
-const GRACE: Duration = Duration::from_secs(1);
+use crate::sink::{CommandControl, Feedback, Sink, Unused};
 
 /// How far the end of the run has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,13 +78,7 @@ impl Commands {
         waker: Waker,
         stderr: Stderr,
     ) -> Result<Self> {
-        let locks = plan.locks();
-        if plan.resume.is_on()
-            && plan.retry.resumes_after(Failure::Unknown)
-            && let Some(locks) = &locks
-        {
-            locks.wait_for_orphans(&stderr);
-        }
+        let locks = plan.anchor.as_deref().and_then(Locks::open);
         let delivery = Delivery::new(plan.kept_output(), stderr.clone());
         let recipient = if results.is_some() {
             Recipient::Results
@@ -118,16 +109,30 @@ impl Commands {
         self.children.count() + self.printer.pending()
     }
 
-    /// Logs a job's start and then makes it. If that is an error, the job is staged again.
-    fn start(&mut self, mut job: Job, observer: &mut dyn Observer) -> Result<(), Stop> {
+    /// Syncs a job's start and then runs its command. If that is an error, the job is staged again.
+    fn start(
+        &mut self,
+        mut job: Job,
+        unused: &mut Unused,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Stop> {
         item::compact([&mut job].into_iter());
-        job.attempts = job.attempts.saturating_add(1);
-        observer.emit(Event::Started(&job));
-        if let Err(error) = observer.sync() {
-            self.staged.push_front(undo_start(job, observer));
-            return Err(error.into());
+        match observer.start(&mut job) {
+            Ok(Permit::Granted) => {}
+            Ok(Permit::Refused(reason)) => {
+                self.key_slots.give_back(job.key);
+                unused.push(job.charge());
+                observer.emit(Event::Lost(&job.line, reason));
+                return Ok(());
+            }
+            Err(error) => {
+                self.staged.push_front(undo_start(job, observer));
+                return Err(error.into());
+            }
         }
-        let Err(error) = self.children.start(&job) else {
+        let launched = self.children.start(&job);
+        observer.emit(Event::Launched(&job));
+        let Err(error) = launched else {
             return Ok(());
         };
 
@@ -158,15 +163,15 @@ impl Commands {
     }
 
     /// Decides what follows an attempt. That takes effect once its output is safe.
-    fn ended(&mut self, attempt: Attempt, observer: &mut dyn Observer) {
+    fn ended(&mut self, mut attempt: Attempt, observer: &mut dyn Observer) {
         if attempt.outcome == Outcome::SUCCESS {
             self.retries.succeeded(&attempt.job, clock::now());
         }
         let is_retried = match Failure::of(&attempt.outcome, attempt.reply) {
-            Some(failure) if self.phase == Phase::Running => {
-                self.retries.grant(&attempt.job, failure, attempt.started)
-            }
-            _ => false,
+            Some(failure) => self
+                .retries
+                .grant(&mut attempt.job, failure, attempt.started),
+            None => false,
         };
         let sequel = if is_retried {
             Sequel::Retry
@@ -193,15 +198,20 @@ impl Commands {
             Outcome::Exited(_) => self.key_slots.finish(job.key, started, clock::now()),
             _ => self.key_slots.give_back(job.key),
         }
-        observer.emit(Event::Finished(&job, &outcome, reply));
+        observer.emit(Event::Finished(&job, &outcome, reply, sequel));
         if outcome == Outcome::SUCCESS {
             if !self.is_halted() {
                 self.failures_in_a_row = 0;
             }
             return;
         }
-        if sequel == Sequel::Retry && self.phase == Phase::Running {
-            return self.retries.back_off(job, clock::now());
+        match (sequel, self.phase) {
+            (Sequel::Retry, Phase::Running) => return self.retries.back_off(job, clock::now()),
+            // The retry is left to the next run.
+            (Sequel::Retry, _) => {
+                return observer.emit(Event::Lost(&job.line, LossReason::Stopped));
+            }
+            (Sequel::Done, _) => {}
         }
         // A run whose consumer has gone ends in silence.
         let is_silent = outcome == Outcome::Killed(libc::SIGPIPE) && fd::consumer_is_gone();
@@ -235,8 +245,9 @@ fn undo_start(mut job: Job, observer: &mut dyn Observer) -> Job {
         &job,
         &Outcome::NotStarted,
         Reply::default(),
+        Sequel::Done,
     ));
-    job.attempts -= 1;
+    job.tries.attempts -= 1;
     job
 }
 
@@ -304,12 +315,18 @@ impl Sink<Job> for Commands {
         }))
     }
 
-    fn send(&mut self, jobs: Vec<Job>, _: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
+    fn send(
+        &mut self,
+        jobs: Vec<Job>,
+        _: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<Unused, Stop> {
+        let mut unused = Unused::new();
         self.staged = jobs.into();
         while let Some(job) = self.staged.pop_front() {
-            self.start(job, observer)?;
+            self.start(job, &mut unused, observer)?;
         }
-        Ok(())
+        Ok(unused)
     }
 
     fn is_sending(&self) -> bool {

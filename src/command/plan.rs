@@ -8,9 +8,8 @@ use rustix::stdio::{stderr, stdout};
 use rustix::termios::{LocalModes, tcgetattr};
 
 use super::child::{Recipient, Route, Setup};
-use super::locks::Locks;
 use crate::field::{Schema, Template};
-use crate::journal::history::Resume;
+use crate::journal::batch::Resume;
 use crate::journal::policy::RetryPolicy;
 use crate::model::caps::Caps;
 use crate::os::disk;
@@ -32,10 +31,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn locks(&self) -> Option<Locks> {
-        Locks::open(disk::beside(self.anchor.as_deref()?, ".running")?)
-    }
-
     pub(super) fn kept_output(&self) -> Option<PathBuf> {
         disk::beside(self.anchor.as_deref()?, ".output")
     }

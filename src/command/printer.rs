@@ -8,19 +8,12 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::child::Attempt;
 use super::delivery::Delivery;
+use crate::model::event::Sequel;
 use crate::model::outcome::Outcome;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::records::results::{Results, Unwritten};
-
-/// What follows an attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
-    /// The job is tried again, so this attempt's stdout is not wanted.
-    Retry,
-    Done,
-}
 
 pub enum Task {
     /// Pass on the output that an earlier run kept.
@@ -139,9 +132,7 @@ fn add_result(
         reply,
         ..
     } = attempt;
-    let Unwritten { error, kept_in } = results
-        .add(job, outcome, reply.http, stdout, stderr)
-        .err()?;
+    let Unwritten { error, kept_in } = results.add(job, outcome, *reply, stdout, stderr).err()?;
     match kept_in {
         Some(path) => messages.say(format_args!(
             "the result of line {} is kept in {}",

@@ -26,6 +26,7 @@ struct Heard {
     retry_after: Option<Duration>,
     retry_after_ms: Option<Duration>,
     is_used_up: bool,
+    is_broken_off: bool,
     reset: Option<Duration>,
 }
 
@@ -49,6 +50,7 @@ impl Scanner {
         Reply {
             http: answer.http,
             wait: answer.retry_after_ms.or(answer.retry_after).max(reset),
+            is_uncertain: answer.is_broken_off,
         }
     }
 
@@ -59,6 +61,7 @@ impl Scanner {
         let line = line.trim().trim_start_matches("< ");
         if line.starts_with("HTTP/") || is_new_request(line) {
             self.answer = Heard::default();
+            self.answer.is_broken_off = is_broken_connection(line);
         }
         if let Some(status) = http_status(line) {
             self.answer.http = Some(status);
@@ -74,6 +77,12 @@ impl Scanner {
 fn is_new_request(line: &str) -> bool {
     let is_curl_error = line.starts_with("curl: (") && !line.starts_with("curl: (22)");
     is_curl_error || line.starts_with("HTTP request sent")
+}
+
+/// Whether curl reports that a connection timed out or broke after it was made.
+fn is_broken_connection(line: &str) -> bool {
+    let is_reported = |code: &u8| line.starts_with(&format!("curl: ({code})"));
+    [16, 18, 28, 52, 55, 56, 92].iter().any(is_reported)
 }
 
 impl Heard {

@@ -79,6 +79,7 @@ impl RunningLeaky {
         };
         match answer {
             Answer::Refused(why) => bail!(UsageError(why)),
+            Answer::Failed(why) => bail!(why),
             answer => Ok(answer),
         }
     }

@@ -28,6 +28,8 @@ pub enum Request {
         limits: Change,
         jobs: Vec<Jobs>,
     },
+    /// Undoes every `Set`.
+    Clear,
     Pause,
     Unpause,
 }
@@ -39,6 +41,8 @@ pub enum Answer {
     Done,
     /// The request does not suit the run, for this reason.
     Refused(String),
+    /// The request was carried out, but could not be kept for the next worker.
+    Failed(String),
 }
 
 /// What `leaky status` shows of a run.

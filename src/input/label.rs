@@ -1,20 +1,25 @@
 //! Makes a job of each line, with its key and its cost, or finds why it will not be delivered.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::doubts::Doubts;
 use super::{Labeler, Links};
 use crate::bucket::{Arrival, Bounds};
 use crate::field::{self, Extractor, Field, Filler, Identifier, Schema, Template};
-use crate::journal::history::{Ending, History, Repeat};
-use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::digest::{Digest, DigestMap};
+use crate::journal::batch::History;
+use crate::journal::policy::RetryPolicy;
+use crate::journal::recovery;
+use crate::model::chunk::Chunk;
+use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::os::stderr::Stderr;
+use crate::records::results::Origin;
 use crate::table::{Columns, Demands, Headers, NamedBy, Row, Rows, RowsGoBelow, Table};
 use crate::text::spelling;
 
@@ -24,7 +29,7 @@ const JOBS_PER_MESSAGE: usize = 2048;
 /// Where the lines are going.
 pub enum Purpose {
     Stdout,
-    Command(Template, Repeat),
+    Command(Template, RetryPolicy),
 }
 
 /// What to find out about each line.
@@ -32,6 +37,7 @@ pub struct Labels {
     pub schema: Schema,
     pub cost: Option<Field>,
     pub purpose: Purpose,
+    pub origin: Origin,
     pub rows_go_below: RowsGoBelow,
 }
 
@@ -78,8 +84,8 @@ pub struct JobLabeler {
     key: Option<Extractor>,
     cost: Option<Extractor>,
     identifier: Identifier,
-    /// The line that first had each id.
-    ids: DigestMap<LineNumber>,
+    /// The ids so far. A queue keeps its own, for as long as it keeps their jobs.
+    ids: Option<HashSet<Digest>>,
     columns: Columns,
     filler: Option<Filler>,
     history: History,
@@ -101,7 +107,7 @@ impl JobLabeler {
             key: schema.key_extractor(),
             cost: schema.extractor(labels.cost.as_ref()),
             identifier: schema.identifier(),
-            ids: DigestMap::default(),
+            ids: (labels.origin == Origin::Batch).then(HashSet::new),
             columns: Columns::new(table.delimiter),
             filler: template.map(|template| Filler::new(template.clone(), table.clone())),
             doubts: Doubts::new(&labels, stderr.clone()),
@@ -139,8 +145,11 @@ impl JobLabeler {
         let Some(id) = self.identifier.id(line).filter(|_| !line.is_blank()) else {
             return Ok(());
         };
-        let first = self.ids.entry(Digest::of(id)).or_insert(line.first);
-        if *first != line.first {
+        if self
+            .ids
+            .as_mut()
+            .is_some_and(|ids| !ids.insert(Digest::of(id)))
+        {
             return Err(LossReason::IdRepeated);
         }
         Ok(())
@@ -149,15 +158,15 @@ impl JobLabeler {
     fn fill_in(&mut self, job: &mut Job, bounds: Bounds) -> Result<(), LossReason> {
         let line = &job.line;
         self.claim_id(line)?;
-        if let Purpose::Command(_, repeat) = &self.labels.purpose {
+        if let Purpose::Command(_, retry) = &self.labels.purpose {
             if self.columns.is_blank(line) {
                 return Err(LossReason::Blank);
             }
             self.identifier.find(line)?;
-            job.attempts = self.history.take_attempts(line.first);
-            if !self.history.is_empty() {
-                let ending = self.history.take(self.identifier.identity(line));
-                job.attempts = earlier_attempts(ending, *repeat)?;
+            if !self.history.is_empty()
+                && let Some(life) = self.history.take(self.identifier.identity(line))
+            {
+                job.tries = recovery::resume(life, retry)?;
             }
             if let Some(filler) = &mut self.filler {
                 filler.fill(line)?;
@@ -183,17 +192,6 @@ impl JobLabeler {
         }
         self.doubts.check_cost(job, bounds.dear);
         Ok(())
-    }
-}
-
-/// How many attempts to count as made for a line that ended like this earlier, or why it is not to run.
-fn earlier_attempts(ending: Option<Ending>, repeat: Repeat) -> Result<u16, LossReason> {
-    match (ending, repeat) {
-        (None, _) => Ok(0),
-        (Some(Ending::Succeeded), _) => Err(LossReason::DoneEarlier),
-        (Some(Ending::Repeatable), _) | (Some(Ending::Unknown), Repeat::Safe) => Ok(1),
-        (Some(Ending::Failed), _) => Err(LossReason::FailedEarlier),
-        (Some(Ending::Unknown), Repeat::Never) => Err(LossReason::OutcomeUnknown),
     }
 }
 

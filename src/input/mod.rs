@@ -20,6 +20,7 @@ pub use survey::{check_files, check_unchanged};
 
 use self::slips::Lookout;
 use crate::bucket::{Arrival, Inlet};
+use crate::journal::queue::Feed;
 use crate::model::chunk::Chunk;
 use crate::model::exit::{InputEnd, UsageError};
 use crate::model::framing::Framing;
@@ -28,7 +29,6 @@ use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::pace::Time;
-use crate::queue::Feed;
 use crate::report::Size;
 use crate::table::{Demands, Row, Rows, Table, Then};
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{Input, Labels, Source};
 use crate::field::Schema;
-use crate::journal::history::History;
+use crate::journal::batch::History;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::{Digest, DigestMap};
 use crate::model::exit::UsageError;

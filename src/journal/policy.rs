@@ -42,7 +42,7 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    fn matches(self, failure: Failure) -> bool {
+    pub fn matches(self, failure: Failure) -> bool {
         match (self, failure) {
             (Self::Any, _)
             | (Self::Timeout, Failure::TimedOut)

@@ -33,6 +33,15 @@ impl Digest {
         let hash = SipHasher13::new().hash(bytes);
         Self(hash.h1, hash.h2)
     }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0) << 64 | u128::from(self.1)).to_be_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        let both = u128::from_be_bytes(bytes);
+        Self((both >> 64) as u64, both as u64)
+    }
 }
 
 impl Hash for Digest {

@@ -10,7 +10,7 @@ use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
 use super::loss::LossReason;
 use super::outcome::{Outcome, Reply};
-use crate::pace::{Charge, Cost, Rules};
+use crate::pace::{Charge, Cost, Key, Rules};
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -22,13 +22,15 @@ pub enum Event<'a> {
     Released(&'a Chunk),
     /// A job's command is about to start.
     Started(&'a Job),
-    Finished(&'a Job, &'a Outcome, Reply),
+    /// It has been started, or has failed to.
+    Launched(&'a Job),
+    Finished(&'a Job, &'a Outcome, Reply, Sequel),
     /// A job's last attempt has failed. The job is then lost.
     GaveUp(&'a Job, &'a Outcome),
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long: for the key of this line, or else for any.
-    MustWait(Duration, WaitCause, Option<&'a Chunk>),
+    MustWait(Duration, WaitCause, Option<(Key, &'a Chunk)>),
     /// The user has paused the run, or let it go on.
     Paused,
     Unpaused,
@@ -56,20 +58,42 @@ impl Display for WaitCause {
     }
 }
 
+/// What follows an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequel {
+    /// The job is to be tried again, so this attempt's stdout is not wanted.
+    Retry,
+    Done,
+}
+
+/// Whether a job whose turn has come may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permit {
+    Granted,
+    Refused(LossReason),
+}
+
+/// A line, or a piece of one, that is about to be written to stdout.
+pub struct Leaving<'a> {
+    pub line: &'a Chunk,
+    pub charge: Charge,
+    /// Whether an earlier piece has left.
+    pub has_begun: bool,
+}
+
 pub trait Observer {
     fn emit(&mut self, event: Event);
 
-    /// Hears of lines that are about to be written to stdout. After an error they must not be.
-    fn announce(
-        &mut self,
-        _lines: &mut dyn Iterator<Item = (LineNumber, Charge)>,
-    ) -> anyhow::Result<()> {
-        Ok(())
+    /// Counts a job's next attempt, and makes sure that its start would survive a crash. After an
+    /// error the command must not be run.
+    fn start(&mut self, job: &mut Job) -> anyhow::Result<Permit> {
+        job.tries.attempts = job.tries.attempts.saturating_add(1);
+        Ok(Permit::Granted)
     }
 
-    /// Makes sure that the events so far would survive a crash.
-    fn sync(&mut self) -> anyhow::Result<()> {
-        Ok(())
+    /// Does the same for lines. It returns a permit for each, or none if they need none.
+    fn start_lines(&mut self, _: &mut dyn Iterator<Item = Leaving>) -> anyhow::Result<Vec<Permit>> {
+        Ok(Vec::new())
     }
 }
 

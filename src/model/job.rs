@@ -4,14 +4,21 @@ use super::chunk::Chunk;
 use super::item::Item;
 use crate::pace::{Charge, Cost, Key};
 
+/// What a job has had so far. A restart carries it over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tries {
+    /// How many times its command has been started.
+    pub attempts: u16,
+    pub retries_used: u16,
+}
+
 #[derive(Clone, Debug)]
 pub struct Job {
     pub line: Chunk,
     pub key: Key,
     /// The number that `--cost` found, in millionths.
     pub points: u64,
-    /// How many times its command has been started.
-    pub attempts: u16,
+    pub tries: Tries,
     /// How many bytes at the start and at the end of the line belong to other pieces of it.
     pub before: u32,
     pub after: u32,
@@ -23,7 +30,7 @@ impl Job {
             line,
             key: Key::default(),
             points: 0,
-            attempts: 0,
+            tries: Tries::default(),
             before: 0,
             after: 0,
         }
@@ -44,7 +51,7 @@ impl Item for Job {
     }
 
     fn attempts(&self) -> u16 {
-        self.attempts
+        self.tries.attempts
     }
 
     /// A line counts, and costs its points, when its last piece leaves.

@@ -26,11 +26,14 @@ pub enum LossReason {
     LooksLikeOption,
     Failed,
     RetryDropped,
-    FailedEarlier,
+    FailedEarlier {
+        is_uncertain: bool,
+    },
     OutcomeUnknown,
     Damaged,
     Blank,
     DoneEarlier,
+    Cancelled,
 }
 
 /// The count that a reason adds to, which also decides the exit status.
@@ -91,7 +94,10 @@ impl LossReason {
                 Failed,
                 "command failed, and the bucket had no room for a retry",
             ),
-            Self::FailedEarlier => (
+            Self::FailedEarlier {
+                is_uncertain: false,
+            } => (Failed, "failed in an earlier run"),
+            Self::FailedEarlier { is_uncertain: true } => (
                 Failed,
                 "failed in an earlier run, and may have taken effect",
             ),
@@ -99,7 +105,8 @@ impl LossReason {
                 Failed,
                 "outcome unknown: it was running when a run was cut off, and may have taken effect",
             ),
-            Self::Damaged => (Failed, "its file in the queue is damaged or missing"),
+            Self::Damaged => (Failed, "its line in the queue is damaged"),
+            Self::Cancelled => (Skipped, "cancelled"),
             Self::Blank => (Skipped, "blank"),
             Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),
         }

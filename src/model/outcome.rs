@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 use signal_hook::low_level::signal_name;
 
 /// How one attempt at a command went.
@@ -67,6 +69,8 @@ const EX_TEMPFAIL: i32 = 75;
 pub struct Reply {
     pub http: Option<u16>,
     pub wait: Option<Duration>,
+    /// A request was sent and its answer did not come, so it may have taken effect.
+    pub is_uncertain: bool,
 }
 
 /// How an attempt failed, as far as that decides whether it is repeated.
@@ -118,5 +122,95 @@ impl Failure {
                 ..
             }
         )
+    }
+}
+
+/// Why a job did not succeed, in the form that both stores keep.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    /// There is none if no attempt has ended.
+    pub status: Option<i32>,
+    pub signal: Option<i32>,
+    pub http: Option<u16>,
+    pub error: Option<String>,
+    pub throttled: bool,
+    pub timeout: bool,
+    pub cut_off: bool,
+    /// The attempt may have taken effect.
+    pub uncertain: bool,
+}
+
+impl Cause {
+    pub fn of(outcome: &Outcome, reply: Reply) -> Self {
+        let mut cause = Self {
+            status: outcome.status(),
+            http: reply.http,
+            throttled: Failure::of(outcome, reply).is_some_and(Failure::is_throttled),
+            timeout: *outcome == Outcome::TimedOut,
+            ..Self::default()
+        };
+        match outcome {
+            Outcome::Exited(_) => {}
+            Outcome::Killed(signal) => cause.signal = Some(*signal),
+            _ => cause.error = Some(outcome.to_string()),
+        }
+        let was_ended = matches!(outcome, Outcome::Prompted | Outcome::OutputLost(_));
+        cause.uncertain = was_ended || reply.is_uncertain || cause.shows_uncertainty();
+        cause
+    }
+
+    /// Whether its other members show that the attempt may have taken effect.
+    pub fn shows_uncertainty(&self) -> bool {
+        let is_server_error = self.http.is_some_and(|http| http >= 500) && !self.throttled;
+        self.timeout || self.signal.is_some() || is_server_error
+    }
+
+    /// The cause of a line that leaky itself would not run.
+    pub fn refusal(why: &str) -> Self {
+        Self {
+            error: Some(why.into()),
+            ..Self::default()
+        }
+    }
+
+    pub fn cut_off() -> Self {
+        Self {
+            cut_off: true,
+            uncertain: true,
+            ..Self::default()
+        }
+    }
+
+    /// What the retry options go by. A line that was refused has none.
+    pub fn failure(&self) -> Option<Failure> {
+        if self.cut_off {
+            return Some(Failure::Unknown);
+        }
+        let status = self.status?;
+        Some(if self.timeout {
+            Failure::TimedOut
+        } else if self.signal.is_some() || self.error.is_some() {
+            Failure::Killed { status }
+        } else {
+            Failure::Exited {
+                status,
+                http: self.http,
+                is_throttled: self.throttled,
+            }
+        })
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.error, self.signal, self.http, self.status) {
+            (Some(error), ..) => f.write_str(error),
+            (_, Some(signal), ..) => Outcome::Killed(signal).fmt(f),
+            (_, _, Some(http @ 300..), _) => write!(f, "HTTP {http}"),
+            (.., Some(status)) => write!(f, "exit status {status}"),
+            _ => f.write_str("its run was cut off"),
+        }
     }
 }

@@ -50,21 +50,6 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(folder_of(path))?.sync_all()
 }
 
-/// Makes files that are all in `folder`, and their names, survive a power cut.
-pub fn sync_many(files: &[PathBuf], folder: &Path) -> io::Result<()> {
-    let folder = File::open(folder)?;
-    // Syncing the whole file system waits for the disk once, and not once for each file.
-    #[cfg(target_os = "linux")]
-    if files.len() > 16 {
-        return Ok(rustix::fs::syncfs(folder)?);
-    }
-    for path in files {
-        // On macOS this leaves the drive's cache alone, which the sync of the folder then empties.
-        rustix::fs::fsync(File::open(path)?)?;
-    }
-    folder.sync_all()
-}
-
 /// Gives `path` the contents that `fill` writes. A crash leaves the old contents or the new.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let mut new = NamedTempFile::with_prefix_in(UNFINISHED, folder_of(path))?;

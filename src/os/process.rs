@@ -7,6 +7,26 @@ use rustix::process::{
     Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, setpgid, wait, waitid,
 };
 
+/// How long a command gets between TERM and KILL.
+pub const GRACE: Duration = Duration::from_secs(1);
+
+/// When a living process was born, which tells it from a later one with the same id.
+#[cfg(target_os = "linux")]
+pub fn birth(pid: Pid) -> Option<u64> {
+    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The state follows the name, which is in brackets, and the time is 19 fields further on.
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|&state| state != "Z")?;
+    fields.nth(18)?.parse().ok()
+}
+
+/// Elsewhere the time is not known, and it has to do that the process still leads its group.
+#[cfg(not(target_os = "linux"))]
+pub fn birth(pid: Pid) -> Option<u64> {
+    (rustix::process::getpgid(Some(pid)) == Ok(pid)).then_some(0)
+}
+
 pub fn is_init() -> bool {
     static IS_INIT: LazyLock<bool> = LazyLock::new(|| getpid().is_init());
     *IS_INIT

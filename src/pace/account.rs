@@ -146,6 +146,22 @@ impl Account {
         }
     }
 
+    /// Records what an earlier run spent, as [`Ledger::remember`](super::Ledger::remember) says.
+    pub fn remember(
+        &mut self,
+        rules: &[Rule],
+        cost: Cost,
+        time: Time,
+        unknown_until: Option<Time>,
+    ) {
+        for (rule, state, amount) in self.rules_that_count(rules, cost) {
+            state.window.record(&rule.window, amount, time);
+            if let Some(spec) = &rule.spacing {
+                state.spacing.remember(spec, amount, time, unknown_until);
+            }
+        }
+    }
+
     /// Makes lines that were committed at `since` or later count from `now` instead.
     pub fn postpone(&mut self, rules: &[Rule], cost: Cost, since: Time, now: Time) {
         for (rule, state, amount) in self.rules_that_count(rules, cost) {

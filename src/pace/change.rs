@@ -1,11 +1,11 @@
 //! A change to the limits in force. The limits of a new run are a change to none.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Limit, Rule, Rules, Scope, Unit};
 
 /// How much may leave at once under each rate of one unit and scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Burst {
     pub scope: Scope,
     pub unit: Unit,
@@ -28,7 +28,7 @@ impl Burst {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Change {
     pub rates: Vec<Limit>,
     pub quotas: Vec<Limit>,
@@ -41,6 +41,18 @@ impl Change {
         if !self.bursts.contains(&burst) {
             self.bursts.push(burst);
         }
+    }
+
+    /// Whether it changes only the amounts of what `earlier` has given, and all of them.
+    pub fn undoes(&self, earlier: &Self) -> bool {
+        let shape = |change: &Self| {
+            let mut shape = change.clone();
+            let limits = shape.rates.iter_mut().chain(&mut shape.quotas);
+            limits.for_each(|limit| limit.amount = 0);
+            shape.bursts.iter_mut().for_each(|burst| burst.amount = 0);
+            shape
+        };
+        shape(self) == shape(earlier)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -216,14 +216,28 @@ impl Ledger {
     }
 
     /// Records what an earlier run spent at `time`, whether or not the limits would have allowed it.
-    pub fn remember(&mut self, charge: Charge, time: Time) {
-        let mut reservation = Reservation::default();
-        self.common.reserved += charge.cost;
-        if !self.rules.per_key.is_empty() {
-            account_of(&mut self.keys, charge.key, &self.rules).reserved += charge.cost;
+    /// If nothing is known from before `unknown_until`, no burst is taken to have been left then.
+    pub fn remember(&mut self, charge: Charge, time: Time, unknown_until: Option<Time>) {
+        self.for_accounts_of(&[charge], |account, rules, cost| {
+            account.remember(rules, cost, time, unknown_until);
+        });
+        self.forget_idle_keys(time);
+    }
+
+    /// Lets nothing leave before `until`: of this key under `/key` limits, or else of any.
+    pub fn wait_until(&mut self, key: Option<Key>, until: Time) {
+        match key.and_then(|key| self.learner_of(key)) {
+            Some(key) => account_of(&mut self.keys, key, &self.rules).wait_until(until),
+            None => self.common.wait_until(until),
         }
-        reservation.add(charge);
-        self.commit(reservation, time);
+    }
+
+    /// Ends every wait that the far side has asked for.
+    pub fn end_waits(&mut self) {
+        self.revision = self.revision.wrapping_add(1);
+        for account in self.keys.values_mut().chain([&mut self.common]) {
+            account.waits_until = Time::ZERO;
+        }
     }
 
     /// Sweeps the keys each time their number has grown by half, which takes constant time per key
@@ -262,6 +276,7 @@ impl Ledger {
     }
 
     fn unpause(&mut self, since: Time, now: Time) {
+        self.end_waits();
         self.common.unpause(&self.rules.common, since, now);
         for own in self.keys.values_mut() {
             own.unpause(&self.rules.per_key, since, now);

@@ -27,7 +27,7 @@ impl Scope {
 }
 
 /// So much per period. Neither is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Limit {
     pub scope: Scope,
     pub unit: Unit,
@@ -106,9 +106,15 @@ impl Rules {
         Self { common, per_key }
     }
 
-    pub fn longest_period(&self) -> Duration {
-        let periods = self.iter().map(|rule| rule.limit.period);
-        periods.max().unwrap_or_default()
+    /// How far back spending can still bear on the pace: a window's period, and the time in which
+    /// a burst is earned again. It is at most ten years.
+    pub fn memory(&self) -> Duration {
+        let of_rule = |rule: &Rule| {
+            let lead = rule.spacing.map(|spec| spec.lead()).unwrap_or_default();
+            rule.limit.period.saturating_add(lead.saturating_mul(2))
+        };
+        let longest = self.iter().map(of_rule).max().unwrap_or_default();
+        longest.min(Duration::from_secs(10 * 367 * 86_400))
     }
 
     pub fn is_empty(&self) -> bool {

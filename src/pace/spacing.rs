@@ -102,6 +102,22 @@ impl Spacing {
         self.paid = self.start(moment).saturating_add(spec.span(amount));
     }
 
+    /// Charges what an earlier run spent at `time`. That run may have had a higher rate, but it
+    /// leaves no greater debt than this one could have run up.
+    pub fn remember(
+        &mut self,
+        spec: &SpacingSpec,
+        amount: u64,
+        time: Time,
+        empty_at: Option<Time>,
+    ) {
+        let unpaid = empty_at.map_or(0, |empty_at| fine_time(empty_at).saturating_add(spec.lead));
+        self.paid = self.paid.max(unpaid);
+        self.charge(spec, amount, Moment::at(time));
+        let greatest_debt = spec.lead.max(spec.span(amount));
+        self.paid = self.paid.min(fine_time(time).saturating_add(greatest_debt));
+    }
+
     /// Makes `amount`, already charged, count from no earlier than `time`.
     pub fn postpone(&mut self, spec: &SpacingSpec, amount: u64, time: Time) {
         let paid = fine_time(time).saturating_add(spec.span(amount));

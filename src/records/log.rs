@@ -10,12 +10,11 @@ use super::log_format::{Kind, Record, Summary};
 use crate::field::{Extractor, Identifier, Schema};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
-use crate::model::event::Event;
+use crate::model::event::{Event, Sequel};
 use crate::model::exit::Status;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::Outcome;
-use crate::model::outcome::{Failure, Reply};
+use crate::model::outcome::{Cause, Outcome};
 use crate::os::clock;
 use crate::pace::{Key, POINT};
 use crate::table::Table;
@@ -37,6 +36,8 @@ pub struct Log {
     key: Option<Extractor>,
     identifier: Identifier,
     table: Table,
+    /// Whether its lines are jobs, which a person may want to cancel before they start.
+    pub has_jobs: bool,
     /// The line number of the header that was logged last.
     header: Option<LineNumber>,
     /// The time of the last record, in milliseconds since 1970, and as text.
@@ -55,6 +56,7 @@ impl Log {
             key: schema.key_extractor(),
             identifier: schema.identifier(),
             table: schema.table.clone(),
+            has_jobs: false,
             header: None,
             millis: 0,
             time: String::new(),
@@ -86,11 +88,14 @@ impl Log {
                 jobs_per_key: Some(caps.per_key).filter(|&cap| cap != usize::MAX),
                 ..Record::default()
             },
-            Event::MustWait(wait, cause, line) => Record {
+            Event::MustWait(wait, cause, of_key) => Record {
                 event: Kind::Paused,
                 wait: Some(seconds(wait)),
                 reason: Some(cause.to_string().into()),
-                key: line.and_then(|line| self.key_of(line)).map(Cow::Owned),
+                key: of_key
+                    .and_then(|(_, line)| self.key_of(line))
+                    .map(Cow::Owned),
+                key_digest: of_key.map(|(key, _)| key.into()),
                 ..Record::default()
             },
             Event::Pace(rate, line) => Record {
@@ -99,29 +104,59 @@ impl Log {
                 key: line.and_then(|line| self.key_of(line)).map(Cow::Owned),
                 ..Record::default()
             },
-            Event::Lost(_, reason) if reason.class() == Class::Skipped => return,
+            Event::Lost(_, LossReason::Blank | LossReason::DoneEarlier) => return,
             Event::Lost(lines, reason) => return self.write_losses(lines, reason),
+            Event::Accepted(line, wait) if self.has_jobs => Record {
+                wait: Some(seconds(wait)),
+                ..self.about_job(Kind::Accepted, line)
+            },
             Event::Accepted(lines, wait) => {
                 return self.write_each(lines, Kind::Accepted, Some(seconds(wait)));
             }
             Event::Released(lines) => return self.write_each(lines, Kind::Released, None),
             Event::Started(job) => {
                 self.write_header_above(&job.line);
+                self.started(job)
+            }
+            Event::Launched(job) => Record {
+                event: Kind::Launched,
+                id: Some(job.line.first.0),
+                ..Record::default()
+            },
+            Event::Finished(job, outcome, reply, sequel) => {
+                let cause = (*outcome != Outcome::SUCCESS).then(|| Cause::of(outcome, reply));
                 Record {
-                    job: self.id_of(job),
-                    ..started(job)
+                    attempt: Some(job.tries.attempts),
+                    retries_used: (sequel == Sequel::Retry).then_some(job.tries.retries_used),
+                    ..self
+                        .about_job(Kind::Finished, &job.line)
+                        .with_end(cause.as_ref())
                 }
             }
-            Event::Finished(job, outcome, reply) => Record {
-                job: self.id_of(job),
-                ..finished(job, outcome, reply)
-            },
         };
         self.write(record);
     }
 
-    fn id_of(&mut self, job: &Job) -> Option<Digest> {
-        self.identifier.id(&job.line).map(Digest::of)
+    /// A record with what tells a job from all others.
+    fn about_job<'a>(&mut self, event: Kind, line: &'a Chunk) -> Record<'a> {
+        let id = self.identifier.id(line);
+        Record {
+            digest: Some(line.digest()),
+            job: id.map(Digest::of),
+            name: id.map(|id| excerpt(id).into_owned().into()),
+            ..about(event, line.first, line.text())
+        }
+    }
+
+    /// A start records what it was charged, so that a resumed run can count it against its limits.
+    fn started<'a>(&mut self, job: &'a Job) -> Record<'a> {
+        Record {
+            attempt: Some(job.tries.attempts),
+            retries_used: Some(job.tries.retries_used).filter(|&used| used > 0),
+            key_digest: (job.key != Key::default()).then(|| job.key.into()),
+            cost: (job.points > 0).then(|| job.points as f64 / POINT as f64),
+            ..self.about_job(Kind::Started, &job.line)
+        }
     }
 
     /// A later run that is given an `--id` needs the header in order to find it in the quoted lines.
@@ -164,11 +199,15 @@ impl Log {
 
     fn write_losses(&mut self, lines: &Chunk, reason: LossReason) {
         for line in lines.clone().into_lines() {
-            let record = Record {
-                reason: Some(reason.text().into()),
-                key: self.key_of(&line).map(Cow::Owned),
-                ..about(Kind::Rejected, line.first, line.text())
+            // A repeated id names another line's job.
+            let mut record = if self.has_jobs && reason != LossReason::IdRepeated {
+                self.about_job(Kind::Rejected, &line)
+            } else {
+                about(Kind::Rejected, line.first, line.text())
             };
+            record.reason = Some(reason.text().into());
+            record.key = self.key_of(&line).map(Cow::Owned);
+            record.unfit = (reason.class() == Class::Refused).then_some(true);
             self.write(record);
         }
     }
@@ -223,42 +262,6 @@ pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
             .into();
     }
     shown
-}
-
-/// A start records what it was charged, so that a resumed run can count it against its limits.
-fn started(job: &Job) -> Record<'_> {
-    let mut record = about_attempt(Kind::Started, job);
-    if job.key != Key::default() {
-        record.key_digest = Some(job.key.into());
-    }
-    if job.points > 0 {
-        record.cost = Some(job.points as f64 / POINT as f64);
-    }
-    record
-}
-
-fn about_attempt(event: Kind, job: &Job) -> Record<'_> {
-    Record {
-        digest: Some(job.line.digest()),
-        attempt: Some(job.attempts),
-        ..about(event, job.line.first, job.line.text())
-    }
-}
-
-fn finished<'a>(job: &'a Job, outcome: &Outcome, reply: Reply) -> Record<'a> {
-    let mut record = about_attempt(Kind::Finished, job);
-    record.status = Some(outcome.status());
-    record.http = reply.http;
-    record.throttled = Failure::of(outcome, reply)
-        .is_some_and(Failure::is_throttled)
-        .then_some(true);
-    record.timeout = (*outcome == Outcome::TimedOut).then_some(true);
-    match outcome {
-        Outcome::Exited(_) => {}
-        Outcome::Killed(signal) => record.signal = Some(*signal),
-        _ => record.error = Some(outcome.to_string().into()),
-    }
-    record
 }
 
 #[cfg(test)]

@@ -5,7 +5,10 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::results::ResultsMark;
 use crate::model::digest::Digest;
+use crate::model::outcome::Cause;
+use crate::pace::{Charge, Cost, POINT};
 
 pub const VERSION: u32 = 1;
 
@@ -18,7 +21,11 @@ pub enum Kind {
     Rejected,
     Released,
     Started,
+    Launched,
     Finished,
+    Recovered,
+    Retried,
+    Cancelled,
     Paused,
     Unpaused,
     Changed,
@@ -47,13 +54,18 @@ pub struct Record<'a> {
     pub resume: Option<bool>,
     pub any_command: Option<bool>,
     pub id_field: Option<Cow<'a, str>>,
+    pub results: Option<ResultsMark>,
 
     pub id: Option<u64>,
     pub wait: Option<f64>,
     pub reason: Option<Cow<'a, str>>,
     pub digest: Option<Digest>,
     pub job: Option<Digest>,
+    pub name: Option<Cow<'a, str>>,
     pub attempt: Option<u16>,
+    /// An attempt's end has this only if another attempt is to follow.
+    pub retries_used: Option<u16>,
+    pub unfit: Option<bool>,
     pub key: Option<Cow<'a, str>>,
     pub key_digest: Option<Digest>,
     pub cost: Option<f64>,
@@ -63,6 +75,7 @@ pub struct Record<'a> {
     pub http: Option<u16>,
     pub throttled: Option<bool>,
     pub timeout: Option<bool>,
+    pub uncertain: Option<bool>,
     pub rate: Option<f64>,
     pub jobs: Option<usize>,
     pub jobs_per_key: Option<usize>,
@@ -73,6 +86,57 @@ pub struct Record<'a> {
 
     #[serde(flatten, skip_deserializing)]
     pub summary: Option<Summary>,
+}
+
+impl Record<'_> {
+    /// Adds how an attempt has ended. It has succeeded if there is no cause.
+    pub fn with_end(self, cause: Option<&Cause>) -> Self {
+        let Some(cause) = cause else {
+            let status = Some(Some(0));
+            return Self { status, ..self };
+        };
+        Self {
+            status: Some(cause.status),
+            signal: cause.signal,
+            http: cause.http,
+            error: cause.error.clone().map(Cow::Owned),
+            throttled: cause.throttled.then_some(true),
+            timeout: cause.timeout.then_some(true),
+            uncertain: cause.uncertain.then_some(true),
+            ..self
+        }
+    }
+
+    /// Why the attempt that it ends has failed.
+    pub fn cause(&self) -> Cause {
+        let mut cause = Cause {
+            status: self.status.flatten(),
+            signal: self.signal,
+            http: self.http,
+            error: self.error.as_deref().map(String::from),
+            throttled: self.throttled == Some(true),
+            timeout: self.timeout == Some(true),
+            ..Cause::default()
+        };
+        cause.uncertain = self.uncertain == Some(true) || cause.shows_uncertainty();
+        cause
+    }
+
+    /// Why the line was refused, if it was.
+    pub fn refusal(&self) -> Option<Cause> {
+        self.unfit.and(self.reason.as_deref()).map(Cause::refusal)
+    }
+
+    /// What the start that it records was charged.
+    pub fn charge(&self) -> Charge {
+        let quoted = self.line.as_ref().map_or(0, |line| line.len() as u64);
+        let cost = Cost {
+            lines: 1,
+            bytes: self.bytes.unwrap_or(quoted).saturating_add(1),
+            points: (self.cost.unwrap_or(0.0) * POINT as f64).round() as u64,
+        };
+        Charge::new(self.key_digest.unwrap_or_default().into(), cost)
+    }
 }
 
 /// The accounts of a whole run.

@@ -4,5 +4,6 @@ pub mod append;
 pub mod kept;
 pub mod log;
 pub mod log_format;
+pub mod log_reader;
 pub mod results;
 pub mod spill;

@@ -77,8 +77,9 @@ impl Report {
     fn explain(&self, status: Status, causes: &[String], input: InputEnd) {
         // A consumer such as head leaves on purpose, so that is explained only to a user who has
         // asked for an account of the run.
-        let wants_account =
-            self.files.spill.is_some() || self.files.log.is_some() || self.progress.is_some();
+        let wants_account = self.files.spill.is_some()
+            || self.files.journal.log.is_some()
+            || self.progress.is_some();
         if status == Status::of(&Stop::ConsumerGone) && !wants_account {
             self.summarize(self.tally.dropped > 0);
             return;
@@ -91,7 +92,7 @@ impl Report {
         } else {
             self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
         }
-        if self.files.queue.is_some() {
+        if self.files.journal.queue.is_some() {
             if self.tally.undelivered > 0 {
                 self.stderr
                     .say("the undelivered jobs stay in the queue, for the next worker");
@@ -151,10 +152,10 @@ impl Report {
             status = Status::Error;
         }
         self.tally.spilled = self.files.spill.as_ref().map(Spill::count);
-        if let Some(log) = &mut self.files.log {
+        if let Some(log) = &mut self.files.journal.log {
             log.end(self.tally.summary(input), status);
         }
-        self.flush()?;
+        self.flush().and(self.files.journal.close())?;
         if let Some(spill) = &mut self.files.spill {
             spill.tidy(input)?;
         }

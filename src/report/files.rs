@@ -9,20 +9,19 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{FileType, Stat, fstat, stat};
 
 use crate::field::Schema;
-use crate::journal::history::{Ending, History, Resume};
-use crate::journal::policy::RetryPolicy;
-use crate::journal::replay;
+use crate::journal::batch::{History, Resume, Resumption};
+use crate::journal::{Durability, Journal};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
 use crate::model::loss::LossReason;
 use crate::os::disk;
 use crate::pace::{Ledger, Rules};
-use crate::queue::Recorder;
 use crate::records::append::AppendFile;
 use crate::records::log::{CommandId, Log};
 use crate::records::log_format::{Kind, Record, VERSION};
-use crate::records::results::Results;
+use crate::records::log_reader;
+use crate::records::results::{Origin, Results, ResultsMark};
 use crate::records::spill::Spill;
 use crate::table::Headers;
 use crate::table::{Demands, Rows};
@@ -32,7 +31,8 @@ pub struct FileOptions {
     pub spill: Option<PathBuf>,
     pub log: Option<PathBuf>,
     pub resume: Resume,
-    pub retry: RetryPolicy,
+    /// The file that stands for the queue, if the run is a worker.
+    pub queue_anchor: Option<PathBuf>,
     pub framing: Framing,
     pub results: Option<PathBuf>,
     pub schema: Schema,
@@ -44,13 +44,14 @@ pub struct FileOptions {
 
 impl FileOptions {
     /// The record that begins this run in the log.
-    fn first_record(&self) -> Record<'_> {
+    fn first_record(&self, results: Option<ResultsMark>) -> Record<'_> {
         let command = self.command.as_ref();
         Record {
             event: Kind::Run,
             resume: self.resume.is_on().then_some(true),
             any_command: (self.resume == Resume::AnyCommand).then_some(true),
             id_field: self.id_field.as_deref().map(Cow::from),
+            results,
             version: Some(VERSION),
             limits: Some(self.rules.to_string().into()),
             program: command.map(|command| command.program.as_str().into()),
@@ -73,8 +74,7 @@ impl FileOptions {
 
 pub struct Files {
     pub(super) spill: Option<Spill>,
-    pub(super) log: Option<Log>,
-    pub(super) queue: Option<Recorder>,
+    pub journal: Journal,
     results: Option<Results>,
     /// Why a result could not be written, if one could not.
     results_error: Option<io::Error>,
@@ -124,36 +124,47 @@ impl Files {
         }
         if let Some(path) = &options.log {
             let file = in_use.open(path, Framing::Newline, "--log")?;
-            files.log = Some(Log::lock(file, &options.schema)?);
+            let mut log = Log::lock(file, &options.schema)?;
+            log.has_jobs = options.command.is_some();
+            files.journal.log = Some(log);
         }
         if let Some(path) = &options.results {
             // The file is checked before it is opened, because opening it may mend its last line.
             if let Ok(existing) = stat(path) {
                 in_use.claim(existing, "--results")?;
             }
-            let spare = options
-                .log
-                .as_deref()
-                .and_then(|log| disk::beside(log, ".results"));
-            files.results = Some(Results::open(path, spare, options.schema.identifier())?);
+            let mut anchors = options.log.iter().chain(&options.queue_anchor);
+            let spare = anchors.find_map(|anchor| disk::beside(anchor, ".results"));
+            let origin = match options.queue_anchor {
+                Some(_) => Origin::Queue,
+                None => Origin::Batch,
+            };
+            let results = Results::open(path, spare, options.schema.identifier(), origin)?;
+            if origin == Origin::Queue || options.resume.is_on() {
+                results.resume()?;
+            }
+            files.results = Some(results);
         }
         Ok(files)
     }
 
     /// For a dry run, which reads the log but writes nothing.
     pub fn unopened(options: FileOptions) -> Self {
+        let durability = match options.resume {
+            Resume::No => Durability::Written,
+            _ => Durability::Synced,
+        };
         Self {
             spill: None,
-            log: None,
-            queue: None,
+            journal: Journal::new(None, durability),
             results: None,
             results_error: None,
             options,
         }
     }
 
-    pub fn record_in(&mut self, queue: Recorder) {
-        self.queue = Some(queue);
+    pub fn results_mark(&self) -> Option<ResultsMark> {
+        self.results.as_ref()?.mark()
     }
 
     pub fn results(&self) -> Option<Results> {
@@ -178,7 +189,7 @@ impl Files {
             return Ok(History::default());
         };
         if self.options.resume == Resume::No {
-            if path.is_file() && replay::began_with_resume(path).unwrap_or(false) {
+            if path.is_file() && log_reader::began_with_resume(path).unwrap_or(false) {
                 bail!(UsageError(format!(
                     "the batch in {} was begun with --resume, and would run again from the start: \
                      add --resume, or give a new --log",
@@ -190,19 +201,18 @@ impl Files {
         if !path.exists() {
             return Ok(History::default());
         }
-        let batch = replay::Resumption {
+        let results = self.results_mark();
+        let batch = Resumption {
             command: command.digest,
             resume: self.options.resume,
-            retry: &self.options.retry,
             id_field: self.options.id_field.as_deref(),
             schema,
+            results: results.as_ref(),
         };
-        let history = replay::load(path, batch, ledger)?;
-        if let Some(results) = &self.results {
-            results.resume()?;
-        }
+        let history = batch.load(path, self.journal.log.as_mut(), ledger);
+        let history = history.with_context(|| format!("cannot resume from {}", path.display()))?;
         if let Some(spill) = &mut self.spill {
-            spill.resume(|job| history.count(job, Ending::Succeeded))?;
+            spill.resume(|job| history.successes(job))?;
         }
         Ok(history)
     }
@@ -210,15 +220,16 @@ impl Files {
     /// Whether the log shows that every one of `lines` has been read before.
     pub fn were_read(&self, lines: &[Chunk]) -> Result<bool> {
         match &self.options.log {
-            Some(path) => Ok(replay::were_read(path, lines)?),
+            Some(path) => Ok(log_reader::were_read(path, lines)?),
             None => Ok(false),
         }
     }
 
     /// Writes the first record of the run, once nothing can refuse the run any more.
     pub fn begin(&mut self) -> Result<()> {
-        if let Some(log) = &mut self.log {
-            log.write(self.options.first_record());
+        let record = self.options.first_record(self.results_mark());
+        if let Some(log) = &mut self.journal.log {
+            log.write(record);
         }
         self.flush()
     }
@@ -229,30 +240,15 @@ impl Files {
             .spill
             .as_mut()
             .map_or(Ok(()), |spill| spill.file.flush());
-        let logged = self.log.as_mut().map_or(Ok(()), |log| log.file.flush());
-        let recorded = self.queue.as_mut().map_or(Ok(()), Recorder::flush);
+        let recorded = self.journal.flush();
         if let Some(error) = &self.results_error {
             bail!("cannot write a result: {error}");
         }
-        spilled.and(logged).and(recorded)
-    }
-
-    /// With `--resume` the log goes to the disk itself, so that not even a power cut makes a line
-    /// run twice.
-    pub(super) fn sync(&mut self) -> Result<()> {
-        if self.options.resume.is_on()
-            && let Some(log) = &mut self.log
-        {
-            log.file.sync()?;
-        }
-        if let Some(queue) = &mut self.queue {
-            queue.sync()?;
-        }
-        self.flush()
+        spilled.and(recorded)
     }
 
     /// Whether `--resume` could go on from here.
     pub(super) fn is_resumable(&self) -> bool {
-        self.log.is_some() && self.options.command.is_some()
+        self.journal.log.is_some() && self.options.command.is_some()
     }
 }

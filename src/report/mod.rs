@@ -23,15 +23,16 @@ use self::progress::Progress;
 use self::tally::Tally;
 use self::throttling::Throttling;
 use crate::control::Snapshot;
-use crate::journal::history::Resume;
-use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Event, Observer};
+use crate::journal::batch::Resume;
+use crate::journal::queue::Recorder;
+use crate::model::chunk::Chunk;
+use crate::model::event::{Event, Leaving, Observer, Permit};
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
 use crate::model::outcome::Outcome;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Charge, Time};
+use crate::pace::Time;
 
 pub struct Report {
     tally: Tally,
@@ -48,38 +49,35 @@ impl Observer for Report {
     fn emit(&mut self, event: Event) {
         match event {
             Event::Lost(lines, reason) => self.lost(lines, reason),
-            Event::Finished(job, &Outcome::SUCCESS, _) => {
+            Event::Finished(job, &Outcome::SUCCESS, ..) => {
                 if let Some(spill) = &mut self.files.spill {
                     spill.settle(&job.line);
                 }
             }
             Event::Released(bytes) if self.tally.is_stream() => self.gauge.streamed(&bytes.bytes),
             Event::GaveUp(job, outcome) => self.gave_up(job, outcome),
-            Event::MustWait(pause, cause, line) => self.throttling.paused(pause, cause, line),
+            Event::MustWait(wait, cause, of_key) => {
+                self.throttling
+                    .paused(wait, cause, of_key.map(|(_, line)| line));
+            }
             Event::Pace(Some(pace), line) => self.throttling.slowed(pace, line),
             _ => {}
         }
         self.tally.count(event);
-        if let Some(log) = &mut self.files.log {
-            log.record(event);
-        }
-        if let Some(queue) = &mut self.files.queue {
-            queue.record(event);
-        }
+        self.files.journal.record(event);
     }
 
-    fn announce(&mut self, lines: &mut dyn Iterator<Item = (LineNumber, Charge)>) -> Result<()> {
-        let Some(queue) = &mut self.files.queue else {
-            return Ok(());
-        };
-        for (id, charge) in lines {
-            queue.start(id, 1, charge);
+    fn start(&mut self, job: &mut Job) -> Result<Permit> {
+        // Nothing starts once the spill file or the results have failed.
+        let permit = self.files.journal.start(job)?;
+        if permit == Permit::Granted {
+            self.flush()?;
         }
-        queue.sync()
+        Ok(permit)
     }
 
-    fn sync(&mut self) -> Result<()> {
-        self.files.sync()
+    fn start_lines(&mut self, lines: &mut dyn Iterator<Item = Leaving>) -> Result<Vec<Permit>> {
+        self.files.journal.start_lines(lines)
     }
 }
 
@@ -106,8 +104,8 @@ impl Report {
 
     fn gave_up(&mut self, job: &Job, outcome: &Outcome) {
         let mut message = outcome.to_string();
-        if job.attempts > 1 {
-            message += &format!(", after {} attempts", job.attempts);
+        if job.tries.attempts > 1 {
+            message += &format!(", after {} attempts", job.tries.attempts);
         }
         match outcome {
             Outcome::OutputLost(_) => self.complaints.name(&job.line, &message),
@@ -136,6 +134,11 @@ impl Report {
         self.files.add_loss(lines, reason);
     }
 
+    /// The queue that the run serves, if it is a worker.
+    pub fn queue(&mut self) -> Option<&mut Recorder> {
+        self.files.journal.queue.as_mut()
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         self.files.flush()
     }
@@ -144,11 +147,13 @@ impl Report {
     pub fn show(&mut self, position: Position, now: Time) -> Time {
         self.gauge.update(&self.tally, position, now);
         // A run that starts afresh and alone waits only as its own options say.
-        let is_resumed = self.files.options.resume != Resume::No || self.files.queue.is_some();
+        let is_resumed =
+            self.files.options.resume != Resume::No || self.files.journal.queue.is_some();
         if position.is_shared || is_resumed {
             self.throttling.look_at_quota(position, now);
         }
         let next_mark = self.drops.tell(now).min(self.complaints.tell(now));
+        let next_mark = next_mark.min(self.files.journal.sync_when_idle(now));
         let Some(progress) = &mut self.progress else {
             return next_mark;
         };
@@ -159,7 +164,7 @@ impl Report {
     }
 
     pub fn snapshot(&mut self, mut position: Position, now: Time) -> Snapshot {
-        if let Some(queue) = &self.files.queue {
+        if let Some(queue) = &self.files.journal.queue {
             position.waiting = position.waiting.max(queue.waiting());
         }
         self.gauge.update(&self.tally, position, now);

@@ -23,6 +23,7 @@ pub struct Tally {
     pub undelivered: u64,
     pub blank: u64,
     pub done_earlier: u64,
+    cancelled: u64,
     /// This is known at the end, if there is a spill file.
     pub spilled: Option<u64>,
     pub overflowed: bool,
@@ -49,6 +50,7 @@ impl Tally {
             undelivered: 0,
             blank: 0,
             done_earlier: 0,
+            cancelled: 0,
             spilled: None,
             overflowed: false,
             left_unread: false,
@@ -75,7 +77,7 @@ impl Tally {
                 self.next_unread = self.next_unread.max(next_unread);
             }
             Event::Released(lines) => self.deliver(lines),
-            Event::Finished(job, &Outcome::SUCCESS, _) => self.deliver(&job.line),
+            Event::Finished(job, &Outcome::SUCCESS, ..) => self.deliver(&job.line),
             Event::Lost(lines, reason) => self.lose(lines, reason),
             _ => {}
         }
@@ -95,6 +97,7 @@ impl Tally {
             Class::Refused => self.refused += lines,
             Class::Failed => self.failed += lines,
             Class::Skipped if reason == LossReason::Blank => self.blank += lines,
+            Class::Skipped if reason == LossReason::Cancelled => self.cancelled += lines,
             Class::Skipped => self.done_earlier += lines,
             Class::Undelivered => {
                 self.undelivered += lines;
@@ -117,7 +120,7 @@ impl Tally {
     /// The lines whose end is known.
     pub fn settled(&self) -> u64 {
         let lost = self.dropped + self.refused + self.failed + self.undelivered;
-        self.delivered + lost + self.blank + self.done_earlier
+        self.delivered + lost + self.blank + self.done_earlier + self.cancelled
     }
 
     /// The status of a run that nothing stopped.
@@ -152,7 +155,7 @@ impl Tally {
             refused: self.refused,
             failed: self.failed,
             undelivered: self.undelivered,
-            skipped: self.blank + self.done_earlier,
+            skipped: self.blank + self.done_earlier + self.cancelled,
             spilled: self.spilled.unwrap_or(0),
             input_complete: input == InputEnd::Complete,
             continue_at: self.continue_at(input),
@@ -170,6 +173,7 @@ impl Display for Tally {
             (self.failed, "failed"),
             (self.undelivered, "undelivered"),
             (self.done_earlier, "done earlier"),
+            (self.cancelled, "cancelled"),
             (self.blank, "blank"),
         ];
         for (count, name) in others {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use shlex::bytes::Quoter;
 
-use super::{Feedback, Sink};
+use super::{Feedback, Sink, Unused};
 use crate::bucket::Readiness;
 use crate::field::{Filler, Passing, Template};
 use crate::model::chunk::Chunk;
@@ -63,12 +63,17 @@ impl<T: Item> Sink<T> for Dry {
         Ok(Readiness::Ready(Cost::UNLIMITED))
     }
 
-    fn send(&mut self, items: Vec<T>, _: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
+    fn send(
+        &mut self,
+        items: Vec<T>,
+        _: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<Unused, Stop> {
         for item in items.iter().filter(|item| item.cost().lines > 0) {
             self.print(item.chunk())?;
             observer.emit(Event::Released(item.chunk()));
         }
-        Ok(())
+        Ok(Unused::new())
     }
 
     fn is_sending(&self) -> bool {

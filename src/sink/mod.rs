@@ -34,6 +34,9 @@ pub enum Feedback<T> {
     },
 }
 
+/// What was reserved for lines that were not permitted to leave, as cancelled jobs are not.
+pub type Unused = Vec<Charge>;
+
 pub trait Sink<T> {
     /// Gets on with what is under way, and says how much more it can take.
     fn poll(
@@ -45,7 +48,12 @@ pub trait Sink<T> {
 
     /// Takes over lines that were reserved at `now`, all of them even if it fails. This follows
     /// only a poll that said `Ready`.
-    fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop>;
+    fn send(
+        &mut self,
+        items: Vec<T>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<Unused, Stop>;
 
     /// Whether some of the last batch has yet to leave.
     fn is_sending(&self) -> bool;

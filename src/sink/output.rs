@@ -10,10 +10,10 @@ use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
 use super::pipe::{Lag, PATIENCE, Pipe};
-use super::{Feedback, Sink};
+use super::{Feedback, Sink, Unused};
 use crate::bucket::{LineQueue, Readiness};
 use crate::model::chunk::LineNumber;
-use crate::model::event::{Event, Observer};
+use crate::model::event::{Event, Leaving, Observer, Permit};
 use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::item::{self, Item};
@@ -228,6 +228,27 @@ impl<T: Item> Output<T> {
     }
 }
 
+/// Reports the lines that may not leave, and returns the others with what those would have cost.
+fn without_refused<T: Item>(
+    mut items: Vec<T>,
+    permits: Vec<Permit>,
+    observer: &mut dyn Observer,
+) -> (Vec<T>, Unused) {
+    let mut permits = permits.into_iter();
+    let mut unused = Unused::new();
+    items.retain(|item| {
+        let Some(Permit::Refused(reason)) = permits.next() else {
+            return true;
+        };
+        unused.push(item.charge());
+        if item.cost().lines > 0 {
+            observer.emit(Event::Lost(item.chunk(), reason));
+        }
+        false
+    });
+    (items, unused)
+}
+
 impl<T: Item> Sink<T> for Output<T> {
     fn poll(
         &mut self,
@@ -256,14 +277,30 @@ impl<T: Item> Sink<T> for Output<T> {
         }
     }
 
-    fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
-        let bytes = item::join(&items);
+    fn send(
+        &mut self,
+        items: Vec<T>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<Unused, Stop> {
+        let mut leaving = items.iter().map(|item| Leaving {
+            line: item.chunk(),
+            charge: item.charge(),
+            has_begun: item.has_begun(),
+        });
+        let permits = match observer.start_lines(&mut leaving) {
+            Ok(permits) => permits,
+            Err(error) => {
+                self.staged.extend(items);
+                return Err(error.into());
+            }
+        };
+        let (items, unused) = without_refused(items, permits, observer);
+        self.unwritten = item::join(&items);
         self.staged.extend(items);
-        let lines = self.staged.iter();
-        observer.announce(&mut lines.map(|item| (item.chunk().first, item.charge())))?;
-        self.unwritten = bytes;
         self.reserved = now;
-        self.write(observer)
+        self.write(observer)?;
+        Ok(unused)
     }
 
     fn is_sending(&self) -> bool {

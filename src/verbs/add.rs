@@ -1,5 +1,6 @@
 //! `leaky add`.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 
@@ -7,88 +8,158 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use crate::cli::{Addition, Style};
+use crate::field::{Identifier, Schema};
+use crate::journal::life::JobState;
+use crate::journal::queue::{Added, NewJob, Producer, Receipt, Unconfirmed};
 use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::digest::Digest;
 use crate::model::exit::{Status, UsageError};
 use crate::model::framing::Framing;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
-use crate::queue::{Producer, Receipt, Unconfirmed};
 use crate::table::{Demands, Row, Rows, Table};
 use crate::text::spelling;
 
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
-const GROUP: usize = 2048;
+const GROUP: usize = 8192;
 
 pub fn add(addition: Addition) -> Result<Status> {
     ensure!(!fd::stdout_was_closed(), "standard output is closed");
-    let adder = Adder {
+    let schema = Schema {
+        id: addition.id,
+        ..Schema::default()
+    };
+    let mut adder = Adder {
         producer: Producer::open(&addition.queue)?,
+        identifier: schema.identifier(),
         style: addition.style,
+        has_refused: false,
+        is_full: false,
     };
     if addition.lines.is_empty() {
-        return adder.add_stdin();
+        adder.add_stdin()?;
+        return Ok(adder.status());
     }
     let lines = addition.lines.into_iter().zip(1..).map(|(line, number)| {
         Chunk::new(line.into_vec().into(), LineNumber(number), Framing::Newline)
     });
-    adder.add_lines(lines.collect())
+    adder.add_lines(lines.collect())?;
+    Ok(adder.status())
 }
 
 struct Adder {
     producer: Producer,
+    identifier: Identifier,
     style: Style,
+    has_refused: bool,
+    is_full: bool,
 }
 
 impl Adder {
+    fn status(&self) -> Status {
+        if self.has_refused || self.is_full {
+            Status::Rejected
+        } else {
+            Status::Success
+        }
+    }
+
     /// Each line gets its receipt as soon as it has been read, so a producer can hold a dialogue.
-    fn add_stdin(&self) -> Result<Status> {
+    fn add_stdin(&mut self) -> Result<()> {
         let mut rows = Rows::new(Framing::Newline, Table::default(), Demands::default());
         for group in rows.groups_in(io::stdin()) {
             let group = group.context("cannot read standard input")?;
             let chunks = group.into_iter().filter_map(Row::into_data);
-            let status = self.add_lines(chunks.flat_map(Chunk::into_lines).collect())?;
-            if status != Status::Success {
-                return Ok(status);
+            self.add_lines(chunks.flat_map(Chunk::into_lines).collect())?;
+            if self.is_full {
+                break;
             }
         }
-        Ok(Status::Success)
+        Ok(())
     }
 
-    fn add_lines(&self, mut lines: Vec<Chunk>) -> Result<Status> {
+    fn add_lines(&mut self, mut lines: Vec<Chunk>) -> Result<()> {
         lines.retain(|line| !line.is_blank());
         lines.iter().try_for_each(check)?;
+        lines.retain(|line| match self.identifier.find(line) {
+            Ok(_) => true,
+            Err(reason) => {
+                self.refuse(line, reason);
+                false
+            }
+        });
         for group in lines.chunks(GROUP) {
-            let texts: Vec<_> = group.iter().map(|line| line.text().to_vec()).collect();
-            let receipts = match self.producer.add(&texts) {
-                Err(error) if !error.is::<Unconfirmed>() => {
-                    return Err(error.context(not_taken(&group[0])));
-                }
-                added => added?,
-            };
-            self.print(&receipts)
-                .context("the jobs were added, but their ids cannot be printed")?;
-            if let Some(line) = group.get(receipts.len()) {
-                let message = format!(
-                    "rate limit exceeded: the queue is full; {}",
-                    not_taken(line)
-                );
-                Stderr::default().say(message);
-                return Ok(Status::Rejected);
+            if !self.is_full {
+                self.add_group(group)?;
             }
         }
-        Ok(Status::Success)
+        Ok(())
     }
 
-    fn print(&self, receipts: &[Receipt]) -> io::Result<()> {
-        let spell = |Receipt { id, wait }: &Receipt| match self.style {
+    fn add_group(&mut self, lines: &[Chunk]) -> Result<()> {
+        let new_job = |line| NewJob {
+            name: self.identifier.id(line).map(Digest::of),
+            line: Chunk::text(line),
+        };
+        let jobs: Vec<_> = lines.iter().map(new_job).collect();
+        let added = match self.producer.add(&jobs) {
+            Err(error) if !error.is::<Unconfirmed>() => {
+                return Err(error.context(not_taken(&lines[0])));
+            }
+            added => added?,
+        };
+
+        let mut receipts = String::new();
+        for (line, added) in lines.iter().zip(&added) {
+            match added {
+                Added::Job(receipt) => receipts += &self.spell(receipt, line),
+                Added::Differs(id) => {
+                    self.refuse(
+                        line,
+                        format_args!("job {id} has the same --id and another line"),
+                    );
+                }
+            }
+        }
+        let printed = io::stdout().write_all(receipts.as_bytes());
+        printed.context("the jobs were added, but their ids cannot be printed")?;
+
+        if let Some(line) = lines.get(added.len()) {
+            let rest = not_taken(line);
+            Stderr::default().say(format_args!(
+                "rate limit exceeded: the queue is full; {rest}"
+            ));
+            self.is_full = true;
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, line: &Chunk, why: impl Display) {
+        Stderr::default().say(format_args!("line {} was not added: {why}", line.first));
+        self.has_refused = true;
+    }
+
+    fn spell(&self, receipt: &Receipt, line: &Chunk) -> String {
+        let Receipt { id, state, .. } = receipt;
+        if matches!(
+            state,
+            JobState::Failed | JobState::Unknown | JobState::Cancelled
+        ) {
+            Stderr::default().say(format_args!(
+                "line {} is job {id}, which is {state}, and runs again only after leaky retry",
+                line.first
+            ));
+        }
+        match self.style {
             Style::Text => format!("{id}\n"),
             Style::Json => {
-                let seconds = wait.map(spelling::seconds);
-                format!("{}\n", json!({"id": id.0, "wait": seconds}))
+                let wait = self.producer.wait_of(receipt, line.text());
+                format!(
+                    "{}\n",
+                    json!({"id": id.0, "wait": wait.map(spelling::seconds)})
+                )
             }
-        };
-        let text: String = receipts.iter().map(spell).collect();
-        io::stdout().write_all(text.as_bytes())
+        }
     }
 }
 

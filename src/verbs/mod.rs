@@ -1,56 +1,57 @@
 //! Carries out the verbs.
 
 mod add;
+mod settle;
 mod status;
 
 use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use crate::cli::{Process, Target, Verb, WantedTurn};
-use crate::control::{self, Request, RunningLeaky};
+use crate::control::{self, Request};
+use crate::journal::queue::Queue;
 use crate::model::digest::Digest;
 use crate::model::exit::{Status, Stop};
 use crate::os::stderr::Stderr;
 use crate::pace::{Charge, Cost};
-use crate::queue::Queue;
 use crate::shared::{self, Waited};
 
 pub fn carry_out(verb: Verb) -> Result<Status> {
     match verb {
-        Verb::Status(target, style) => return status::show(target, style),
-        Verb::JobStatus(queue, id, style) => return status::show_job(&queue, id, style),
-        Verb::Add(addition) => return add::add(addition),
-        Verb::Wait(turn) => return wait(turn),
-        Verb::Set(Target::Run(run), limits, jobs) => steer(run, &Request::Set { limits, jobs })?,
-        Verb::Pause(Target::Run(run)) => steer(run, &Request::Pause)?,
-        Verb::Unpause(Target::Run(run)) => steer(run, &Request::Unpause)?,
-        Verb::Set(Target::Name(name), change, _) => name.set(&change)?,
-        Verb::Clear(name) => name.clear()?,
-        Verb::Pause(Target::Name(name)) => name.pause()?,
-        Verb::Unpause(Target::Name(name)) => name.unpause()?,
+        Verb::Status(target, style) => status::show(target, style),
+        Verb::JobStatus(place, None, style) => status::show_jobs(&place, style),
+        Verb::JobStatus(place, Some(id), style) => status::show_job(&place, &id, style),
+        Verb::Add(addition) => add::add(addition),
+        Verb::Settle(place, choice, step) => settle::settle(&place, &choice, &step),
+        Verb::Wait(turn) => wait(turn),
+        Verb::Set(target, limits, jobs) => steer(target, &Request::Set { limits, jobs }),
+        Verb::Clear(target) => steer(target, &Request::Clear),
+        Verb::Pause(target) => steer(target, &Request::Pause),
+        Verb::Unpause(target) => steer(target, &Request::Unpause),
+    }
+}
+
+fn steer(target: Target, request: &Request) -> Result<Status> {
+    match target {
+        Target::Run(Process::Only) => drop(control::find_only()?.ask(request)?),
+        Target::Run(Process::WithId(pid)) => drop(control::find(pid)?.ask(request)?),
+        Target::Queue(folder) => {
+            if let Some(worker) = Queue::open(&folder)?.steer(request)? {
+                control::find(worker)?.ask(request)?;
+            }
+        }
+        Target::Name(name) => match request {
+            Request::Set { limits, .. } => name.set(limits)?,
+            Request::Clear => name.clear()?,
+            Request::Pause => name.pause()?,
+            Request::Unpause => name.unpause()?,
+            Request::Status => {}
+        },
     }
     Ok(Status::Success)
-}
-
-fn steer(process: Process, request: &Request) -> Result<()> {
-    find(process)?.ask(request)?;
-    Ok(())
-}
-
-fn find(process: Process) -> Result<RunningLeaky> {
-    match process {
-        Process::Only => control::find_only(),
-        Process::WithId(pid) => control::find(pid),
-        Process::WorkerOf(folder) => {
-            let Some(pid) = Queue::open(&folder)?.worker() else {
-                bail!("no worker is running for {}", folder.display());
-            };
-            control::find(pid)
-        }
-    }
 }
 
 fn wait(turn: WantedTurn) -> Result<Status> {

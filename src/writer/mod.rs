@@ -85,7 +85,12 @@ impl<T: Item> Writer<T> {
             self.uncommitted = Some(batch.reservation);
             let sent = self.sink.send(batch.items, now, observer);
             self.commit_if_sent(clock);
-            sent?;
+            let charges = sent?;
+            if !charges.is_empty() {
+                self.limiter
+                    .adjust(Adjustment::Refund { charges, turn: now }, clock());
+                return Ok(now);
+            }
         }
 
         self.hold = self.find_hold(readiness, batch.wake, now);
@@ -144,7 +149,11 @@ impl<T: Item> Writer<T> {
     ) {
         let (key, until) = (item.key(), now + wait.unwrap_or_default());
         if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
-            let line = self.limiter.ledger().learner_of(key).map(|_| item.chunk());
+            let line = self
+                .limiter
+                .ledger()
+                .learner_of(key)
+                .map(|key| (key, item.chunk()));
             observer.emit(Event::MustWait(wait, WaitCause::RetryAfter, line));
         }
         self.limiter.adjust(

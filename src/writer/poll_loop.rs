@@ -21,6 +21,8 @@ pub struct Run<T> {
     pub signals: Signals,
     pub server: Server,
     pub abilities: Abilities,
+    /// Whether a worker ends once its queue is empty.
+    pub drains: bool,
 }
 
 impl<T: Item> Run<T> {
@@ -54,11 +56,15 @@ impl<T: Item> Run<T> {
             }
             let wake = self.writer.step(&clock::now, &mut self.report)?;
             self.report.flush()?;
-            if self.writer.is_finished() {
+            if self.writer.is_finished() || self.is_drained() {
                 return Ok(());
             }
             self.sleep(wake, consumer.clone())?;
         }
+    }
+
+    fn is_drained(&mut self) -> bool {
+        self.drains && self.report.queue().is_some_and(|queue| queue.is_drained())
     }
 
     /// Lets the sink finish what it cannot take back. Further signals make it hurry.
@@ -83,8 +89,11 @@ impl<T: Item> Run<T> {
         left.sort_unstable_by_key(|item| item.chunk().first);
         // Of a line in pieces, only the last piece stands for the line.
         for item in left.iter().filter(|item| item.cost().lines > 0) {
-            self.report
-                .emit(Event::Lost(item.chunk(), LossReason::Stopped));
+            let reason = match self.report.queue() {
+                Some(queue) if queue.is_cancelled(item.chunk().first) => LossReason::Cancelled,
+                _ => LossReason::Stopped,
+            };
+            self.report.emit(Event::Lost(item.chunk(), reason));
         }
         input_end
     }

@@ -17,9 +17,32 @@ pub struct Abilities {
     pub program: Option<String>,
     /// The name that its limits are shared under.
     pub shared: Option<String>,
+    /// What the command line gave it, which `set --clear` goes back to.
+    pub own_rules: Rules,
+    pub own_jobs: Vec<Jobs>,
 }
 
 impl Abilities {
+    /// Refuses a change that the run cannot make.
+    pub fn allow(&self, change: &Change, jobs: &[Jobs]) -> Result<(), String> {
+        if let Some(name) = self.shared.as_ref().filter(|_| !change.is_empty()) {
+            let name = shlex::try_quote(name).unwrap_or_default();
+            return Err(format!(
+                "that run's limits are shared: change them for all with leaky set --shared {name} \
+                 LIMITS"
+            ));
+        }
+        let mut limits = change.rates.iter().chain(&change.quotas);
+        limits.try_for_each(|limit| self.check(limit))?;
+        if !jobs.is_empty() && self.program.is_none() {
+            return Err("--jobs needs a run that has a command".into());
+        }
+        if jobs.iter().any(|jobs| !self.scopes.contains(&jobs.scope)) {
+            return Err("--jobs N/key needs a run that was started with --key".into());
+        }
+        Ok(())
+    }
+
     fn check(&self, limit: &Limit) -> Result<(), String> {
         let text = spelling::limit(*limit);
         if !self.scopes.contains(&limit.scope) {
@@ -42,7 +65,7 @@ impl<T: Item> Writer<T> {
         report: &mut Report,
         now: Time,
     ) -> Answer {
-        match request {
+        match &request {
             Request::Status => {
                 return Answer::Status(Box::new(RunStatus {
                     pid: std::process::id(),
@@ -59,8 +82,16 @@ impl<T: Item> Writer<T> {
                 }));
             }
             Request::Set { limits, jobs } => {
-                if let Err(why) = self.set(&limits, &jobs, abilities, report, now) {
+                if let Err(why) = self.set(limits, jobs, abilities, report, now) {
                     return Answer::Refused(why);
+                }
+            }
+            Request::Clear => {
+                if let Some(commands) = self.sink.commands() {
+                    commands.set_jobs(&abilities.own_jobs, report);
+                }
+                if abilities.shared.is_none() {
+                    self.change_rules(abilities.own_rules.clone(), report, now);
                 }
             }
             Request::Pause => self.pause(report, now),
@@ -68,7 +99,10 @@ impl<T: Item> Writer<T> {
         }
         // Whoever asked may look at the log next. An error is kept for the writer's own flush.
         let _ = report.flush();
-        Answer::Done
+        match report.queue().map(|queue| queue.keep(&request)) {
+            Some(Err(error)) => Answer::Failed(error.to_string()),
+            _ => Answer::Done,
+        }
     }
 
     /// Makes the whole change or none of it.
@@ -80,29 +114,8 @@ impl<T: Item> Writer<T> {
         observer: &mut dyn Observer,
         now: Time,
     ) -> Result<(), String> {
-        if let Some(name) = abilities.shared.as_ref().filter(|_| !change.is_empty()) {
-            let name = shlex::try_quote(name).unwrap_or_default();
-            return Err(format!(
-                "that run's limits are shared: change them for all with leaky set --shared {name} \
-                 LIMITS"
-            ));
-        }
-        change
-            .rates
-            .iter()
-            .chain(&change.quotas)
-            .try_for_each(|limit| abilities.check(limit))?;
+        abilities.allow(change, jobs)?;
         let rules = self.limiter.ledger().rules.changed(change)?;
-        if !jobs.is_empty() && abilities.program.is_none() {
-            return Err("--jobs needs a run that has a command".into());
-        }
-        if jobs
-            .iter()
-            .any(|jobs| !abilities.scopes.contains(&jobs.scope))
-        {
-            return Err("--jobs N/key needs a run that was started with --key".into());
-        }
-
         if let Some(commands) = self.sink.commands().filter(|_| !jobs.is_empty()) {
             commands.set_jobs(jobs, observer);
         }
@@ -126,9 +139,8 @@ impl<T: Item> Writer<T> {
     }
 
     pub fn unpause(&mut self, observer: &mut dyn Observer, now: Time) {
-        let Some(since) = self.paused_since.take() else {
-            return;
-        };
+        // A run that is not paused may still be waiting for the far side, which this ends too.
+        let since = self.paused_since.take().unwrap_or(now);
         // Under a shared name the other processes have gone on, and the credit is theirs.
         if !self.limiter.is_shared() {
             self.limiter.adjust(Adjustment::Unpaused { since }, now);

@@ -10,6 +10,8 @@ mod arguments;
 mod batches;
 mod commands;
 mod completions;
+#[cfg(target_os = "linux")]
+mod crashes;
 mod docs;
 mod dry_run;
 mod ending;
@@ -41,6 +43,7 @@ mod queue_adding;
 #[cfg(target_os = "linux")]
 mod queue_crashes;
 mod queue_folder;
+mod queue_migration;
 mod queue_worker;
 mod queues;
 #[cfg(target_os = "linux")]
@@ -51,6 +54,8 @@ mod records;
 #[path = "../support/redis.rs"]
 mod redis;
 mod report;
+#[cfg(target_os = "linux")]
+mod restarts;
 mod results;
 mod resume;
 #[cfg(target_os = "linux")]
@@ -60,6 +65,7 @@ mod retry_on;
 mod sandbox;
 #[path = "../support/server.rs"]
 mod server;
+mod settling;
 mod shared;
 mod shared_loss;
 mod shared_migration;

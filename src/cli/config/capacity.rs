@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::bucket::Depth;
+use crate::bucket::{Depth, LARGEST_CAPACITY};
 use crate::cli::args::Args;
-use crate::cli::quantity::{Capacity, LARGEST_CAPACITY};
+use crate::cli::quantity::Capacity;
 use crate::pace::{Rules, Unit};
 
 /// By default the bucket holds what leaves in this time.
@@ -21,7 +21,7 @@ impl Args {
     pub(super) fn lines_in_memory(&self) -> Result<(u64, Option<Depth>), String> {
         Ok(match (&self.bucket.queue, &self.input.key) {
             (None, _) => self.capacity_and_depth()?,
-            (Some(_), Some(_)) => (self.capacity()?.max(LARGEST_DEFAULT_CAPACITY), None),
+            (Some(_), Some(_)) => (LARGEST_CAPACITY, None),
             (Some(_), None) => (QUEUE_READ_AHEAD, None),
         })
     }
@@ -59,12 +59,7 @@ impl Args {
 }
 
 fn depth_for_wait(wait: Duration, rules: &Rules) -> Result<Depth, String> {
-    let depth = Depth {
-        wait,
-        unit: Unit::Lines,
-        least: 0,
-        most: LARGEST_CAPACITY,
-    };
+    let depth = Depth::of_lines(wait);
     let Some(lines) = depth.sent_under(rules) else {
         let why = "a --capacity in time needs a --rate in lines; give a count, such as \
                    --capacity 300";

@@ -5,11 +5,12 @@ use crate::cli::args::Args;
 use crate::command::Plan;
 use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose};
-use crate::journal::history::Resume;
-use crate::model::caps::Caps;
+use crate::journal::batch::Resume;
+use crate::journal::queue::Queue;
+use crate::model::caps::{Caps, Jobs};
 use crate::pace::{Rules, Scope, Unit};
-use crate::queue::Queue;
 use crate::records::log::CommandId;
+use crate::records::results::Origin;
 use crate::sink::Lag;
 use crate::table::RowsGoBelow;
 
@@ -28,6 +29,18 @@ impl Destination {
             Self::Stdout(_, labels) => labels.as_mut(),
             Self::Command(_, labels) => Some(labels),
         }
+    }
+
+    /// The `--jobs` options that would give it the caps that it has.
+    pub(super) fn jobs(&self) -> Vec<Jobs> {
+        let Self::Command(plan, _) = self else {
+            return Vec::new();
+        };
+        let caps = [
+            (Scope::Common, plan.caps.overall),
+            (Scope::Key, plan.caps.per_key),
+        ];
+        caps.map(|(scope, count)| Jobs { scope, count }).into()
     }
 
     pub(super) fn command_id(&self) -> Option<CommandId> {
@@ -52,6 +65,10 @@ impl Args {
             schema: schema.clone(),
             cost: self.input.cost.clone(),
             purpose,
+            origin: match self.bucket.queue {
+                Some(_) => Origin::Queue,
+                None => Origin::Batch,
+            },
             rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {
                 RowsGoBelow::FirstHeader
             } else {
@@ -60,7 +77,7 @@ impl Args {
         };
         if !self.words.is_empty() {
             let plan = self.plan(policy, schema)?;
-            let purpose = Purpose::Command(plan.template.clone(), self.repeat());
+            let purpose = Purpose::Command(plan.template.clone(), self.retry());
             return Ok(Destination::Command(Box::new(plan), labels(purpose)));
         }
 

@@ -9,17 +9,16 @@ pub use destination::Destination;
 
 use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
+use super::quantity::Capacity;
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
 use crate::field::{Field, Schema};
 use crate::input::{Input, Slips, Source};
-use crate::journal::history::{Repeat, Resume};
+use crate::journal::batch::Resume;
 use crate::journal::policy::RetryPolicy;
+use crate::journal::queue::{Queue, QueueCapacity, Service};
 use crate::model::framing::Framing;
-use crate::model::outcome::Failure;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Limit, Rules, Scope, Unit};
-use crate::queue::Service;
-use crate::records::log::CommandId;
 use crate::report::{FileOptions, Show};
 use crate::shared::{Location, Name, Sharing};
 use crate::table::{Headers, Table};
@@ -31,6 +30,7 @@ const RETRIES_WITH_A_LIST: u16 = 3;
 pub struct Config {
     pub input: Input,
     pub queue: Option<Service>,
+    pub drains: bool,
     pub schema: Schema,
     pub policy: Policy,
     pub rules: Rules,
@@ -60,11 +60,11 @@ impl TryFrom<Args> for Config {
         let policy = args.policy()?;
         let destination = args.destination(&rules, policy, &schema)?;
         let command = destination.command_id();
-        let abilities = args.abilities(&rules, command.as_ref());
+        let abilities = args.abilities(&rules, &destination);
         let queue = args.queue(input.framing)?;
         let files = FileOptions {
             resume: args.resume(),
-            retry: args.retry(),
+            queue_anchor: args.bucket.queue.as_deref().map(Queue::anchor),
             spill: args.records.spill,
             log: args.records.log,
             results: args.records.results,
@@ -91,6 +91,7 @@ impl TryFrom<Args> for Config {
             } else {
                 Verbosity::Notices
             },
+            drains: args.bucket.drain,
             input,
             queue,
             schema,
@@ -226,7 +227,7 @@ impl Args {
     }
 
     /// What `leaky set` may change while the run goes on, and what `leaky status` calls it.
-    fn abilities(&self, rules: &Rules, command: Option<&CommandId>) -> Abilities {
+    fn abilities(&self, rules: &Rules, destination: &Destination) -> Abilities {
         let is_measured =
             |unit: &Unit| rules.count(*unit) || (*unit == Unit::Lines && !self.is_stream());
         let mut scopes = vec![Scope::Common];
@@ -238,7 +239,9 @@ impl Args {
         Abilities {
             units: units.into_iter().filter(is_measured).collect(),
             scopes,
-            program: command.map(|command| command.program.clone()),
+            program: destination.command_id().map(|command| command.program),
+            own_rules: rules.clone(),
+            own_jobs: destination.jobs(),
             shared: name.map(|name| name.to_string_lossy().into()),
         }
     }
@@ -248,27 +251,26 @@ impl Args {
             return Ok(None);
         };
         let capacity = match self.bucket.capacity {
-            Some(_) => Some(self.capacity()?),
+            Some(given) => Some(QueueCapacity {
+                jobs: self.capacity()?,
+                wait: match given {
+                    Capacity::Wait(wait) => Some(wait),
+                    Capacity::Lines(_) => None,
+                },
+            }),
             None => None,
         };
-        if capacity == Some(0) {
+        if capacity.is_some_and(|capacity| capacity.jobs == 0) {
             return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
         }
         Ok(Some(Service {
             folder,
             capacity,
-            repeat: self.repeat(),
+            retry: self.retry(),
+            timeout: self.command.timeout,
+            schema: self.schema(),
             framing,
         }))
-    }
-
-    /// Whether a job with an unknown outcome may be started again.
-    fn repeat(&self) -> Repeat {
-        if self.retry().resumes_after(Failure::Unknown) {
-            Repeat::Safe
-        } else {
-            Repeat::Never
-        }
     }
 }
 

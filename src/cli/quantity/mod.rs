@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use self::amount::Amount;
 use self::duration::{duration, looks_like_duration};
+use crate::bucket::LARGEST_CAPACITY;
 use crate::input::Spellings;
 use crate::model::caps::{Jobs, MOST_JOBS};
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};
@@ -17,8 +18,6 @@ use crate::text::spelling;
 
 /// This bound keeps the pacing arithmetic far from overflow.
 const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
-
-pub const LARGEST_CAPACITY: u64 = 10_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {

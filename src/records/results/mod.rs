@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+pub use self::result_format::StoredResult;
 
 use self::result_format::{ResultHead, VERSION, Verdict};
 use super::append::AppendFile;
@@ -19,8 +22,43 @@ use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::Outcome;
+use crate::model::outcome::{Cause, Outcome, Reply};
 use crate::os::spool::Spool;
+
+/// Where a run's results begin. A journal keeps this, in order to find the results of the jobs that
+/// a kill has cut off.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ResultsMark {
+    pub path: PathBuf,
+    pub length: u64,
+    pub spare: Option<PathBuf>,
+}
+
+/// The `wanted` results of attempts that have been written since a mark. A file that cannot be read
+/// has none, which leaves their jobs unknown.
+pub fn written_since(
+    mark: Option<&ResultsMark>,
+    wanted: impl Fn(&StoredResult) -> bool,
+) -> Vec<StoredResult> {
+    let mut found = Vec::new();
+    let Some(mark) = mark else { return found };
+    let spare = mark.spare.iter().map(|path| (path, 0));
+    for (path, offset) in [(&mark.path, mark.length)].into_iter().chain(spare) {
+        let _ = results_file::each_result(path, offset, |result| {
+            if result.is_of_attempt() && wanted(&result) {
+                found.push(result);
+            }
+        });
+    }
+    found
+}
+
+/// Where the lines come from that results are about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Batch,
+    Queue,
+}
 
 /// The report and the thread that passes on output both add results, through clones of this.
 #[derive(Clone)]
@@ -31,6 +69,7 @@ struct Recording {
     /// Where a result goes that the file does not take.
     spare: Option<KeptFile>,
     identifier: Identifier,
+    origin: Origin,
     /// The last outcome that earlier runs of a resumed batch have recorded for each job.
     earlier: DigestMap<Verdict>,
 }
@@ -42,7 +81,12 @@ pub struct Unwritten {
 }
 
 impl Results {
-    pub fn open(path: &Path, spare: Option<PathBuf>, identifier: Identifier) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        spare: Option<PathBuf>,
+        identifier: Identifier,
+        origin: Origin,
+    ) -> Result<Self> {
         let file = results_file::open(path)
             .with_context(|| format!("cannot use {} for results", path.display()))?;
         Ok(Self(Arc::new(Mutex::new(Recording {
@@ -52,6 +96,7 @@ impl Results {
                 open: results_file::open,
             }),
             identifier,
+            origin,
             earlier: DigestMap::default(),
         }))))
     }
@@ -60,8 +105,8 @@ impl Results {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Moves in the results that an earlier run had to keep elsewhere, and notes which jobs have
-    /// one.
+    /// Moves in the results that an earlier run had to keep elsewhere, and notes which jobs of a
+    /// batch have one.
     pub fn resume(&self) -> Result<()> {
         let inner = &mut *self.inner();
         if let Some(spare) = &inner.spare
@@ -72,8 +117,30 @@ impl Results {
             moved.with_context(|| format!("cannot move the results in {path} to their file"))?;
             spare.forget(&kept, kept.len())?;
         }
-        inner.earlier = results_file::read_outcomes(&inner.file)?;
-        Ok(())
+        if inner.origin == Origin::Batch {
+            results_file::each_result(&inner.file.path, 0, |result| {
+                inner.earlier.insert(result.digest, result.outcome);
+            })?;
+        }
+        // A killed run may have written a result, which will now count, and not have synced it.
+        Ok(inner.file.commit(|_| Ok(()))?)
+    }
+
+    /// Marks the end of the file. There is no mark if a later run could not read it.
+    pub fn mark(&self) -> Option<ResultsMark> {
+        let inner = self.inner();
+        let spelled_out = |path: &Path| {
+            let path = std::path::absolute(path).ok()?;
+            path.to_str().is_some().then_some(path)
+        };
+        Some(ResultsMark {
+            path: spelled_out(&inner.file.path).filter(|_| inner.file.is_regular)?,
+            length: inner.file.file.metadata().ok()?.len(),
+            spare: inner
+                .spare
+                .as_ref()
+                .and_then(|spare| spelled_out(&spare.path)),
+        })
     }
 
     /// Records how a job's last attempt went.
@@ -81,7 +148,7 @@ impl Results {
         &self,
         job: &Job,
         outcome: &Outcome,
-        http: Option<u16>,
+        reply: Reply,
         stdout: &Spool,
         stderr: &Spool,
     ) -> Result<(), Unwritten> {
@@ -91,15 +158,20 @@ impl Results {
         } else {
             Verdict::Failed
         };
+        let cause = Cause::of(outcome, reply);
         let error = match outcome {
             Outcome::Exited(_) => None,
             _ => Some(outcome.to_string()),
         };
         let head = ResultHead {
-            status: outcome.status(),
-            http,
+            status: cause.status,
+            signal: cause.signal,
+            http: cause.http,
             error,
-            attempts: job.attempts,
+            throttled: cause.throttled.then_some(true),
+            timeout: cause.timeout.then_some(true),
+            uncertain: cause.uncertain.then_some(true),
+            attempts: job.tries.attempts,
             ..inner.head(&job.line, verdict)
         };
         let write = |file: &mut dyn Write| result_format::write(&head, stdout, stderr, file);
@@ -116,8 +188,8 @@ impl Results {
     /// Records a line that this run will not start, unless it has a result that says as much.
     pub fn add_loss(&self, line: &Chunk, reason: LossReason) -> io::Result<()> {
         let has_result = matches!(reason.class(), Class::Refused | Class::Failed);
-        // The sink has recorded a failed command, with its output.
-        // The result under a repeated id belongs to the first line that has it.
+        // The sink has recorded a failed command, with its output. The result under a repeated id
+        // belongs to the first line that has it.
         if !has_result || reason == LossReason::Failed || reason == LossReason::IdRepeated {
             return Ok(());
         }
@@ -127,15 +199,17 @@ impl Results {
         } else {
             Verdict::Failed
         };
+        let is_uncertain = matches!(
+            reason,
+            LossReason::OutcomeUnknown | LossReason::FailedEarlier { is_uncertain: true }
+        );
         let head = ResultHead {
             error: Some(reason.text().into()),
+            uncertain: is_uncertain.then_some(true),
             attempts: (reason.class() == Class::Failed).into(),
             ..inner.head(line, verdict)
         };
-        // A result is written before the log is, so it can know of a success that the log does not.
-        let earlier = inner.earlier.get(&head.digest);
-        let is_known_success = verdict == Verdict::Unknown && earlier == Some(&Verdict::Ok);
-        if earlier == Some(&verdict) || is_known_success {
+        if inner.earlier.get(&head.digest) == Some(&verdict) {
             return Ok(());
         }
         let nothing = Spool::default();
@@ -156,9 +230,14 @@ impl Recording {
             digest: self.identifier.identity(line).digest(),
             outcome,
             id,
+            queue_id: (self.origin == Origin::Queue).then_some(line.first.0),
             status: None,
+            signal: None,
             http: None,
             error: None,
+            throttled: None,
+            timeout: None,
+            uncertain: None,
             attempts: 0,
             line: String::from_utf8_lossy(line.text()),
             line_base64: str::from_utf8(line.text()).is_err().then_some(line.text()),

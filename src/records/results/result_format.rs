@@ -11,6 +11,7 @@ use serde_with::base64::Base64;
 use serde_with::{serde_as, skip_serializing_none};
 
 use crate::model::digest::Digest;
+use crate::model::outcome::Cause;
 use crate::os::spool::Spool;
 
 pub const VERSION: u32 = 1;
@@ -26,8 +27,7 @@ pub enum Verdict {
     Unknown,
 }
 
-/// The members that come before the output. The first three have a bounded length, so that a later
-/// run can read them without reading the rest.
+/// The members that come before the output. A later run reads those before the line, and no more.
 #[serde_as]
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -36,10 +36,15 @@ pub struct ResultHead<'a> {
     pub digest: Digest,
     pub outcome: Verdict,
     pub id: Value,
+    pub queue_id: Option<u64>,
     #[serialize_always]
     pub status: Option<i32>,
+    pub signal: Option<i32>,
     pub http: Option<u16>,
     pub error: Option<String>,
+    pub throttled: Option<bool>,
+    pub timeout: Option<bool>,
+    pub uncertain: Option<bool>,
     pub attempts: u16,
     pub line: Cow<'a, str>,
     /// The line, if it is not text.
@@ -49,17 +54,33 @@ pub struct ResultHead<'a> {
 
 /// The members that a later run needs.
 #[derive(Deserialize)]
-pub struct ResultStart {
+pub struct StoredResult {
     pub version: u32,
     pub digest: Digest,
     pub outcome: Verdict,
+    pub id: Value,
+    pub queue_id: Option<u64>,
+    pub attempts: u16,
+    #[serde(flatten)]
+    cause: Cause,
 }
 
-impl ResultStart {
+impl StoredResult {
     /// Reads them from the first bytes of a record.
     pub fn of(record: &[u8]) -> Option<Self> {
-        let end = memchr::memmem::find(record, br#","id":"#)?;
-        serde_json::from_slice(&[&record[..end], b"}"].concat()).ok()
+        let end = memchr::memmem::find(record, br#","line":"#)?;
+        let result: Self = serde_json::from_slice(&[&record[..end], b"}"].concat()).ok()?;
+        (result.version <= VERSION).then_some(result)
+    }
+
+    /// Whether it tells how an attempt ended, and not just that a line was not run.
+    pub fn is_of_attempt(&self) -> bool {
+        self.cause.status.is_some()
+    }
+
+    /// Why the attempt failed, if it did.
+    pub fn cause(&self) -> Option<Cause> {
+        (self.outcome != Verdict::Ok).then(|| self.cause.clone())
     }
 }
 

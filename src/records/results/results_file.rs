@@ -1,19 +1,19 @@
 //! Opens a file of results, and reads what earlier runs have put there.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::result_format::{ResultStart, START, VERSION, Verdict};
-use crate::model::digest::DigestMap;
+use super::result_format::{START, StoredResult};
 use crate::model::framing::Framing;
 use crate::records::append::AppendFile;
 
 const BUFFER: usize = 64 << 10;
 
-/// The members of a record that a later run reads are within this many bytes of its start.
-const START_LENGTH: u64 = 128;
+/// The members of a record that a later run reads are within this many bytes of its start, unless
+/// its id is longer.
+const START_LENGTH: u64 = 64 << 10;
 
 pub fn open(path: &Path) -> io::Result<AppendFile> {
     let mut results = AppendFile::open(path, Framing::Newline)?;
@@ -29,28 +29,35 @@ pub fn open(path: &Path) -> io::Result<AppendFile> {
     Ok(results)
 }
 
-/// The last outcome on record for each job.
-pub fn read_outcomes(results: &AppendFile) -> io::Result<DigestMap<Verdict>> {
-    let mut outcomes = DigestMap::default();
-    if !results.is_regular {
-        return Ok(outcomes);
+/// Visits the whole records of a regular file, from `offset` on.
+pub fn each_result(
+    path: &Path,
+    offset: u64,
+    mut visit: impl FnMut(StoredResult),
+) -> io::Result<()> {
+    if !path.is_file() {
+        return Ok(());
     }
-    let mut reader = BufReader::with_capacity(BUFFER, File::open(&results.path)?);
+    let file = File::open(path)?;
+    let end = start_of_torn_result(&file)?.unwrap_or(u64::MAX);
+    (&file).seek(SeekFrom::Start(offset))?;
+    let mut reader = BufReader::with_capacity(BUFFER, file.take(end.saturating_sub(offset)));
     let mut start = Vec::new();
-    loop {
-        let mut first_bytes = reader.by_ref().take(START_LENGTH);
-        if first_bytes.read_until(b'\n', &mut start)? == 0 {
-            break;
-        }
+    while reader
+        .by_ref()
+        .take(START_LENGTH)
+        .read_until(b'\n', &mut start)?
+        > 0
+    {
         if !start.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
         }
-        if let Some(start) = ResultStart::of(&start).filter(|start| start.version <= VERSION) {
-            outcomes.insert(start.digest, start.outcome);
+        if let Some(result) = StoredResult::of(&start) {
+            visit(result);
         }
         start.clear();
     }
-    Ok(outcomes)
+    Ok(())
 }
 
 /// Where the last line begins, if it is a result that a kill has cut off.

@@ -1,21 +1,21 @@
 //! `leaky status`.
 
+mod of_jobs;
 mod of_name;
-mod of_queue;
 
-use std::path::Path;
-
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+use self::of_jobs::{Census, JobStatus, QueueStatus};
 use self::of_name::NameStatus;
-use self::of_queue::QueueStatus;
 use super::print;
-use crate::cli::{Process, Style, Target};
+use crate::cli::{JobsIn, Process, Style, Target};
 use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};
+use crate::journal::batch::LogStore;
+use crate::journal::queue::QueueStore;
+use crate::journal::settling::JobStore;
 use crate::model::exit::Status;
 use crate::os::stderr::Stderr;
-use crate::queue::{JobId, JobStatus, Queue};
 
 pub fn show(target: Target, style: Style) -> Result<Status> {
     match target {
@@ -23,18 +23,28 @@ pub fn show(target: Target, style: Style) -> Result<Status> {
         Target::Run(Process::WithId(pid)) => {
             show_as(style, &ask(&control::find(pid)?)?, describe_run)
         }
-        Target::Run(Process::WorkerOf(folder)) => {
-            show_as(style, &QueueStatus::of(&folder)?, QueueStatus::describe)
-        }
+        Target::Queue(folder) => show_jobs(&JobsIn::Queue(folder), style),
         Target::Name(sharing) => show_as(style, &NameStatus::of(&sharing)?, NameStatus::describe),
     }
 }
 
-pub fn show_job(folder: &Path, id: JobId, style: Style) -> Result<Status> {
-    let Some(job) = Queue::open(folder)?.job(id)? else {
-        bail!("the queue has no job {id}: the id was never given, or has been forgotten")
+pub fn show_jobs(place: &JobsIn, style: Style) -> Result<Status> {
+    match place {
+        JobsIn::Queue(folder) => show_as(style, &QueueStatus::of(folder)?, QueueStatus::describe),
+        JobsIn::Log(path) => show_as(style, &Census::of_log(path)?, Census::describe),
+    }
+}
+
+pub fn show_job(place: &JobsIn, id: &str, style: Style) -> Result<Status> {
+    let job = match place {
+        JobsIn::Queue(folder) => QueueStore::look_at(folder)?.named(id)?.with_context(|| {
+            format!("the queue has no job {id}: the id was never given, or has been forgotten")
+        }),
+        JobsIn::Log(path) => LogStore::look_at(path)?
+            .named(id)?
+            .with_context(|| format!("the log has no job {id}: no run has read it")),
     };
-    show_as(style, &job, JobStatus::to_string)
+    show_as(style, &JobStatus::from(job?), JobStatus::to_string)
 }
 
 fn show_as<S: Serialize>(

@@ -16,7 +16,7 @@ use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::job::Job;
 use crate::pace::{Cost, Learning, Ledger, Time};
-use crate::sink::{Feedback, Sink};
+use crate::sink::{Feedback, Sink, Unused};
 use crate::writer::Writer;
 
 const START: Time = Time(1 << 50);
@@ -94,7 +94,7 @@ impl Sink<Job> for Requests {
         Ok(Readiness::Ready(Cost::UNLIMITED))
     }
 
-    fn send(&mut self, jobs: Vec<Job>, now: Time, _: &mut dyn Observer) -> Result<(), Stop> {
+    fn send(&mut self, jobs: Vec<Job>, now: Time, _: &mut dyn Observer) -> Result<Unused, Stop> {
         let far_side = &mut *self.0.borrow_mut();
         for job in jobs {
             let jitter = 0.003 * far_side.random.f64() * far_side.random.f64();
@@ -109,7 +109,7 @@ impl Sink<Job> for Requests {
                     .insert(now + Duration::from_secs_f64(latency), (job, now));
             }
         }
-        Ok(())
+        Ok(Unused::new())
     }
 
     fn is_sending(&self) -> bool {

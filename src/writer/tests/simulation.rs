@@ -18,7 +18,7 @@ use crate::model::framing::Framing;
 use crate::model::item::{Item, total_cost};
 use crate::model::job::Job;
 use crate::pace::{Cost, Key, Ledger, POINT, Rules, Time};
-use crate::sink::{Feedback, Sink};
+use crate::sink::{Feedback, Sink, Unused};
 use crate::writer::Writer;
 
 const START: Time = Time(1 << 50);
@@ -181,7 +181,12 @@ impl<T: Item> Sink<T> for FakeSink<T> {
         }))
     }
 
-    fn send(&mut self, batch: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
+    fn send(
+        &mut self,
+        batch: Vec<T>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<Unused, Stop> {
         let lines = total_cost(&batch).lines;
         assert!(lines <= self.world.noise.room.unwrap_or(u64::MAX));
         self.world.advance(now, 0.2);
@@ -197,7 +202,7 @@ impl<T: Item> Sink<T> for FakeSink<T> {
             Some(_) => self.unread = Some((batch, now)),
             None => self.world.depart(&batch),
         }
-        Ok(())
+        Ok(Unused::new())
     }
 
     fn is_sending(&self) -> bool {

@@ -1,4 +1,4 @@
-//! A FIFO through which producers wake the worker, so that it need not poll.
+//! A FIFO through which producers and verbs wake the worker, so that it need not poll.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

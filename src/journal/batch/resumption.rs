@@ -1,0 +1,155 @@
+//! `--resume`: learns from a log what has been run, with which command, and what that has spent.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail};
+
+use super::Resume;
+use super::history::History;
+use super::replay::Replay;
+use crate::field::Schema;
+use crate::journal::recovery::Recall;
+use crate::model::digest::Digest;
+use crate::model::exit::UsageError;
+use crate::pace::{Charge, Key, Ledger};
+use crate::records::log::Log;
+use crate::records::log_format::{Kind, Record};
+use crate::records::log_reader::{self, AcceptedRecords};
+use crate::records::results::ResultsMark;
+
+/// The run that goes on from a log.
+pub struct Resumption<'a> {
+    pub command: Digest,
+    pub resume: Resume,
+    /// The field of `--id`, as it was written.
+    pub id_field: Option<&'a str>,
+    /// It knows the headers of the input's files.
+    pub schema: &'a Schema,
+    pub results: Option<&'a ResultsMark>,
+}
+
+impl Resumption<'_> {
+    /// Returns what has been run, and enters what that has spent in `ledger`. The ends that only
+    /// the results knew of are added to `log`.
+    pub fn load(&self, path: &Path, log: Option<&mut Log>, ledger: &mut Ledger) -> Result<History> {
+        let mut replay = Replay::new(self.schema, self.id_field);
+        let mut spending = Spending {
+            recall: Recall::new(ledger, None),
+            unlaunched: None,
+        };
+        let mut commands = CommandCheck::default();
+        log_reader::read(path, AcceptedRecords::Skip, |record| {
+            commands.follow(record, self.command);
+            spending.follow(record)?;
+            replay.follow(record)
+        })?;
+        spending.launch(None);
+        commands.finish(self.resume)?;
+
+        replay.end_run();
+        // The results may have been moved with the log, and 0.2.0 did not say where they are.
+        for mark in &mut replay.marks {
+            if !mark.as_ref().is_some_and(|mark| mark.path.exists()) {
+                let length = mark.as_ref().map_or(0, |mark| mark.length);
+                *mark = self
+                    .results
+                    .cloned()
+                    .map(|own| ResultsMark { length, ..own });
+            }
+        }
+        let recovered = replay.history.recover(&replay.marks);
+        if let Some(log) = log {
+            for job in &recovered {
+                let record = job.record(Kind::Recovered);
+                log.write(record.with_end(job.life.cause.as_deref()));
+            }
+        }
+        Ok(replay.history)
+    }
+}
+
+/// Follows the records that bear on the pace.
+struct Spending<'a> {
+    recall: Recall<'a>,
+    /// The last start, until a later record shows by when it had been launched.
+    unlaunched: Option<Charge>,
+}
+
+impl Spending<'_> {
+    fn follow(&mut self, record: &Record) -> Result<()> {
+        let time = || humantime::parse_rfc3339_weak(record.time).context(log_reader::Damaged);
+        if self.unlaunched.is_some() {
+            // A record's time is rounded down to the millisecond.
+            self.launch(Some(time()? + Duration::from_millis(1)));
+        }
+        match (record.event, record.wait) {
+            (Kind::Started, _) => self.unlaunched = Some(record.charge()),
+            (Kind::Paused, Some(wait)) => {
+                let by_text = || Some(Digest::of(record.key.as_ref()?.as_bytes()));
+                let key = record.key_digest.or_else(by_text).map(Key::from);
+                let wait = Duration::try_from_secs_f64(wait).context(log_reader::Damaged)?;
+                self.recall.wait(key, time()?, wait);
+            }
+            (Kind::Unpaused, _) => self.recall.end_waits(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, time: Option<SystemTime>) {
+        if let Some(charge) = self.unlaunched.take() {
+            self.recall.start(charge, time);
+        }
+    }
+}
+
+/// Follows which command the log's jobs were run with.
+#[derive(Default)]
+struct CommandCheck {
+    /// The program of the run being read, if its command is another, and how many it has started.
+    other: Option<String>,
+    starts: u64,
+    /// The program of another command that has run jobs, and that the user has not gone on from.
+    unaccepted: Option<String>,
+}
+
+impl CommandCheck {
+    fn follow(&mut self, record: &Record, own: Digest) {
+        match record.event {
+            Kind::Run => {
+                self.end_run();
+                if record.command != Some(own) {
+                    self.other = record.program.as_deref().map(String::from);
+                } else if record.any_command == Some(true) {
+                    self.unaccepted = None;
+                }
+            }
+            Kind::Started => self.starts += 1,
+            Kind::Finished if record.status.flatten().is_none() => {
+                self.starts = self.starts.saturating_sub(1);
+            }
+            _ => {}
+        }
+    }
+
+    /// A run of another command is harmless if none of its commands started, as after a typo.
+    fn end_run(&mut self) {
+        let (other, starts) = (self.other.take(), std::mem::take(&mut self.starts));
+        if other.is_some() && starts > 0 {
+            self.unaccepted = other;
+        }
+    }
+
+    fn finish(mut self, resume: Resume) -> Result<()> {
+        self.end_run();
+        if let Some(program) = self.unaccepted.filter(|_| resume != Resume::AnyCommand) {
+            bail!(UsageError(format!(
+                "it was made with a different command (that one ran {program}): repeat that \
+                 command exactly, go on with this one by --resume=any-command, or give it a new \
+                 --log"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! Gives the reader a queue's jobs, in the order of their places.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+
+use super::database::{Database, StoredJob};
+use super::doorbell::Doorbell;
+use super::key_windows::KeyWindows;
+use super::{JobId, Queue};
+use crate::journal::Durability;
+use crate::journal::life::JobState;
+use crate::journal::locks::{LOOK_EVERY, Survivor};
+use crate::journal::policy::RetryPolicy;
+use crate::journal::recovery;
+use crate::model::chunk::Chunk;
+use crate::model::framing::Framing;
+use crate::model::loss::LossReason;
+use crate::os::clock;
+use crate::pace::Time;
+
+/// Jobs are given in groups of at most this much, so that the first does not wait for the rest.
+const MOST_JOBS: usize = 64;
+const MOST_BYTES: usize = 1 << 20;
+
+/// One look at the queue passes over at most this many jobs, so that it holds the database briefly.
+const MOST_LOOKED_AT: usize = 4096;
+
+/// A job that is ok or cancelled is remembered for a week, and a start for at least an hour.
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// What the feed has for the reader.
+#[derive(Default)]
+pub struct Fed {
+    pub jobs: Vec<Chunk>,
+    /// The jobs that will not run, and have to be reported.
+    pub lost: Vec<(Chunk, LossReason)>,
+    /// Whether there may be more at once.
+    pub has_more: bool,
+    bytes: usize,
+}
+
+impl Fed {
+    fn has_room(&self) -> bool {
+        self.jobs.len() + self.lost.len() < MOST_JOBS && self.bytes < MOST_BYTES
+    }
+
+    fn add(&mut self, line: Chunk, job: &StoredJob) {
+        self.bytes += line.bytes.len();
+        match job.line {
+            Some(_) => self.jobs.push(line),
+            None => self.lost.push((line, LossReason::Damaged)),
+        }
+    }
+}
+
+/// What only a real worker's feed has. Without it, a feed ends with the jobs that wait.
+pub(super) struct Duties {
+    pub doorbell: Doorbell,
+    pub windows: Option<KeyWindows>,
+    /// The jobs that the last worker left running, and that may not be repeated.
+    pub unknown: Vec<StoredJob>,
+    /// The commands that have to end before their jobs are repeated.
+    pub survivors: Vec<Survivor>,
+    pub policy: RetryPolicy,
+    pub timeout: Option<Duration>,
+    /// Tells the recorder that none of those jobs is left.
+    pub is_recovered: Arc<AtomicBool>,
+    pub forget_at: Time,
+}
+
+pub struct Feed {
+    queue: Queue,
+    database: Database,
+    framing: Framing,
+    /// The place of the last job that has been looked at.
+    place: u64,
+    duties: Option<Duties>,
+}
+
+fn line_of(job: &StoredJob, framing: Framing) -> Chunk {
+    let text = job.line.as_deref().unwrap_or_default();
+    let bytes = [text, framing.terminator().as_slice()].concat();
+    Chunk::new(bytes.into(), job.id, framing)
+}
+
+impl Feed {
+    pub(super) fn new(queue: Queue, framing: Framing, duties: Option<Duties>) -> Result<Self> {
+        Ok(Self {
+            database: queue.database()?,
+            queue,
+            framing,
+            place: 0,
+            duties,
+        })
+    }
+
+    /// The file that becomes readable when there are more jobs, and when to look anyway.
+    pub fn doorbell(&self) -> Option<(&File, Time)> {
+        let duties = self.duties.as_ref()?;
+        let look_at = if duties.survivors.is_empty() {
+            duties.forget_at
+        } else {
+            clock::now() + LOOK_EVERY
+        };
+        Some((&duties.doorbell.fifo, look_at))
+    }
+
+    /// Gives the next jobs, as far as there are any now. The last must have been sent on.
+    pub fn next(&mut self) -> Result<Fed> {
+        let mut fed = Fed::default();
+        let gathered = self
+            .recover(&mut fed)
+            .and_then(|()| self.gather(&mut fed))
+            .and_then(|()| self.forget(&mut fed));
+        gathered.map_err(|error| self.queue.explain(error))?;
+        Ok(fed)
+    }
+
+    fn recover(&mut self, fed: &mut Fed) -> Result<()> {
+        let Some(duties) = &mut self.duties else {
+            return Ok(());
+        };
+        duties.doorbell.silence();
+        let is_recovered = duties.unknown.is_empty() && duties.survivors.is_empty();
+        duties.is_recovered.store(is_recovered, SeqCst);
+        fed.has_more = !duties.unknown.is_empty();
+        for job in duties.unknown.drain(..) {
+            let line = line_of(&job, self.framing);
+            fed.lost.push((line, LossReason::OutcomeUnknown));
+        }
+
+        let has_ended = |survivor: &mut Survivor| survivor.has_ended(duties.timeout);
+        for survivor in duties.survivors.extract_if(.., has_ended) {
+            let repeat = || repeat(&self.database, survivor.line, &duties.policy);
+            self.database.write(Durability::Written, repeat)?;
+            fed.has_more = true;
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self, fed: &mut Fed) -> Result<()> {
+        let mut windows = self.duties.as_mut().and_then(|it| it.windows.as_mut());
+        while let Some(windows) = &mut windows
+            && fed.has_room()
+            && let Some(id) = windows.next_due()
+        {
+            // A job that has been cancelled and retried meanwhile has a later place too.
+            let is_due =
+                |job: &StoredJob| job.life.state == JobState::Waiting && job.place <= self.place;
+            if let Some(job) = self.database.job(id)?.filter(is_due) {
+                let line = line_of(&job, self.framing);
+                windows.enter(&line);
+                fed.add(line, &job);
+            }
+        }
+
+        let mut looked_at = 0;
+        self.database.waiting_behind(self.place, |job| {
+            let line = line_of(&job, self.framing);
+            if windows.as_mut().is_none_or(|windows| windows.admits(&line)) {
+                fed.add(line, &job);
+            }
+            self.place = job.place;
+            looked_at += 1;
+            fed.has_room() && looked_at < MOST_LOOKED_AT
+        })?;
+        fed.has_more |= !fed.has_room() || looked_at == MOST_LOOKED_AT;
+        Ok(())
+    }
+
+    fn forget(&mut self, fed: &mut Fed) -> Result<()> {
+        let is_due = |duties: &&mut Duties| duties.forget_at <= clock::now();
+        let Some(duties) = self.duties.as_mut().filter(is_due) else {
+            return Ok(());
+        };
+        let now = SystemTime::now();
+        let has_more = self.database.write(Durability::Written, || {
+            let memory = self.database.settings()?.rules().memory().max(HOUR);
+            self.database.forget(now - WEEK, now - memory)
+        })?;
+        fed.has_more |= has_more;
+        if !has_more {
+            duties.forget_at = clock::now() + HOUR;
+        }
+        Ok(())
+    }
+}
+
+fn repeat(database: &Database, id: JobId, policy: &RetryPolicy) -> Result<()> {
+    if let Some(mut job) = database.job(id)?
+        && recovery::repeat_unknown(&mut job.life, policy)
+    {
+        database.set_life(id, &job.life, SystemTime::now())?;
+        database.move_to_back(id)?;
+    }
+    Ok(())
+}

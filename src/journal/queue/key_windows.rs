@@ -1,0 +1,102 @@
+//! Lets only the first jobs of each key into the bucket, and keeps just the ids of the others. So
+//! the feed can look through a queue of any depth, and find every key that is due a turn.
+
+use std::collections::{HashMap, VecDeque};
+
+use crossbeam_channel::Receiver;
+
+use super::JobId;
+use crate::field::Extractor;
+use crate::model::chunk::Chunk;
+use crate::model::digest::{Digest, DigestMap};
+
+/// How many jobs of one key may be in the bucket, and how many bytes before the last of them.
+const MOST_JOBS: usize = 1024;
+const MOST_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+struct KeyWindow {
+    jobs: usize,
+    bytes: usize,
+    behind: VecDeque<JobId>,
+}
+
+impl KeyWindow {
+    fn is_full(&self) -> bool {
+        self.jobs >= MOST_JOBS || self.bytes >= MOST_BYTES
+    }
+}
+
+pub struct KeyWindows {
+    key: Extractor,
+    windows: DigestMap<KeyWindow>,
+    /// The key and the size of each job in the bucket.
+    inside: HashMap<JobId, (Digest, usize)>,
+    /// The recorder tells of each job that leaves the bucket.
+    departures: Receiver<JobId>,
+    /// The keys whose windows have had room made in them.
+    opened: Vec<Digest>,
+}
+
+impl KeyWindows {
+    pub fn new(key: Extractor, departures: Receiver<JobId>) -> Self {
+        Self {
+            key,
+            windows: DigestMap::default(),
+            inside: HashMap::new(),
+            departures,
+            opened: Vec::new(),
+        }
+    }
+
+    /// Whether a job that is new to the feed may go into the bucket. If not, its turn will come.
+    pub fn admits(&mut self, line: &Chunk) -> bool {
+        let key = self.key_of(line);
+        let window = self.windows.entry(key).or_default();
+        if window.is_full() || !window.behind.is_empty() {
+            window.behind.push_back(line.first);
+            return false;
+        }
+        self.enter(line);
+        true
+    }
+
+    fn key_of(&mut self, line: &Chunk) -> Digest {
+        self.key.find(line).map(Digest::of).unwrap_or_default()
+    }
+
+    /// Counts a job that goes into the bucket.
+    pub fn enter(&mut self, line: &Chunk) {
+        let (key, bytes) = (self.key_of(line), line.bytes.len());
+        if self.inside.insert(line.first, (key, bytes)).is_none() {
+            let window = self.windows.entry(key).or_default();
+            window.jobs += 1;
+            window.bytes += bytes;
+        }
+    }
+
+    /// A job that had to stay behind, and that there is now room for.
+    pub fn next_due(&mut self) -> Option<JobId> {
+        for id in self.departures.try_iter() {
+            if let Some((key, bytes)) = self.inside.remove(&id)
+                && let Some(window) = self.windows.get_mut(&key)
+            {
+                window.jobs -= 1;
+                window.bytes -= bytes;
+                self.opened.push(key);
+            }
+        }
+        while let Some(&key) = self.opened.last() {
+            if let Some(window) = self.windows.get_mut(&key).filter(|it| !it.is_full()) {
+                if let Some(id) = window.behind.pop_front() {
+                    return Some(id);
+                }
+                if window.jobs == 0 {
+                    self.windows.remove(&key);
+                }
+            }
+            self.opened.pop();
+        }
+        None
+    }
+}

@@ -1,0 +1,133 @@
+//! Adds jobs to a queue.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::database::{self, Database};
+use super::{JobId, Queue, doorbell};
+use crate::journal::Durability;
+use crate::journal::life::JobState;
+use crate::model::chunk::LineNumber;
+use crate::model::digest::Digest;
+use crate::os::clock;
+use crate::pace::{Cost, Ledger};
+
+pub struct NewJob<'a> {
+    pub line: &'a [u8],
+    /// The digest of its `--id`.
+    pub name: Option<Digest>,
+}
+
+/// The proof that a job is on disk.
+pub struct Receipt {
+    pub id: JobId,
+    pub state: JobState,
+    /// How many jobs wait before it, at most.
+    ahead: u64,
+}
+
+pub enum Added {
+    /// The line is a job now, or was one already.
+    Job(Receipt),
+    /// This job has the same `--id` and another line.
+    Differs(JobId),
+}
+
+/// The error for jobs that were written, but that the disk has not confirmed.
+#[derive(Debug)]
+pub struct Unconfirmed;
+
+impl Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(
+            "the disk has not confirmed the last lines, which may have been added and may run",
+        )
+    }
+}
+
+pub struct Producer {
+    queue: Queue,
+    database: Database,
+    /// The limits in force at the last addition, with nothing spent.
+    ledger: Ledger,
+}
+
+impl Producer {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let queue = Queue::open_or_make(folder)?;
+        Ok(Self {
+            database: queue.database()?,
+            queue,
+            ledger: Ledger::new(Default::default()),
+        })
+    }
+
+    /// Adds `jobs` up to the first that there is no room for. After an error none has been added,
+    /// unless it is [`Unconfirmed`].
+    pub fn add(&mut self, jobs: &[NewJob]) -> Result<Vec<Added>> {
+        let added = self.database.write(Durability::Synced, || {
+            let settings = self.database.settings()?;
+            self.ledger = Ledger::new(settings.rules());
+            insert(&self.database, jobs, settings.capacity())
+        });
+        doorbell::ring(&self.queue);
+        added.map_err(|error| {
+            if database::is_failed_sync(&error) {
+                return self.queue.explain(error).context(Unconfirmed);
+            }
+            self.queue.explain(error)
+        })
+    }
+
+    /// About how long a job waits, if limits are known. The jobs ahead are taken to be like `line`.
+    pub fn wait_of(&self, receipt: &Receipt, line: &[u8]) -> Option<Duration> {
+        let each = Cost {
+            lines: 1,
+            bytes: line.len() as u64 + 1,
+            points: 0,
+        };
+        let now = clock::now();
+        let forecast = self.ledger.forecast_end(each.times(receipt.ahead + 1), now);
+        (!self.ledger.rules.is_empty()).then_some(forecast.at - now)
+    }
+}
+
+fn insert(database: &Database, jobs: &[NewJob], capacity: u64) -> Result<Vec<Added>> {
+    let mut waiting = database.count(JobState::Waiting)?;
+    let mut last = database.last_given()?;
+    let mut added = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        let first = job.name.map(|name| database.job_added_as(name));
+        added.push(match first.transpose()?.flatten() {
+            Some(first) if first.line.as_deref() != Some(job.line) => Added::Differs(first.id),
+            Some(first) => {
+                let state = first.life.state;
+                let behind = last.place.saturating_sub(first.place) + 1;
+                let is_waiting = state == JobState::Waiting;
+                Added::Job(Receipt {
+                    id: first.id,
+                    state,
+                    ahead: waiting.saturating_sub(behind) * u64::from(is_waiting),
+                })
+            }
+            None if waiting >= capacity => break,
+            None => {
+                last.id += 1;
+                last.place += 1;
+                let id = LineNumber(last.id);
+                database.insert(id, last.place, Some(job.line), job.name)?;
+                waiting += 1;
+                Added::Job(Receipt {
+                    id,
+                    state: JobState::Waiting,
+                    ahead: waiting - 1,
+                })
+            }
+        });
+    }
+    database.set_last_given(last)?;
+    Ok(added)
+}

@@ -1,0 +1,76 @@
+//! What a queue remembers besides its jobs: what its last worker was given, and how it was steered.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DisplayFromStr, serde_as};
+
+use crate::bucket::Depth;
+use crate::control::Request;
+use crate::model::caps::Jobs;
+use crate::pace::{Change, Rules};
+use crate::records::results::ResultsMark;
+
+const DEFAULT_CAPACITY: u64 = 100_000;
+
+/// How many jobs may wait.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct QueueCapacity {
+    pub jobs: u64,
+    /// The time that it stands for, if it was given as one.
+    pub wait: Option<Duration>,
+}
+
+#[serde_as]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub capacity: Option<QueueCapacity>,
+    /// The last worker's own limits, and where it put its results.
+    #[serde_as(as = "DisplayFromStr")]
+    pub limits: Rules,
+    pub results: Option<ResultsMark>,
+    pub is_paused: bool,
+    /// Each `leaky set` since the last `--clear`. They are made again to every worker's own limits.
+    #[serde_as(as = "Vec<(DisplayFromStr, _)>")]
+    pub changes: Vec<(Change, Vec<Jobs>)>,
+}
+
+impl Settings {
+    /// The limits that a worker with `own` follows.
+    pub fn rules_for(&self, own: &Rules) -> Result<Rules, &'static str> {
+        let mut changes = self.changes.iter();
+        changes.try_fold(own.clone(), |rules, (change, _)| rules.changed(change))
+    }
+
+    /// The limits in force, as far as they are known.
+    pub fn rules(&self) -> Rules {
+        self.rules_for(&self.limits).unwrap_or_default()
+    }
+
+    pub fn capacity(&self) -> u64 {
+        let Some(QueueCapacity { jobs, wait }) = self.capacity else {
+            return DEFAULT_CAPACITY;
+        };
+        let depth = wait.map(Depth::of_lines);
+        let by_time = depth.and_then(|depth| depth.capacity_under(&self.rules()));
+        by_time.unwrap_or(jobs)
+    }
+
+    pub fn follow(&mut self, request: &Request) {
+        match request {
+            Request::Status => {}
+            Request::Pause => self.is_paused = true,
+            Request::Unpause => self.is_paused = false,
+            Request::Clear => self.changes.clear(),
+            Request::Set { limits, jobs } => {
+                // A script that sets the rate again and again must not make the list grow.
+                let scopes = |jobs: &[Jobs]| Vec::from_iter(jobs.iter().map(|jobs| jobs.scope));
+                self.changes.pop_if(|(last, last_jobs)| {
+                    limits.undoes(last) && scopes(jobs) == scopes(last_jobs)
+                });
+                self.changes.push((limits.clone(), jobs.clone()));
+            }
+        }
+    }
+}

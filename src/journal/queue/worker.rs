@@ -1,0 +1,256 @@
+//! Takes a queue over from its last worker, however that one ended.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+
+use super::database::{Database, StoredJob};
+use super::doorbell::Doorbell;
+use super::feed::Duties;
+use super::key_windows::KeyWindows;
+use super::recorder::FeedLink;
+use super::settings::{QueueCapacity, Settings};
+use super::{Feed, Queue, Recorder, WORKER};
+use crate::field::Schema;
+use crate::journal::Durability;
+use crate::journal::life::JobState;
+use crate::journal::locks::Survivor;
+use crate::journal::policy::RetryPolicy;
+use crate::journal::recovery::{self, Recall};
+use crate::model::framing::Framing;
+use crate::os::clock;
+use crate::pace::{Ledger, Rules};
+use crate::records::results::{self, ResultsMark};
+
+/// How long the lock is waited for. A verb holds it for a moment, and so does a command that a
+/// killed worker was just starting.
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Old jobs are first forgotten this long after the start, so that the first job does not wait.
+const FORGET_AFTER: Duration = Duration::from_secs(1);
+
+/// What the command line says about serving a queue.
+pub struct Service {
+    pub folder: PathBuf,
+    /// Without one, the queue keeps the capacity that it has.
+    pub capacity: Option<QueueCapacity>,
+    pub retry: RetryPolicy,
+    pub timeout: Option<Duration>,
+    pub framing: Framing,
+    pub schema: Schema,
+}
+
+/// A worker that has its queue, and has yet to change it.
+pub struct Shift {
+    service: Service,
+    queue: Queue,
+    database: Database,
+    /// A dry run has none.
+    lock: Option<File>,
+    pub settings: Settings,
+}
+
+impl Service {
+    /// Becomes the queue's worker.
+    pub fn take_over(self) -> Result<Shift> {
+        let queue = Queue::open_or_make(&self.folder)?;
+        let lock = queue.lock()?;
+        self.open(queue, Some(lock))
+    }
+
+    /// For a dry run, which changes no job.
+    pub fn preview(self) -> Result<Shift> {
+        let queue = Queue::open(&self.folder)?;
+        self.open(queue, None)
+    }
+
+    fn open(self, queue: Queue, lock: Option<File>) -> Result<Shift> {
+        let database = queue.database()?;
+        // A verb that found no worker may still be writing, and a transaction waits for it.
+        let settings = database.write(Durability::Written, || database.settings());
+        Ok(Shift {
+            settings: settings.map_err(|error| queue.explain(error))?,
+            service: self,
+            queue,
+            database,
+            lock,
+        })
+    }
+}
+
+impl Shift {
+    /// Enters what earlier workers have spent in `ledger`.
+    pub fn recall(&self, ledger: &mut Ledger) -> Result<()> {
+        let since = SystemTime::now() - ledger.rules.memory();
+        let recalled = self
+            .database
+            .has_starts_before(since)
+            .and_then(|has_older| {
+                let mut recall = Recall::new(ledger, has_older.then_some(since));
+                self.database.recall(since, &mut recall)
+            });
+        recalled.map_err(|error| self.queue.explain(error))
+    }
+
+    /// Recovers the jobs that the last worker left running, and begins to serve.
+    pub fn begin(
+        mut self,
+        own_limits: Rules,
+        results: Option<ResultsMark>,
+    ) -> Result<(Feed, Option<Recorder>)> {
+        let Some(lock) = self.lock.take() else {
+            return Ok((Feed::new(self.queue, self.service.framing, None)?, None));
+        };
+        let Self {
+            service,
+            queue,
+            database,
+            ..
+        } = self;
+        let mut survivors = Survivor::find(&queue.file(WORKER));
+        let unknown = database.write(Durability::Written, || {
+            let unknown = recover(&queue, &database, &service.retry, &mut survivors)?;
+            let mut settings = database.settings()?;
+            settings.capacity = service.capacity.or(settings.capacity);
+            settings.limits = own_limits;
+            settings.results = results;
+            database.set_settings(&settings)?;
+            database.date_starts(SystemTime::now())?;
+            Ok(unknown)
+        });
+        let unknown = unknown.map_err(|error| queue.explain(error))?;
+
+        let doorbell = Doorbell::install(&queue).map_err(|error| queue.explain(error.into()))?;
+        let mut link = FeedLink {
+            departures: None,
+            is_recovered: Arc::default(),
+        };
+        let mut windows = None;
+        if let Some(key) = service.schema.key_extractor() {
+            let (sender, receiver) = crossbeam_channel::unbounded();
+            link.departures = Some((sender, doorbell.fifo.try_clone()?));
+            windows = Some(KeyWindows::new(key, receiver));
+        }
+        let duties = Duties {
+            doorbell,
+            windows,
+            unknown,
+            survivors,
+            policy: service.retry,
+            timeout: service.timeout,
+            is_recovered: Arc::clone(&link.is_recovered),
+            forget_at: clock::now() + FORGET_AFTER,
+        };
+        let feed = Feed::new(queue.clone(), service.framing, Some(duties))?;
+        let identifier = service.schema.identifier();
+        Ok((
+            feed,
+            Some(Recorder::new(queue, database, lock, identifier, link)),
+        ))
+    }
+}
+
+/// Ends the jobs that were left running, and repeats the unknown ones that may be. Only the
+/// `survivors` that hold up a repeat are kept. Returns the jobs that are now to be named as unknown,
+/// which stay running until they have been.
+fn recover(
+    queue: &Queue,
+    database: &Database,
+    policy: &RetryPolicy,
+    survivors: &mut Vec<Survivor>,
+) -> Result<Vec<StoredJob>> {
+    let cut_off = queue.cut_off_jobs(database)?;
+    let unknown = database.jobs_in(JobState::Unknown)?;
+    let is_new = std::iter::repeat_n(true, cut_off.len()).chain(std::iter::repeat(false));
+    let (mut to_name, mut awaited) = (Vec::new(), Vec::new());
+    for (job, is_new) in cut_off.into_iter().chain(unknown).zip(is_new) {
+        let mut repeated = job.life.clone();
+        let life = if !recovery::repeat_unknown(&mut repeated, policy) {
+            if job.life.state == JobState::Unknown {
+                to_name.extend(is_new.then_some(job));
+                continue;
+            }
+            job.life
+        } else if survivors.iter().any(|survivor| survivor.line == job.id) {
+            awaited.push(job.id);
+            job.life
+        } else {
+            repeated
+        };
+        database.set_life(job.id, &life, SystemTime::now())?;
+    }
+    survivors.retain(|survivor| awaited.contains(&survivor.line));
+    Ok(to_name)
+}
+
+impl Queue {
+    /// The jobs that are stored as running, each as it has ended if its worker is gone.
+    pub(super) fn cut_off_jobs(&self, database: &Database) -> Result<Vec<StoredJob>> {
+        let mut jobs = database.jobs_in(JobState::Running)?;
+        if jobs.is_empty() {
+            return Ok(jobs);
+        }
+        let mark = database.settings()?.results;
+        let ids: Vec<_> = jobs.iter().map(|job| Some(job.id.0)).collect();
+        let written = results::written_since(mark.as_ref(), |it| ids.contains(&it.queue_id));
+        for job in &mut jobs {
+            let result = written.iter().find(|result| {
+                result.queue_id == Some(job.id.0) && result.attempts == job.life.tries.attempts
+            });
+            job.life.apply(recovery::end_of_cut_off(result));
+        }
+        Ok(jobs)
+    }
+
+    /// Takes the lock that only one worker can hold, or gives the process id of the one that does.
+    pub(super) fn try_lock(&self) -> Result<Result<File, u32>> {
+        let mut options = File::options();
+        options.write(true).create(true).mode(0o600);
+        let lock = options.open(self.file(WORKER))?;
+        let give_up_at = clock::now() + LOCK_PATIENCE;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Ok(lock)),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) if clock::now() < give_up_at => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                Err(TryLockError::WouldBlock) => return Ok(Err(self.last_worker())),
+            }
+        }
+    }
+
+    fn lock(&self) -> Result<File> {
+        let lock = match self.try_lock()? {
+            Ok(lock) => lock,
+            Err(pid) => {
+                let name = self.folder.display();
+                bail!("the queue {name} already has a worker, with the process id {pid}");
+            }
+        };
+        // A number of fixed width is replaced in one step.
+        lock.write_all_at(format!("{:020}\n", std::process::id()).as_bytes(), 0)?;
+        Ok(lock)
+    }
+
+    fn last_worker(&self) -> u32 {
+        let text = fs::read_to_string(self.file(WORKER)).unwrap_or_default();
+        text.trim().parse().unwrap_or(0)
+    }
+
+    /// Keeps a worker from starting while the result is open, or gives the process id of the one
+    /// that is running.
+    pub(super) fn keep_workers_out(&self) -> Result<Option<File>, u32> {
+        let Ok(lock) = File::open(self.file(WORKER)) else {
+            return Ok(None);
+        };
+        match lock.try_lock_shared() {
+            Ok(()) => Ok(Some(lock)),
+            Err(_) => Err(self.last_worker()),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What a restart makes of the jobs and the spending of earlier runs, in either store.
+
+use std::time::{Duration, SystemTime};
+
+use super::life::{JobState, Life, Move};
+use super::policy::RetryPolicy;
+use crate::model::job::Tries;
+use crate::model::loss::LossReason;
+use crate::model::outcome::Failure;
+use crate::os::clock;
+use crate::pace::{Charge, Key, Ledger, Time};
+use crate::records::results::StoredResult;
+
+/// How a job that was running when its run was cut off has ended. Its result is synced before its
+/// end is recorded, so a result of that attempt tells.
+pub fn end_of_cut_off(result: Option<&StoredResult>) -> Move {
+    match result.map(StoredResult::cause) {
+        Some(None) => Move::Succeed,
+        Some(Some(cause)) => Move::Fail(cause),
+        None => Move::CutOff,
+    }
+}
+
+/// Makes an unknown job wait again, if the options allow that and it has a retry left. Under
+/// `--retry-on unknown --retries 0` it has one all the same. Returns whether it waits.
+pub fn repeat_unknown(life: &mut Life, policy: &RetryPolicy) -> bool {
+    let used = life.tries.retries_used;
+    life.state == JobState::Unknown
+        && policy.resumes_after(Failure::Unknown)
+        && used < policy.retries.max(1)
+        && life.apply(Move::Repeat(used + 1))
+}
+
+/// Decides whether `--resume` runs a job. Unlike a worker, it goes by its own options for every
+/// job whose last attempt failed, and gives fresh retries to one that had failed for good.
+pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<Tries, LossReason> {
+    repeat_unknown(&mut life, policy);
+    let failure = life.cause.as_ref().and_then(|cause| cause.failure());
+    let is_allowed = failure.is_none_or(|failure| policy.resumes_after(failure));
+    if life.state == JobState::Failed && is_allowed {
+        life.apply(Move::Repeat(0));
+    }
+    match life.state {
+        JobState::Waiting if is_allowed => Ok(life.tries),
+        JobState::Ok => Err(LossReason::DoneEarlier),
+        JobState::Cancelled => Err(LossReason::Cancelled),
+        _ if failure == Some(Failure::Unknown) => Err(LossReason::OutcomeUnknown),
+        _ => Err(LossReason::FailedEarlier {
+            is_uncertain: life.cause.is_some_and(|cause| cause.uncertain),
+        }),
+    }
+}
+
+/// Enters what earlier runs have spent, and the waits that they were asked for, in a ledger.
+pub struct Recall<'a> {
+    ledger: &'a mut Ledger,
+    /// When the store's memory begins, if starts were made before that.
+    begins: Option<Time>,
+}
+
+impl<'a> Recall<'a> {
+    pub fn new(ledger: &'a mut Ledger, begins: Option<SystemTime>) -> Self {
+        let begins = begins.map(clock::at);
+        Self { ledger, begins }
+    }
+
+    /// Counts a start from the time by which it had been `launched`. A sync of any length comes
+    /// between a start's record and its launch, so one with no such time counts from now.
+    pub fn start(&mut self, charge: Charge, launched: Option<SystemTime>) {
+        let time = launched.map_or_else(clock::now, clock::at);
+        self.ledger.remember(charge, time, self.begins);
+    }
+
+    pub fn wait(&mut self, key: Option<Key>, asked: SystemTime, wait: Duration) {
+        self.ledger.wait_until(key, clock::at(asked) + wait);
+    }
+
+    pub fn end_waits(&mut self) {
+        self.ledger.end_waits();
+    }
+}

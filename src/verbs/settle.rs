@@ -1,0 +1,36 @@
+//! `leaky retry` and `leaky cancel`.
+
+use anyhow::Result;
+
+use super::print;
+use crate::cli::JobsIn;
+use crate::journal::batch::LogStore;
+use crate::journal::life::Move;
+use crate::journal::queue::QueueStore;
+use crate::journal::settling::{self, Choice, JobStore};
+use crate::model::exit::Status;
+use crate::os::stderr::Stderr;
+
+pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
+    let mut store: Box<dyn JobStore> = match place {
+        JobsIn::Queue(folder) => Box::new(QueueStore::take(folder)?),
+        JobsIn::Log(path) => Box::new(LogStore::take(path)?),
+    };
+    let settled = settling::settle(&mut *store, choice, step)?;
+    drop(store);
+
+    for why in &settled.left {
+        Stderr::default().say(why);
+    }
+    let mut status = Status::Success;
+    if !settled.changed.is_empty() {
+        status = print(settled.changed.join("\n"))?;
+    } else if settled.left.is_empty() {
+        Stderr::default().say("no job was changed");
+    }
+    Ok(if settled.left.is_empty() {
+        status
+    } else {
+        Status::Error
+    })
+}

@@ -1,0 +1,1 @@
+//! A queue of format 1 is migrated whole.

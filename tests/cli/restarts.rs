@@ -1,0 +1,1 @@
+//! What a restart carries over, in a queue and in a batch.
