@@ -44,6 +44,11 @@ impl<T: Item> LineQueue<T> {
         self.items.back()
     }
 
+    /// The caller must not change what the items cost.
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut()
+    }
+
     pub fn push_front(&mut self, item: T) {
         self.load += item.cost();
         self.items.push_front(item);
