@@ -6,8 +6,9 @@
 use std::time::Duration;
 
 use super::channel::MOST_BYTES;
+use super::receipt::{self, Ahead};
 use super::{Backlog, BatchBuilder, Bucket, LineQueue, Order, Outlet, Overflow, Policy, Receipts};
-use crate::model::chunk::LineNumber;
+use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer};
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
@@ -113,7 +114,7 @@ impl<T: Item> Admission<T> {
             self.pad(&mut item);
         }
         let receipt = match self.policy.receipts {
-            Receipts::On => Some((item.chunk().clone(), self.expected_wait(&item, batch))),
+            Receipts::On => self.prepare_receipt(&item, batch, observer),
             Receipts::Off => None,
         };
         self.queue.push_back(newcomer.key, item);
@@ -160,23 +161,44 @@ impl<T: Item> Admission<T> {
         self.queue.load().lines + self.elsewhere.lines
     }
 
-    /// Takes the next lines to admit. Each line gets a receipt of its own.
+    /// How many of the incoming lines are sure of a place.
+    fn free_places(&self) -> u64 {
+        let bytes = self.queue.load().bytes + self.incoming.load().bytes;
+        if bytes > MOST_BYTES || self.has_overflowed {
+            return 0;
+        }
+        self.policy.capacity.saturating_sub(self.placed_lines())
+    }
+
+    /// Takes the next lines to admit. With receipts, several go together only if all are sure of a
+    /// place.
     fn next_to_admit(&mut self) -> Option<T> {
         match self.policy.receipts {
-            Receipts::On => self.incoming.pop_front(1),
+            Receipts::On => self.incoming.pop_front(self.free_places().max(1)),
             Receipts::Off => self.incoming.pop_front(u64::MAX),
         }
     }
 
-    /// About how long a line will wait if it gets a place now.
-    fn expected_wait(&self, line: &T, batch: &BatchBuilder<T>) -> Duration {
+    /// Returns what a single line's receipt will say if the line gets a place. Several lines are
+    /// sure of theirs, and get their receipts at once.
+    fn prepare_receipt(
+        &self,
+        item: &T,
+        batch: &BatchBuilder<T>,
+        observer: &mut dyn Observer,
+    ) -> Option<(Chunk, Duration)> {
         // Each other key gets a turn for each turn of the newcomer's key.
-        let key = self.policy.order.key_of(line);
+        let key = self.policy.order.key_of(item);
         let own = self.queue.load_of(key);
-        let others = (own + line.cost()).times(self.queue.other_keys(key));
+        let others = (own + item.cost()).times(self.queue.other_keys(key));
         let all = (own + others).least(self.queue.load());
-        let now = batch.now();
-        batch.ledger().forecast(line.charge(), all, own, now).at - now
+        let ahead = Ahead { own, all };
+        if item.cost().lines > 1 {
+            receipt::give_to_all(item.clone(), ahead, batch.ledger(), batch.now(), observer);
+            return None;
+        }
+        let wait = ahead.wait(item.charge(), batch.ledger(), batch.now());
+        Some((item.chunk().clone(), wait))
     }
 
     fn release(&mut self, batch: &mut BatchBuilder<T>) {

@@ -13,6 +13,7 @@ mod depth;
 mod fifo;
 mod key_slots;
 mod line_queue;
+mod receipt;
 
 pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
