@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
+use serde::Serialize;
 
 use super::append::AppendFile;
-use super::log_format::{Kind, Record, Summary};
+use super::log_format::{Kind, LineRecord, Record, Summary};
 use crate::field::{Extractor, Identifier, Schema};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
@@ -213,11 +214,17 @@ impl Log {
     }
 
     fn write_each(&mut self, lines: &Chunk, event: Kind, wait: Option<f64>) {
+        self.read_clock();
         for (number, text) in lines.texts() {
-            self.write(Record {
+            let record = LineRecord {
+                event,
+                time: &self.time,
+                id: number.0,
                 wait,
-                ..about(event, number, text)
-            });
+                line: &excerpt(text),
+                bytes: length_if_cut(text),
+            };
+            append(&mut self.file, &record);
         }
     }
 
@@ -227,11 +234,19 @@ impl Log {
             time: &self.time,
             ..record
         };
-        self.file.append(|buffer| {
-            // Writing to memory cannot fail.
-            let _ = serde_json::to_writer(buffer, &record);
-        });
+        append(&mut self.file, &record);
     }
+}
+
+fn append(file: &mut AppendFile, record: &impl Serialize) {
+    file.append(|buffer| {
+        // Writing to memory cannot fail.
+        let _ = serde_json::to_writer(buffer, record);
+    });
+}
+
+fn length_if_cut(text: &[u8]) -> Option<u64> {
+    (text.len() > EXCERPT).then_some(text.len() as u64)
 }
 
 /// A record about one line.
@@ -240,7 +255,7 @@ fn about(event: Kind, number: LineNumber, text: &[u8]) -> Record<'_> {
         event,
         id: Some(number.0),
         line: Some(excerpt(text)),
-        bytes: (text.len() > EXCERPT).then_some(text.len() as u64),
+        bytes: length_if_cut(text),
         ..Record::default()
     }
 }

@@ -139,6 +139,19 @@ impl Record<'_> {
     }
 }
 
+/// The members of a [`Record`] that a pipe's `accepted` and `released` have. A fast pipe writes two
+/// million of these a second, which it could not do with all the others to fill in and pass over.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct LineRecord<'a> {
+    pub event: Kind,
+    pub time: &'a str,
+    pub id: u64,
+    pub wait: Option<f64>,
+    pub line: &'a str,
+    pub bytes: Option<u64>,
+}
+
 /// The accounts of a whole run.
 #[derive(Serialize)]
 pub struct Summary {
