@@ -6,22 +6,53 @@ use std::time::{Duration, Instant};
 
 use crate::bench::{Bench, row};
 
+/// Another build of leaky to compare with, if one is on `PATH` under this name.
+const RELEASED: &str = "leaky-0.2.0";
+
 pub fn all(bench: &Bench) {
-    bench.urls("10k", 10_000);
-    bench.compare(
-        "200 calls of `add`",
-        5,
-        "for n in {1..200}; do leaky add --queue calls $n; done",
-        &[],
-    );
-    bench.compare(
-        "10,000 lines in one `add`",
-        5,
-        "leaky add --queue bulk < 10k",
-        &[],
-    );
+    bulk(bench);
+    one_by_one(bench);
     idle_start(bench);
     long_queue(bench);
+}
+
+/// Adds a row for what `measure` gives for leaky and for the released one.
+fn beside_released(bench: &Bench, case: &str, unit: &str, measure: impl Fn(&str) -> f64) {
+    let released = bench.if_installed(RELEASED, || measure(RELEASED));
+    row(case, measure("leaky"), unit, &[("0.2.0", released)]);
+}
+
+fn milliseconds(mut command: Command) -> f64 {
+    let start = Instant::now();
+    assert!(command.stdout(Stdio::null()).status().unwrap().success());
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+fn bulk(bench: &Bench) {
+    bench.urls("100k", 100_000);
+    beside_released(bench, "100,000 lines in one `add`", " ms", |program| {
+        milliseconds(bench.shell(&format!("{program} add --queue {program}.bulk < 100k")))
+    });
+    beside_released(bench, "100,000 jobs on disk", " MB", |program| {
+        let du = bench.shell(&format!("du -sk {program}.bulk")).output();
+        let text = String::from_utf8(du.unwrap().stdout).unwrap();
+        let kibibytes: f64 = text.split_whitespace().next().unwrap().parse().unwrap();
+        kibibytes * 1024.0 / 1e6
+    });
+    beside_released(bench, "Dispatch of 2000 jobs", " ms", |program| {
+        let start = Instant::now();
+        let mut worker = Worker::start(bench, program, &format!("{program}.bulk"));
+        (0..2000).for_each(|_| worker.await_line());
+        start.elapsed().as_secs_f64() * 1e3
+    });
+}
+
+fn one_by_one(bench: &Bench) {
+    beside_released(bench, "500 calls of `add`", " ms", |program| {
+        let script =
+            format!("for n in {{1..500}}; do {program} add --queue {program}.calls $n; done");
+        milliseconds(bench.shell(&script))
+    });
 }
 
 /// A worker that runs `echo` with the limit out of reach. It is killed when this is dropped.
@@ -31,8 +62,8 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(bench: &Bench, queue: &str) -> Self {
-        let mut command = bench.command("leaky");
+    fn start(bench: &Bench, program: &str, queue: &str) -> Self {
+        let mut command = bench.command(program);
         command.args(["--queue", queue, "-r", "1G/s", "--", "echo"]);
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
@@ -59,7 +90,7 @@ fn add_one(bench: &Bench, queue: &str) -> Command {
 }
 
 fn idle_start(bench: &Bench) {
-    let mut worker = Worker::start(bench, "idle");
+    let mut worker = Worker::start(bench, "leaky", "idle");
     let mut times = Vec::new();
     for _ in 0..21 {
         std::thread::sleep(Duration::from_millis(50));
@@ -73,33 +104,39 @@ fn idle_start(bench: &Bench) {
 }
 
 fn long_queue(bench: &Bench) {
-    // The long queue leaves room under the default capacity for the calls that are timed.
-    for (queue, jobs) in [("long", 99_899), ("short", 899)] {
-        let script = format!("seq {jobs} | leaky add --queue {queue} > /dev/null");
-        assert!(bench.shell(&script).status().unwrap().success());
+    for (queue, jobs) in [("long", 1_000_000), ("short", 1000)] {
+        let make = format!("leaky --queue {queue} -r 1/s -c 2M --drain");
+        let fill = format!("seq {jobs} | leaky add --queue {queue}");
+        milliseconds(bench.shell(&format!("{make} && {fill}")));
     }
-    let adds = vec![Some(add_one(bench, "long")), Some(add_one(bench, "short"))];
-    let times = bench.race(101, adds);
-    let short = [("1,000 waiting", times[1])];
-    row("`add`, 100,000 waiting", times[0].unwrap(), " ms", &short);
-
-    let (long_start, long_jobs) = dispatch(bench, "long");
-    let (short_start, short_jobs) = dispatch(bench, "short");
-    let short = [("1,000 waiting", Some(short_start))];
-    row("First job, 100,000 waiting", long_start, " ms", &short);
-    let short = [("1,000 waiting", Some(short_jobs))];
-    row("900 more jobs, 100,000 waiting", long_jobs, " ms", &short);
-}
-
-/// Returns the milliseconds that a new worker takes for its first job, and for the next 900.
-fn dispatch(bench: &Bench, queue: &str) -> (f64, f64) {
-    let start = Instant::now();
-    let mut worker = Worker::start(bench, queue);
-    worker.await_line();
-    let first = start.elapsed();
-    for _ in 0..900 {
+    let compare = |case: &str, measure: &dyn Fn(&str, u64) -> f64| {
+        let median = |queue| {
+            let mut times: Vec<_> = (1..=21).map(|round| measure(queue, round)).collect();
+            times.sort_by(f64::total_cmp);
+            times[10]
+        };
+        let short = [("1,000 waiting", Some(median("short")))];
+        row(
+            &format!("{case}, 1M waiting"),
+            median("long"),
+            " ms",
+            &short,
+        );
+    };
+    let verb = |words: &[&str]| {
+        let mut command = bench.command("leaky");
+        command.args(words);
+        milliseconds(command)
+    };
+    compare("`add`", &|queue, _| milliseconds(add_one(bench, queue)));
+    compare("`status`", &|queue, _| verb(&["status", "--queue", queue]));
+    compare("`cancel`", &|queue, round| {
+        verb(&["cancel", "--queue", queue, &(900 + round).to_string()])
+    });
+    compare("A new worker's first job", &|queue, _| {
+        let start = Instant::now();
+        let mut worker = Worker::start(bench, "leaky", queue);
         worker.await_line();
-    }
-    let rest = start.elapsed() - first;
-    (first.as_secs_f64() * 1e3, rest.as_secs_f64() * 1e3)
+        start.elapsed().as_secs_f64() * 1e3
+    });
 }
