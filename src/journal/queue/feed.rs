@@ -174,7 +174,8 @@ impl Feed {
     }
 
     fn forget(&mut self, fed: &mut Fed) -> Result<()> {
-        let is_due = |duties: &&mut Duties| duties.forget_at <= clock::now();
+        // A worker that has found no job yet does this at once, so that it need not wake for it.
+        let is_due = |duties: &&mut Duties| self.place == 0 || duties.forget_at <= clock::now();
         let Some(duties) = self.duties.as_mut().filter(is_due) else {
             return Ok(());
         };

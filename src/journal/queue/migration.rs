@@ -178,6 +178,9 @@ fn copy_job(database: &Database, id: LineNumber, state: JobState, file: &[u8]) -
         let launched = UNIX_EPOCH + Duration::from_micros(start.time) + LAUNCHED_WITHIN;
         database.add_start(Charge::new(start.key.into(), cost), Some(launched.min(now)))?;
     }
+    // Each attempt but the first was a retry, and so is the one that a job waits for.
+    let first = u16::from(state != JobState::Waiting);
+    life.tries.retries_used = life.tries.attempts.saturating_sub(first);
     life.cause = match state {
         JobState::Unknown => Some(Cause::cut_off().into()),
         JobState::Failed => Some(Box::new(Cause {

@@ -52,7 +52,8 @@ impl Queue {
         };
         if queue.version()? < FORMAT_VERSION || migration::has_leftovers(&queue) {
             let context = || format!("cannot migrate the queue {}", folder.display());
-            migration::migrate(&queue).with_context(context)?;
+            let migrated = migration::migrate(&queue).map_err(database::reword);
+            migrated.with_context(context)?;
         }
         Ok(queue)
     }
@@ -143,7 +144,7 @@ impl Queue {
         if database::is_damage(&error) {
             return anyhow::anyhow!("the queue {name} is damaged: {error}");
         }
-        anyhow::anyhow!("cannot use the queue {name}: {error}")
+        anyhow::anyhow!("cannot use the queue {name}: {}", database::reword(error))
     }
 
     /// The file that a worker's command locks and kept output are named after.
