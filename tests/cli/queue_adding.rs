@@ -11,8 +11,8 @@ fn each_line_gets_the_next_id_with_no_worker() {
     assert_eq!(sandbox.add("same same"), "1\n2\n");
     assert_eq!(sandbox.add("< <(seq 2)"), "3\n4\n");
     let expected = json!({
-        "waiting": 4, "running": 0, "ok": 0, "failed": 0, "unknown": 0,
-        "capacity": 100_000, "pid": null, "paused": false, "jobs": [],
+        "waiting": 4, "running": 0, "ok": 0, "failed": 0, "unknown": 0, "cancelled": 0,
+        "capacity": 100_000, "pid": null, "paused": false, "set": false, "jobs": [],
     });
     assert_eq!(sandbox.queue(), expected);
 }
@@ -113,6 +113,7 @@ fn a_job_is_synced_before_its_receipt() {
     let (before, after) = calls.split_once("write(1,").expect("no receipt");
     assert!(before.contains("sync"), "{calls}");
     assert!(!after.contains("sync"), "{calls}");
+    assert!(!calls.contains("syncfs"), "{calls}");
 }
 
 #[cfg(target_os = "linux")]
@@ -120,21 +121,14 @@ fn a_job_is_synced_before_its_receipt() {
 #[ignore = "needs unshare"]
 fn a_full_disk_gives_no_receipt_and_leaves_the_queue_whole() {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "script",
-        "set -e
-         mkdir disk
-         mount -t tmpfs -o size=256k tmpfs disk
-         leaky add --queue disk/q one two
+    let ran = sandbox.run_with_small_disk(
+        "leaky add --queue disk/q one two
          cat /dev/zero > disk/filler 2> /dev/null || true
          leaky add --queue disk/q lost || echo status $?
          rm disk/filler
          leaky add --queue disk/q three > receipt
          cp -a disk/q q",
     );
-    let is_root = rustix::process::geteuid().is_root();
-    let flags = if is_root { "-m" } else { "-rm" };
-    let ran = sandbox.run(&format!("unshare {flags} bash script"));
     assert_eq!(ran.ends(0, "No space").out, "1\n2\nstatus 1\n");
     assert_eq!(sandbox.lines("receipt"), 1);
 
@@ -142,4 +136,73 @@ fn a_full_disk_gives_no_receipt_and_leaves_the_queue_whole() {
     sandbox.await_jobs(3, "ok");
     assert_eq!(sandbox.read("out"), "one\ntwo\nthree\n");
     assert_eq!(sandbox.queue()["jobs"], json!([]));
+}
+
+#[test]
+fn jobs_that_wait_for_a_retry_count_against_the_capacity() {
+    let sandbox = Sandbox::new();
+    let _worker = sandbox.worker("-r 1k -c 5 --retries 50 -- false");
+    sandbox.output("for line in {1..20}; do leaky add --queue q $line; done > ids 2> refusals; :");
+    // The one job that may be running takes no room.
+    let accepted = sandbox.lines("ids");
+    assert!((5..=6).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn a_line_with_a_known_id_gets_the_first_jobs_receipt() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.add("--id 1 'a x' 'b x' 'a x'"), "1\n2\n1\n");
+    sandbox.drain("-r 1k").has_status(0);
+    assert_eq!(sandbox.add("--id 1 'b x' 'c x'"), "2\n3\n");
+    assert_eq!(sandbox.drain("-r 1k").has_status(0).out, "c x\n");
+}
+
+#[test]
+fn four_producers_that_retry_at_once_add_each_job_once() {
+    let sandbox = Sandbox::new();
+    sandbox.output(
+        "for producer in {1..4}; do
+           for line in {1..20}; do leaky add --queue q --id 1 $line; done > ids-$producer &
+         done
+         wait",
+    );
+    for producer in 1..=4 {
+        assert_eq!(sandbox.read(&format!("ids-{producer}")), seq(1..=20));
+    }
+    assert_eq!(sandbox.drain("-r 1k").has_status(0).out, seq(1..=20));
+}
+
+#[test]
+fn a_known_id_gets_its_receipt_from_a_full_queue() {
+    let sandbox = Sandbox::new();
+    stop(sandbox.worker("-r 1k -c 2"));
+    sandbox.add("--id 1 a b");
+    assert_eq!(sandbox.add("--id 1 b a"), "2\n1\n");
+    let ran = sandbox.run("leaky add --queue q --id 1 a c");
+    assert_eq!(ran.ends(3, "line 2 and all after it").out, "1\n");
+}
+
+#[test]
+fn a_known_id_on_another_line_is_refused_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.add(r#"--id .id '{"id":7,"pay":5}'"#);
+    let ran = sandbox.run(r#"leaky add --queue q --id .id '{"id":7,"pay":9}' '{"id":8}'"#);
+    assert_eq!(ran.ends(3, "line 1 was not added: job 1").out, "2\n");
+    assert_eq!(sandbox.job(1)["line"], r#"{"id":7,"pay":5}"#);
+    let ran = sandbox.run("leaky add --queue q --id .id {}");
+    assert_eq!(ran.ends(3, "--id").out, "");
+    assert_eq!(sandbox.queue()["waiting"], 2);
+}
+
+#[test]
+fn a_first_job_that_failed_or_was_cancelled_is_named_and_stays_so() {
+    let sandbox = Sandbox::new();
+    sandbox.add("--id 1 a b");
+    sandbox.output("leaky cancel --queue q 2");
+    sandbox.drain("-r 1k -- false").has_status(4);
+    for (line, id, state) in [("a", 1, "failed"), ("b", 2, "cancelled")] {
+        let ran = sandbox.run(&format!("leaky add --queue q --id 1 {line}"));
+        assert_eq!(ran.ends(0, state).out, seq([id]));
+        assert_eq!(sandbox.job(id)["state"], state);
+    }
 }

@@ -1,9 +1,6 @@
 //! A queue's folder: its privacy, its format, damage and tidying.
 
-use std::fs;
-
-use crate::queues::stop;
-use crate::sandbox::{Sandbox, until, within};
+use crate::sandbox::{Sandbox, within};
 
 #[test]
 fn the_folder_and_all_in_it_are_private() {
@@ -47,24 +44,23 @@ fn as_root_another_users_queue_is_refused() {
 fn a_newer_format_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.add("a");
-    assert_eq!(sandbox.read("q/version"), "1\n");
-    sandbox.write("q/version", "2\n");
+    assert_eq!(sandbox.read("q/version"), "2\n");
+    sandbox.write("q/version", "3\n");
     for arguments in ["add --queue q b", "--queue q -r 1k", "status --queue q"] {
         let ran = sandbox.run(&format!("timeout 5 leaky {arguments}"));
         assert_eq!(ran.ends(1, "version").out, "");
     }
 }
 
-/// Git keeps neither modes nor empty folders, so the copy has neither.
 #[test]
 fn a_version_1_queue_is_served() {
     let sandbox = Sandbox::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/version-1.queue");
-    sandbox.output(&format!("cp -R '{fixture}' q"));
+    sandbox.copy_queue("version-1");
     assert_eq!(
         sandbox.output("leaky status --queue q"),
         "2 waiting, 0 running, 0 ok, 1 failed, 1 unknown; capacity 5\nno worker is running\n1 \
-         failed: one\n2 unknown: two\n"
+         failed: one (0.2.0 did not keep the cause; may have taken effect)\n2 unknown: two (its run \
+         was cut off; may have taken effect)\n"
     );
     assert_eq!(sandbox.add("five"), "5\n");
     let _worker = sandbox.worker("-r 1k -- echo");
@@ -76,12 +72,10 @@ fn a_version_1_queue_is_served() {
 fn a_damaged_job_is_named_and_holds_up_no_other() {
     let sandbox = Sandbox::new();
     sandbox.add("one pay-5 three four");
-    let folder = fs::read_dir(sandbox.path("q/waiting")).unwrap();
-    let mut files: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
-    files.sort();
-    let job = fs::read_to_string(&files[1]).unwrap();
-    fs::write(&files[1], job.replace("pay-5", "pay-9")).unwrap();
-    fs::write(&files[2], "").unwrap();
+    sandbox.alter_queue(
+        "UPDATE jobs SET line = CAST('pay-9' AS BLOB) WHERE id = 2;
+         UPDATE jobs SET line = x'' WHERE id = 3",
+    );
 
     let _worker = sandbox.worker("-r 1k -- echo");
     sandbox.await_jobs(2, "ok");
@@ -96,41 +90,84 @@ fn a_damaged_job_is_named_and_holds_up_no_other() {
 }
 
 #[test]
-fn jobs_that_succeeded_shrink_to_their_ids_and_are_then_forgotten() {
+fn a_version_2_queue_is_served() {
     let sandbox = Sandbox::new();
-    sandbox.add("bad good good");
-    let worker = sandbox.worker("-r 1k -- test good =");
-    sandbox.await_jobs(2, "ok");
-    stop(worker);
-
-    sandbox.output("cd q/ok; for hour in *; do mv $hour $((hour - 5)); done");
-    let worker = sandbox.worker("-r 1k");
-    until(|| {
-        sandbox
-            .output("ls q/ok")
-            .lines()
-            .all(|name| name.ends_with(".ids"))
-    });
-    stop(worker);
-    assert_eq!(sandbox.job(3)["state"], "ok");
-    assert!(sandbox.job(3)["line"].is_null());
-
-    sandbox.output("cd q/ok; for list in *.ids; do mv $list $((${list%.ids} - 168)).ids; done");
-    let worker = sandbox.worker("-r 1k");
-    until(|| sandbox.output("ls q/ok").is_empty());
-    stop(worker);
-    sandbox.run("leaky status --queue q 3").has_status(1);
-    assert_eq!(sandbox.job(1)["line"], "bad");
-    assert_eq!(sandbox.add("new"), "4\n");
+    sandbox.copy_queue("version-2");
+    let states = ["ok", "failed", "unknown", "cancelled", "waiting"];
+    for (id, state) in (1..).zip(states) {
+        assert_eq!(sandbox.job(id)["state"], state);
+        assert_eq!(sandbox.job(id)["line"], state);
+    }
+    assert_eq!(sandbox.queue()["capacity"], 20);
+    assert_eq!(sandbox.add("--id 1 waiting new"), "5\n6\n");
+    assert_eq!(sandbox.drain("-r 1k -- echo").out, "waiting\nnew\n");
 }
 
 #[test]
-fn deleting_a_failed_jobs_file_forgets_it() {
+fn a_damaged_database_is_named_and_left_for_repair() {
+    for damage in [
+        ": > q/jobs.db",
+        "rm q/jobs.db",
+        "yes | head -c 9000 > q/jobs.db; rm q/jobs.db-wal",
+        "rm q/jobs.db-wal",
+        // This is in the last transaction of the log.
+        "printf damage | dd of=q/jobs.db-wal bs=1 seek=$(($(wc -c < q/jobs.db-wal) - 99)) \
+         conv=notrunc 2> /dev/null",
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.add("a");
+        sandbox.add("b");
+        let stored = "cat q/jobs.db q/jobs.db-wal 2> /dev/null | cksum";
+        let before = sandbox.output(&format!("{damage}; {stored}"));
+        for arguments in ["add --queue q c", "--queue q -r 1k", "status --queue q"] {
+            let ran = sandbox.run(&format!("timeout 5 leaky {arguments}"));
+            assert_eq!(ran.ends(1, "damaged").out, "", "{damage}");
+        }
+        assert_eq!(sandbox.output(stored), before, "{damage}");
+    }
+}
+
+#[test]
+fn a_queue_that_lost_its_last_changes_goes_on_only_when_told_to() {
+    let sandbox = Sandbox::new();
+    sandbox.add("a");
+    sandbox.output("cp q/jobs.db-wal earlier");
+    sandbox.drain("-r 1k").has_status(0);
+    sandbox.output("cp earlier q/jobs.db-wal");
+    assert_eq!(
+        sandbox.drain("-r 1k").ends(1, "empty q/jobs.db-synced").out,
+        ""
+    );
+    sandbox.write("q/jobs.db-synced", "");
+    assert_eq!(sandbox.drain("-r 1k").has_status(0).out, "a\n");
+}
+
+#[test]
+fn jobs_that_are_ok_or_cancelled_are_forgotten_after_a_week_with_their_ids() {
+    let sandbox = Sandbox::new();
+    sandbox.add("--id 1 bad recent old cancelled");
+    sandbox.output("leaky cancel --queue q 4");
+    sandbox.drain("-r 1k -- test bad !=").has_status(4);
+    sandbox.alter_queue("UPDATE jobs SET changed = changed - 3600000000 * iif(id = 2, 167, 169)");
+
+    let _worker = sandbox.worker("-r 1k");
+    sandbox.await_jobs(1, "ok");
+    for id in [3, 4] {
+        sandbox
+            .run(&format!("leaky status --queue q {id}"))
+            .has_status(1);
+    }
+    assert_eq!(sandbox.job(1)["line"], "bad");
+    assert_eq!(sandbox.add("--id 1 recent old"), "2\n5\n");
+}
+
+#[test]
+fn cancelling_a_failed_job_takes_it_off_the_list() {
     let sandbox = Sandbox::new();
     sandbox.add("a");
     let _worker = sandbox.worker("-r 1k -- false");
     sandbox.await_jobs(1, "failed");
-    sandbox.output("rm q/failed/*");
+    sandbox.output("leaky cancel --queue q 1");
     assert_eq!(sandbox.queue()["failed"], 0);
     assert_eq!(sandbox.add("a"), "2\n");
 }

@@ -47,13 +47,16 @@ fn status_shows_the_counts_and_the_failed_jobs() {
     assert_eq!(sandbox.queue()["pid"], worker.pid());
     stop(worker);
 
-    let failed = json!({"id": 2, "state": "failed", "line": "bad", "attempts": 1});
+    let failed = json!({
+        "id": 2, "state": "failed", "line": "bad", "attempts": 1,
+        "cause": "exit status 1", "status": 1, "uncertain": false,
+    });
     assert_eq!(sandbox.queue()["jobs"], json!([failed]));
     assert_eq!(sandbox.job(2), failed);
     assert_eq!(
         sandbox.output("leaky status --queue q"),
         "0 waiting, 0 running, 2 ok, 1 failed, 0 unknown; capacity 500\nno worker is running\n2 \
-         failed: bad\n"
+         failed: bad (exit status 1)\n"
     );
     assert_eq!(sandbox.output("leaky status --queue q 3"), "3 ok: good\n");
     sandbox.run("leaky status --queue q 4").has_status(1);
@@ -142,6 +145,7 @@ fn fields_the_log_and_results_use_the_queue_id() {
     let results = sandbox.records("results");
     assert_eq!(results.len(), 1);
     assert_eq!(results[0]["id"], 2);
+    assert_eq!(results[0]["queue_id"], 2);
     assert_eq!(results[0]["stdout"], "ann 2 2\n");
     assert_eq!(sandbox.events("started")[0]["id"], 2);
 }
@@ -203,7 +207,8 @@ fn a_worker_is_steered_through_its_queue() {
     sandbox.output("leaky unpause --queue q");
     sandbox.await_jobs(3, "ok");
     stop(worker);
-    sandbox.run("leaky pause --queue q").has_status(1);
+    sandbox.run("leaky pause --queue q").has_status(0);
+    assert_eq!(sandbox.queue()["paused"], true);
 }
 
 #[test]
@@ -229,4 +234,109 @@ fn the_readmes_refund_service_runs() {
     assert_eq!(requests.len(), 1);
     assert_eq!(requests[0].path, "/refunds");
     assert_eq!(requests[0].body.trim(), r#"{"charge":"ch_1","amount":5}"#);
+}
+
+#[test]
+fn a_result_has_the_queue_id_beside_the_jobs_own() {
+    let sandbox = Sandbox::new();
+    sandbox.add("ann bob");
+    sandbox
+        .drain("-r 1k --id 1 --results results -- echo")
+        .has_status(0);
+    let results = sandbox.records("results");
+    assert_eq!(results[1]["id"], "bob");
+    assert_eq!(results[1]["queue_id"], 2);
+}
+
+#[test]
+fn a_workers_id_is_not_run_twice_across_a_restart() {
+    let sandbox = Sandbox::new();
+    sandbox.add("'a 1' 'b 1'");
+    sandbox.drain("-r 1k --id 1 -- echo").has_status(0);
+    sandbox.add("'a 2' 'c 1' 'c 2'");
+    let ran = sandbox.drain("-r 1k --id 1 -- echo");
+    assert_eq!(ran.out, "c 1\n");
+    assert!(ran.status != 0 && ran.err.contains("same --id"), "{ran:?}");
+    for id in [3, 5] {
+        assert_eq!(sandbox.job(id)["state"], "failed");
+    }
+}
+
+#[test]
+fn a_retried_job_is_no_repeat_of_its_own_id() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "test $LEAKY_ATTEMPT = 2");
+    sandbox.add("a");
+    let _worker = sandbox.worker("-r 1k --id 1 -- sh job");
+    sandbox.await_jobs(1, "failed");
+    sandbox.output("leaky retry --queue q 1");
+    sandbox.await_jobs(1, "ok");
+}
+
+#[test]
+fn drain_exits_with_4_only_for_a_failure_of_its_own_run() {
+    let sandbox = Sandbox::new();
+    sandbox.drain("-r 1k").ends_silently(0);
+    sandbox.add("good bad good");
+    sandbox.drain("-r 1k -- test good =").has_status(4);
+    sandbox.add("good");
+    sandbox.drain("-r 1k -- test good =").has_status(0);
+    assert_eq!(sandbox.queue()["ok"], 3);
+    sandbox.run("leaky -r 1k --drain").ends(2, "--queue");
+}
+
+#[test]
+fn drain_waits_for_retries_and_for_jobs_that_a_job_adds() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "job",
+        "test $1 = child || { test $LEAKY_ATTEMPT = 2 && leaky add --queue q child; }",
+    );
+    sandbox.add("parent");
+    sandbox.drain("-r 1k --retries 1 -- sh job").has_status(0);
+    assert_eq!(sandbox.queue()["ok"], 2);
+}
+
+#[test]
+fn drain_ends_when_the_last_waiting_job_is_cancelled() {
+    let sandbox = Sandbox::new();
+    sandbox.add("a b");
+    let mut worker = sandbox.worker("-r 1/h -c 5 --drain");
+    sandbox.await_jobs(1, "ok");
+    sandbox.output("leaky cancel --queue q 2");
+    assert_eq!(worker.wait_within(2.0), 0);
+    assert_eq!(sandbox.read("out"), "a\n");
+}
+
+#[test]
+fn a_key_is_served_from_behind_any_number_of_anothers_jobs() {
+    let sandbox = Sandbox::new();
+    stop(sandbox.worker("-r 1k -c 200000"));
+    sandbox.add("< <(seq -f 'a %g' 110000; echo b 1) > ids");
+    let _worker = sandbox.worker("-k 1 -r 1/h/key");
+    within(8.0, || sandbox.read("out") == "a 1\nb 1\n");
+}
+
+#[test]
+fn a_keys_jobs_keep_their_order_beyond_what_the_bucket_holds_of_them() {
+    let sandbox = Sandbox::new();
+    let lines = sandbox.output("seq -f 'a %g' 3000 | tee in");
+    sandbox.add("< in");
+    assert_eq!(sandbox.drain("-k 1 -r 100k/s/key").has_status(0).out, lines);
+}
+
+#[test]
+fn many_jobs_with_large_output_run_under_a_low_limit_of_open_files() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "job",
+        "head -c 300000 /dev/zero; head -c 300000 /dev/zero >&2; sleep 2",
+    );
+    sandbox.add("{1..100}");
+    let ran = sandbox.run(
+        "set -o pipefail; ulimit -n 256
+         timeout 60 leaky --queue q --drain -r 1k -j 90 -- sh job 2> >(tr -d '\\0' >&2) | wc -c",
+    );
+    assert_eq!(ran.has_status(0).out.trim(), "30000000");
+    assert_eq!(sandbox.queue()["ok"], 100);
 }

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::sandbox::{Running, Sandbox, within};
+use crate::sandbox::{Ran, Running, Sandbox, within};
 
 impl Sandbox {
     /// Adds the blank-separated `lines`, and returns the receipts.
@@ -20,6 +20,36 @@ impl Sandbox {
     #[track_caller]
     pub fn job(&self, id: usize) -> Value {
         self.status(format!("--queue q {id}"))
+    }
+
+    /// Makes the queue a copy of one in `tests/data`. Git keeps neither modes nor empty folders, so
+    /// the copy has neither.
+    #[track_caller]
+    pub fn copy_queue(&self, fixture: &str) {
+        let data = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
+        self.output(&format!("rm -rf q; cp -R '{data}/{fixture}.queue' q"));
+    }
+
+    /// Changes the queue's database behind leaky's back.
+    #[track_caller]
+    pub fn alter_queue(&self, sql: &str) {
+        let database = rusqlite::Connection::open(self.path("q/jobs.db")).unwrap();
+        database.execute_batch(sql).unwrap();
+    }
+
+    /// Runs a worker until nothing waits.
+    pub fn drain(&self, options: &str) -> Ran {
+        self.run(&format!("timeout 20 leaky --queue q --drain {options}"))
+    }
+
+    /// Runs a script that has a small file system of its own in the folder `disk`.
+    #[cfg(target_os = "linux")]
+    pub fn run_with_small_disk(&self, script: &str) -> Ran {
+        let mount = "set -e; mkdir disk; mount -t tmpfs -o size=1m tmpfs disk";
+        self.write("script", format!("{mount}\n{script}"));
+        let is_root = rustix::process::geteuid().is_root();
+        let flags = if is_root { "-m" } else { "-rm" };
+        self.run(&format!("unshare {flags} bash script"))
     }
 
     /// Waits until `count` jobs are in `state`.
