@@ -25,7 +25,6 @@ use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
 use crate::sink::{Dry, Output, Sink};
 use crate::table::RowsGoBelow;
-use crate::text::spelling;
 use crate::writer::{self, Abilities, Run, Writer};
 
 /// Opens the files, and picks the labeler and the sink that the configuration calls for.
@@ -170,7 +169,7 @@ fn follow_settings(
     }
     *ledger = Ledger::new(settings.rules_for(&ledger.rules).map_err(unfit)?);
     if !settings.changes.is_empty() {
-        let limits = spelling::rules(&ledger.rules);
+        let limits = settings.describe(&ledger.rules);
         stderr.notice(format_args!(
             "following what was set on the queue, until leaky set --clear: {limits}"
         ));

@@ -20,7 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 curl
   leaky -r 10/s -j 8 urls.txt -- curl -gfsS --url '{}#'
-Verbs, each with its own --help: status, set, pause, unpause, wait, add, retry, cancel";
+Verbs (see VERB --help): status, set, pause, unpause, wait, add, retry, cancel";
 
 /// Pass lines on at an even rate, never over the limit
 #[derive(Parser)]

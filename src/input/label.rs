@@ -9,6 +9,7 @@ use super::{Labeler, Links};
 use crate::bucket::{Arrival, Bounds};
 use crate::field::{self, Extractor, Field, Filler, Identifier, Schema, Template};
 use crate::journal::batch::History;
+use crate::journal::life::JobState;
 use crate::journal::policy::RetryPolicy;
 use crate::journal::recovery;
 use crate::model::chunk::Chunk;
@@ -162,7 +163,13 @@ impl JobLabeler {
             if self.columns.is_blank(line) {
                 return Err(LossReason::Blank);
             }
-            self.identifier.find(line)?;
+            if let Err(reason) = self.identifier.find(line).map(drop) {
+                let life = self.history.take(self.identifier.identity(line));
+                return Err(match life.map(|life| life.state) {
+                    Some(JobState::Cancelled) => LossReason::Cancelled,
+                    _ => reason,
+                });
+            }
             if !self.history.is_empty()
                 && let Some(life) = self.history.take(self.identifier.identity(line))
             {

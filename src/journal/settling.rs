@@ -39,6 +39,9 @@ pub trait JobStore {
 
     fn named(&self, id: &str) -> Result<Option<Listed>>;
 
+    /// Says why `named` has found nothing.
+    fn explain_absence(&self, id: &str) -> String;
+
     /// The jobs in one state, in the order of their ids. This is not asked of those that are ok.
     fn listed(&self, state: JobState) -> Result<Vec<Listed>>;
 
@@ -98,7 +101,7 @@ pub fn settle(store: &mut dyn JobStore, choice: &Choice, step: &Move) -> Result<
             for id in ids {
                 match store.named(id)? {
                     Some(job) => settled.apply(store, job, step)?,
-                    None => settled.left.push(format!("there is no job {id}")),
+                    None => settled.left.push(store.explain_absence(id)),
                 }
             }
         }
@@ -133,13 +136,16 @@ impl Settled {
             (Move::Retry, JobState::Waiting) | (Move::Cancel, JobState::Cancelled)
         );
         if job.has_survivor {
-            let why = format!("job {name} is running, under a run that was killed");
+            let why = format!(
+                "job {name} is running, under a run that was killed, so it was not changed"
+            );
             self.left.push(why);
         } else if job.life.apply(step.clone()) {
             store.save(&job)?;
             self.changed.push(name);
         } else if !is_so_already {
-            self.left.push(format!("job {name} is {state}"));
+            self.left
+                .push(format!("job {name} is {state}, so it was not changed"));
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! `leaky retry` and `leaky cancel`.
 
+use std::io::{IsTerminal, stderr};
+
 use anyhow::Result;
 
 use super::print;
@@ -25,6 +27,9 @@ pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
     let mut status = Status::Success;
     if !settled.changed.is_empty() {
         status = print(settled.changed.join("\n"))?;
+        if matches!((place, step), (JobsIn::Log(_), Move::Retry)) && stderr().is_terminal() {
+            Stderr::default().say("to run what now waits, repeat the batch with --resume");
+        }
     } else if settled.left.is_empty() {
         Stderr::default().say("no job was changed");
     }

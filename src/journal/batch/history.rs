@@ -80,10 +80,10 @@ impl History {
     pub(super) fn remove(
         &mut self,
         job: Identity,
-        fits: impl Fn(&Life) -> bool,
+        fits: impl Fn(&BatchJob) -> bool,
     ) -> Option<BatchJob> {
         self.occurrences(job).find_map(|occurrences| {
-            let index = occurrences.others.iter().rposition(|job| fits(&job.life))?;
+            let index = occurrences.others.iter().rposition(&fits)?;
             Some(occurrences.others.swap_remove(index))
         })
     }

@@ -1,5 +1,6 @@
 //! A batch's log as `leaky status`, `retry` and `cancel` use it.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::history::{BatchJob, History};
 use super::overview::{self, Overview};
 use crate::field::Schema;
-use crate::journal::life::{JobState, Life};
+use crate::journal::life::{JobState, Life, Move};
 use crate::journal::locks::Survivor;
 use crate::journal::settling::{Counts, JobStore, Listed};
 use crate::model::chunk::LineNumber;
@@ -19,6 +20,9 @@ use crate::model::framing::Framing;
 use crate::records::append::AppendFile;
 use crate::records::log::Log;
 use crate::records::log_format::Kind;
+
+/// In a batch with `--id`, a job whose id is not known is called this, and then its line number.
+const LINE_PREFIX: &str = "line-";
 
 pub struct LogStore {
     /// This is there if jobs are to be changed.
@@ -79,7 +83,7 @@ impl LogStore {
             });
         };
         // The last run gives new numbers to the jobs that it read and did not start.
-        let (started, earlier): (Vec<_>, Vec<_>) = history
+        let (started, mut earlier): (Vec<_>, Vec<_>) = history
             .extract(|_| true)
             .into_iter()
             .partition(|job| job.run == last_run);
@@ -87,11 +91,21 @@ impl LogStore {
         for job in started {
             add(job.clone(), Some(job.line));
         }
+        // Equal lines keep their order, as the history gives out its last occurrence first.
+        earlier.sort_by_key(|job| Reverse(job.line));
         earlier.into_iter().for_each(|job| history.add(job));
         for (line, read) in unstarted {
             if !taken_lines.contains(&line) {
-                let known = history.remove(read.identity, |_| true);
-                add(known.unwrap_or(read), Some(line));
+                let Some(mut known) = history.remove(read.identity, |_| true) else {
+                    add(read, Some(line));
+                    continue;
+                };
+                // A waiting job that the last run refused will not start without a person.
+                if let Some(refusal) = read.life.cause {
+                    let cause = known.life.cause.clone().unwrap_or(refusal);
+                    known.life.apply(Move::Fail(*cause));
+                }
+                add(known, Some(line));
             }
         }
         for job in history.extract(|_| true) {
@@ -110,9 +124,12 @@ impl LogStore {
 
     fn describe(&self, index: usize) -> Listed {
         let Numbered { job, last_line, .. } = &self.jobs[index];
+        let line = last_line.unwrap_or(job.line);
         let id = match job.name.as_deref().filter(|_| self.has_ids) {
             Some(name) => Value::from(name),
-            None => Value::from(last_line.unwrap_or(job.line).0),
+            // A bare number could be another job's id.
+            None if self.has_ids => Value::from(format!("{LINE_PREFIX}{line}")),
+            None => Value::from(line.0),
         };
         Listed {
             id,
@@ -147,7 +164,8 @@ impl JobStore for LogStore {
 
     fn named(&self, id: &str) -> Result<Option<Listed>> {
         let digest = Digest::of(id.as_bytes());
-        let line = id.parse().ok().map(LineNumber);
+        let number = id.strip_prefix(if self.has_ids { LINE_PREFIX } else { "" });
+        let line = number.and_then(|it| it.parse().ok()).map(LineNumber);
         let identity = Identity {
             id: Some(digest),
             text: Digest::default(),
@@ -177,6 +195,14 @@ impl JobStore for LogStore {
         Ok(is_done.then(|| done(line.0.into())))
     }
 
+    fn explain_absence(&self, id: &str) -> String {
+        let rule = match self.has_ids {
+            true => "a job goes by its --id",
+            false => "a job goes by its line number in the last run",
+        };
+        format!("the log has no job {id}: {rule}, and is logged once a run has read it")
+    }
+
     fn listed(&self, state: JobState) -> Result<Vec<Listed>> {
         let indexes = (0..self.jobs.len()).filter(|&at| self.jobs[at].job.life.state == state);
         Ok(indexes.map(|index| self.describe(index)).collect())
@@ -185,12 +211,15 @@ impl JobStore for LogStore {
     fn save(&mut self, changed: &Listed) -> Result<()> {
         let log = self.log.as_mut().context("the log is open for reading")?;
         let entry = self.jobs.get_mut(changed.handle as usize);
-        let job = &mut entry.context("the log has no such job")?.job;
-        job.life = changed.life.clone();
-        log.write(job.record(match job.life.state {
+        let Numbered { job, last_line, .. } = entry.context("the log has no such job")?;
+        job.line = last_line.unwrap_or(job.line);
+        let was = std::mem::replace(&mut job.life, changed.life.clone()).state;
+        let mut record = job.record(match job.life.state {
             JobState::Cancelled => Kind::Cancelled,
             _ => Kind::Retried,
-        }));
+        });
+        record.reason = Some(was.to_string().into());
+        log.write(record);
         Ok(())
     }
 

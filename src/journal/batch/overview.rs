@@ -10,7 +10,9 @@ use super::replay::Replay;
 use crate::field::Schema;
 use crate::journal::life::{JobState, Life, Move};
 use crate::model::chunk::LineNumber;
-use crate::records::log_format::Kind;
+use crate::model::loss::LossReason;
+use crate::model::outcome::Cause;
+use crate::records::log_format::{Kind, Record};
 use crate::records::log_reader::{self, AcceptedRecords};
 
 pub(super) struct Overview {
@@ -49,16 +51,18 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
             Kind::Finished if record.status == Some(Some(0)) => drop(done_lines.insert(line)),
             Kind::Accepted | Kind::Rejected if !started.contains(&line) => {
                 let mut job = replay.job_in(record);
-                if let (Some(job), Some(cause)) = (&mut job, record.refusal()) {
+                if let (Some(job), Some(cause)) = (&mut job, why_refused(record)) {
                     job.life.apply(Move::Fail(cause));
                 }
                 unstarted.extend(job.map(|job| (line, job)));
             }
-            // A refused line that is retried has no history, as the next run reads it afresh.
-            Kind::Retried if record.attempt == Some(0) => {
-                unstarted
-                    .entry(line)
-                    .and_modify(|job| job.life = Life::default());
+            // A refusal no longer stands once its line is retried, as the next run reads it afresh.
+            Kind::Retried => {
+                if let Some(job) = unstarted.get_mut(&line)
+                    && record.job.or(record.digest) == Some(job.identity.digest())
+                {
+                    job.life = Life::default();
+                }
             }
             _ => {}
         }
@@ -79,4 +83,14 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
         done_lines,
         id_field,
     })
+}
+
+/// Why a run would not start a line: it is unfit, or the run's options do not repeat its failure.
+fn why_refused(record: &Record) -> Option<Cause> {
+    let reason = record.reason.as_deref()?;
+    let says = |is_uncertain| reason == LossReason::FailedEarlier { is_uncertain }.text();
+    if says(false) || says(true) {
+        return Some(Cause::refusal(reason));
+    }
+    record.refusal()
 }

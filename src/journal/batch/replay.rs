@@ -88,6 +88,7 @@ impl<'a> Replay<'a> {
     /// The job that a record is about, as if it were new.
     pub fn job_in(&mut self, record: &Record) -> Option<BatchJob> {
         let id = record.job.filter(|_| self.has_same_id);
+        let name = id.and_then(|id| record.name.as_deref().or_else(|| find_name(record, id)));
         Some(BatchJob {
             identity: Identity {
                 text: record.digest?,
@@ -96,7 +97,7 @@ impl<'a> Replay<'a> {
             life: Life::default(),
             line: LineNumber(record.id?),
             run: self.marks.len().checked_sub(1)?,
-            name: id.and(record.name.as_deref()).map(String::from),
+            name: name.map(String::from),
             excerpt: record.line.as_deref().map(String::from),
         })
     }
@@ -128,10 +129,10 @@ impl<'a> Replay<'a> {
         let earlier = match self.started.remove(&job.line) {
             // A repeat stands in for an occurrence that an earlier run has left.
             None if attempts > 0 => {
-                let has_run = |life: &Life| life.state != JobState::Cancelled;
-                let is_next = |life: &Life| has_run(life) && life.tries.attempts == attempts;
-                let exact = self.history.remove(job.identity, is_next);
-                exact.or_else(|| self.history.remove(job.identity, has_run))
+                let has_run = |it: &BatchJob| it.life.state != JobState::Cancelled;
+                let is_next = |it: &BatchJob| has_run(it) && it.life.tries.attempts == attempts;
+                let is_due = |it: &BatchJob| is_next(it) && it.life.state == JobState::Waiting;
+                self.remove_first_of(job.identity, [&is_due, &is_next, &has_run])
             }
             earlier => earlier,
         };
@@ -162,7 +163,17 @@ impl<'a> Replay<'a> {
         Some(())
     }
 
-    /// Makes a move with an occurrence that has had as many attempts as the record says.
+    /// Takes out the occurrence of a job that passes the earliest of the `tests`.
+    fn remove_first_of(
+        &mut self,
+        job: Identity,
+        tests: [&dyn Fn(&BatchJob) -> bool; 3],
+    ) -> Option<BatchJob> {
+        tests.iter().find_map(|test| self.history.remove(job, test))
+    }
+
+    /// Makes a move with the occurrence that the record describes. Among equal lines, the state that
+    /// it had before, which is the record's reason, tells which one is meant.
     fn move_between_runs(&mut self, record: &Record, step: Move) -> Option<()> {
         self.end_run();
         let (new, attempts) = (self.job_in(record)?, record.attempt?);
@@ -170,14 +181,44 @@ impl<'a> Replay<'a> {
             if record.event != Kind::Recovered {
                 life.apply(Move::CutOff);
             }
+            // A job that waited for a retry counts as failed under options that allow none.
+            if record.event == Kind::Retried
+                && let Some(cause) = life.cause.clone()
+            {
+                life.apply(Move::Fail(*cause));
+            }
             life.apply(step.clone())
         };
-        let fits = |life: &Life| life.tries.attempts == attempts && make(&mut life.clone());
-        let mut job = self.history.remove(new.identity, fits).unwrap_or(new);
+        let has_state = |state: JobState| record.reason.as_deref() == Some(&state.to_string());
+        let was = JobState::ALL.into_iter().find(|&state| has_state(state));
+        let fits = |it: &BatchJob| {
+            (it.life.state == JobState::Cancelled) == (was == Some(JobState::Cancelled))
+                && it.life.tries.attempts == attempts
+                && make(&mut it.life.clone())
+        };
+        let is_alike = |it: &BatchJob| {
+            let state = match it.life.state {
+                JobState::Running => JobState::Unknown,
+                state => state,
+            };
+            was.is_none_or(|was| was == state) && fits(it)
+        };
+        let is_same = |it: &BatchJob| it.line == new.line && is_alike(it);
+        let found = self.remove_first_of(new.identity, [&is_same, &is_alike, &fits]);
+        let mut job = found.unwrap_or(new);
         make(&mut job.life);
         self.history.add(job);
         Some(())
     }
+}
+
+/// Finds a job's id among the words of its quoted line, since 0.2.0 logged only the id's digest.
+fn find_name<'a>(record: &'a Record, id: Digest) -> Option<&'a str> {
+    let line = record.line.as_deref()?;
+    let words = line.split([' ', '\t', ',', ';', '|', '"', ':', '}']);
+    words
+        .chain([line])
+        .find(|word| Digest::of(word.as_bytes()) == id)
 }
 
 fn as_line(text: &str) -> Chunk {

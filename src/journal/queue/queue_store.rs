@@ -99,6 +99,14 @@ impl JobStore for QueueStore {
         Ok(job.map(|job| self.describe(&job)))
     }
 
+    fn explain_absence(&self, id: &str) -> String {
+        let why = match id.trim().parse::<u64>() {
+            Ok(_) => "the id was never given, or has been forgotten",
+            Err(_) => "a job's id is the number that leaky add printed",
+        };
+        format!("the queue has no job {id}: {why}")
+    }
+
     fn listed(&self, state: JobState) -> Result<Vec<Listed>> {
         let stored = self.explained(self.database.jobs_in(state))?;
         let all = stored

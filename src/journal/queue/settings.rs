@@ -8,8 +8,9 @@ use serde_with::{DisplayFromStr, serde_as};
 use crate::bucket::Depth;
 use crate::control::Request;
 use crate::model::caps::Jobs;
-use crate::pace::{Change, Rules};
+use crate::pace::{Change, Rules, Scope};
 use crate::records::results::ResultsMark;
+use crate::text::spelling;
 
 const DEFAULT_CAPACITY: u64 = 100_000;
 
@@ -46,6 +47,18 @@ impl Settings {
     /// The limits in force, as far as they are known.
     pub fn rules(&self) -> Rules {
         self.rules_for(&self.limits).unwrap_or_default()
+    }
+
+    /// Spells the `limits` in force, and the numbers of jobs that have been set.
+    pub fn describe(&self, limits: &Rules) -> String {
+        let mut parts = vec![spelling::rules(limits)];
+        parts.retain(|part| !part.is_empty());
+        for (scope, suffix) in [(Scope::Common, ""), (Scope::Key, "/key")] {
+            let mut all = self.changes.iter().flat_map(|(_, jobs)| jobs);
+            let last = all.rfind(|jobs| jobs.scope == scope);
+            parts.extend(last.map(|jobs| format!("jobs {}{suffix}", jobs.count)));
+        }
+        parts.join(", ")
     }
 
     pub fn capacity(&self) -> u64 {

@@ -36,14 +36,11 @@ pub fn show_jobs(place: &JobsIn, style: Style) -> Result<Status> {
 }
 
 pub fn show_job(place: &JobsIn, id: &str, style: Style) -> Result<Status> {
-    let job = match place {
-        JobsIn::Queue(folder) => QueueStore::look_at(folder)?.named(id)?.with_context(|| {
-            format!("the queue has no job {id}: the id was never given, or has been forgotten")
-        }),
-        JobsIn::Log(path) => LogStore::look_at(path)?
-            .named(id)?
-            .with_context(|| format!("the log has no job {id}: no run has read it")),
+    let store: Box<dyn JobStore> = match place {
+        JobsIn::Queue(folder) => Box::new(QueueStore::look_at(folder)?),
+        JobsIn::Log(path) => Box::new(LogStore::look_at(path)?),
     };
+    let job = store.named(id)?.with_context(|| store.explain_absence(id));
     show_as(style, &JobStatus::from(job?), JobStatus::to_string)
 }
 

@@ -14,7 +14,6 @@ use crate::journal::batch::LogStore;
 use crate::journal::life::JobState;
 use crate::journal::queue::QueueStore;
 use crate::journal::settling::{self, JobStore, Listed};
-use crate::text::spelling;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -152,7 +151,7 @@ impl QueueStatus {
             pid,
             paused: settings.is_paused || worker.as_ref().is_some_and(|it| it.snapshot.paused),
             set: !settings.changes.is_empty(),
-            limits: spelling::rules(&settings.rules()),
+            limits: settings.describe(&settings.rules()),
             worker,
         })
     }
