@@ -190,7 +190,9 @@ fn a_pause_lasts_until_unpause_with_or_without_a_worker() {
         let steer = |verb: &str| {
             let worker = has_worker.then(|| sandbox.worker("-r 100/s"));
             sandbox.output(&format!("leaky {verb} --queue q"));
-            worker.map(crash);
+            if let Some(worker) = worker {
+                crash(worker);
+            }
         };
         stop(sandbox.worker("-r 100/s"));
         steer("pause");
@@ -218,7 +220,9 @@ fn a_set_lasts_until_it_is_cleared_with_or_without_a_worker() {
         let set = |change: &str| {
             let worker = has_worker.then(|| sandbox.worker(options));
             sandbox.output(&format!("leaky set --queue q {change}"));
-            worker.map(crash);
+            if let Some(worker) = worker {
+                crash(worker);
+            }
         };
         stop(sandbox.worker(options));
         set("-r 4/s -j 2");
