@@ -26,14 +26,21 @@ impl KeptFile {
     pub fn contents(&self) -> io::Result<Option<Spool>> {
         match File::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            file => Spool::of_file(file?).map(Some),
+            file => {
+                // Opening it for its records removes one that a kill has cut off.
+                (self.open)(&self.path)?;
+                Spool::of_file(file?).map(Some)
+            }
         }
     }
 
     /// Forgets the first `moved` bytes of the file's `contents`, which have been passed on.
     pub fn forget(&self, contents: &Spool, moved: u64) -> io::Result<()> {
         if moved == contents.len() {
-            fs::remove_file(&self.path)
+            fs::remove_file(&self.path)?;
+            // Some file systems cannot sync a folder, and then have no need to.
+            let _ = disk::sync_folder_of(&self.path);
+            Ok(())
         } else if moved > 0 {
             disk::replace(&self.path, |file| contents.copy_to(moved, file))
         } else {

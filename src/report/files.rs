@@ -133,13 +133,14 @@ impl Files {
             if let Ok(existing) = stat(path) {
                 in_use.claim(existing, "--results")?;
             }
-            let mut anchors = options.log.iter().chain(&options.queue_anchor);
-            let spare = anchors.find_map(|anchor| disk::beside(anchor, ".results"));
+            // The queue comes first, as its next worker may have another log.
+            let anchors = options.queue_anchor.iter().chain(&options.log);
+            let spares = anchors.filter_map(|anchor| disk::beside(anchor, ".results"));
             let origin = match options.queue_anchor {
                 Some(_) => Origin::Queue,
                 None => Origin::Batch,
             };
-            let results = Results::open(path, spare, options.schema.identifier(), origin)?;
+            let results = Results::open(path, spares, options.schema.identifier(), origin)?;
             if origin == Origin::Queue || options.resume.is_on() {
                 results.resume()?;
             }

@@ -66,8 +66,9 @@ pub struct Results(Arc<Mutex<Recording>>);
 
 struct Recording {
     file: AppendFile,
-    /// Where a result goes that the file does not take.
-    spare: Option<KeptFile>,
+    /// A result that the file does not take goes to the first of these. An earlier run may have
+    /// used any of them.
+    spares: Vec<KeptFile>,
     identifier: Identifier,
     origin: Origin,
     /// The last outcome that earlier runs of a resumed batch have recorded for each job.
@@ -83,7 +84,7 @@ pub struct Unwritten {
 impl Results {
     pub fn open(
         path: &Path,
-        spare: Option<PathBuf>,
+        spares: impl Iterator<Item = PathBuf>,
         identifier: Identifier,
         origin: Origin,
     ) -> Result<Self> {
@@ -91,10 +92,12 @@ impl Results {
             .with_context(|| format!("cannot use {} for results", path.display()))?;
         Ok(Self(Arc::new(Mutex::new(Recording {
             file,
-            spare: spare.map(|path| KeptFile {
-                path,
-                open: results_file::open,
-            }),
+            spares: spares
+                .map(|path| KeptFile {
+                    path,
+                    open: results_file::open,
+                })
+                .collect(),
             identifier,
             origin,
             earlier: DigestMap::default(),
@@ -109,11 +112,12 @@ impl Results {
     /// batch have one.
     pub fn resume(&self) -> Result<()> {
         let inner = &mut *self.inner();
-        if let Some(spare) = &inner.spare
-            && let Some(kept) = spare.contents()?
-        {
+        for spare in &inner.spares {
+            let Some(kept) = spare.contents()? else {
+                continue;
+            };
             let path = spare.path.display();
-            let moved = inner.file.commit(|file| kept.copy_to(0, file));
+            let moved = results_file::add_once(&mut inner.file, &kept);
             moved.with_context(|| format!("cannot move the results in {path} to their file"))?;
             spare.forget(&kept, kept.len())?;
         }
@@ -137,8 +141,8 @@ impl Results {
             path: spelled_out(&inner.file.path).filter(|_| inner.file.is_regular)?,
             length: inner.file.file.metadata().ok()?.len(),
             spare: inner
-                .spare
-                .as_ref()
+                .spares
+                .first()
                 .and_then(|spare| spelled_out(&spare.path)),
         })
     }
@@ -178,7 +182,7 @@ impl Results {
         let Err(error) = inner.file.commit(write) else {
             return Ok(());
         };
-        let kept_in = match &inner.spare {
+        let kept_in = match inner.spares.first() {
             Some(spare) if spare.add(write).is_ok() => Some(spare.path.clone()),
             _ => None,
         };

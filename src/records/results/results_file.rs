@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::result_format::{START, StoredResult};
 use crate::model::framing::Framing;
+use crate::os::spool::Spool;
 use crate::records::append::AppendFile;
 
 const BUFFER: usize = 64 << 10;
@@ -27,6 +28,27 @@ pub fn open(path: &Path) -> io::Result<AppendFile> {
     }
     results.mend()?;
     Ok(results)
+}
+
+/// Adds the `kept` results, unless a run that was killed has just done so.
+pub fn add_once(results: &mut AppendFile, kept: &Spool) -> io::Result<()> {
+    let is_there = results.is_regular && ends_with(File::open(&results.path)?, kept)?;
+    let offset = if is_there { kept.len() } else { 0 };
+    results.commit(|file| kept.copy_to(offset, file))
+}
+
+fn ends_with(mut file: File, end: &Spool) -> io::Result<bool> {
+    let Some(start) = file.metadata()?.len().checked_sub(end.len()) else {
+        return Ok(false);
+    };
+    file.seek(SeekFrom::Start(start))?;
+    let wanted = BufReader::new(end.reader(0)).bytes();
+    for (found, wanted) in BufReader::new(file).bytes().zip(wanted) {
+        if found? != wanted? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Visits the whole records of a regular file, from `offset` on.
