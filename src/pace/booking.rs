@@ -101,3 +101,41 @@ fn moment_of(turn: Time) -> Moment {
         floor: turn - BATCH,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::{Key, Limit, Rule, Rules, Scope, Unit};
+
+    #[test]
+    fn a_turn_counts_from_the_end_of_its_tolerance() {
+        let period = Duration::from_secs(1);
+        let tolerance = Duration::from_millis(200);
+        let now = Time::ZERO + period;
+        let line = Cost {
+            lines: 1,
+            ..Cost::default()
+        };
+        for scope in [Scope::Common, Scope::Key] {
+            let mut ledger = Ledger::new(Rules::new(vec![Rule::quota(Limit {
+                scope,
+                unit: Unit::Lines,
+                period,
+                amount: 1,
+            })]));
+            let mut book = |planned| {
+                let charge = Charge::new(Key::default(), line);
+                let terms = Terms {
+                    earliest: planned,
+                    horizon: planned + period,
+                    stretch: period,
+                    tolerance,
+                };
+                ledger.book(&[Wish { charge, planned }], terms, now)[0].unwrap()
+            };
+            let first = book(now);
+            let second = book(first + period + tolerance / 2);
+            assert!(second - first >= period + tolerance, "{scope:?}");
+        }
+    }
+}

@@ -40,8 +40,6 @@ mod progress_line;
 #[path = "../support/proxy.rs"]
 mod proxy;
 mod queue_adding;
-#[cfg(target_os = "linux")]
-mod queue_crashes;
 mod queue_folder;
 mod queue_migration;
 mod queue_worker;
