@@ -51,6 +51,8 @@ impl Scanner {
             http: answer.http,
             wait: answer.retry_after_ms.or(answer.retry_after).max(reset),
             is_uncertain: answer.is_broken_off,
+            slows_pace: matches!(answer.http, Some(429 | 503 | 529)),
+            ..Reply::default()
         }
     }
 

@@ -68,9 +68,32 @@ const EX_TEMPFAIL: i32 = 75;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     pub http: Option<u16>,
+    /// How long the far side has asked to be left alone, whatever the status.
     pub wait: Option<Duration>,
+    /// The far side has said that a limit is reached, if only in words.
+    pub is_over_limit: bool,
+    /// No connection was made.
+    pub is_unreachable: bool,
     /// A request was sent and its answer did not come, so it may have taken effect.
     pub is_uncertain: bool,
+    /// An earlier request of this attempt was accepted or redirected, so the work may be done.
+    pub follows_work: bool,
+    /// The attempt's last request was refused for its pace.
+    pub slows_pace: bool,
+}
+
+impl Reply {
+    /// Whether the last request of a command that failed with `status` was refused for its pace.
+    pub fn is_refusal(self, status: i32) -> bool {
+        let asks_to_wait = self.wait.is_some();
+        let is_refused = match self.http {
+            Some(429 | 503 | 529) => true,
+            Some(403) => asks_to_wait || self.is_over_limit,
+            Some(_) => false,
+            None => asks_to_wait && !self.is_uncertain,
+        };
+        is_refused || status == EX_TEMPFAIL
+    }
 }
 
 /// How an attempt failed, as far as that decides whether it is repeated.
@@ -82,6 +105,12 @@ pub enum Failure {
         http: Option<u16>,
         is_throttled: bool,
     },
+    /// The command could make no connection.
+    Unreachable {
+        status: i32,
+    },
+    /// The command failed after one of its requests had been accepted or redirected.
+    AfterWork,
     /// The command died of a signal, and a shell would show this status. Whatever it printed before,
     /// its last request may have taken effect.
     Killed {
@@ -96,16 +125,18 @@ impl Failure {
     /// Gives nothing for a success, or for a failure that is not the command's.
     pub fn of(outcome: &Outcome, reply: Reply) -> Option<Self> {
         match *outcome {
-            Outcome::Exited(status @ 1..) => {
-                let is_throttled = matches!(reply.http, Some(429 | 503 | 529))
-                    || reply.wait.is_some()
-                    || status == EX_TEMPFAIL;
-                Some(Self::Exited {
-                    status,
-                    http: reply.http,
-                    is_throttled,
-                })
+            // With this status the command itself vouches that it may be repeated.
+            Outcome::Exited(status @ 1..) if reply.follows_work && status != EX_TEMPFAIL => {
+                Some(Self::AfterWork)
             }
+            Outcome::Exited(status @ 1..) if reply.is_unreachable => {
+                Some(Self::Unreachable { status })
+            }
+            Outcome::Exited(status @ 1..) => Some(Self::Exited {
+                status,
+                http: reply.http,
+                is_throttled: reply.is_refusal(status),
+            }),
             Outcome::Killed(signal) => Some(Self::Killed {
                 status: 128 + signal,
             }),
@@ -123,6 +154,21 @@ impl Failure {
             }
         )
     }
+
+    pub fn was_not_acted_on(self) -> bool {
+        self.is_throttled() || matches!(self, Self::Unreachable { .. })
+    }
+
+    /// Whether any other job would have failed in the same way.
+    pub fn says_nothing_about_job(self) -> bool {
+        match self {
+            Self::TimedOut => true,
+            Self::Exited {
+                http: Some(500..), ..
+            } => true,
+            _ => self.was_not_acted_on(),
+        }
+    }
 }
 
 /// Why a job did not succeed, in the form that both stores keep.
@@ -136,6 +182,8 @@ pub struct Cause {
     pub http: Option<u16>,
     pub error: Option<String>,
     pub throttled: bool,
+    pub unreachable: bool,
+    pub after_work: bool,
     pub timeout: bool,
     pub cut_off: bool,
     /// The attempt may have taken effect.
@@ -144,10 +192,13 @@ pub struct Cause {
 
 impl Cause {
     pub fn of(outcome: &Outcome, reply: Reply) -> Self {
+        let failure = Failure::of(outcome, reply);
         let mut cause = Self {
             status: outcome.status(),
             http: reply.http,
-            throttled: Failure::of(outcome, reply).is_some_and(Failure::is_throttled),
+            throttled: failure.is_some_and(Failure::is_throttled),
+            unreachable: matches!(failure, Some(Failure::Unreachable { .. })),
+            after_work: failure == Some(Failure::AfterWork),
             timeout: *outcome == Outcome::TimedOut,
             ..Self::default()
         };
@@ -164,7 +215,7 @@ impl Cause {
     /// Whether its other members show that the attempt may have taken effect.
     pub fn shows_uncertainty(&self) -> bool {
         let is_server_error = self.http.is_some_and(|http| http >= 500) && !self.throttled;
-        self.timeout || self.signal.is_some() || is_server_error
+        self.timeout || self.signal.is_some() || self.after_work || is_server_error
     }
 
     /// The cause of a line that leaky itself would not run.
@@ -193,6 +244,10 @@ impl Cause {
             Failure::TimedOut
         } else if self.signal.is_some() || self.error.is_some() {
             Failure::Killed { status }
+        } else if self.after_work {
+            Failure::AfterWork
+        } else if self.unreachable {
+            Failure::Unreachable { status }
         } else {
             Failure::Exited {
                 status,
