@@ -1,6 +1,8 @@
 //! Puts a run together from its configuration: the files, the reader, the bucket, the limiter and
 //! the sink.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
 use crate::bucket::{self, Intake, KeySlots, Order, Policy};
@@ -46,6 +48,11 @@ pub fn run(config: Config) -> Result<Status> {
     let signals = Signals::new()?;
 
     let mut ledger = Ledger::new(config.rules.clone());
+    if let (Destination::Command(plan, _), Mode::Real) = (&destination, mode)
+        && (plan.retry.retries > 0 || config.queue.is_some())
+    {
+        ledger.learning = Learning::On;
+    }
     let shift = match (config.queue, mode) {
         (None, _) => None,
         (Some(service), Mode::Real) => Some(service.take_over()?),
@@ -99,6 +106,7 @@ pub fn run(config: Config) -> Result<Status> {
         mode,
         is_paused,
         drains: config.drains,
+        give_up_after: None,
         abilities: config.abilities,
         report,
         signals,
@@ -123,9 +131,7 @@ pub fn run(config: Config) -> Result<Status> {
             {
                 locks::wait_for_survivors(log, plan.timeout, &stderr);
             }
-            if plan.retry.retries > 0 {
-                parts.ledger.learning = Learning::On;
-            }
+            parts.give_up_after = plan.give_up_after;
             let slots = KeySlots::new(plan.caps);
             if config.policy.order == Order::ByKey {
                 parts.intake.slots = Some(slots.clone());
@@ -167,7 +173,8 @@ fn follow_settings(
             plan.caps = plan.caps.with(jobs);
         }
     }
-    *ledger = Ledger::new(settings.rules_for(&ledger.rules).map_err(unfit)?);
+    let rules = settings.rules_for(&ledger.rules).map_err(unfit)?;
+    ledger.change_rules(rules, clock::now());
     if !settings.changes.is_empty() {
         let limits = settings.describe(&ledger.rules);
         stderr.notice(format_args!(
@@ -222,6 +229,7 @@ struct Parts {
     mode: Mode,
     is_paused: bool,
     drains: bool,
+    give_up_after: Option<Duration>,
     abilities: Abilities,
     report: Report,
     signals: Signals,
@@ -272,6 +280,7 @@ impl Parts {
         Reader::spawn(self.input, self.queue, labeler, links)?;
 
         let mut writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
+        writer.outages.give_up_after = self.give_up_after;
         if self.mode == Mode::Dry {
             return Ok(writer::dry_run(writer, report, &signals.waker));
         }

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::Stock;
 use super::channel::MOST_BYTES;
 use super::receipt::{self, Ahead};
 use super::{Backlog, BatchBuilder, Bucket, LineQueue, Order, Outlet, Overflow, Policy, Receipts};
@@ -13,6 +14,7 @@ use crate::model::event::{Event, Observer};
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
+use crate::pace::KeyMap;
 use crate::pace::{Cost, Key};
 
 pub struct Admission<T> {
@@ -369,6 +371,28 @@ impl<T: Item> Bucket<T> for Admission<T> {
 
     fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.incoming.is_empty() && self.channel.is_empty()
+    }
+
+    fn stock(&self, key: Option<Key>, blocked: &KeyMap<()>) -> Stock {
+        let of_key = |key| match blocked.contains_key(&key) {
+            true => Stock::Empty,
+            false => self.queue.lines_of(key).map_or(Stock::Empty, Stock::of),
+        };
+        if let Some(key) = key {
+            return of_key(key);
+        }
+        let mut most = Stock::Empty;
+        for key in self.queue.keys() {
+            most = most.max(of_key(key));
+            if most == Stock::SomeUntried {
+                break;
+            }
+        }
+        most
+    }
+
+    fn take_key(&mut self, key: Key) -> Vec<T> {
+        self.queue.edit(key, LineQueue::take_all)
     }
 
     fn awaits_reader(&self) -> bool {

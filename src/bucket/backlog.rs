@@ -242,8 +242,15 @@ impl<T: Item> Backlog<T> {
 
     /// The cost of one key's lines.
     pub fn load_of(&self, key: Key) -> Cost {
-        let queue = self.queues.get(&key);
-        queue.map_or(Cost::default(), |queue| queue.lines.load())
+        self.lines_of(key).map_or(Cost::default(), LineQueue::load)
+    }
+
+    pub fn lines_of(&self, key: Key) -> Option<&LineQueue<T>> {
+        self.queues.get(&key).map(|queue| &queue.lines)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.queues.keys().copied()
     }
 
     pub fn contains(&self, key: Key) -> bool {

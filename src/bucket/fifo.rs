@@ -1,10 +1,10 @@
 //! The plain bucket: lines wait in the channel, and the writer holds only those at its head.
 
-use super::{BatchBuilder, Bucket, LineQueue, Outlet};
+use super::{BatchBuilder, Bucket, LineQueue, Outlet, Stock};
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::pace::Cost;
+use crate::pace::{Cost, Key, KeyMap};
 
 pub struct Fifo<T> {
     channel: Outlet<T>,
@@ -61,6 +61,19 @@ impl<T: Item> Bucket<T> for Fifo<T> {
 
     fn is_empty(&self) -> bool {
         self.head.is_empty() && self.channel.is_empty()
+    }
+
+    fn stock(&self, _: Option<Key>, _: &KeyMap<()>) -> Stock {
+        if self.channel.is_empty() {
+            Stock::of(&self.head)
+        } else {
+            Stock::SomeUntried
+        }
+    }
+
+    /// No line in a plain bucket has a key.
+    fn take_key(&mut self, _: Key) -> Vec<T> {
+        Vec::new()
     }
 
     fn awaits_reader(&self) -> bool {

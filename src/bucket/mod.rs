@@ -28,7 +28,7 @@ use self::fifo::Fifo;
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::pace::{Cost, Key, Rule, Rules};
+use crate::pace::{Cost, Key, KeyMap, Rule, Rules};
 
 /// The writer's side of the bucket.
 pub trait Bucket<T> {
@@ -49,6 +49,12 @@ pub trait Bucket<T> {
 
     fn is_empty(&self) -> bool;
 
+    /// What waits under a key, or else under any. Nothing of a `blocked` key counts.
+    fn stock(&self, key: Option<Key>, blocked: &KeyMap<()>) -> Stock;
+
+    /// Gives up the lines that wait under a key.
+    fn take_key(&mut self, key: Key) -> Vec<T>;
+
     /// Whether the reader has more to bring, and room to put it.
     fn awaits_reader(&self) -> bool;
 
@@ -57,6 +63,26 @@ pub trait Bucket<T> {
 
     /// Stops the reader, and gives up every line that it read and that is still here.
     fn close(&mut self, observer: &mut dyn Observer) -> (Vec<T>, InputEnd);
+}
+
+/// What kind of lines wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stock {
+    #[default]
+    Empty,
+    OnlyRetries,
+    SomeUntried,
+}
+
+impl Stock {
+    /// Retries go to the front of a queue, so its last line tells.
+    fn of<T: Item>(lines: &LineQueue<T>) -> Self {
+        match lines.back().map(Item::attempts) {
+            None => Self::Empty,
+            Some(0) => Self::SomeUntried,
+            Some(_) => Self::OnlyRetries,
+        }
+    }
 }
 
 /// What happens to a line that finds the bucket full.

@@ -202,6 +202,14 @@ pub struct CommandArgs {
     #[arg(value_delimiter = ',', hide_short_help = true)]
     pub retry_on: Vec<Condition>,
 
+    /// How long to wait for a far side that is down [default: 2m]
+    ///
+    /// The jobs that wait then stay undelivered, and leaky exits 4. A worker without --drain waits
+    /// for ever by default.
+    #[arg(long, value_name = "DURATION", value_hint = ValueHint::Other)]
+    #[arg(value_parser = quantity::timeout, allow_hyphen_values = true, hide_short_help = true)]
+    pub give_up_after: Option<Duration>,
+
     /// Start nothing more once N jobs in a row have failed
     ///
     /// Running commands finish, and leaky exits 4.

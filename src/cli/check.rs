@@ -133,6 +133,11 @@ fn check_command(args: &Args) -> Result<(), String> {
             "--timeout 30s -- curl -g --url {}",
         ),
         (
+            command.give_up_after.is_some(),
+            "--give-up-after",
+            "--retries 3 --give-up-after 10m -- curl --url {}",
+        ),
+        (
             command.halt.is_some(),
             "--halt",
             "--halt 10 -- curl -gf --url {}",

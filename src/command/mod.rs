@@ -1,12 +1,12 @@
 //! Starts a command for each job, and decides what the command's end means for the job.
 
-mod backoff;
 mod child;
 mod children;
 mod delivery;
 mod plan;
 mod printer;
 mod reply;
+mod retries;
 mod slots;
 
 use std::collections::VecDeque;
@@ -17,8 +17,8 @@ use rustix::event::PollFd;
 use rustix::process::Signal;
 
 pub use plan::Plan;
+pub use retries::Retries;
 
-use self::backoff::Retries;
 use self::child::{Attempt, Recipient, Route};
 use self::children::Children;
 use self::delivery::Delivery;
@@ -38,9 +38,9 @@ use crate::os::process::GRACE;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd, signals};
-use crate::pace::{Cost, Time};
+use crate::pace::{Cost, Key, KeyMap, Scope, Time};
 use crate::records::results::Results;
-use crate::sink::{CommandControl, Feedback, Sink, Unused};
+use crate::sink::{CommandControl, Feedback, Outlook, Sink, Unused};
 
 /// How far the end of the run has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +64,10 @@ pub struct Commands {
     children: Children,
     printer: Printer,
     retries: Retries,
+    /// The keys whose one slot is kept for a job that waits for a retry, so that they stay in order.
+    blocked: KeyMap<()>,
+    /// The keys whose far side has been given up on.
+    abandoned: KeyMap<()>,
     stderr: Stderr,
     phase: Phase,
     /// How many signals have asked the run to end.
@@ -96,6 +100,8 @@ impl Commands {
             failures_in_a_row: 0,
             staged: VecDeque::new(),
             retries: Retries::new(plan.retry.clone(), plan.capacity),
+            blocked: KeyMap::default(),
+            abandoned: KeyMap::default(),
             children: Children::new(plan.setup(recipient, stderr.clone()), locks),
             printer,
             stderr,
@@ -117,9 +123,14 @@ impl Commands {
         observer: &mut dyn Observer,
     ) -> Result<(), Stop> {
         item::compact([&mut job].into_iter());
-        match observer.start(&mut job) {
-            Ok(Permit::Granted) => {}
+        let permit = match self.abandoned.contains_key(&job.key) {
+            true => Ok(Permit::Refused(LossReason::FarSideDown)),
+            false => observer.start(&mut job),
+        };
+        match permit {
+            Ok(Permit::Granted) => self.retries.started(&job),
             Ok(Permit::Refused(reason)) => {
+                self.retries.finish(job.line.first);
                 self.key_slots.give_back(job.key);
                 unused.push(job.charge());
                 observer.emit(Event::Lost(&job.line, reason));
@@ -143,6 +154,7 @@ impl Commands {
         // A shortage passes when one of the other commands ends.
         let may_work_later =
             error.kind() == ErrorKind::Interrupted || (is_short_of_resources && self.busy() > 0);
+        unused.push(job.charge());
         if let Some(why) = blame_line(&error) {
             self.ended(Attempt::new(job, Outcome::Unfit(why)), observer);
         } else if may_work_later {
@@ -150,8 +162,7 @@ impl Commands {
                 self.slots.cut_down_to(self.busy(), &error);
             }
             self.key_slots.give_back(job.key);
-            let job = undo_start(job, observer);
-            self.retries.back_off(job, clock::now());
+            self.back_off(undo_start(job, observer));
         } else {
             self.staged.push_front(undo_start(job, observer));
             let program = self.children.setup.template.program();
@@ -164,20 +175,8 @@ impl Commands {
 
     /// Decides what follows an attempt. That takes effect once its output is safe.
     fn ended(&mut self, mut attempt: Attempt, observer: &mut dyn Observer) {
-        if attempt.outcome == Outcome::SUCCESS {
-            self.retries.succeeded(&attempt.job, clock::now());
-        }
-        let is_retried = match Failure::of(&attempt.outcome, attempt.reply) {
-            Some(failure) => self
-                .retries
-                .grant(&mut attempt.job, failure, attempt.started),
-            None => false,
-        };
-        let sequel = if is_retried {
-            Sequel::Retry
-        } else {
-            Sequel::Done
-        };
+        let failure = Failure::of(&attempt.outcome, attempt.reply);
+        let sequel = (self.retries).judge(&mut attempt.job, failure, attempt.started, clock::now());
         let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
         if is_silent && self.children.setup.recipient == Recipient::Streams {
             self.record(attempt, sequel, observer);
@@ -199,6 +198,9 @@ impl Commands {
             _ => self.key_slots.give_back(job.key),
         }
         observer.emit(Event::Finished(&job, &outcome, reply, sequel));
+        if sequel == Sequel::Done {
+            self.retries.finish(job.line.first);
+        }
         if outcome == Outcome::SUCCESS {
             if !self.is_halted() {
                 self.failures_in_a_row = 0;
@@ -206,7 +208,7 @@ impl Commands {
             return;
         }
         match (sequel, self.phase) {
-            (Sequel::Retry, Phase::Running) => return self.retries.back_off(job, clock::now()),
+            (Sequel::Retry, Phase::Running) => return self.back_off(job),
             // The retry is left to the next run.
             (Sequel::Retry, _) => {
                 return observer.emit(Event::Lost(&job.line, LossReason::Stopped));
@@ -220,6 +222,14 @@ impl Commands {
         }
         self.failures_in_a_row += 1;
         observer.emit(Event::Lost(&job.line, LossReason::Failed));
+    }
+
+    fn back_off(&mut self, job: Job) {
+        let now = clock::now();
+        if self.key_slots.caps().per_key == 1 && self.blocked.insert(job.key, ()).is_none() {
+            self.key_slots.take(job.key, now);
+        }
+        self.retries.back_off(job, now);
     }
 
     fn is_halted(&self) -> bool {
@@ -276,15 +286,18 @@ impl Sink<Job> for Commands {
             self.hurry(now);
         }
         for attempt in self.children.poll(now) {
-            let is_throttled =
-                Failure::of(&attempt.outcome, attempt.reply).is_some_and(Failure::is_throttled);
-            if is_throttled && self.retries.policy.retries > 0 {
-                feedback.push(Feedback::Throttled {
-                    item: attempt.job.clone(),
-                    started: attempt.started,
-                    wait: attempt.reply.wait,
-                });
-            }
+            let Attempt {
+                job,
+                outcome,
+                reply,
+                started,
+                ..
+            } = &attempt;
+            let failure = Failure::of(outcome, *reply);
+            let lesson = self
+                .retries
+                .lesson(job, failure, reply.slows_pace, *started, now);
+            feedback.push(Feedback::Lesson(job.clone(), lesson, reply.wait));
             self.ended(attempt, observer);
         }
         let mut first_failure = None;
@@ -303,8 +316,14 @@ impl Sink<Job> for Commands {
         }
 
         let free = self.slots.free(self.busy());
-        while let Some(job) = self.retries.pop(now) {
-            feedback.push(Feedback::Retry(job));
+        if self.phase == Phase::Running {
+            // Each goes to the front of the bucket, so the one that is to be first goes last.
+            for job in self.retries.take_due(now).into_iter().rev() {
+                if self.blocked.swap_remove(&job.key).is_some() {
+                    self.key_slots.give_back(job.key);
+                }
+                feedback.push(Feedback::Retry(job));
+            }
         }
         if free == 0 || self.retries.is_full() {
             return Ok(Readiness::Stalled);
@@ -334,7 +353,7 @@ impl Sink<Job> for Commands {
     }
 
     fn is_idle(&self) -> bool {
-        self.busy() == 0 && !self.children.has_doomed() && self.retries.next_due().is_none()
+        self.busy() == 0 && !self.children.has_doomed() && self.retries.load().lines == 0
     }
 
     fn deadline(&self, _: Time) -> Time {
@@ -355,9 +374,7 @@ impl Sink<Job> for Commands {
 
     fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
         let mut left = Vec::from(std::mem::take(&mut self.staged));
-        while let Some(job) = self.retries.pop(Time::NEVER) {
-            left.push(job);
-        }
+        left.extend(self.retries.take_all());
         left
     }
 
@@ -373,6 +390,23 @@ impl CommandControl for Commands {
 
     fn running(&self) -> usize {
         self.children.count()
+    }
+
+    fn blocked_keys(&self) -> KeyMap<()> {
+        self.blocked.clone()
+    }
+
+    fn look_out(&mut self, scope: Scope, outlook_of: &dyn Fn(Key) -> Outlook) {
+        self.retries.look_out(scope, outlook_of);
+    }
+
+    fn has_trials(&self, far_side: Key) -> bool {
+        self.retries.has_trials(far_side)
+    }
+
+    fn abandon(&mut self, key: Key) -> Vec<Job> {
+        self.abandoned.insert(key, ());
+        self.retries.take_key(key)
     }
 
     fn set_jobs(&mut self, jobs: &[Jobs], observer: &mut dyn Observer) {

@@ -21,6 +21,8 @@ pub struct Plan {
     pub caps: Caps,
     pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
+    /// How long to bear a far side that is down, if not for ever.
+    pub give_up_after: Option<Duration>,
     /// How many jobs in a row may fail before nothing more starts.
     pub halt: Option<u32>,
     /// The capacity of the bucket, which also covers the jobs that back off.

@@ -148,6 +148,11 @@ impl Journal {
 fn is_an_end(event: Event) -> bool {
     matches!(
         event,
-        Event::Finished(..) | Event::Released(_) | Event::Lost(..) | Event::MustWait(..)
+        Event::Finished(..)
+            | Event::Released(_)
+            | Event::Lost(..)
+            | Event::MustWait(..)
+            | Event::Down(_)
+            | Event::Up(_)
     )
 }

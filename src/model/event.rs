@@ -31,6 +31,11 @@ pub enum Event<'a> {
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long: for the key of this line, or else for any.
     MustWait(Duration, WaitCause, Option<(Key, &'a Chunk)>),
+    /// The far side is down, or is back: for the key of this line, or else for all.
+    Down(Option<(Key, &'a Chunk)>),
+    Up(Option<(Key, &'a Chunk)>),
+    /// The far side of this line's key has been down for this long, and gets no more jobs.
+    Abandoned(&'a Chunk, Duration),
     /// The user has paused the run, or let it go on.
     Paused,
     Unpaused,
@@ -109,6 +114,7 @@ pub enum Bottleneck {
     Input,
     Store,
     Pause,
+    Outage,
 }
 
 impl Display for Bottleneck {
@@ -120,6 +126,7 @@ impl Display for Bottleneck {
             Self::Input => "input",
             Self::Store => "store",
             Self::Pause => "pause",
+            Self::Outage => "outage",
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
@@ -24,6 +25,8 @@ pub enum Stop {
     ConsumerGone,
     /// This many jobs in a row have failed, under `--halt`.
     Halted(u32),
+    /// The far side has been down for as long as `--give-up-after` allows.
+    GaveUp(Duration),
     Error(anyhow::Error),
 }
 
@@ -84,6 +87,11 @@ impl Display for Stop {
             }
             Self::ConsumerGone => f.write_str("the reader has gone"),
             Self::Halted(failures) => write!(f, "halted: {failures} jobs in a row have failed"),
+            Self::GaveUp(after) => write!(
+                f,
+                "gave up: the far side has been down for {}; --give-up-after sets how long to wait",
+                humantime::format_duration(*after)
+            ),
             Self::Error(error) => write!(f, "{error:#}"),
         }
     }
@@ -102,7 +110,7 @@ impl Status {
         match stop {
             Stop::Signal(signal) => Self::Signal(*signal),
             Stop::ConsumerGone => Self::Signal(libc::SIGPIPE),
-            Stop::Halted(_) => Self::CommandFailed,
+            Stop::Halted(_) | Stop::GaveUp(_) => Self::CommandFailed,
             Stop::Error(error) if error.is::<UsageError>() => Self::Usage,
             Stop::Error(_) => Self::Error,
         }

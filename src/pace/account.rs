@@ -86,18 +86,15 @@ impl Account {
     /// Counts lines that start towards what the far side is teaching.
     pub fn count_starts(&mut self, rules: &[Rule], cost: Cost, learning: Learning, at: Time) {
         if learning == Learning::On {
-            self.learned.get_or_insert_default();
+            self.learned.get_or_insert_default().expect_lesson(at);
         }
         if let Some(learned) = &mut self.learned {
             learned.start(cost.lines, ceiling(rules), at);
         }
     }
 
-    /// Notes that the far side has refused an attempt that began at `started`.
-    pub fn throttle(&mut self, rules: &[Rule], started: Time, now: Time) {
-        self.learned
-            .get_or_insert_default()
-            .refuse(started, ceiling(rules), now);
+    pub fn is_down(&self) -> bool {
+        self.learned.as_deref().is_some_and(Learned::is_down)
     }
 
     /// When to wake for a line of this cost, unless it may leave now.
@@ -112,7 +109,7 @@ impl Account {
             return Cost::default();
         }
         let mut room = Cost::UNLIMITED;
-        if self.learned_pace().is_some() {
+        if self.learned_pace().is_some() || self.is_down() {
             room.lines = 1;
         }
         for (rule, state) in rules.iter().zip(&self.states) {
@@ -189,6 +186,9 @@ impl Account {
 
     /// Takes back what was booked for a turn that has not been used.
     pub fn refund(&mut self, rules: &[Rule], cost: Cost, turn: Time, now: Time) {
+        if let Some(learned) = &mut self.learned {
+            learned.take_back(now);
+        }
         for (rule, state, amount) in self.rules_that_count(rules, cost) {
             if turn + rule.limit.period > now {
                 state.window.remove(amount, turn);
@@ -226,6 +226,13 @@ impl Account {
             states.push(state);
         }
         self.states = states;
+        self.forget_pace();
+    }
+
+    pub fn forget_pace(&mut self) {
+        if let Some(learned) = &mut self.learned {
+            learned.forget_pace();
+        }
     }
 
     pub fn wait_until(&mut self, until: Time) {

@@ -25,8 +25,12 @@ impl Account {
         cost: Cost,
         now: Time,
     ) -> Forecast {
+        let seconds = self
+            .learned_pace()
+            .map_or(0.0, |pace| ahead.lines as f64 / pace);
+        let at_learned_pace = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
         let mut forecast = Forecast {
-            at: now.max(self.held_until()),
+            at: now.max(self.held_until()) + at_learned_pace,
             rule: None,
         };
         for (rule, state) in rules

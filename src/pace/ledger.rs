@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use indexmap::IndexMap;
 
-use super::{Account, Cost, Moment, Rule, Rules, Time};
+use super::{Account, Cost, Lesson, Moment, Rule, Rules, Time};
 
 /// The accounts of idle keys are not swept until there are more than this many accounts.
 const FEW_KEYS: usize = 1024;
@@ -93,12 +93,12 @@ pub enum Adjustment {
     Unpaused { since: Time },
     /// Lines that were booked for this turn have not used it.
     Refund { charges: Vec<Charge>, turn: Time },
-    /// The far side has refused an attempt that began at `started`, and may have asked for a wait.
-    /// Under `/key` limits that holds for the key alone.
-    Throttled {
+    /// An attempt has ended, and the far side may have asked for a wait. Under `/key` limits that
+    /// bears on the key alone.
+    Lesson {
         key: Key,
-        started: Time,
-        until: Time,
+        lesson: Lesson,
+        until: Option<Time>,
     },
 }
 
@@ -109,13 +109,13 @@ impl Adjustment {
             Self::Late { charges, .. } | Self::Refund { charges, .. } => {
                 charges.iter().map(|charge| charge.key).collect()
             }
-            Self::Throttled { key, .. } => vec![*key],
+            Self::Lesson { key, .. } => vec![*key],
             Self::Rules(_) | Self::Unpaused { .. } => Vec::new(),
         }
     }
 }
 
-/// Whether refusals lower the pace, which they do only where refused jobs are tried again.
+/// Whether the far side's responses bear on the pace, which they do with retries or a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Learning {
     #[default]
@@ -137,7 +137,7 @@ pub(super) fn account_of<'a>(
 pub struct Ledger {
     pub rules: Rules,
     pub learning: Learning,
-    /// Counts the changes of the rules, after each of which waits have to be worked out again.
+    /// Counts the changes after which a line may be due sooner than was worked out.
     pub revision: u32,
     pub common: Account,
     /// The keys that have spent something under `/key` limits.
@@ -224,14 +224,6 @@ impl Ledger {
         self.forget_idle_keys(time);
     }
 
-    /// Lets nothing leave before `until`: of this key under `/key` limits, or else of any.
-    pub fn wait_until(&mut self, key: Option<Key>, until: Time) {
-        match key.and_then(|key| self.learner_of(key)) {
-            Some(key) => account_of(&mut self.keys, key, &self.rules).wait_until(until),
-            None => self.common.wait_until(until),
-        }
-    }
-
     /// Ends every wait that the far side has asked for.
     pub fn end_waits(&mut self) {
         self.revision = self.revision.wrapping_add(1);
@@ -265,13 +257,13 @@ impl Ledger {
                     account.refund(rules, cost, turn, now);
                 });
             }
-            Adjustment::Rules(ref rules) => self.change_rules(rules.clone(), now),
+            Adjustment::Rules(ref rules) => {
+                self.change_rules(rules.clone(), now);
+                let accounts = self.keys.values_mut().chain([&mut self.common]);
+                accounts.for_each(Account::forget_pace);
+            }
             Adjustment::Unpaused { since } => self.unpause(since, now),
-            Adjustment::Throttled {
-                key,
-                started,
-                until,
-            } => self.throttle(key, started, until, now),
+            Adjustment::Lesson { key, lesson, until } => self.learn(key, lesson, until),
         }
     }
 
@@ -283,16 +275,15 @@ impl Ledger {
         }
     }
 
-    fn throttle(&mut self, key: Key, started: Time, until: Time, now: Time) {
-        let (account, rules) = match self.learner_of(key) {
-            Some(key) => (
-                account_of(&mut self.keys, key, &self.rules),
-                &self.rules.per_key,
-            ),
-            None => (&mut self.common, &self.rules.common),
-        };
-        account.wait_until(until);
-        account.throttle(rules, started, now);
+    fn learn(&mut self, key: Key, lesson: Lesson, until: Option<Time>) {
+        let account = self.far_side_mut(Some(key));
+        let was_down = account.is_down();
+        account.wait_until(until.unwrap_or_default());
+        account.learned.get_or_insert_default().learn(lesson);
+        // In an outage the next start may now be due sooner than was thought.
+        if was_down {
+            self.revision = self.revision.wrapping_add(1);
+        }
     }
 
     /// The key whose account learns from this key's refusals. There is none if the common account does.
@@ -300,11 +291,27 @@ impl Ledger {
         (!self.rules.per_key.is_empty()).then_some(key)
     }
 
-    pub fn learned_pace(&self, learner: Option<Key>) -> Option<f64> {
-        match learner {
-            Some(key) => self.keys.get(&key)?.learned_pace(),
-            None => self.common.learned_pace(),
+    /// The account that holds what is known of a key's far side, or of that of all lines.
+    pub fn far_side(&self, key: Option<Key>) -> Option<&Account> {
+        match key.and_then(|key| self.learner_of(key)) {
+            Some(key) => self.keys.get(&key),
+            None => Some(&self.common),
         }
+    }
+
+    pub fn far_side_mut(&mut self, key: Option<Key>) -> &mut Account {
+        match key.and_then(|key| self.learner_of(key)) {
+            Some(key) => account_of(&mut self.keys, key, &self.rules),
+            None => &mut self.common,
+        }
+    }
+
+    pub fn learned_pace(&self, key: Option<Key>) -> Option<f64> {
+        self.far_side(key)?.learned_pace()
+    }
+
+    pub fn is_down(&self, key: Option<Key>) -> bool {
+        self.far_side(key).is_some_and(Account::is_down)
     }
 
     /// Goes over to other rules. What has been spent still counts.

@@ -90,15 +90,13 @@ impl Log {
                 ..Record::default()
             },
             Event::MustWait(wait, cause, of_key) => Record {
-                event: Kind::Paused,
                 wait: Some(seconds(wait)),
                 reason: Some(cause.to_string().into()),
-                key: of_key
-                    .and_then(|(_, line)| self.key_of(line))
-                    .map(Cow::Owned),
-                key_digest: of_key.map(|(key, _)| key.into()),
-                ..Record::default()
+                ..self.about_far_side(Kind::Paused, of_key)
             },
+            Event::Down(of_key) => self.about_far_side(Kind::Down, of_key),
+            Event::Up(of_key) => self.about_far_side(Kind::Up, of_key),
+            Event::Abandoned(..) => return,
             Event::Pace(rate, line) => Record {
                 event: Kind::Pace,
                 rate,
@@ -136,6 +134,18 @@ impl Log {
             }
         };
         self.write(record);
+    }
+
+    /// A record about the far side of one key, or else of all.
+    fn about_far_side<'a>(&mut self, event: Kind, of_key: Option<(Key, &Chunk)>) -> Record<'a> {
+        Record {
+            event,
+            key: of_key
+                .and_then(|(_, line)| self.key_of(line))
+                .map(Cow::Owned),
+            key_digest: of_key.map(|(key, _)| key.into()),
+            ..Record::default()
+        }
     }
 
     /// A record with what tells a job from all others.

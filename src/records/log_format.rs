@@ -30,6 +30,8 @@ pub enum Kind {
     Unpaused,
     Changed,
     Pace,
+    Down,
+    Up,
     Summary,
     /// An event that a later leaky has added, and that says nothing about what ran.
     #[default]

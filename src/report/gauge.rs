@@ -202,7 +202,7 @@ impl Gauge {
 
     fn cause(&self, now: Time) -> Bottleneck {
         let is_limited = now < self.hold.limited_until || self.hold.then == Bottleneck::Limit;
-        if !is_limited {
+        if !is_limited || self.hold.then == Bottleneck::Outage {
             return self.hold.then;
         }
         // The limit has its turn after every line, even when something else sets the pace.
@@ -246,7 +246,7 @@ impl Gauge {
         };
         // A pause holds even the lines that are backing off, which the bucket does not have.
         let is_paused = !snapshot.paused && position.ledger.common.waits_until > now + LONG_WAIT;
-        if is_paused {
+        if is_paused && snapshot.held_by != Bottleneck::Outage {
             snapshot.held_by = Bottleneck::Limit;
         }
         let any_line = is_paused.then(|| Charge::new(Key::default(), Cost::default()));

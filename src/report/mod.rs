@@ -60,6 +60,9 @@ impl Observer for Report {
                 self.throttling
                     .paused(wait, cause, of_key.map(|(_, line)| line));
             }
+            Event::Down(of_key) => self.throttling.down(of_key.map(|(_, line)| line)),
+            Event::Up(of_key) => self.throttling.up(of_key.map(|(_, line)| line)),
+            Event::Abandoned(line, after) => self.throttling.abandoned(line, after),
             Event::Pace(Some(pace), line) => self.throttling.slowed(pace, line),
             _ => {}
         }

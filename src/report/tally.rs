@@ -27,6 +27,8 @@ pub struct Tally {
     /// This is known at the end, if there is a spill file.
     pub spilled: Option<u64>,
     pub overflowed: bool,
+    /// The far side of some key has stayed down.
+    gave_up: bool,
     pub left_unread: bool,
     /// The first line that has not been read.
     pub next_unread: LineNumber,
@@ -53,6 +55,7 @@ impl Tally {
             cancelled: 0,
             spilled: None,
             overflowed: false,
+            gave_up: false,
             left_unread: false,
             next_unread: LineNumber(1),
             first_undelivered: None,
@@ -105,6 +108,7 @@ impl Tally {
                 *earliest = chunk.first.min(*earliest);
             }
         }
+        self.gave_up |= reason == LossReason::FarSideDown;
         self.overflowed |= reason == LossReason::Overflow;
         // Unread lines were counted as delivered when they were written.
         if reason == LossReason::Unread {
@@ -129,7 +133,7 @@ impl Tally {
             Status::Error
         } else if input == InputEnd::Refused {
             Status::Usage
-        } else if self.failed > 0 {
+        } else if self.failed > 0 || self.gave_up {
             Status::CommandFailed
         } else if self.overflowed || self.refused > 0 {
             Status::Rejected

@@ -1,4 +1,4 @@
-//! Tells the user when the far side pauses the run or slows it down, and when a quota that
+//! Tells the user when the far side pauses the run, slows it or is down, and when a quota that
 //! other runs spend too holds it for long.
 
 use std::time::{Duration, SystemTime};
@@ -68,6 +68,26 @@ impl Throttling {
         {
             self.stderr.notice_once("long wait", notice);
         }
+    }
+
+    pub fn down(&mut self, line: Option<&Chunk>) {
+        let whom = self.whom(line);
+        self.stderr.notice(format_args!(
+            "the far side{whom} is down: starting one job at a time until it is back"
+        ));
+    }
+
+    pub fn up(&mut self, line: Option<&Chunk>) {
+        let whom = self.whom(line);
+        self.stderr
+            .notice(format_args!("the far side{whom} is back"));
+    }
+
+    pub fn abandoned(&mut self, line: &Chunk, after: Duration) {
+        let (whom, after) = (self.whom(Some(line)), humantime::format_duration(after));
+        self.stderr.say(format_args!(
+            "gave up on{whom}, which has been down for {after}; other keys go on"
+        ));
     }
 
     pub fn slowed(&mut self, pace: f64, line: Option<&Chunk>) {

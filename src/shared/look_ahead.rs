@@ -100,10 +100,11 @@ impl<T: Item> Shared<T> {
 
     /// Sends the wishes and all that the store has yet to hear, if there is anything.
     pub(super) fn ask(&mut self, wishes: Vec<(Wish, u32)>, now: Time) {
-        let has_news = !self.adjustments.is_empty() || self.turns.has_refunds();
+        let has_news = self.has_news || self.turns.has_refunds();
         if self.asked.is_some() || (wishes.is_empty() && !has_news) {
             return;
         }
+        self.has_news = false;
         let mut adjustments = self.turns.take_refunds();
         adjustments.append(&mut self.adjustments);
         let request = BookingRequest {

@@ -77,6 +77,8 @@ pub struct Shared<T: Item> {
     asked: Option<Asked>,
     /// What the store has yet to hear.
     adjustments: Vec<Adjustment>,
+    /// Some of that cannot wait for the next booking.
+    has_news: bool,
     /// The first turn of the batch that is being sent.
     in_use: Option<Turn>,
     tolerance: Tolerance,
@@ -117,6 +119,7 @@ impl<T: Item> Shared<T> {
             outflow: intake.into(),
             asked: None,
             adjustments: Vec::new(),
+            has_news: false,
             in_use: None,
             tolerance: Tolerance::default(),
             // A meter's lines leave now or never.
@@ -353,6 +356,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
             self.spoil_turns();
         }
         self.tolerance.missed(now);
+        self.has_news = true;
         self.adjustments.push(Adjustment::Late {
             charges: reservation.charges().to_vec(),
             since: turn.at,
@@ -360,9 +364,20 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn adjust(&mut self, adjustment: Adjustment, now: Time) {
-        self.spoil_turns();
+        // Most lessons change the pace little or not at all, and go along with the next booking.
+        let routine_key = match adjustment {
+            Adjustment::Lesson {
+                key, until: None, ..
+            } if !self.mirror.is_down(Some(key)) => Some(key),
+            _ => None,
+        };
         self.mirror.adjust(&adjustment, now);
         self.adjustments.push(adjustment);
+        if routine_key.is_some() && !self.mirror.is_down(routine_key) {
+            return;
+        }
+        self.has_news = true;
+        self.spoil_turns();
         self.ask(Vec::new(), now);
     }
 
@@ -398,6 +413,7 @@ impl<T: Item> Drop for Shared<T> {
     /// Gives back the turns that were not used, and passes on what the store has yet to hear.
     fn drop(&mut self) {
         self.spoil_turns();
+        self.has_news = !self.adjustments.is_empty();
         let give_up_at = clock::now() + LAST_WORD;
         loop {
             let now = clock::now();

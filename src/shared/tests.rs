@@ -126,15 +126,14 @@ fn keeps_accounts(store: Option<&OsStr>) {
     assert_eq!(ask(limiter, 10, 0), Lines(3));
 
     let limiter = &mut open(store, "pause", "-r 1000/s").unwrap();
-    let (key, started, until) = (Key::default(), now(), now() + Duration::from_secs(300));
-    limiter.adjust(
-        Adjustment::Throttled {
-            key,
-            started,
-            until,
-        },
-        now(),
-    );
+    let lesson = crate::pace::Lesson {
+        job: 1,
+        started: now(),
+        ended: now(),
+        response: crate::pace::Response::Refused,
+    };
+    let (key, until) = (Key::default(), Some(now() + Duration::from_secs(300)));
+    limiter.adjust(Adjustment::Lesson { key, lesson, until }, now());
     assert_eq!(ask(limiter, 1, 0), WaitsMinutes(5));
 }
 

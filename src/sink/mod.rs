@@ -14,11 +14,12 @@ pub use dry::Dry;
 pub use output::Output;
 pub use pipe::Lag;
 
-use crate::bucket::Readiness;
+use crate::bucket::{Readiness, Stock};
 use crate::model::caps::Jobs;
 use crate::model::event::Observer;
 use crate::model::exit::Stop;
-use crate::pace::{Charge, Cost, Time};
+use crate::model::job::Job;
+use crate::pace::{Charge, Cost, Key, KeyMap, Lesson, Scope, Time};
 
 /// What a sink has learned that bears on the pace.
 pub enum Feedback<T> {
@@ -26,12 +27,16 @@ pub enum Feedback<T> {
     TakenLate { charges: Vec<Charge>, sent: Time },
     /// These lines are due for another attempt.
     Retry(T),
-    /// The far side has refused an attempt that began at `started`, and may have asked for a wait.
-    Throttled {
-        item: T,
-        started: Time,
-        wait: Option<Duration>,
-    },
+    /// An attempt has ended, and the far side may have asked for a wait.
+    Lesson(T, Lesson, Option<Duration>),
+}
+
+/// How a far side stands: that of all jobs, or under `/key` limits that of one key.
+#[derive(Clone, Copy, Default)]
+pub struct Outlook {
+    pub is_down: bool,
+    /// What the bucket could send it.
+    pub stock: Stock,
 }
 
 /// What was reserved for lines that were not permitted to leave, as cancelled jobs are not.
@@ -85,6 +90,18 @@ pub trait CommandControl {
     fn waiting(&self) -> Cost;
 
     fn running(&self) -> usize;
+
+    /// The keys that start nothing until a retry of theirs is due.
+    fn blocked_keys(&self) -> KeyMap<()>;
+
+    /// Hears how the far sides stand, and whether each key has its own.
+    fn look_out(&mut self, scope: Scope, outlook_of: &dyn Fn(Key) -> Outlook);
+
+    /// Whether a job for this far side is running, or waits for a retry.
+    fn has_trials(&self, far_side: Key) -> bool;
+
+    /// Starts nothing more under a key, and gives up its retries.
+    fn abandon(&mut self, key: Key) -> Vec<Job>;
 
     /// Changes how many may run at once.
     fn set_jobs(&mut self, jobs: &[Jobs], observer: &mut dyn Observer);

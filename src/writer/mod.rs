@@ -3,22 +3,22 @@
 //! A step is told the time, so the same step serves a real [`Run`], a dry run and the tests.
 
 mod dry_run;
+mod lessons;
 mod pace_watch;
 mod poll_loop;
 mod steering;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 pub use dry_run::dry_run;
 pub use poll_loop::Run;
 pub use steering::Abilities;
 
+use self::lessons::Outages;
 use self::pace_watch::PaceWatch;
 use crate::bucket::{Bucket, Readiness};
 use crate::limiter::Limiter;
-use crate::model::event::{Bottleneck, Event, Observer, WaitCause};
+use crate::model::event::{Bottleneck, Observer};
 use crate::model::exit::Stop;
 use crate::model::item::Item;
 use crate::pace::{Adjustment, Cost, Learning, Reservation, Time};
@@ -33,6 +33,7 @@ pub struct Writer<T> {
     uncommitted: Option<Reservation>,
     hold: Hold,
     pace_watch: PaceWatch,
+    pub outages: Outages<T>,
     /// When the user paused the run, while it is paused.
     paused_since: Option<Time>,
 }
@@ -50,6 +51,7 @@ impl<T: Item> Writer<T> {
             uncommitted: None,
             paused_since: None,
             pace_watch: PaceWatch::default(),
+            outages: Outages::default(),
             hold: Hold {
                 limited_until: Time::ZERO,
                 then: Bottleneck::Input,
@@ -63,7 +65,9 @@ impl<T: Item> Writer<T> {
         clock: &dyn Fn() -> Time,
         observer: &mut dyn Observer,
     ) -> Result<Time, Stop> {
+        self.look_out();
         let mut readiness = self.poll_sink(clock, observer)?;
+        let outage_deadline = self.bear_outages(clock(), observer)?;
         if self.paused_since.is_some() {
             readiness = Readiness::Stalled;
         }
@@ -76,6 +80,10 @@ impl<T: Item> Writer<T> {
         let batch = self
             .limiter
             .reserve(&mut *self.bucket, readiness, now, observer)?;
+        // A start may give a retry its turn.
+        if !batch.items.is_empty() && backing_off.is_some_and(|jobs| jobs.lines > 0) {
+            self.outages.has_news = true;
+        }
         if !batch.items.is_empty() {
             if self.limiter.ledger().learning == Learning::On {
                 for item in &batch.items {
@@ -98,7 +106,13 @@ impl<T: Item> Writer<T> {
         if self.limiter.waiting().lines < held.lines {
             return Ok(now);
         }
-        Ok(batch.wake.min(self.sink.deadline(clock())))
+        if std::mem::take(&mut self.outages.has_news) || self.has_abandoned_lines() {
+            return Ok(now);
+        }
+        Ok(batch
+            .wake
+            .min(outage_deadline)
+            .min(self.sink.deadline(clock())))
     }
 
     pub fn is_finished(&self) -> bool {
@@ -129,43 +143,10 @@ impl<T: Item> Writer<T> {
                     );
                 }
                 Feedback::Retry(item) => self.bucket.put_back(item),
-                Feedback::Throttled {
-                    item,
-                    started,
-                    wait,
-                } => self.slow_down(&item, started, wait, now, observer),
+                Feedback::Lesson(item, lesson, wait) => self.learn(item, lesson, wait, observer),
             }
         }
         readiness
-    }
-
-    fn slow_down(
-        &mut self,
-        item: &T,
-        started: Time,
-        wait: Option<Duration>,
-        now: Time,
-        observer: &mut dyn Observer,
-    ) {
-        let (key, until) = (item.key(), now + wait.unwrap_or_default());
-        if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
-            let line = self
-                .limiter
-                .ledger()
-                .learner_of(key)
-                .map(|key| (key, item.chunk()));
-            observer.emit(Event::MustWait(wait, WaitCause::RetryAfter, line));
-        }
-        self.limiter.adjust(
-            Adjustment::Throttled {
-                key,
-                started,
-                until,
-            },
-            now,
-        );
-        self.pace_watch
-            .report(item, self.limiter.ledger(), observer);
     }
 
     /// Lines count from when they are out, so the clock is read after the write.
@@ -188,6 +169,8 @@ impl<T: Item> Writer<T> {
         };
         if self.paused_since.is_some() || self.limiter.is_paused() {
             hold.then = Bottleneck::Pause;
+        } else if self.is_held_by_outage() {
+            hold.then = Bottleneck::Outage;
         } else if readiness == Readiness::Stalled {
             if let Some(next) = self.bucket.next() {
                 let ledger = self.limiter.ledger();

@@ -29,7 +29,7 @@ impl PaceWatch {
         }
     }
 
-    pub fn report(&mut self, item: &impl Item, ledger: &Ledger, observer: &mut dyn Observer) {
+    fn report(&mut self, item: &impl Item, ledger: &Ledger, observer: &mut dyn Observer) {
         let key = ledger.learner_of(item.key());
         let pace = ledger.learned_pace(key);
         let earlier = match pace {

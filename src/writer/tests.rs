@@ -2,6 +2,7 @@
 
 mod far_side;
 mod properties;
+mod servers;
 mod simulation;
 mod steering;
 

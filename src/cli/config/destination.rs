@@ -1,5 +1,7 @@
 //! Where the lines go: to standard output, or each to a command.
 
+use std::time::Duration;
+
 use crate::bucket::Policy;
 use crate::cli::args::Args;
 use crate::command::Plan;
@@ -16,6 +18,8 @@ use crate::table::RowsGoBelow;
 
 /// The overall cap on commands when only one for each key is given.
 const JOBS_BESIDE_KEY_CAP: usize = 64;
+
+const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 
 pub enum Destination {
     /// Lines are labeled only if something has to look at them one by one.
@@ -121,12 +125,16 @@ impl Args {
             Some(folder) => (Some(Queue::anchor(folder)), Resume::AnyCommand),
             None => (self.records.log.clone(), self.resume()),
         };
+        let is_service = self.bucket.queue.is_some() && !self.bucket.drain;
         Ok(Plan {
             template,
             schema: schema.clone(),
             caps: defaults.with(&command.jobs),
             retry: self.retry(),
             timeout: command.timeout,
+            give_up_after: command
+                .give_up_after
+                .or((!is_service).then_some(GIVE_UP_AFTER)),
             halt: command.halt,
             capacity: policy.capacity,
             anchor,

@@ -91,6 +91,8 @@ impl Spending<'_> {
                 let wait = Duration::try_from_secs_f64(wait).context(log_reader::Damaged)?;
                 self.recall.wait(key, time()?, wait);
             }
+            (Kind::Down, _) => self.recall.down(record.key_digest.map(Key::from), time()?),
+            (Kind::Up, _) => self.recall.up(record.key_digest.map(Key::from)),
             (Kind::Unpaused, _) => self.recall.end_waits(),
             _ => {}
         }

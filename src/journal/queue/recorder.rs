@@ -30,6 +30,8 @@ enum Update {
     Move(JobId, Move),
     Launched(SystemTime),
     Wait(Option<Key>, SystemTime, Duration),
+    Down(Option<Key>),
+    Up(Option<Key>),
 }
 
 /// The recorder's connections to the feed.
@@ -50,6 +52,8 @@ pub struct Recorder {
     is_synced: bool,
     /// The jobs that are on their way to stdout.
     writing: HashSet<JobId>,
+    /// How many jobs are left to the next worker, as their far side has been given up on.
+    left_waiting: u64,
     /// The first failure to write. Nothing more may start after one.
     failure: Option<String>,
 }
@@ -71,6 +75,7 @@ impl Recorder {
             updates: Vec::new(),
             is_synced: true,
             writing: HashSet::new(),
+            left_waiting: 0,
             failure: None,
         }
     }
@@ -144,6 +149,10 @@ impl Recorder {
                     .updates
                     .push(Update::Wait(key, SystemTime::now(), wait));
             }
+            Event::Down(of_key) => {
+                return self.updates.push(Update::Down(of_key.map(|(key, _)| key)));
+            }
+            Event::Up(of_key) => return self.updates.push(Update::Up(of_key.map(|(key, _)| key))),
             Event::Released(line) => {
                 self.writing.remove(&line.first);
                 if self.writing.is_empty() {
@@ -163,6 +172,7 @@ impl Recorder {
             }
             Event::Lost(line, reason) => {
                 self.depart(line.first);
+                self.left_waiting += u64::from(reason == LossReason::FarSideDown);
                 (line.first, self.move_for_loss(line.first, reason))
             }
             _ => return,
@@ -206,6 +216,8 @@ impl Recorder {
                     Update::Move(id, step) => self.make(id, step)?,
                     Update::Launched(time) => self.database.date_starts(time)?,
                     Update::Wait(key, asked, wait) => self.database.add_wait(key, asked, wait)?,
+                    Update::Down(key) => self.database.begin_outage(key, SystemTime::now())?,
+                    Update::Up(key) => self.database.end_outage(key)?,
                 }
             }
             let result = change(self)?;
@@ -257,10 +269,10 @@ impl Recorder {
 
     /// Whether no job waits or runs, as of the last flush.
     pub fn is_drained(&self) -> bool {
-        let is_none = |state| self.database.count(state).is_ok_and(|count| count == 0);
+        let has_at_most = |state, most| self.database.count(state).is_ok_and(|count| count <= most);
         self.feed.is_recovered.load(SeqCst)
-            && is_none(JobState::Waiting)
-            && is_none(JobState::Running)
+            && has_at_most(JobState::Waiting, self.left_waiting)
+            && has_at_most(JobState::Running, 0)
     }
 
     pub fn is_cancelled(&self, id: JobId) -> bool {

@@ -1,316 +1,171 @@
-//! Finds the far side's real limit from its refusals, and keeps just under it.
+//! What the far side's responses teach one account. A refusal can have four causes:
 //!
-//! When the far side refuses, its own bucket is empty. Between two refusals it is empty at both
-//! ends, so what it accepted in between, over that time, is its limit. The pace is set just under
-//! that, and then rises with the cube of the lines sent since: it stays near the estimate for a
-//! while, and leaves it quickly if the limit has risen. The less an estimate rests on, the shorter
-//! that while is, so one stray refusal costs little.
-//!
-//! The constants were chosen in the simulations of `writer/tests/far_side.rs`.
+//! - A **limit**: the pace is too high. [`search`] finds one that is not.
+//! - **Noise**: refusals that a slower pace does not end. [`search`] tests for that, and then
+//!   allows for them.
+//! - A **bad job**, which is always refused. Only a job's first refusal is a reason to slow down.
+//! - An **outage**: nothing succeeds. [`outage`] then starts one job at a time. The pace changes
+//!   only at a success, so it is as it was when the far side is back.
 
-mod starts;
-mod stored;
+mod outage;
+mod search;
 
-use std::ops::Range;
 use std::time::Duration;
 
-use self::starts::Starts;
-use super::Time;
+use serde::{Deserialize, Serialize};
 
-/// The share of the pace that is kept at a refusal that says nothing about the limit.
-const FIRST_CUT: f64 = 0.75;
-
-/// The share of the pace that is kept, at least, at each further refusal.
-const LATER_CUT: f64 = 0.87;
-
-/// The share of an estimated limit that is used.
-const MARGIN: f64 = 0.975;
-
-/// A pace that has risen this many times over makes what was known before worthless.
-const OUTGROWN: f64 = 2.0;
-
-/// The guess that is made then counts for as much as this many accepted lines.
-const GUESSED_EVIDENCE: f64 = 12.0;
-
-/// At each refusal, earlier evidence is cut to this many lines and then weighted by this much.
-const MOST_EVIDENCE: f64 = 60.0;
-const FADING: f64 = 0.68;
-
-/// An estimate needs at least this many accepted lines.
-const LEAST_EVIDENCE: f64 = 3.0;
-
-/// A stay lasts this many lines, and this many more for each line of evidence.
-const SHORTEST_STAY: f64 = 21.0;
-const STAY_PER_LINE: f64 = 10.0;
-
-/// With any evidence it lasts no longer than this, kept within a range of lines, so that a limit
-/// that has risen is found.
-const STAY_SECONDS: f64 = 8.0;
-const LONGEST_STAY: Range<f64> = 63.0..420.0;
-
-/// How much the pace has risen, as a logarithm, after one stay's worth of lines.
-const RISE_PER_STAY: f64 = 0.027;
-
-/// A pace is dropped once it has risen this much, or stands this far above the limits given.
-const FULL_RISE: f64 = 50.0;
-const ABOVE_CEILING: f64 = 1.5;
-
-/// Refusals with no acceptance in between divide the pace by no more than this, so that a run
-/// against a far side that refuses everything still ends. One that has accepted lines gets longer.
-const DEEPEST_FALL: f64 = 32.0;
-const DEEPEST_FALL_AT_START: f64 = 4.0;
-
-/// In lines a second: the slowest pace, the pace that is assumed if nothing is known of it, and the
-/// least that is assumed where lines have merely been scarce.
-const SLOWEST: f64 = 1.0 / 600.0;
-const UNKNOWN_PACE: f64 = 10.0;
-const SCARCE_PACE: f64 = 2.0;
+use self::outage::{LONGEST_GAP, Streak};
+use self::search::Search;
+use super::{CATCH_UP, Time};
 
 /// What has been learned is forgotten after this long without a start.
 const MEMORY: Duration = Duration::from_secs(600);
 
-/// Some lines that the far side has accepted, and the time that it took over them.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Evidence {
-    lines: f64,
-    seconds: f64,
+/// A start that is this much later than it was due shows that jobs were lacking, and not the far
+/// side's leave.
+const IDLE: Duration = Duration::from_secs(5);
+
+/// How the far side has met one attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Response {
+    /// It has dealt with the job, be it with a 404.
+    Served,
+    /// It has throttled the job, for the first time or again.
+    Refused,
+    RefusedAgain,
+    /// It has failed in a way that says nothing about the job or the pace, as with a 500.
+    Trouble,
 }
 
-impl Evidence {
-    fn add(&mut self, other: Self) {
-        self.lines = (self.lines + other.lines).max(0.0);
-        self.seconds += other.seconds;
-    }
-
-    fn fade(&mut self) {
-        let weight = FADING * (MOST_EVIDENCE / self.lines).min(1.0);
-        self.lines *= weight;
-        self.seconds *= weight;
-    }
-
-    /// The far side was about half a line from accepting one more.
-    fn rate(self) -> f64 {
-        (self.lines + 0.5) / self.seconds
-    }
+/// The end of an attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Lesson {
+    /// Any number that tells the job from others.
+    pub job: u64,
+    pub started: Time,
+    pub ended: Time,
+    pub response: Response,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-struct Slowdown {
-    /// When it began, and how many attempts had started by then.
-    at: Time,
-    starts: u64,
-    /// The pace that it was set to then, and the pace that it rises from as later news has it.
-    first_pace: f64,
-    pace: f64,
-    /// For about this many lines the pace hardly rises.
-    stay: f64,
-    /// The pace that a run of refusals cannot take it below.
-    floor: f64,
-    evidence: Evidence,
-    /// When the latest refused attempt started, and how many had started by then.
-    last_refusal: (Time, u64),
-}
-
-impl Slowdown {
-    fn pace_after(&self, starts: u64) -> f64 {
-        let stays = starts.saturating_sub(self.starts) as f64 / self.stay;
-        let rise = (RISE_PER_STAY * stays.powi(3)).exp();
-        self.pace * rise.min(2.0 * FULL_RISE)
-    }
-
-    /// What the far side accepted between the last refusal and this one.
-    fn evidence_until(&mut self, started: Time, starts: u64) -> Evidence {
-        let (last_started, last_starts) = self.last_refusal;
-        if started <= last_started {
-            // Answers can overtake each other, and then this line has been counted as accepted.
-            return Evidence {
-                lines: -1.0,
-                seconds: 0.0,
-            };
-        }
-        self.last_refusal = (started, starts);
-        Evidence {
-            lines: starts.saturating_sub(last_starts).saturating_sub(1) as f64,
-            seconds: (started - last_started).as_secs_f64(),
-        }
-    }
-}
-
-/// What one account has learned from the far side.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Learned {
-    starts: Starts,
-    /// When the next attempt may start.
+    search: Search,
+    /// The failures since the far side last served a job.
+    streak: Option<Streak>,
+    last_start: Time,
+    /// When the pace lets the next attempt start.
     next: Time,
-    slowdown: Option<Slowdown>,
 }
 
 fn interval(pace: f64) -> Duration {
-    Duration::try_from_secs_f64(1.0 / pace.max(SLOWEST)).unwrap_or_default()
+    Duration::try_from_secs_f64(1.0 / pace).map_or(MEMORY, |interval| interval.min(MEMORY))
 }
 
 impl Learned {
+    /// The state of an account that was last used at `last_start`, and is known to need this pace.
+    pub fn at_pace(pace: f64, last_start: Time) -> Self {
+        Self {
+            search: Search::following(pace, last_start),
+            last_start,
+            ..Self::default()
+        }
+    }
+
     /// The lines a second that may start, unless the limits given are the only bound.
     pub fn pace(&self) -> Option<f64> {
-        Some(self.slowdown.as_ref()?.pace_after(self.starts.count()))
+        self.search.pace(self.last_start)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.next_probe().is_some()
+    }
+
+    fn next_probe(&self) -> Option<Time> {
+        self.streak.as_ref()?.next_probe
     }
 
     pub fn due(&self) -> Time {
-        self.next
+        self.next.max(self.next_probe().unwrap_or_default())
     }
 
     /// Notes that `lines` attempts start. `ceiling` is the slowest rate in lines that was given.
     pub fn start(&mut self, lines: u64, ceiling: Option<f64>, now: Time) {
         if now >= self.expires() {
-            *self = Self::default();
+            self.forget_pace();
         }
-        self.starts.add(lines, now);
-        let (Some(pace), Some(slowdown)) = (self.pace(), &self.slowdown) else {
-            return;
-        };
-        if pace > slowdown.pace * FULL_RISE
-            || ceiling.is_some_and(|ceiling| pace > ceiling * ABOVE_CEILING)
-        {
-            self.slowdown = None;
-            return;
+        let usual_gap = self.pace().or(ceiling).map(interval).unwrap_or_default();
+        if now > self.last_start + usual_gap + IDLE {
+            self.search.interrupt();
         }
-        // A wake-up that is a little late does not put off the next one.
-        let interval = interval(pace);
-        self.next = self.next.max(now - interval / 50) + interval.saturating_mul(lines as u32);
+        self.last_start = now;
+        self.search.free_above(ceiling, now);
+        if let Some(interval) = self.pace().map(interval) {
+            // A wake-up that is a little late does not put off the next one.
+            let earliest = now - interval.min(CATCH_UP) / 2;
+            self.next = self.next.max(earliest) + interval.saturating_mul(lines as u32);
+        }
     }
 
-    /// Notes that the far side has refused an attempt that began at `started`.
-    pub fn refuse(&mut self, started: Time, ceiling: Option<f64>, now: Time) {
-        let starts = self.starts.count_at(started);
-        let mut slowdown = match self.slowdown.take() {
-            Some(slowdown) if started < slowdown.at => refine(slowdown, started, starts),
-            earlier => self.slow_down(earlier, started, ceiling, now),
-        };
-        slowdown.pace = slowdown.pace.max(slowdown.floor).max(SLOWEST);
-
-        let with_evidence = SHORTEST_STAY + STAY_PER_LINE * slowdown.evidence.lines;
-        let longest = (STAY_SECONDS * slowdown.pace).clamp(LONGEST_STAY.start, LONGEST_STAY.end);
-        slowdown.stay = with_evidence.min(longest);
-
-        self.next = self.next.max(self.starts.last() + interval(slowdown.pace));
-        self.slowdown = Some(slowdown);
+    /// Notes that an attempt starts whose end will be heard of. In an outage, others wait for that.
+    pub fn expect_lesson(&mut self, now: Time) {
+        if let Some(streak) = &mut self.streak {
+            streak.probe(now);
+        }
     }
 
-    /// Answers the refusal of an attempt that was sent at the present pace.
-    fn slow_down(
-        &self,
-        earlier: Option<Slowdown>,
-        started: Time,
-        ceiling: Option<f64>,
-        now: Time,
-    ) -> Slowdown {
-        let starts = self.starts.count_at(started);
-        let allowed = earlier
-            .as_ref()
-            .map(|earlier| earlier.pace_after(starts))
-            .into_iter()
-            .chain(ceiling)
-            .reduce(f64::min);
-        // Job slots or the input may have held the pace well under what was allowed.
-        let measured = self
-            .starts
-            .rate_until(started)
-            .map(|rate| rate.max(SCARCE_PACE));
-        let sent = match (allowed, measured) {
-            (Some(allowed), Some(measured)) if earlier.is_some() => allowed.min(2.0 * measured),
-            (Some(allowed), Some(measured)) => allowed.min(measured),
-            (allowed, measured) => allowed.or(measured).unwrap_or(UNKNOWN_PACE),
-        };
-        let has_accepted = starts as f64 > MOST_EVIDENCE / 4.0;
-        let deepest_fall = if has_accepted {
-            DEEPEST_FALL
+    /// Notes that an attempt that was counted has not started after all.
+    pub fn take_back(&mut self, now: Time) {
+        if let Some(streak) = &mut self.streak {
+            streak.cancel_probe(now);
+        }
+    }
+
+    pub fn learn(&mut self, lesson: Lesson) {
+        let now = lesson.ended;
+        let was_down = self.is_down();
+        if lesson.response == Response::Served {
+            self.streak = None;
         } else {
-            DEEPEST_FALL_AT_START
-        };
-        let mut slowdown = Slowdown {
-            at: now,
-            starts: self.starts.count(),
-            first_pace: sent * FIRST_CUT,
-            pace: sent * FIRST_CUT,
-            stay: 1.0,
-            floor: sent / deepest_fall,
-            evidence: Evidence::default(),
-            last_refusal: (started, starts),
-        };
-        let Some(mut earlier) = earlier else {
-            return slowdown;
-        };
-
-        let news = earlier.evidence_until(started, starts);
-        if sent > earlier.pace * OUTGROWN {
-            // The limit lies somewhere between the average that was accepted and the pace at the end.
-            slowdown.pace = (news.rate() * sent).sqrt().min(slowdown.pace);
-            slowdown.first_pace = slowdown.pace;
-            slowdown.evidence = Evidence {
-                lines: GUESSED_EVIDENCE,
-                seconds: GUESSED_EVIDENCE / slowdown.pace,
-            };
-            return slowdown;
+            let streak = self.streak.get_or_insert_with(|| Streak::new(now));
+            streak.add(lesson.job, lesson.started, now);
         }
-        slowdown.evidence = earlier.evidence;
-        slowdown.evidence.fade();
-        slowdown.evidence.add(news);
-        slowdown.pace = (slowdown.evidence.rate().min(sent) * MARGIN).max(sent * LATER_CUT);
-        slowdown.first_pace = slowdown.pace;
-        slowdown.last_refusal = earlier.last_refusal;
-        slowdown.floor = if news.lines > 0.0 {
-            sent / DEEPEST_FALL
+        if was_down || self.is_down() {
+            self.search.wait_out_outage(now);
         } else {
-            earlier.floor.min(sent)
-        };
-        slowdown
+            self.search.learn(lesson, now);
+        }
     }
 
+    /// Notes that the far side had been down since a time when an earlier run ended.
+    pub fn remember_outage(&mut self, since: Time, now: Time) {
+        self.last_start = now;
+        self.streak.get_or_insert(Streak::down(since, now));
+    }
+
+    pub fn forget_outage(&mut self) {
+        self.streak = None;
+    }
+
+    pub fn forget_pace(&mut self) {
+        self.search = Search::default();
+        self.next = Time::ZERO;
+    }
+
+    /// When it is as good as new. An attempt may take a while to end, so that is never at once.
     pub fn expires(&self) -> Time {
-        match self.slowdown {
-            Some(_) => self.next.max(self.starts.last()) + MEMORY,
-            // An attempt may take a while to be refused.
-            None => self.starts.last() + MEMORY / 10,
+        if self.pace().is_some() || self.streak.is_some() {
+            self.due().max(self.last_start) + MEMORY
+        } else {
+            self.last_start + LONGEST_GAP
         }
     }
-}
 
-/// Takes in the refusal of an attempt that was sent before the slowdown. It is no reason to slow
-/// down again, but it does add to the evidence.
-fn refine(mut slowdown: Slowdown, started: Time, starts: u64) -> Slowdown {
-    let news = slowdown.evidence_until(started, starts);
-    slowdown.evidence.add(news);
-    if news.lines > 0.0 {
-        slowdown.floor = slowdown.floor.min(slowdown.first_pace / DEEPEST_FALL);
-    }
-    let estimate = if slowdown.evidence.lines >= LEAST_EVIDENCE {
-        slowdown.evidence.rate() * MARGIN
-    } else {
-        slowdown.first_pace * FIRST_CUT
-    };
-    slowdown.pace = estimate.min(slowdown.first_pace);
-    slowdown
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_is_learned_reads_back_from_its_stored_form() {
-        let mut learned = Learned::default();
-        for n in 1..300 {
-            let now = Time(1 << 50) + Duration::from_millis(10) * n;
-            learned.start(1, Some(100.0), now);
-            if n % 70 == 0 {
-                learned.refuse(now, Some(100.0), now);
-            }
-            let numbers = learned.to_numbers(|time| time);
-            assert_eq!(
-                Learned::from_numbers(&numbers, |time| time).as_ref(),
-                Some(&learned)
-            );
+    /// Passes each of its times through `convert`, for a store that has another clock.
+    pub fn convert_times(&mut self, convert: impl Fn(Time) -> Time) {
+        let own = [&mut self.last_start, &mut self.next];
+        let of_streak = self.streak.iter_mut().flat_map(Streak::times);
+        for time in own.into_iter().chain(of_streak).chain(self.search.times()) {
+            *time = convert(*time);
         }
-        assert!(learned.pace().is_some());
     }
 }

@@ -3,6 +3,7 @@
 mod backend;
 mod file_clock;
 mod in_folder;
+mod learned;
 mod location;
 mod offset;
 mod record;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::learned;
 use super::offset::Offset;
 use crate::model::digest::Digest;
-use crate::pace::{Account, Key, Learned, Rule, RuleState, Spacing, Time};
+use crate::pace::{Account, Key, Rule, RuleState, Spacing, Time};
 
 const MAGIC: &[u8] = b"leaky";
 const VERSION: u8 = 2;
@@ -119,9 +120,8 @@ impl StoredAccount {
         Self {
             waits_until: offset.to_theirs(account.waits_until).0,
             states: account.states.iter().map(store).collect(),
-            learned: account.learned.as_ref().map_or(Vec::new(), |learned| {
-                learned.to_numbers(|time| offset.to_theirs(time))
-            }),
+            learned: (account.learned.as_deref())
+                .map_or(Vec::new(), |learned| learned::to_numbers(learned, offset)),
         }
     }
 
@@ -141,8 +141,7 @@ impl StoredAccount {
         Ok(Account {
             states: self.states.iter().map(load).collect(),
             waits_until: offset.to_ours(Time(self.waits_until)),
-            learned: Learned::from_numbers(&self.learned, |time| offset.to_ours(time))
-                .map(Box::new),
+            learned: learned::from_numbers(&self.learned, offset).map(Box::new),
             ..Account::default()
         })
     }

@@ -1,279 +1,330 @@
-//! The real writer against simulated servers whose limits it has not been told.
+//! The real writer against seeded random servers whose limits and faults it has not been told.
+//!
+//! Each test judges the worst tenth of its runs. `LEAKY_FAR_SIDE_SEEDS=FROM..TO` chooses other
+//! servers, and `--nocapture` shows the figures.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::bucket::{self, Intake, Readiness};
-use crate::cli::Config;
-use crate::limiter::Local;
-use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Event, Observer};
-use crate::model::exit::Stop;
-use crate::model::framing::Framing;
-use crate::model::job::Job;
-use crate::pace::{Cost, Learning, Ledger, Time};
-use crate::sink::{Feedback, Sink, Unused};
-use crate::writer::Writer;
+use super::servers::{Limit, Record, Server, run};
 
-const START: Time = Time(1 << 50);
-const SEEDS: u64 = 12;
-
-#[derive(Clone, Copy, Debug)]
-enum Server {
-    TokenBucket {
-        rate: f64,
-        size: f64,
-    },
-    /// It takes this many in each second of its own clock.
-    FixedWindow(f64),
-    /// A token bucket that takes 20, then 8 and then 40 a second, for a minute each.
-    Changing,
-    /// It has no limit, but refuses one request in a thousand.
-    Flaky,
-}
-
-struct FarSide {
-    server: Server,
-    /// How long a refusal takes to come back, in seconds.
+/// What is drawn for one run.
+#[derive(Debug)]
+struct Case {
+    seed: u64,
+    /// The requests a second that the server takes, and that the slots could at most bring.
+    rate: f64,
+    reach: f64,
     latency: f64,
+    slots: u32,
+    /// In every third run, two healthy keys share the run with the one that is watched.
+    keys: u64,
     random: Rng,
-    phase: f64,
-    tokens: f64,
-    updated: f64,
-    accepted: f64,
-    refused: f64,
-    /// The refusals that are on their way back, each with its job and when that started.
-    answers: BTreeMap<Time, (Job, Time)>,
 }
 
-impl FarSide {
-    fn accepts(&mut self, time: f64) -> bool {
-        let elapsed = time - self.updated;
-        self.tokens = match self.server {
-            Server::TokenBucket { rate, size } => (self.tokens + elapsed * rate).min(size),
-            Server::Changing => (self.tokens
-                + elapsed * [20.0, 8.0, 40.0][(time / 60.0).min(2.0) as usize])
-                .min(10.0),
-            Server::FixedWindow(most)
-                if (time + self.phase).floor() > (self.updated + self.phase).floor() =>
-            {
-                most
-            }
-            Server::FixedWindow(most) => self.tokens.min(most),
-            Server::Flaky => f64::from(self.random.u32(..1000) > 0),
+impl Case {
+    fn between(&mut self, range: Range<f64>) -> f64 {
+        range.start * (range.end / range.start).powf(self.random.f64())
+    }
+
+    /// Draws until the slots can bring `headroom` times the rate, so that the server is what binds.
+    fn draw(seed: u64, headroom: f64) -> Self {
+        let mut case = Self {
+            seed,
+            rate: 1.0,
+            reach: 0.0,
+            latency: 0.0,
+            slots: 0,
+            keys: if seed % 3 == 2 { 3 } else { 1 },
+            random: Rng::with_seed(seed),
         };
-        self.updated = time;
-        let accepts = self.tokens >= 1.0;
-        self.tokens -= f64::from(accepts);
-        accepts
-    }
-}
-
-struct Requests(Rc<RefCell<FarSide>>);
-
-impl Sink<Job> for Requests {
-    fn poll(
-        &mut self,
-        now: Time,
-        _: &mut dyn Observer,
-        feedback: &mut Vec<Feedback<Job>>,
-    ) -> Result<Readiness, Stop> {
-        let answers = &mut self.0.borrow_mut().answers;
-        while let Some(answer) = answers.first_entry().filter(|answer| *answer.key() <= now) {
-            let (item, started) = answer.remove();
-            feedback.push(Feedback::Throttled {
-                item,
-                started,
-                wait: None,
-            });
+        while case.reach < case.rate * headroom {
+            case.rate = case.between(1.0..500.0).round();
+            case.latency = case.between(0.001..2.0);
+            case.slots = case.between(1.0..32.0).round() as u32;
+            case.reach = f64::from(case.slots) / case.latency;
         }
-        Ok(Readiness::Ready(Cost::UNLIMITED))
+        case
     }
 
-    fn send(&mut self, jobs: Vec<Job>, now: Time, _: &mut dyn Observer) -> Result<Unused, Stop> {
-        let far_side = &mut *self.0.borrow_mut();
-        for job in jobs {
-            let jitter = 0.003 * far_side.random.f64() * far_side.random.f64();
-            let arrival = ((now - START).as_secs_f64() + jitter).max(far_side.updated);
-            if far_side.accepts(arrival) {
-                far_side.accepted += 1.0;
-            } else {
-                far_side.refused += 1.0;
-                let latency = far_side.latency * (0.9 + 0.2 * far_side.random.f64());
-                far_side
-                    .answers
-                    .insert(now + Duration::from_secs_f64(latency), (job, now));
-            }
+    fn server(&self) -> Server {
+        Server {
+            latency: self.latency,
+            ..Server::default()
         }
-        Ok(Unused::new())
     }
 
-    fn is_sending(&self) -> bool {
-        false
+    fn token_bucket(&mut self, rises_at: f64) -> Limit {
+        let size = self.between(2.0..self.rate.max(3.0)).round();
+        Limit::TokenBucket {
+            rate: self.rate,
+            size,
+            rises_at,
+        }
     }
 
-    fn is_idle(&self) -> bool {
-        true
+    /// Long enough for some thousand jobs.
+    fn seconds(&self) -> f64 {
+        (3000.0 / self.rate).max(60.0).max(200.0 * self.latency)
     }
 
-    fn deadline(&self, _: Time) -> Time {
-        self.0
-            .borrow()
-            .answers
-            .keys()
-            .next()
-            .copied()
-            .unwrap_or(Time::NEVER)
-    }
-
-    fn stop(&mut self, _: Time) {}
-
-    fn take_back(&mut self, _: &mut dyn Observer) -> Vec<Job> {
-        Vec::new()
+    fn run(&self, told: f64, retry: &str, server: &Server, seconds: f64) -> Record {
+        let told = told.round();
+        let options = match self.keys {
+            1 => format!("-r {told}/s -j {} {retry}", self.slots),
+            keys => format!(
+                "-k 1 -r {told}/s/key -j {} {retry}",
+                u64::from(self.slots) * keys * told.min(8.0) as u64
+            ),
+        };
+        run(&options, self.keys, server, seconds, self.seed)
     }
 }
 
-struct Nobody;
-
-impl Observer for Nobody {
-    fn emit(&mut self, _: Event) {}
+/// The share of what the server would have taken, the share refused, and the jobs that failed.
+struct Figures {
+    used: f64,
+    refused: f64,
+    failed: usize,
 }
 
-/// Sends at up to `rate` for `seconds`. Returns how many requests were accepted and how many refused.
-fn run(rate: u32, server: Server, latency: f64, seconds: u64, seed: u64) -> (f64, f64) {
-    let Config { rules, policy, .. } = Config::of(&format!("-r {rate}/s"));
-    let mut random = Rng::with_seed(seed);
-    let far_side = FarSide {
-        server,
-        latency,
-        phase: random.f64(),
-        random,
-        tokens: f64::MAX,
-        updated: 0.0,
-        accepted: 0.0,
-        refused: 0.0,
-        answers: BTreeMap::new(),
+impl Figures {
+    fn of(record: &Record, span: Range<f64>, rate: f64) -> Self {
+        let served = record.served_in(0.0..f64::MAX);
+        Self {
+            used: record.served_in(span.clone()) / (rate * (span.end - span.start)),
+            refused: 1.0 - served / record.requests.len() as f64,
+            failed: record.failed.len(),
+        }
+    }
+}
+
+/// Runs a row over the seeds. Gives the bounds of its worst tenth, and all jobs that failed.
+fn worst_tenth(name: &str, headroom: f64, row: impl Fn(&mut Case) -> Figures) -> Figures {
+    let seeds = std::env::var("LEAKY_FAR_SIDE_SEEDS").unwrap_or("0..10".into());
+    let (from, to) = seeds.split_once("..").unwrap();
+    let run = |seed| {
+        let mut case = Case::draw(seed, headroom);
+        let figures = row(&mut case);
+        let Figures {
+            used,
+            refused,
+            failed,
+        } = figures;
+        let Case {
+            rate,
+            latency,
+            slots,
+            keys,
+            ..
+        } = case;
+        println!(
+            "  {name}, seed {seed}, {rate}/s, {latency:.3} s, -j {slots}, {keys} keys: {used:.3} used, {refused:.3} refused, {failed} failed"
+        );
+        figures
     };
-    let far_side = Rc::new(RefCell::new(far_side));
-    let mut ledger = Ledger::new(rules);
-    ledger.learning = Learning::On;
-    let (inlet, outlet) = bucket::channel(policy, &ledger.rules, || {});
-    let mut writer = Writer::new(
-        bucket::new(outlet, policy),
-        Box::new(Local::new(ledger, Intake::PLAIN)),
-        Box::new(Requests(Rc::clone(&far_side))),
-    );
-
-    let job = Job::new(Chunk::new("x\n".into(), LineNumber(1), Framing::Newline));
-    let mut now = START;
-    while now < START + Duration::from_secs(seconds) {
-        while inlet.has_room() {
-            inlet.send(vec![job.clone(); 100].into());
-        }
-        now = now.max(writer.step(&|| now, &mut Nobody).unwrap());
-    }
-    let far_side = far_side.borrow();
-    assert!(far_side.accepted + far_side.refused <= f64::from(rate) * seconds as f64);
-    (far_side.accepted, far_side.refused)
-}
-
-/// The share of `possible` requests that is accepted, and the share of all that is refused, over
-/// many seeds.
-fn shares(rate: u32, server: Server, latency: f64, seconds: u64, possible: f64) -> (f64, f64) {
-    let runs: Vec<_> = (0..SEEDS)
-        .map(|seed| run(rate, server, latency, seconds, seed))
+    let mut runs: Vec<_> = (from.parse().unwrap()..to.parse().unwrap())
+        .map(run)
         .collect();
-    let accepted: f64 = runs.iter().map(|(accepted, _)| accepted).sum();
-    let refused: f64 = runs.iter().map(|(_, refused)| refused).sum();
-    let shares = (
-        accepted / possible / SEEDS as f64,
-        refused / (accepted + refused),
-    );
-    println!("{server:?}, refusals after {latency} s: {shares:.4?}");
-    shares
+    let tenth = runs.len() / 10;
+    runs.sort_by(|a, b| a.used.total_cmp(&b.used));
+    let used = runs[tenth].used;
+    runs.sort_by(|a, b| b.refused.total_cmp(&a.refused));
+    let refused = runs[tenth].refused;
+    let failed = runs.iter().map(|run| run.failed).sum();
+    println!("{name}: {used:.3} used, {refused:.3} refused, {failed} failed");
+    Figures {
+        used,
+        refused,
+        failed,
+    }
 }
 
-#[track_caller]
-fn check(
-    rate: u32,
-    server: Server,
-    seconds: u64,
-    possible: f64,
-    least_used: f64,
-    most_refused: f64,
-) {
-    for latency in [0.01, 0.03, 0.1, 0.3] {
-        let (used, refused) = shares(rate, server, latency, seconds, possible);
-        // What is sent before the first refusal can have come back is no controller's fault.
-        let blind = (latency - 0.03_f64).max(0.0) * f64::from(rate) / possible;
-        assert!(
-            used >= least_used && refused <= most_refused + blind,
-            "{latency} s: {used} used, {refused} refused"
-        );
+const RETRIES: &str = "--retries 3";
+
+#[test]
+fn a_token_bucket_is_found_and_used() {
+    let worst = worst_tenth("token bucket", 2.0, |case| {
+        let server = Server {
+            limit: case.token_bucket(f64::MAX),
+            ..case.server()
+        };
+        let told = case.rate * case.between(2.0..10.0);
+        let record = case.run(told, RETRIES, &server, case.seconds());
+        Figures::of(&record, 0.0..case.seconds(), case.rate)
+    });
+    assert!(worst.used >= 0.95 && worst.refused <= 0.02 && worst.failed == 0);
+}
+
+#[test]
+fn a_fixed_window_with_no_header_fails_no_job() {
+    for length in [1.0, 60.0] {
+        let worst = worst_tenth(&format!("window of {length} s"), 2.0, |case| {
+            case.rate = case.rate.min(3000.0 / length);
+            let (most, phase) = (case.rate * length, case.random.f64());
+            let server = Server {
+                limit: Limit::FixedWindow {
+                    most,
+                    length,
+                    phase,
+                },
+                ..case.server()
+            };
+            let told = case.rate * case.between(2.0..10.0);
+            let seconds = case.seconds().max(10.0 * length);
+            let record = case.run(told, RETRIES, &server, seconds);
+            Figures::of(&record, 0.0..seconds, case.rate)
+        });
+        assert!(worst.used >= 0.85 && worst.failed == 0);
     }
 }
 
 #[test]
-fn a_token_bucket_is_used_almost_fully() {
-    for size in [3.0, 20.0] {
-        check(
-            100,
-            Server::TokenBucket { rate: 20.0, size },
-            120,
-            2400.0 + size,
-            0.97,
-            0.01,
-        );
+fn a_cap_on_concurrent_requests_fails_no_job() {
+    let worst = worst_tenth("concurrency cap", 2.0, |case| {
+        let most = (case.rate * case.latency).ceil();
+        case.latency = most / case.rate;
+        case.slots = (2 * most as u32).max(case.slots);
+        let server = Server {
+            limit: Limit::Concurrent(most as usize),
+            ..case.server()
+        };
+        let told = case.rate * case.between(2.0..10.0);
+        let record = case.run(told, RETRIES, &server, case.seconds());
+        Figures::of(&record, 0.0..case.seconds(), case.rate)
+    });
+    assert!(worst.used >= 0.80 && worst.failed == 0);
+}
+
+#[test]
+fn jobs_that_are_always_refused_do_not_slow_the_others() {
+    for every in [u64::MAX, 50] {
+        let worst = worst_tenth(&format!("one bad job in {every}"), 1.3, |case| {
+            let server = Server {
+                bad_jobs: Some((7, every)),
+                ..case.server()
+            };
+            let record = case.run(case.rate, RETRIES, &server, case.seconds());
+            let mut attempts = HashMap::<u64, u32>::new();
+            for request in &record.requests {
+                *attempts.entry(request.line).or_default() += 1;
+            }
+            assert!(
+                attempts.values().all(|&count| count <= 1 + 3 + 5),
+                "{case:?}"
+            );
+            assert!(record.failed.iter().all(|(line, _)| line % every == 7));
+            let used = record.requests.len() as f64 / (case.rate * case.seconds());
+            Figures {
+                used,
+                ..Figures::of(&record, 0.0..1.0, 1.0)
+            }
+        });
+        assert!(worst.used >= 0.95);
     }
 }
 
 #[test]
-fn a_fixed_window_is_mostly_used() {
-    check(100, Server::FixedWindow(20.0), 120, 2400.0, 0.90, 0.03);
+fn random_refusals_are_not_taken_for_a_limit() {
+    let worst = worst_tenth("noise", 1.3, |case| {
+        let noise = case.between(0.02..0.2);
+        let server = Server {
+            noise,
+            ..case.server()
+        };
+        let record = case.run(case.rate, RETRIES, &server, case.seconds());
+        Figures::of(&record, 0.0..case.seconds(), case.rate * (1.0 - noise))
+    });
+    assert!(worst.used >= 0.85);
 }
 
 #[test]
-fn a_limit_that_falls_and_rises_is_followed() {
-    check(100, Server::Changing, 180, 4080.0, 0.85, 0.02);
+fn a_limit_is_found_beneath_random_refusals() {
+    let worst = worst_tenth("noise on a token bucket", 2.0, |case| {
+        let (noise, limit) = (case.between(0.02..0.2), case.token_bucket(f64::MAX));
+        let server = Server {
+            noise,
+            limit,
+            ..case.server()
+        };
+        let told = case.rate * case.between(2.0..10.0);
+        let record = case.run(told, RETRIES, &server, case.seconds());
+        Figures::of(&record, 0.0..case.seconds(), case.rate)
+    });
+    assert!(worst.used >= 0.85);
+}
+
+/// The gap between two probes, once the far side has been down for this long.
+fn gap(down: f64) -> f64 {
+    (down / 4.0).clamp(1.0, 60.0)
 }
 
 #[test]
-fn stray_refusals_cost_little() {
-    check(20, Server::Flaky, 300, 6000.0, 0.95, 0.002);
-}
-
-#[test]
-fn refusals_that_take_two_seconds_still_teach_the_pace() {
-    for (rate, server, seconds, possible, least_used, most_refused) in [
-        (
-            100,
-            Server::TokenBucket {
-                rate: 20.0,
-                size: 20.0,
-            },
-            120,
-            2420.0,
-            0.97,
-            0.10,
-        ),
-        (100, Server::FixedWindow(20.0), 120, 2400.0, 0.85, 0.10),
-        (100, Server::Changing, 180, 4080.0, 0.82, 0.12),
-        (20, Server::Flaky, 300, 6000.0, 0.95, 0.002),
-    ] {
-        let (used, refused) = shares(rate, server, 2.0, seconds, possible);
-        assert!(
-            used >= least_used && refused <= most_refused,
-            "{server:?}: {used} used, {refused} refused"
-        );
+fn the_full_rate_is_back_one_gap_after_an_outage() {
+    for (name, count, longest) in [("outage", 1, 3600.0), ("flapping", 4, 30.0)] {
+        let worst = worst_tenth(name, 1.3, |case| {
+            // Healthy keys would make a long outage slow to play.
+            let longest = if case.keys > 1 { 30.0 } else { longest };
+            let (down, up) = (case.between(5.0..longest), 40.0);
+            let outages = (0..count).map(|n| f64::from(n) * (down + up) + 10.0);
+            let server = Server {
+                outages: outages.map(|from| from..from + down).collect(),
+                status_when_down: [500, 503][case.random.usize(..2)],
+                ..case.server()
+            };
+            let back = server.outages.last().unwrap().end + gap(down) + 2.0 * case.latency;
+            let record = case.run(case.rate, RETRIES, &server, back + 20.0);
+            Figures::of(&record, back..back + 20.0, case.rate)
+        });
+        assert!(worst.used >= 0.90 && worst.failed == 0);
     }
 }
 
 #[test]
-fn a_server_that_refuses_everything_is_still_asked_at_a_quarter_of_the_pace() {
-    let (_, refused) = run(20, Server::FixedWindow(0.0), 0.01, 60, 1);
-    assert!((290.0..400.0).contains(&refused), "{refused}");
+fn jobs_that_may_not_be_repeated_fail_at_one_a_gap() {
+    let server = Server {
+        latency: 0.05,
+        outages: vec![10.0..610.0; 1],
+        status_when_down: 500,
+        ..Server::default()
+    };
+    let record = run("-r 20/s -j 8 --retry-on 429", 1, &server, 700.0, 0);
+    let times = record.failed.iter().map(|&(_, time)| time);
+    let times: Vec<_> = times.filter(|&time| time > 12.2).collect();
+    assert!(times.len() > 10);
+    for pair in times.windows(2) {
+        assert!(pair[1] - pair[0] >= gap(pair[0] - 10.1) - 0.01, "{pair:?}");
+    }
+    assert!(record.served_in(680.0..700.0) >= 399.0);
+}
+
+#[test]
+fn a_key_that_is_down_does_not_hold_up_the_others() {
+    let server = Server {
+        latency: 0.05,
+        outages: vec![0.0..f64::MAX; 1],
+        status_when_down: 503,
+        ..Server::default()
+    };
+    let record = run("-k 1 -r 20/s/key -j 8 --retries 3", 3, &server, 60.0, 0);
+    assert!(record.others_served >= 2 * 1190, "{}", record.others_served);
+    assert!(record.requests.len() < 70 && record.failed.is_empty());
+}
+
+#[test]
+fn a_limit_that_rises_tenfold_is_followed_within_a_minute() {
+    let worst = worst_tenth("rise", 12.0, |case| {
+        case.rate = case.rate.min(50.0);
+        let rises_at = case.between(60.0..120.0);
+        let server = Server {
+            limit: case.token_bucket(rises_at),
+            ..case.server()
+        };
+        let told = case.rate * case.between(10.0..20.0);
+        let record = case.run(told, RETRIES, &server, rises_at + 80.0);
+        Figures::of(&record, rises_at + 60.0..rises_at + 80.0, 10.0 * case.rate)
+    });
+    assert!(worst.used >= 0.80 && worst.failed == 0);
 }

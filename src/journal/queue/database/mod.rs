@@ -56,6 +56,7 @@ const TABLES: &str = "
     CREATE TABLE starts (launched INTEGER, key BLOB, lines INTEGER, bytes INTEGER, points INTEGER);
     CREATE INDEX by_launch ON starts (launched);
     CREATE TABLE waits (key BLOB PRIMARY KEY, asked INTEGER, length INTEGER) WITHOUT ROWID;
+    CREATE TABLE outages (key BLOB PRIMARY KEY, since INTEGER) WITHOUT ROWID;
 
     CREATE TABLE queue (last_id INTEGER, last_place INTEGER, syncs INTEGER, settings TEXT);
     INSERT INTO queue VALUES (0, 0, 0, '{}');

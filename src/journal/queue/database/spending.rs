@@ -1,4 +1,4 @@
-//! The rows of what has been spent, and of the waits that the far side has asked for.
+//! The rows of what has been spent, and of the far side's waits and outages.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -50,6 +50,17 @@ impl Database {
         self.run(sql, values).map(drop)
     }
 
+    pub fn begin_outage(&self, key: Option<Key>, since: SystemTime) -> Result<()> {
+        let sql = "INSERT OR IGNORE INTO outages VALUES (?, ?)";
+        self.run(sql, params![key_bytes(key), micros(since)])
+            .map(drop)
+    }
+
+    pub fn end_outage(&self, key: Option<Key>) -> Result<()> {
+        self.run("DELETE FROM outages WHERE key = ?", [key_bytes(key)])
+            .map(drop)
+    }
+
     pub fn has_starts_before(&self, time: SystemTime) -> Result<bool> {
         let mut statement = self
             .connection
@@ -60,7 +71,7 @@ impl Database {
             .is_some())
     }
 
-    /// Recalls the starts since a time, and the waits.
+    /// Recalls the starts since a time, the waits and the outages.
     pub fn recall(&self, since: SystemTime, recall: &mut Recall) -> Result<()> {
         let sql = "SELECT * FROM starts WHERE launched >= ? OR launched IS NULL \
                    ORDER BY launched NULLS LAST";
@@ -80,6 +91,11 @@ impl Database {
         while let Some(row) = rows.next()? {
             let wait = Duration::from_micros(row.get(2)?);
             recall.wait(key_in(row.get(0)?), time_of(row.get(1)?), wait);
+        }
+        let mut outages = self.connection.prepare("SELECT * FROM outages")?;
+        let mut rows = outages.query([])?;
+        while let Some(row) = rows.next()? {
+            recall.down(key_in(row.get(0)?), time_of(row.get(1)?));
         }
         Ok(())
     }

@@ -1,0 +1,259 @@
+//! Finds the pace that the far side takes.
+//!
+//! When it refuses for the sake of a limit, its own bucket is empty, and is so again after the next
+//! job that it serves. What it has served between two such moments, over that time, is its limit.
+//! That holds only if the pace caused the refusals, so each estimate is put to a test.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lesson, Response};
+use crate::pace::Time;
+
+/// An estimate needs this many served jobs, and a test lasts for as many attempts.
+const SAMPLE: f64 = 25.0;
+
+/// While it measures, the pace is this much above what is served, so that the bucket stays empty.
+const OVERLOAD: f64 = 1.25;
+
+/// A test in which more than this share is refused has not been slow enough, and is not of noise.
+const MOST_NOISE: f64 = 1.0 / 3.0;
+
+/// The share of refusals that is no reason to slow down at all, and how many more than that are.
+const HARMLESS: f64 = 0.02;
+const FIRST_ALARM: f64 = 2.5;
+
+/// The pace stays near an estimate for this many jobs, which makes looking for more cost under 1%.
+/// That takes no less and no more than these times, unless jobs are too few to make a sample.
+const STAY: f64 = 150.0;
+const SHORTEST_STAY: Duration = Duration::from_secs(5);
+const LONGEST_STAY: Duration = Duration::from_secs(30);
+
+/// The pace has risen by 5% after one stay, and more than tenfold after two.
+fn rise(stays: f64) -> f64 {
+    (0.05 * stays.min(2.2).powi(6)).exp()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+enum Phase {
+    /// The limits given are the only bound, as few attempts are refused beyond the noise.
+    #[default]
+    Free,
+    /// The pace is a little too high, so that what is served shows the limit.
+    Measuring,
+    /// The pace is below what was served. A limit then refuses nothing, so any refusal is noise.
+    Testing,
+    /// The pace is at the limit, and rises ever faster in case that has been raised.
+    Following,
+}
+
+/// Some attempts that have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Count {
+    attempts: f64,
+    refused: f64,
+}
+
+impl Count {
+    fn add(&mut self, is_refused: bool) {
+        self.attempts += 1.0;
+        self.refused += f64::from(is_refused);
+    }
+
+    fn served(self) -> f64 {
+        self.attempts - self.refused
+    }
+
+    fn share_refused(self) -> f64 {
+        self.refused / self.attempts.max(1.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    phase: Phase,
+    /// When the phase began, the pace that it began with, and the attempts that began in it.
+    since: Time,
+    base: f64,
+    in_phase: Count,
+    /// The jobs a second that the far side is thought to serve.
+    limit: f64,
+    /// The tests so far, of which the later ones count for more.
+    noise: Count,
+    /// How many more first refusals there have lately been than the noise explains.
+    excess: f64,
+    /// The pace at which that became too many. The pace is then back at its base.
+    alarm: Option<f64>,
+    /// When a refused attempt started that no served one has followed yet.
+    unanswered: Option<Time>,
+    /// A moment at which the bucket was empty, and the attempts that have started since.
+    span: Option<(Time, Count)>,
+}
+
+impl Search {
+    pub fn following(pace: f64, now: Time) -> Self {
+        let mut search = Self::default();
+        search.enter(Phase::Following, pace, now);
+        search
+    }
+
+    pub fn pace(&self, now: Time) -> Option<f64> {
+        match self.phase {
+            Phase::Free => None,
+            Phase::Testing => Some(self.base),
+            _ if self.alarm.is_some() => Some(self.base),
+            _ => Some(self.base * rise(self.stays(now))),
+        }
+    }
+
+    /// How many stays the phase has lasted. One that only measures is short.
+    fn stays(&self, now: Time) -> f64 {
+        let (served, time) = (self.in_phase.served(), now - self.since);
+        if self.phase == Phase::Measuring {
+            return served / SAMPLE;
+        }
+        let by_jobs = (served / STAY).min(time.div_duration_f64(SHORTEST_STAY));
+        let by_time = time.div_duration_f64(LONGEST_STAY).min(served / SAMPLE);
+        by_jobs.max(by_time)
+    }
+
+    /// The share of attempts that are refused at any pace. It cannot be above what is seen now.
+    fn noise(&self) -> f64 {
+        let tested = self.noise.share_refused();
+        if self.in_phase.attempts < STAY {
+            return tested;
+        }
+        tested.min(self.in_phase.share_refused())
+    }
+
+    fn enter(&mut self, phase: Phase, base: f64, now: Time) {
+        self.phase = phase;
+        self.since = now;
+        self.base = base;
+        self.in_phase = Count::default();
+        self.excess = 0.0;
+        self.alarm = None;
+    }
+
+    /// Drops a pace that has risen past the limits given, or as far as it can.
+    pub fn free_above(&mut self, ceiling: Option<f64>, now: Time) {
+        let Some(pace) = self.pace(now).filter(|&pace| pace > self.base) else {
+            return;
+        };
+        let is_past_ceiling = ceiling.is_some_and(|ceiling| pace > ceiling * OVERLOAD);
+        if is_past_ceiling || pace >= self.base * rise(f64::MAX) {
+            self.enter(Phase::Free, 0.0, now);
+            self.span = None;
+        }
+    }
+
+    /// Notes that jobs were lacking, so that less was served than could have been.
+    pub fn interrupt(&mut self) {
+        self.span = None;
+        self.unanswered = None;
+    }
+
+    /// Forgets the refusals that an outage began with.
+    pub fn wait_out_outage(&mut self, now: Time) {
+        self.interrupt();
+        self.enter(self.phase, self.alarm.unwrap_or(self.base), now);
+    }
+
+    pub fn learn(&mut self, lesson: Lesson, now: Time) {
+        let Lesson {
+            started, response, ..
+        } = lesson;
+        let is_refused = matches!(response, Response::Refused | Response::RefusedAgain);
+        if let Some((_, count)) = self.span.as_mut().filter(|(from, _)| started > *from) {
+            count.add(is_refused);
+        }
+        // An attempt that began in an earlier phase says nothing about this one's pace.
+        if started >= self.since {
+            self.in_phase.add(is_refused);
+            match self.phase {
+                Phase::Testing => self.judge_test(now),
+                _ if response == Response::RefusedAgain => {}
+                _ => self.weigh(is_refused, now),
+            }
+        }
+
+        if response == Response::Refused {
+            self.unanswered.get_or_insert(started);
+        } else if response == Response::Served
+            && self
+                .unanswered
+                .take_if(|refused| started > *refused)
+                .is_some()
+        {
+            self.see_empty_bucket(started, now);
+        }
+    }
+
+    /// Raises the alarm once there are clearly more refusals than the noise explains.
+    fn weigh(&mut self, is_refused: bool, now: Time) {
+        let (harmless, enough) = match self.phase {
+            Phase::Free => (HARMLESS, FIRST_ALARM),
+            _ => (0.0, 0.5),
+        };
+        let noise = self.noise();
+        self.excess = (self.excess + f64::from(is_refused) - harmless - 1.5 * noise).max(0.0);
+        if self.alarm.is_some() {
+            return;
+        }
+        if self.excess >= enough + SAMPLE * noise {
+            self.alarm = Some(self.pace(now).unwrap_or_default());
+        } else if self.phase == Phase::Free && self.excess == 0.0 {
+            self.span = None;
+        }
+    }
+
+    fn judge_test(&mut self, now: Time) {
+        let test = self.in_phase;
+        if test.refused > 2.0 + MOST_NOISE * test.attempts {
+            self.span = None;
+            self.enter(Phase::Measuring, self.base, now);
+        } else if test.attempts >= SAMPLE {
+            self.noise.attempts = self.noise.attempts * 0.75 + test.attempts;
+            self.noise.refused = self.noise.refused * 0.75 + test.refused;
+            let pace = self.limit / (1.0 - self.noise.share_refused());
+            self.enter(Phase::Following, pace, now);
+        }
+    }
+
+    /// Takes a job that started at `at` and was served right after a refusal.
+    fn see_empty_bucket(&mut self, at: Time, now: Time) {
+        let new_span = (at, Count::default());
+        let (from, count) = *self.span.get_or_insert(new_span);
+        let Some(peak) = self.alarm.filter(|_| at > from) else {
+            return;
+        };
+        let seconds = (at - from).as_secs_f64();
+        let served = count.served() / seconds;
+        let kept = 1.0 - self.noise();
+        let expected = self
+            .limit
+            .max(self.base * kept * f64::from(self.phase == Phase::Measuring));
+
+        if self.phase != Phase::Free && count.served() > expected * seconds + 1.5 {
+            // The bucket may have been full for part of the time. The limit then lies between what
+            // was served and the pace at the end.
+            self.limit = (served * peak * kept).sqrt().max(served);
+            self.span = Some(new_span);
+            self.enter(Phase::Measuring, self.limit / kept, now);
+        } else if count.served() < SAMPLE {
+            self.limit = served;
+            self.enter(Phase::Measuring, served * OVERLOAD / kept, now);
+        } else {
+            // Either end of the span may be out by one attempt.
+            self.limit = served;
+            self.span = Some(new_span);
+            self.enter(Phase::Testing, served * (1.0 - 2.0 / count.attempts), now);
+        }
+    }
+
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        let of_span = self.span.iter_mut().map(|(from, _)| from);
+        of_span.chain(&mut self.unanswered).chain([&mut self.since])
+    }
+}
