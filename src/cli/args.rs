@@ -19,7 +19,7 @@ use crate::report::Size;
 const EXAMPLES: &str = "\
 Examples:
   cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 curl
-  leaky -r 10/s -j 8 urls.txt -- curl -gfsS --url '{}#'
+  leaky -r 10/s -j 8 urls.txt -- curl -sS {}
 Verbs (see VERB --help): status, set, pause, unpause, wait, add, retry, cancel";
 
 /// Pass lines on at an even rate, never over the limit
@@ -194,7 +194,7 @@ pub struct CommandArgs {
     #[arg(value_parser = value_parser!(u16).range(..=10_000), allow_negative_numbers = true)]
     pub retries: Option<u16>,
 
-    /// Retry only these failures: 429, 5xx, 7, throttled, timeout, unknown, any
+    /// Retry only these failures: 429, 5xx, 7, throttled, unreachable, timeout, unknown, any
     ///
     /// 429 and 5xx are HTTP statuses, and 7 is an exit status. This implies --retries 3, and also
     /// decides what --resume runs again.

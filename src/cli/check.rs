@@ -110,42 +110,34 @@ fn check_command(args: &Args) -> Result<(), String> {
     }
     let has_command = !args.words.is_empty();
     let needing_command = [
-        (
-            !command.jobs.is_empty(),
-            "--jobs",
-            "--jobs 8 -- curl -g --url {}",
-        ),
+        (!command.jobs.is_empty(), "--jobs", "--jobs 8 -- curl {}"),
         (
             command.retries.is_some(),
             "--retries",
-            "--retries 3 -- curl -gf --url {}",
+            "--retries 3 -- curl {}",
         ),
         (
             !command.retry_on.is_empty(),
             "--retry-on",
-            "--retry-on 429 -- curl -gfsS --url {}",
+            "--retry-on 429 -- curl {}",
         ),
         (command.stdin, "--stdin", "--stdin -- wc -c"),
         (command.fields, "--fields", "--fields -- echo {2}"),
         (
             command.timeout.is_some(),
             "--timeout",
-            "--timeout 30s -- curl -g --url {}",
+            "--timeout 30s -- curl {}",
         ),
         (
             command.give_up_after.is_some(),
             "--give-up-after",
             "--retries 3 --give-up-after 10m -- curl --url {}",
         ),
-        (
-            command.halt.is_some(),
-            "--halt",
-            "--halt 10 -- curl -gf --url {}",
-        ),
+        (command.halt.is_some(), "--halt", "--halt 10 -- curl {}"),
         (
             records.results.is_some(),
             "--results",
-            "--results out.jsonl -- curl -gf --url {}",
+            "--results out.jsonl -- curl {}",
         ),
     ];
     for (is_given, option, example) in needing_command {
@@ -156,7 +148,7 @@ fn check_command(args: &Args) -> Result<(), String> {
     let can_resume = has_command && records.log.is_some();
     refuse(
         records.resume.is_some() && !can_resume,
-        "--resume needs a log and a command, as in --log run.log --resume -- curl -gf --url {}",
+        "--resume needs a log and a command, as in --log run.log --resume -- curl {}",
     )?;
     refuse(
         has_command && args.bucket.ignore_reader,

@@ -105,7 +105,7 @@ pub struct SettleArgs {
     #[arg(value_name = "ID", value_hint = ValueHint::Other)]
     ids: Vec<String>,
 
-    /// The jobs that ended so: 429, 5xx, 7, throttled, timeout, unknown, any; for cancel, waiting
+    /// The jobs that ended so, as for --retry-on: 429, 5xx, unreachable, any; for cancel, waiting
     #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
     #[arg(value_delimiter = ',', conflicts_with = "ids")]
     on: Vec<Selector>,

@@ -14,6 +14,7 @@ use bytes::{Buf, Bytes};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::headers::HeaderFile;
 use super::reply::Scanner;
 use crate::field::{Passing, Schema, Template};
 use crate::model::job::Job;
@@ -93,6 +94,7 @@ pub struct Child {
     /// The outcome is `NotStarted` until the command ends, or until leaky has a reason to end it.
     attempt: Attempt,
     scanner: Scanner,
+    headers: Option<HeaderFile>,
     /// When the command has run for too long.
     pub deadline: Time,
     stdin: Option<File>,
@@ -138,14 +140,30 @@ fn spawn(
 
 impl Child {
     /// Runs `words` for a job that is called `name`.
-    pub fn start(words: &[OsString], job: &Job, name: &[u8], setup: &Setup) -> io::Result<Self> {
-        let mut process = match spawn(words, job, name, setup) {
+    pub fn start(
+        mut words: Vec<OsString>,
+        job: &Job,
+        name: &[u8],
+        setup: &Setup,
+    ) -> io::Result<Self> {
+        let mut headers = None;
+        if let Some(curl) = &setup.template.curl {
+            if !curl.hides_headers() {
+                headers = Some(HeaderFile::new()?);
+            }
+            curl.add_options(&mut words, headers.as_ref().map(HeaderFile::descriptor));
+        }
+        let start = || match spawn(&words, job, name, setup) {
             // A shell runs a script that has no `#!` line, as it does for xargs.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
                 let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from);
-                spawn(&[&shell[..], words].concat(), job, name, setup)?
+                spawn(&[&shell[..], &words].concat(), job, name, setup)
             }
-            process => process?,
+            process => process,
+        };
+        let mut process = match &headers {
+            Some(headers) => headers.pass_to(start)?,
+            None => start()?,
         };
 
         if died_unborn(Pid::from_child(&process)) {
@@ -158,6 +176,7 @@ impl Child {
             stdin: process.stdin.take().map(non_blocking),
             unsent: Bytes::new(),
             scanner: Scanner::default(),
+            headers,
             deadline: setup
                 .timeout
                 .map_or(Time::NEVER, |timeout| clock::now() + timeout),
@@ -268,10 +287,16 @@ impl Child {
                 hand_over(stream, pipe, setup.recipient);
             }
         }
-        if self.attempt.outcome != Outcome::SUCCESS {
-            self.attempt.reply = self.scanner.finish();
-        }
-        self.attempt
+        let mut attempt = self.attempt;
+        (attempt.outcome, attempt.reply) = match &setup.template.curl {
+            Some(curl) => {
+                let headers = self.headers.as_ref().map(HeaderFile::scan);
+                self.scanner
+                    .finish_curl(curl, headers.unwrap_or_default(), attempt.outcome)
+            }
+            None => self.scanner.finish(attempt.outcome),
+        };
+        attempt
     }
 }
 

@@ -27,6 +27,14 @@ pub struct Children {
 
 impl Children {
     pub fn new(setup: Setup, locks: Option<Locks>) -> Self {
+        if let Some(curl) = &setup.template.curl
+            && curl.hides_headers()
+            && !curl.fails_on_errors()
+        {
+            setup.messages.notice(format_args!(
+                "curl's -D or --next hides the HTTP status, so an error counts as a success; add -f"
+            ));
+        }
         Self {
             identifier: setup.schema.identifier(),
             filler: Filler::new(setup.template.clone(), setup.schema.table.clone()),
@@ -45,7 +53,7 @@ impl Children {
     pub fn start(&mut self, job: &Job) -> io::Result<()> {
         let words = self.filler.fill(&job.line).map_err(io::Error::other)?;
         let name = self.identifier.name(&job.line);
-        let start = || Child::start(&words, job, &name, &self.setup);
+        let start = || Child::start(words, job, &name, &self.setup);
         let child = match &self.locks {
             Some(locks) => locks.pass_to(job.line.first, start, |child| child.pid)?,
             None => start()?,

@@ -3,6 +3,7 @@
 mod child;
 mod children;
 mod delivery;
+mod headers;
 mod plan;
 mod printer;
 mod reply;
@@ -194,7 +195,9 @@ impl Commands {
             ..
         } = attempt;
         match outcome {
-            Outcome::Exited(_) => self.key_slots.finish(job.key, started, clock::now()),
+            Outcome::Exited(_) | Outcome::HttpError { .. } => {
+                self.key_slots.finish(job.key, started, clock::now())
+            }
             _ => self.key_slots.give_back(job.key),
         }
         observer.emit(Event::Finished(&job, &outcome, reply, sequel));

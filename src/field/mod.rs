@@ -11,7 +11,7 @@ mod tests;
 use std::str::FromStr;
 
 pub use schema::{Identifier, Schema};
-pub use template::{Braces, Filler, Passing, Template, assigned_variable};
+pub use template::{Braces, Curl, Filler, Passing, Template, assigned_variable};
 
 use self::pattern::Pattern;
 use crate::model::chunk::Chunk;

@@ -12,6 +12,7 @@ pub enum Condition {
     HttpClass(u16),
     Status(i32),
     Throttled,
+    Unreachable,
     Timeout,
     Unknown,
     Any,
@@ -23,6 +24,7 @@ impl FromStr for Condition {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         Ok(match text.trim().to_ascii_lowercase().as_str() {
             "throttled" => Self::Throttled,
+            "unreachable" => Self::Unreachable,
             "timeout" => Self::Timeout,
             "unknown" => Self::Unknown,
             "any" => Self::Any,
@@ -34,7 +36,7 @@ impl FromStr for Condition {
                 Ok(status @ 300..=599) => Self::Http(status),
                 _ => {
                     return Err("it is an HTTP status (429, 5xx), an exit status (7), \
-                                    throttled, timeout, unknown or any");
+                                    throttled, unreachable, timeout, unknown or any");
                 }
             },
         })
@@ -45,6 +47,7 @@ impl Condition {
     pub fn matches(self, failure: Failure) -> bool {
         match (self, failure) {
             (Self::Any, _)
+            | (Self::Unreachable, Failure::Unreachable { .. })
             | (Self::Timeout, Failure::TimedOut)
             | (Self::Unknown, Failure::Unknown) => true,
             (Self::Http(wanted), Failure::Exited { http, .. }) => http == Some(wanted),
@@ -54,9 +57,12 @@ impl Condition {
                     http: Some(http), ..
                 },
             ) => http / 100 == class,
-            (Self::Status(wanted), Failure::Exited { status, .. } | Failure::Killed { status }) => {
-                status == wanted
-            }
+            (
+                Self::Status(wanted),
+                Failure::Exited { status, .. }
+                | Failure::Killed { status }
+                | Failure::Unreachable { status },
+            ) => status == wanted,
             (Self::Throttled, failure) => failure.is_throttled(),
             _ => false,
         }
@@ -83,17 +89,17 @@ impl RetryPolicy {
         if !self.conditions.is_empty() {
             return self.lists(failure);
         }
-        match failure {
+        let (http, is_refusal) = match failure {
             Failure::Exited {
-                http: Some(408 | 409 | 425),
-                ..
-            } => true,
+                http, is_throttled, ..
+            } => (http, is_throttled),
+            Failure::AfterWork { http, is_refusal } => (http, is_refusal),
+            _ => return true,
+        };
+        match http {
+            Some(408 | 409 | 425) => true,
             // The far side has said that the request itself is wrong, which time will not mend.
-            Failure::Exited {
-                http: Some(400..500),
-                is_throttled,
-                ..
-            } => is_throttled,
+            Some(300..500) => is_refusal,
             _ => true,
         }
     }
@@ -101,7 +107,8 @@ impl RetryPolicy {
     /// Whether a resumed run starts a job again that ended like this in an earlier run.
     pub fn resumes_after(&self, failure: Failure) -> bool {
         if self.conditions.is_empty() {
-            self.retries > 0
+            // A redirect may be the answer to work that is done.
+            self.retries > 0 && !Condition::HttpClass(3).matches(failure)
         } else {
             self.lists(failure)
         }

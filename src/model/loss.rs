@@ -25,6 +25,7 @@ pub enum LossReason {
     NotText,
     UnclosedQuote,
     LooksLikeOption,
+    LooksLikeFile,
     Failed,
     RetryDropped,
     FailedEarlier {
@@ -77,6 +78,10 @@ impl LossReason {
             ),
             Self::CostTooLarge => (Refused, "cost is too large"),
             Self::OverQuota => (Refused, "costs more than the whole quota"),
+            Self::LooksLikeFile => (
+                Refused,
+                "curl would read a file for its @ or <; use --data-raw, --form-string or {:url}",
+            ),
             Self::LooksLikeOption => (
                 Refused,
                 "it starts with - and would be read as an option; put -- or a long option before \

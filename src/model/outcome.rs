@@ -11,6 +11,11 @@ use signal_hook::low_level::signal_name;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
     Exited(i32),
+    /// The command failed with `status`, and its last answer was a redirect or an HTTP error.
+    HttpError {
+        status: i32,
+        http: u16,
+    },
     Killed(i32),
     /// The line cannot be passed to the command.
     Unfit(&'static str),
@@ -30,7 +35,7 @@ impl Outcome {
     /// The status as a shell would show it, if the command got as far as having one.
     pub fn status(&self) -> Option<i32> {
         match self {
-            Self::Exited(code) => Some(*code),
+            Self::Exited(status) | Self::HttpError { status, .. } => Some(*status),
             Self::Killed(signal) => Some(128 + signal),
             Self::Unfit(_) => Some(126),
             Self::NotStarted => None,
@@ -45,6 +50,7 @@ impl Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Exited(code) => write!(f, "command failed with status {code}"),
+            Self::HttpError { http, .. } => write!(f, "HTTP {http}"),
             Self::Killed(signal) => {
                 write!(
                     f,
@@ -110,7 +116,10 @@ pub enum Failure {
         status: i32,
     },
     /// The command failed after one of its requests had been accepted or redirected.
-    AfterWork,
+    AfterWork {
+        http: Option<u16>,
+        is_refusal: bool,
+    },
     /// The command died of a signal, and a shell would show this status. Whatever it printed before,
     /// its last request may have taken effect.
     Killed {
@@ -125,18 +134,20 @@ impl Failure {
     /// Gives nothing for a success, or for a failure that is not the command's.
     pub fn of(outcome: &Outcome, reply: Reply) -> Option<Self> {
         match *outcome {
-            // With this status the command itself vouches that it may be repeated.
-            Outcome::Exited(status @ 1..) if reply.follows_work && status != EX_TEMPFAIL => {
-                Some(Self::AfterWork)
+            Outcome::Exited(status @ 1..) | Outcome::HttpError { status, .. } => {
+                let (http, is_refusal) = (reply.http, reply.is_refusal(status));
+                Some(if reply.follows_work {
+                    Self::AfterWork { http, is_refusal }
+                } else if reply.is_unreachable {
+                    Self::Unreachable { status }
+                } else {
+                    Self::Exited {
+                        status,
+                        http,
+                        is_throttled: is_refusal,
+                    }
+                })
             }
-            Outcome::Exited(status @ 1..) if reply.is_unreachable => {
-                Some(Self::Unreachable { status })
-            }
-            Outcome::Exited(status @ 1..) => Some(Self::Exited {
-                status,
-                http: reply.http,
-                is_throttled: reply.is_refusal(status),
-            }),
             Outcome::Killed(signal) => Some(Self::Killed {
                 status: 128 + signal,
             }),
@@ -163,7 +174,13 @@ impl Failure {
     pub fn says_nothing_about_job(self) -> bool {
         match self {
             Self::TimedOut => true,
+            Self::AfterWork {
+                is_refusal: true, ..
+            } => true,
             Self::Exited {
+                http: Some(500..), ..
+            }
+            | Self::AfterWork {
                 http: Some(500..), ..
             } => true,
             _ => self.was_not_acted_on(),
@@ -198,12 +215,12 @@ impl Cause {
             http: reply.http,
             throttled: failure.is_some_and(Failure::is_throttled),
             unreachable: matches!(failure, Some(Failure::Unreachable { .. })),
-            after_work: failure == Some(Failure::AfterWork),
+            after_work: matches!(failure, Some(Failure::AfterWork { .. })),
             timeout: *outcome == Outcome::TimedOut,
             ..Self::default()
         };
         match outcome {
-            Outcome::Exited(_) => {}
+            Outcome::Exited(_) | Outcome::HttpError { .. } => {}
             Outcome::Killed(signal) => cause.signal = Some(*signal),
             _ => cause.error = Some(outcome.to_string()),
         }
@@ -245,7 +262,10 @@ impl Cause {
         } else if self.signal.is_some() || self.error.is_some() {
             Failure::Killed { status }
         } else if self.after_work {
-            Failure::AfterWork
+            Failure::AfterWork {
+                http: self.http,
+                is_refusal: false,
+            }
         } else if self.unreachable {
             Failure::Unreachable { status }
         } else {

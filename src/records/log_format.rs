@@ -76,6 +76,8 @@ pub struct Record<'a> {
     pub signal: Option<i32>,
     pub http: Option<u16>,
     pub throttled: Option<bool>,
+    pub unreachable: Option<bool>,
+    pub after_work: Option<bool>,
     pub timeout: Option<bool>,
     pub uncertain: Option<bool>,
     pub rate: Option<f64>,
@@ -103,6 +105,8 @@ impl Record<'_> {
             http: cause.http,
             error: cause.error.clone().map(Cow::Owned),
             throttled: cause.throttled.then_some(true),
+            unreachable: cause.unreachable.then_some(true),
+            after_work: cause.after_work.then_some(true),
             timeout: cause.timeout.then_some(true),
             uncertain: cause.uncertain.then_some(true),
             ..self
@@ -117,6 +121,8 @@ impl Record<'_> {
             http: self.http,
             error: self.error.as_deref().map(String::from),
             throttled: self.throttled == Some(true),
+            unreachable: self.unreachable == Some(true),
+            after_work: self.after_work == Some(true),
             timeout: self.timeout == Some(true),
             ..Cause::default()
         };

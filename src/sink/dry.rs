@@ -1,6 +1,7 @@
 //! The sink of a dry run: it takes every line at once, and prints the command that would run.
 
 use std::io::{BufWriter, Stdout, Write};
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 
 use shlex::bytes::Quoter;
@@ -14,6 +15,9 @@ use crate::model::exit::Stop;
 use crate::model::item::Item;
 use crate::pace::{Cost, Time};
 use crate::table::Table;
+
+/// The descriptor that stands for the one on which a real run gets curl's headers.
+const HEADERS: RawFd = 3;
 
 pub struct Dry {
     /// There is none without a command.
@@ -45,9 +49,18 @@ impl Dry {
             text.extend(quoter.quote(&line.clean_text()).unwrap_or_default().iter());
             text.extend(b" | ");
         }
-        let words = filler.fill(line).map_err(anyhow::Error::from)?;
+        let mut words = filler.fill(line).map_err(anyhow::Error::from)?;
+        let mut headers = None;
+        if let Some(curl) = filler.curl() {
+            headers = (!curl.hides_headers()).then_some(HEADERS);
+            curl.add_options(&mut words, headers);
+        }
         let command = quoter.join(words.iter().map(|word| word.as_bytes()));
         text.extend(command.unwrap_or_default());
+        // With its descriptor open, the command can be run as it is shown.
+        if let Some(descriptor) = headers {
+            text.extend(format!(" {descriptor}>/dev/null").bytes());
+        }
         text.push(b'\n');
         self.stdout.write_all(&text).map_err(Stop::of_stdout)
     }

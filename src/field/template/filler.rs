@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::place::{Encoding, Part, Place, Value};
-use super::{Passing, Template, words};
+use super::{Curl, Passing, Template, words};
 use crate::field::{Extractor, Missing};
 use crate::model::chunk::Chunk;
 use crate::model::loss::LossReason;
@@ -123,6 +123,10 @@ impl Filler {
         self.template.passing
     }
 
+    pub fn curl(&self) -> Option<&Curl> {
+        self.template.curl.as_ref()
+    }
+
     /// The program and its arguments for one line, or the reason why the line cannot be given to
     /// it.
     pub fn fill(&mut self, line: &Chunk) -> Result<Vec<OsString>, LossReason> {
@@ -130,16 +134,25 @@ impl Filler {
             .words
             .get_or_insert_with(|| self.template.bind(&self.table));
         let mut command = Vec::with_capacity(words.len());
-        for word in words {
+        for (at, word) in words.iter_mut().enumerate() {
             let mut filled = Vec::new();
+            let mut start_of_data = None;
             for part in &mut word.parts {
                 match part {
                     Part::Text(text) => filled.extend_from_slice(text),
-                    Part::Place(slot) => slot.write(line, &mut filled)?,
+                    Part::Place(slot) => {
+                        start_of_data.get_or_insert(filled.len());
+                        slot.write(line, &mut filled)?;
+                    }
                 }
             }
             if word.is_exposed && words::looks_like_option(&filled) {
                 return Err(LossReason::LooksLikeOption);
+            }
+            if let (Some(curl), Some(start)) = (&self.template.curl, start_of_data)
+                && curl.would_read_file(at, &filled, start)
+            {
+                return Err(LossReason::LooksLikeFile);
             }
             command.push(OsString::from_vec(filled));
         }

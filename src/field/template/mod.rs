@@ -1,5 +1,6 @@
 //! The command line, and the places that a line and its fields take in it.
 
+mod curl;
 mod filler;
 mod place;
 #[cfg(test)]
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+pub use curl::Curl;
 pub use filler::Filler;
 pub use words::assigned_variable;
 
@@ -41,6 +43,8 @@ pub struct Template {
     words: Vec<OsString>,
     pub passing: Passing,
     braces: Braces,
+    /// This is there if the program is curl.
+    pub curl: Option<Curl>,
 }
 
 impl Template {
@@ -59,6 +63,7 @@ impl Template {
             )));
         }
         Ok(Self {
+            curl: Curl::of(&words),
             words,
             passing,
             braces,

@@ -1,6 +1,7 @@
 //! `--results`: one JSON object for each job, with its output, on the disk before the log calls the
 //! job done.
 
+mod credentials;
 mod result_format;
 mod results_file;
 
@@ -164,7 +165,7 @@ impl Results {
         };
         let cause = Cause::of(outcome, reply);
         let error = match outcome {
-            Outcome::Exited(_) => None,
+            Outcome::Exited(_) | Outcome::HttpError { .. } => None,
             _ => Some(outcome.to_string()),
         };
         let head = ResultHead {
@@ -173,6 +174,8 @@ impl Results {
             http: cause.http,
             error,
             throttled: cause.throttled.then_some(true),
+            unreachable: cause.unreachable.then_some(true),
+            after_work: cause.after_work.then_some(true),
             timeout: cause.timeout.then_some(true),
             uncertain: cause.uncertain.then_some(true),
             attempts: job.tries.attempts,
@@ -240,6 +243,8 @@ impl Recording {
             http: None,
             error: None,
             throttled: None,
+            unreachable: None,
+            after_work: None,
             timeout: None,
             uncertain: None,
             attempts: 0,

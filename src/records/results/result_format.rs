@@ -10,6 +10,7 @@ use serde_json::Value;
 use serde_with::base64::Base64;
 use serde_with::{serde_as, skip_serializing_none};
 
+use super::credentials::{hidden_in_stderr, hidden_in_stdout};
 use crate::model::digest::Digest;
 use crate::model::outcome::Cause;
 use crate::os::spool::Spool;
@@ -43,6 +44,8 @@ pub struct ResultHead<'a> {
     pub http: Option<u16>,
     pub error: Option<String>,
     pub throttled: Option<bool>,
+    pub unreachable: Option<bool>,
+    pub after_work: Option<bool>,
     pub timeout: Option<bool>,
     pub uncertain: Option<bool>,
     pub attempts: u16,
@@ -96,22 +99,24 @@ pub fn write(
     file.write_all(&members)?;
     if is_text(stdout)? {
         file.write_all(br#","stdout":""#)?;
-        write_text(stdout, file)?;
+        write_text(hidden_in_stdout(stdout)?, file)?;
     } else {
         file.write_all(br#","stdout_base64":""#)?;
         let mut encoder = EncoderWriter::new(&mut *file, &STANDARD);
-        stdout.copy_to(0, &mut encoder)?;
+        io::copy(&mut hidden_in_stdout(stdout)?, &mut encoder)?;
         encoder.finish()?;
     }
     file.write_all(br#"","stderr":""#)?;
-    write_text(stderr, file)?;
+    write_text(hidden_in_stderr(stderr), file)?;
     file.write_all(b"\"}\n")
 }
 
 /// Visits the output in blocks that do not end in the middle of a character.
-fn each_block(output: &Spool, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+fn each_block(
+    mut reader: impl Read,
+    mut visit: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     const BLOCK: u64 = 64 << 10;
-    let mut reader = output.reader(0);
     let mut block = Vec::new();
     while reader.by_ref().take(BLOCK).read_to_end(&mut block)? > 0 {
         // The last character may go on in the next block, so it waits for that.
@@ -127,7 +132,7 @@ fn each_block(output: &Spool, mut visit: impl FnMut(&[u8]) -> io::Result<()>) ->
 
 fn is_text(output: &Spool) -> io::Result<bool> {
     let mut is_text = true;
-    each_block(output, |block| {
+    each_block(output.reader(0), |block| {
         is_text = is_text && str::from_utf8(block).is_ok();
         Ok(())
     })?;
@@ -135,7 +140,7 @@ fn is_text(output: &Spool) -> io::Result<bool> {
 }
 
 /// Writes the output as the inside of a JSON string.
-fn write_text(output: &Spool, file: &mut dyn Write) -> io::Result<()> {
+fn write_text(output: impl Read, file: &mut dyn Write) -> io::Result<()> {
     each_block(output, |block| {
         let quoted = serde_json::to_vec(&String::from_utf8_lossy(block))?;
         file.write_all(&quoted[1..quoted.len() - 1])
@@ -153,7 +158,7 @@ mod tests {
             let mut output = Spool::default();
             output.push(text.as_bytes(), None).unwrap();
             let mut json = b"\"".to_vec();
-            write_text(&output, &mut json).unwrap();
+            write_text(output.reader(0), &mut json).unwrap();
             json.push(b'"');
             assert!(is_text(&output).unwrap());
             assert!(serde_json::from_slice::<String>(&json).unwrap() == text);

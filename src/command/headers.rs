@@ -1,0 +1,55 @@
+//! The file without a name into which curl writes its response headers.
+//!
+//! Unlike a pipe, a file needs no serving, and lets curl finish if leaky is killed.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::reply::Scanner;
+
+pub struct HeaderFile(File);
+
+#[cfg(target_os = "linux")]
+fn unnamed_file() -> io::Result<File> {
+    use rustix::fs::{MemfdFlags, memfd_create};
+    Ok(memfd_create("headers", MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn unnamed_file() -> io::Result<File> {
+    tempfile::tempfile()
+}
+
+impl HeaderFile {
+    pub fn new() -> io::Result<Self> {
+        unnamed_file().map(Self)
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Runs `start` while the file is open to be inherited. Only one thread starts commands.
+    pub fn pass_to<C>(&self, start: impl FnOnce() -> io::Result<C>) -> io::Result<C> {
+        fcntl_setfd(&self.0, FdFlags::empty())?;
+        let started = start();
+        // This cannot fail where the call above has worked.
+        let _ = fcntl_setfd(&self.0, FdFlags::CLOEXEC);
+        started
+    }
+
+    pub fn scan(&self) -> Scanner {
+        let mut scanner = Scanner::of_headers();
+        let mut block = [0; 4096];
+        let mut offset = 0;
+        while let Ok(read @ 1..) = self.0.read_at(&mut block, offset) {
+            scanner.scan(&block[..read]);
+            offset += read as u64;
+        }
+        scanner
+    }
+}
