@@ -107,11 +107,11 @@ impl Search {
         }
     }
 
-    /// How many stays the phase has lasted. One that only measures is short.
+    /// How many stays the phase has lasted. One that only measures is short: a sample, and a second.
     fn stays(&self, now: Time) -> f64 {
         let (served, time) = (self.in_phase.served(), now - self.since);
         if self.phase == Phase::Measuring {
-            return served / SAMPLE;
+            return (served / SAMPLE).min(time.as_secs_f64());
         }
         let by_jobs = (served / STAY).min(time.div_duration_f64(SHORTEST_STAY));
         let by_time = time.div_duration_f64(LONGEST_STAY).min(served / SAMPLE);
@@ -164,6 +164,11 @@ impl Search {
         let Lesson {
             started, response, ..
         } = lesson;
+        // A measurement follows many refusals, whose retries may be all that is sent for a while.
+        let response = match (response, self.phase) {
+            (Response::RefusedAgain, Phase::Measuring) => Response::Refused,
+            _ => response,
+        };
         let is_refused = matches!(response, Response::Refused | Response::RefusedAgain);
         if let Some((_, count)) = self.span.as_mut().filter(|(from, _)| started > *from) {
             count.add(is_refused);
@@ -178,7 +183,8 @@ impl Search {
             }
         }
 
-        if response == Response::Refused {
+        let is_old_news = self.span.is_some_and(|(from, _)| started <= from);
+        if response == Response::Refused && !is_old_news {
             self.unanswered.get_or_insert(started);
         } else if response == Response::Served
             && self
@@ -201,7 +207,7 @@ impl Search {
         if self.alarm.is_some() {
             return;
         }
-        if self.excess >= enough + SAMPLE * noise {
+        if self.excess >= enough + SAMPLE * noise.sqrt() {
             self.alarm = Some(self.pace(now).unwrap_or_default());
         } else if self.phase == Phase::Free && self.excess == 0.0 {
             self.span = None;

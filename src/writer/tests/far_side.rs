@@ -159,26 +159,34 @@ fn a_token_bucket_is_found_and_used() {
 }
 
 #[test]
-fn a_fixed_window_with_no_header_fails_no_job() {
-    for length in [1.0, 60.0] {
-        let worst = worst_tenth(&format!("window of {length} s"), 2.0, |case| {
-            case.rate = case.rate.min(3000.0 / length);
-            let (most, phase) = (case.rate * length, case.random.f64());
-            let server = Server {
-                limit: Limit::FixedWindow {
-                    most,
-                    length,
-                    phase,
-                },
-                ..case.server()
-            };
-            let told = case.rate * case.between(2.0..10.0);
-            let seconds = case.seconds().max(10.0 * length);
-            let record = case.run(told, RETRIES, &server, seconds);
-            Figures::of(&record, 0.0..seconds, case.rate)
-        });
-        assert!(worst.used >= 0.85 && worst.failed == 0);
-    }
+fn a_fixed_window_of_a_second_fails_no_job() {
+    check_fixed_window(1.0);
+}
+
+#[test]
+fn a_fixed_window_of_a_minute_fails_no_job() {
+    check_fixed_window(60.0);
+}
+
+fn check_fixed_window(length: f64) {
+    let worst = worst_tenth(&format!("window of {length} s"), 2.0, |case| {
+        case.rate = case.rate.min(3000.0 / length);
+        let (most, phase) = (case.rate * length, case.random.f64());
+        let server = Server {
+            limit: Limit::FixedWindow {
+                most,
+                length,
+                phase,
+            },
+            ..case.server()
+        };
+        let told = case.rate * case.between(2.0..10.0);
+        let seconds = case.seconds().max(10.0 * length);
+        let record = case.run(told, RETRIES, &server, seconds);
+        let windows = (seconds / length + phase).ceil();
+        Figures::of(&record, 0.0..seconds, windows * most / seconds)
+    });
+    assert!(worst.used >= 0.85 && worst.failed == 0);
 }
 
 #[test]
