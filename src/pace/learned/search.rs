@@ -203,7 +203,8 @@ impl Search {
             _ => (0.0, 0.5),
         };
         let noise = self.noise();
-        self.excess = (self.excess + f64::from(is_refused) - harmless - 1.5 * noise).max(0.0);
+        let explained = (harmless + 1.5 * noise).min(MOST_NOISE);
+        self.excess = (self.excess + f64::from(is_refused) - explained).max(0.0);
         if self.alarm.is_some() {
             return;
         }
