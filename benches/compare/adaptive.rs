@@ -1,25 +1,34 @@
-//! Finding a real limit that is lower than the one given, against nginx on loopback.
+//! Following a far side on loopback that has a lower limit than the one given, refuses some
+//! requests at any pace, or is down for a while.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::process::Stdio;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
 use crate::bench::{Bench, row, skip};
 use crate::nginx::Nginx;
+use crate::server::{Reply, Request, Server};
 
-/// What the server saw of one run.
-struct Trial {
-    done: f64,
-    done_once: f64,
-    percent_of_limit: f64,
-    percent_rejected: f64,
-}
+/// The rate that the mock far sides are sent, and the jobs of one run against them.
+const RATE: f64 = 20.0;
+const JOBS: usize = 300;
 
-/// Has `runner` start curl for each job, against a server of its own.
-fn trial(bench: &Bench, rate: u32, burst: u32, jobs: usize, runner: &str) -> Trial {
-    let server = Nginx::start(bench, rate, burst);
-    let script = format!("seq {jobs} | {runner} curl -gfsS {}/{{}}", server.url);
+/// The seconds after its first request in which a mock is down.
+const OUTAGE: Range<f64> = 2.0..8.0;
+
+/// The longest that leaky waits between two attempts after an outage of that length.
+const GAP: f64 = (OUTAGE.end - OUTAGE.start) / 4.0;
+
+/// A run that is still going after this many seconds is stopped, and judged by what it has done.
+const LONGEST_RUN: f64 = 45.0;
+const LONGEST_MOCK_RUN: f64 = 22.0;
+
+/// Has `runner` request `url` once for each job, and returns the seconds that it took.
+fn run(bench: &Bench, runner: &str, jobs: usize, url: &str, longest: f64) -> f64 {
+    let script = format!("seq {jobs} | timeout -s KILL {longest} {runner} {url}/{{}}");
     let start = Instant::now();
     // A run that loses jobs fails, which the figures show.
     bench
@@ -29,7 +38,42 @@ fn trial(bench: &Bench, rate: u32, burst: u32, jobs: usize, runner: &str) -> Tri
         .stderr(Stdio::null())
         .status()
         .unwrap();
-    let seconds = start.elapsed().as_secs_f64();
+    start.elapsed().as_secs_f64()
+}
+
+/// Runs a trial of leaky, told `rate`, beside one of GNU parallel, started at the same rate.
+fn side_by_side<T: Send>(
+    bench: &Bench,
+    rate: f64,
+    trial: impl Fn(&str) -> T + Sync,
+) -> (T, Option<T>) {
+    let leaky = format!("leaky -r {rate}/s -j 8 --retries 3 -- curl -sS");
+    // GNU parallel counts the first attempt among its retries, and sees only curl's exit status.
+    let delay = 1.0 / rate;
+    let parallel = format!("parallel --delay {delay}auto -j 8 --retries 4 curl -fsS");
+    thread::scope(|scope| {
+        let peer = scope.spawn(|| bench.if_installed("parallel", || trial(&parallel)));
+        (trial(&leaky), peer.join().unwrap())
+    })
+}
+
+fn compare<T>(case: &str, unit: &str, trials: &(T, Option<T>), figure: impl Fn(&T) -> f64) {
+    let (leaky, parallel) = trials;
+    let peers = [("parallel", parallel.as_ref().map(&figure))];
+    row(case, figure(leaky), unit, &peers);
+}
+
+/// What nginx saw of one run.
+struct Trial {
+    done: f64,
+    done_once: f64,
+    percent_of_limit: f64,
+    percent_rejected: f64,
+}
+
+fn against_nginx(bench: &Bench, rate: u32, burst: u32, jobs: usize, runner: &str) -> Trial {
+    let server = Nginx::start(bench, rate, burst);
+    let seconds = run(bench, runner, jobs, &server.url, LONGEST_RUN);
 
     let log = server.access_log();
     let requests = log.lines().count();
@@ -50,31 +94,114 @@ fn trial(bench: &Bench, rate: u32, burst: u32, jobs: usize, runner: &str) -> Tri
     }
 }
 
-pub fn all(bench: &Bench) {
-    if bench.find("nginx").is_none() || bench.find("curl").is_none() {
-        return skip("Finding the real limit", "needs nginx and curl");
-    }
-    let too_fast = |runner| trial(bench, 20, 2, 800, runner);
-    let (leaky, parallel, exact) = thread::scope(|scope| {
-        let leaky = scope.spawn(|| too_fast("leaky -r 100/s -j 8 --retries 3 --"));
-        // GNU parallel counts the first attempt among its retries.
-        let peer = || too_fast("parallel --delay 0.01auto -j 8 --retries 4");
-        let parallel = scope.spawn(move || bench.if_installed("parallel", peer));
-        let exact = trial(bench, 10, 0, 300, "leaky -r 10/s --retry-on 429 --");
-        (leaky.join().unwrap(), parallel.join().unwrap(), exact)
+fn real_limit(bench: &Bench) {
+    let (too_fast, exact) = thread::scope(|scope| {
+        let runner = "leaky -r 10/s --retry-on 429 -- curl -sS";
+        let exact = scope.spawn(|| against_nginx(bench, 10, 0, 300, runner));
+        let trial = |runner: &str| against_nginx(bench, 20, 2, 800, runner);
+        (side_by_side(bench, 100.0, trial), exact.join().unwrap())
     });
 
-    let compare = |name: &str, unit: &str, figure: fn(&Trial) -> f64| {
-        let case = format!("800 jobs at 100/s against 20/s: {name}");
-        let peers = [("parallel", parallel.as_ref().map(figure))];
-        row(&case, figure(&leaky), unit, &peers);
-    };
-    compare("done", "", |run| run.done);
-    compare("share of the real limit", "%", |run| run.percent_of_limit);
-    compare("requests rejected", "%", |run| run.percent_rejected);
+    let case = |name| format!("800 jobs at 100/s against 20/s: {name}");
+    compare(&case("done"), "", &too_fast, |run| run.done);
+    let share = case("share of the real limit");
+    compare(&share, "%", &too_fast, |run| run.percent_of_limit);
+    let rejected = case("requests rejected");
+    compare(&rejected, "%", &too_fast, |run| run.percent_rejected);
 
     let case = "300 jobs at 10/s against 10/s with no burst";
     row(&format!("{case}: done once"), exact.done_once, "", &[]);
     let rejected = exact.percent_rejected;
     row(&format!("{case}: requests rejected"), rejected, "%", &[]);
+}
+
+/// Whether a mock answers a request with 503, given those that came before it.
+type Refusal = fn(&Request, &[Request]) -> bool;
+
+fn is_bad_job(request: &Request, _: &[Request]) -> bool {
+    let job: usize = request.path[1..].parse().unwrap();
+    job % 50 == 25
+}
+
+/// The draw depends only on how many requests came before, so every run meets the same ones.
+fn is_unlucky(_: &Request, earlier: &[Request]) -> bool {
+    fastrand::Rng::with_seed(earlier.len() as u64).f64() < 0.1
+}
+
+fn is_in_outage(request: &Request, earlier: &[Request]) -> bool {
+    OUTAGE.contains(&seconds_since_first(request, earlier))
+}
+
+fn seconds_since_first(request: &Request, earlier: &[Request]) -> f64 {
+    let first = earlier.first().unwrap_or(request);
+    (request.time - first.time).as_secs_f64()
+}
+
+/// What a mock saw of one run.
+struct MockTrial {
+    /// When it served each job, in seconds after its first request.
+    served: Vec<f64>,
+    /// How many jobs it refused and never served.
+    failed: f64,
+}
+
+impl MockTrial {
+    /// The jobs served in the ten seconds from `start`, as a percentage of what the rate allows.
+    /// No run has enough of a lead to be out of jobs by then.
+    fn percent_of_rate(&self, start: f64) -> f64 {
+        let span = start..start + 10.0;
+        let served = self.served.iter().filter(|&time| span.contains(time));
+        100.0 * served.count() as f64 / 10.0 / RATE
+    }
+}
+
+fn against_mock(bench: &Bench, is_refused: Refusal, runner: &str) -> MockTrial {
+    let seen = Arc::new(Mutex::new((Vec::new(), HashSet::new())));
+    let shared = Arc::clone(&seen);
+    let server = Server::scripted(move |request, earlier| {
+        let (served, unserved) = &mut *shared.lock().unwrap();
+        if is_refused(request, earlier) {
+            unserved.insert(request.path.clone());
+            return Reply::status(503);
+        }
+        unserved.remove(&request.path);
+        served.push(seconds_since_first(request, earlier));
+        Reply::ok("ok\n")
+    });
+    run(bench, runner, JOBS, &server.url, LONGEST_MOCK_RUN);
+    let (served, unserved) = std::mem::take(&mut *seen.lock().unwrap());
+    MockTrial {
+        served,
+        failed: unserved.len() as f64,
+    }
+}
+
+fn refusals(bench: &Bench) {
+    let trials = |refusal| side_by_side(bench, RATE, |runner| against_mock(bench, refusal, runner));
+    let [bad_jobs, noise, outage] = thread::scope(|scope| {
+        let refusals: [Refusal; 3] = [is_bad_job, is_unlucky, is_in_outage];
+        let threads = refusals.map(|refusal| scope.spawn(move || trials(refusal)));
+        threads.map(|thread| thread.join().unwrap())
+    });
+
+    let case = "20/s, one job in 50 always refused: share of the rate";
+    compare(case, "%", &bad_jobs, |run| run.percent_of_rate(4.0));
+    let case = "20/s, 10% refused at random: share of the rate";
+    compare(case, "%", &noise, |run| run.percent_of_rate(4.0));
+    let case = "20/s, down for 6 s: share of the rate once it is back";
+    let back = OUTAGE.end + GAP;
+    compare(case, "%", &outage, |run| run.percent_of_rate(back));
+    let case = "20/s, down for 6 s: jobs failed";
+    compare(case, "", &outage, |run| run.failed);
+}
+
+pub fn all(bench: &Bench) {
+    if bench.find("curl").is_none() || bench.find("timeout").is_none() {
+        return skip("Following the far side", "needs curl and timeout");
+    }
+    match bench.find("nginx") {
+        Some(_) => real_limit(bench),
+        None => skip("Finding the real limit", "needs nginx"),
+    }
+    refusals(bench);
 }

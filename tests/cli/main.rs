@@ -30,6 +30,7 @@ mod job_output;
 mod meter;
 #[cfg(target_os = "linux")]
 mod neighbours;
+mod outages;
 mod patterns;
 mod pieces;
 mod pipe;

@@ -1,14 +1,26 @@
 //! The pace under throttling: for one run, for one key, and across a shared name.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, assert_takes, pause, until, within};
+use crate::sandbox::{Running, Sandbox, assert_takes, pause, seq, until, within};
 use crate::server::{Reply, Server};
 
-/// Throttles the first attempt at line 20.
-const THROTTLED_ONCE: &str = r#"[ "$1 $LEAKY_ATTEMPT" != "20 1" ] || exit 75"#;
+/// Starts a server that takes 20 requests a second with a burst of 3, and answers 429 to the rest.
+/// It prints the number in the path of each request that it takes.
+pub fn limited_server() -> Server {
+    const INTERVAL: Duration = Duration::from_millis(50);
+    let due = std::sync::Mutex::new(Instant::now());
+    Server::scripted(move |request, _| {
+        let mut due = due.lock().unwrap();
+        if *due > request.time + INTERVAL * 2 {
+            return Reply::status(429);
+        }
+        *due = request.time.max(*due) + INTERVAL;
+        Reply::ok(&format!("{}\n", &request.path[1..]))
+    })
+}
 
 fn paces(sandbox: &Sandbox) -> Vec<f64> {
     let records = sandbox.events("pace");
@@ -16,23 +28,63 @@ fn paces(sandbox: &Sandbox) -> Vec<f64> {
     rates.collect()
 }
 
+/// Starts a long run that is told too high a limit, and waits until it has slowed down.
+fn start_slowed(sandbox: &Sandbox, server: &Server) -> Running {
+    sandbox.write("in", seq(1000..7000));
+    let curl = format!("curl -fsS {}/{{}} >> served", server.url);
+    let run = sandbox.start(&format!(
+        "exec leaky -r 100/s -j 8 --retries 3 --log log in -- {curl}"
+    ));
+    until(|| sandbox.lines("served") >= 50);
+    run
+}
+
 #[test]
-fn throttling_lowers_the_pace_which_creeps_back_under_the_limit() {
-    let sandbox = Sandbox::new();
-    sandbox.write("job", THROTTLED_ONCE);
-    let mut run =
-        sandbox.start("exec leaky -r 40/s -j 8 --retries 1 --log log <(seq 9999) -- sh job");
-    within(2.0, || sandbox.read("err").contains("slowing down"));
+#[ignore = "needs curl"]
+fn the_eta_follows_the_learned_pace() {
+    let (sandbox, server) = (Sandbox::new(), limited_server());
+    let run = start_slowed(&sandbox, &server);
+    let status = sandbox.status(run.pid());
+    // The limit given would take one minute, and the real one takes five.
+    let eta = status["eta"].as_f64().unwrap();
+    assert!((200.0..600.0).contains(&eta), "{status}");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn setting_a_rate_forgets_the_learned_pace() {
+    let (sandbox, server) = (Sandbox::new(), limited_server());
+    let run = start_slowed(&sandbox, &server);
+    let pid = run.pid();
+    sandbox.run(&format!("leaky pause {pid}")).has_status(0);
+    pause(300);
+    assert!(sandbox.status(pid)["slowed_to"].is_number());
+    sandbox
+        .run(&format!("leaky set {pid} -r 100/s"))
+        .has_status(0);
+    assert!(sandbox.status(pid)["slowed_to"].is_null());
+
+    let before = server.requests().len();
+    sandbox.run(&format!("leaky unpause {pid}")).has_status(0);
+    until(|| server.requests().len() >= before + 6);
+    let requests = server.requests();
+    let span = requests[before + 5].time - requests[before].time;
+    assert!(span < Duration::from_millis(190), "{span:?}");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn throttling_lowers_the_pace_to_the_real_limit() {
+    let (sandbox, server) = (Sandbox::new(), limited_server());
+    let mut run = start_slowed(&sandbox, &server);
     run.signal(Signal::USR1);
     within(1.0, || sandbox.read("err").contains("slowed to "));
-    until(|| sandbox.events("pace").len() >= 2);
     run.signal(Signal::TERM);
     run.wait();
 
     let paces = paces(&sandbox);
-    assert!((10.0..=32.0).contains(&paces[0]), "{paces:?}");
-    assert!(paces.is_sorted(), "{paces:?}");
-    assert!(paces.iter().all(|&pace| pace <= 40.0), "{paces:?}");
+    assert!((10.0..=32.0).contains(paces.last().unwrap()), "{paces:?}");
+    assert!(paces.iter().all(|&pace| pace <= 100.0), "{paces:?}");
     assert_eq!(sandbox.read("err").matches("slowing down").count(), 1);
 }
 
@@ -91,24 +143,27 @@ fn one_throttled_host_slows_no_other() {
     until(|| healthy.requests().len() == 31);
     assert_takes(start.elapsed(), 3.0);
     assert!(busy.requests().len() < 28);
-    let changes = sandbox.events("pace");
+    let changes = sandbox.events("down");
+    assert!(sandbox.events("pace").is_empty());
     assert!(!changes.is_empty());
     assert!(changes.iter().all(|change| change["key"] == "busy"));
 }
 
 #[test]
+#[ignore = "needs curl"]
 fn a_slowdown_holds_for_every_process_under_a_shared_name() {
-    let sandbox = Sandbox::new();
-    sandbox.write("job", THROTTLED_ONCE);
-    let ran = sandbox.run("seq 20 | leaky -r 40/s -j 8 --shared x --retries 1 -- sh job");
+    let (sandbox, server) = (Sandbox::new(), limited_server());
+    let leaky = "leaky -r 100/s -j 8 --shared x --retries 3";
+    let ran = sandbox.run(&format!(
+        "seq 45 | {leaky} -- curl -fsS {}/{{}}",
+        server.url
+    ));
     ran.ends(0, "slowing down");
 
-    // This process is never throttled, and the limit alone would let it end in one second.
-    let start = Instant::now();
-    let ran = sandbox.run("seq 41 | leaky -r 40/s -j 8 --shared x --retries 1 -- true");
+    // This process is never throttled, and the limit alone would let it end in 0.2 s.
+    let ran = sandbox.run(&format!("seq 21 | {leaky} -- true"));
     ran.has_status(0);
-    let elapsed = start.elapsed();
-    assert!(elapsed.as_secs_f64() > 1.2, "took {elapsed:?}");
+    assert!(ran.elapsed.as_secs_f64() > 0.6, "{ran:?}");
 }
 
 #[test]

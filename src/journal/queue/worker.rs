@@ -225,7 +225,7 @@ impl Queue {
     }
 
     fn lock(&self) -> Result<File> {
-        let lock = match self.try_lock()? {
+        let lock = match self.try_lock().map_err(|error| self.explain(error))? {
             Ok(lock) => lock,
             Err(pid) => {
                 let name = self.folder.display();
@@ -233,7 +233,9 @@ impl Queue {
             }
         };
         // A number of fixed width is replaced in one step.
-        lock.write_all_at(format!("{:020}\n", std::process::id()).as_bytes(), 0)?;
+        let pid = format!("{:020}\n", std::process::id());
+        lock.write_all_at(pid.as_bytes(), 0)
+            .map_err(|error| self.explain(error.into()))?;
         Ok(lock)
     }
 

@@ -38,3 +38,62 @@ fn migrate(numbers: &[u64]) -> Option<Learned> {
     let pace = f64::from_bits(*slowdown.get(5)?);
     Some(Learned::at_pace(pace, Time(*next)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::backend::Reading;
+    use super::*;
+
+    fn at(seconds: u64) -> Time {
+        Time::ZERO + Duration::from_secs(seconds)
+    }
+
+    /// The offset of a process whose clock shows `ours` when the store's shows 5,000 s.
+    fn offset(ours: u64) -> Offset {
+        Offset::of(Reading {
+            time: at(5000),
+            asked: at(ours),
+            answered: at(ours),
+        })
+    }
+
+    /// A lowered pace and an outage, by a clock that shows `now`.
+    fn slowed_and_down(now: u64) -> Learned {
+        let mut learned = Learned::at_pace(2.5, at(now - 9));
+        learned.start(1, None, at(now - 8));
+        learned.remember_outage(at(now - 5), at(now));
+        learned.expect_lesson(at(now));
+        learned
+    }
+
+    #[test]
+    fn a_process_with_another_clock_reads_what_was_stored() {
+        let numbers = to_numbers(&slowed_and_down(100), offset(100));
+        let read = from_numbers(&numbers, offset(700));
+        assert_eq!(read, Some(slowed_and_down(700)));
+    }
+
+    #[test]
+    fn the_pace_in_a_list_of_0_2_0_is_read() {
+        let starts = [at(5001).0, 2, at(4980).0, 10, at(4990).0, 50];
+        assert_eq!(from_numbers(&starts, offset(100)), None);
+
+        let moments = [at(4990).0, 50, at(4995).0, 62];
+        let figures = [3.0, 2.5, 150.0, 1.0, 40.0, 10.0].map(f64::to_bits);
+        let numbers = [&starts[..], &moments, &figures].concat();
+        let read = from_numbers(&numbers, offset(100)).unwrap();
+        assert_eq!(read.pace(), Some(2.5));
+        assert_eq!(read, Learned::at_pace(2.5, at(101)));
+    }
+
+    #[test]
+    fn a_damaged_list_holds_nothing() {
+        let numbers = to_numbers(&slowed_and_down(100), offset(100));
+        for length in 0..numbers.len() {
+            assert_eq!(from_numbers(&numbers[..length], offset(100)), None);
+        }
+        assert_eq!(from_numbers(&[1, u64::MAX, 1], offset(100)), None);
+    }
+}
