@@ -1,7 +1,7 @@
 //! Following a far side on loopback that has a lower limit than the one given, refuses some
 //! requests at any pace, or is down for a while.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -12,9 +12,13 @@ use crate::bench::{Bench, row, skip};
 use crate::nginx::Nginx;
 use crate::server::{Reply, Request, Server};
 
-/// The rate that the mock far sides are sent, and the jobs of one run against them.
+/// The limit of each mock far side, and the jobs of one run against it.
 const RATE: f64 = 20.0;
+const BURST: f64 = 5.0;
 const JOBS: usize = 300;
+
+/// The attempts that each job gets. GNU parallel counts the first among its retries.
+const ATTEMPTS: usize = 4;
 
 /// The seconds after its first request in which a mock is down.
 const OUTAGE: Range<f64> = 2.0..8.0;
@@ -24,7 +28,7 @@ const GAP: f64 = (OUTAGE.end - OUTAGE.start) / 4.0;
 
 /// A run that is still going after this many seconds is stopped, and judged by what it has done.
 const LONGEST_RUN: f64 = 45.0;
-const LONGEST_MOCK_RUN: f64 = 22.0;
+const LONGEST_MOCK_RUN: f64 = 25.0;
 
 /// Has `runner` request `url` once for each job, and returns the seconds that it took.
 fn run(bench: &Bench, runner: &str, jobs: usize, url: &str, longest: f64) -> f64 {
@@ -41,16 +45,15 @@ fn run(bench: &Bench, runner: &str, jobs: usize, url: &str, longest: f64) -> f64
     start.elapsed().as_secs_f64()
 }
 
-/// Runs a trial of leaky, told `rate`, beside one of GNU parallel, started at the same rate.
+/// Runs a trial of leaky, told `rate`, beside one of GNU parallel, which finds its own.
 fn side_by_side<T: Send>(
     bench: &Bench,
     rate: f64,
     trial: impl Fn(&str) -> T + Sync,
 ) -> (T, Option<T>) {
-    let leaky = format!("leaky -r {rate}/s -j 8 --retries 3 -- curl -sS");
-    // GNU parallel counts the first attempt among its retries, and sees only curl's exit status.
-    let delay = 1.0 / rate;
-    let parallel = format!("parallel --delay {delay}auto -j 8 --retries 4 curl -fsS");
+    let retries = ATTEMPTS - 1;
+    let leaky = format!("leaky -r {rate}/s -j 8 --retries {retries} -- curl -sS");
+    let parallel = format!("parallel --delay 0.01auto -j 8 --retries {ATTEMPTS} curl -fsS");
     thread::scope(|scope| {
         let peer = scope.spawn(|| bench.if_installed("parallel", || trial(&parallel)));
         (trial(&leaky), peer.join().unwrap())
@@ -137,43 +140,55 @@ fn seconds_since_first(request: &Request, earlier: &[Request]) -> f64 {
     (request.time - first.time).as_secs_f64()
 }
 
-/// What a mock saw of one run.
-struct MockTrial {
+/// A far side that takes `RATE` requests a second, and what it has seen of one run.
+#[derive(Default)]
+struct Mock {
     /// When it served each job, in seconds after its first request.
     served: Vec<f64>,
-    /// How many jobs it refused and never served.
-    failed: f64,
+    /// How often it has refused each job that it has not served.
+    unserved: HashMap<String, usize>,
+    /// When its bucket is full again.
+    full_at: f64,
 }
 
-impl MockTrial {
-    /// The jobs served in the ten seconds from `start`, as a percentage of what the rate allows.
-    /// No run has enough of a lead to be out of jobs by then.
+impl Mock {
+    fn answer(&mut self, request: &Request, earlier: &[Request], is_refused: Refusal) -> Reply {
+        let now = seconds_since_first(request, earlier);
+        let status = if is_refused(request, earlier) {
+            503
+        } else if self.full_at > now + (BURST - 1.0) / RATE {
+            429
+        } else {
+            self.full_at = self.full_at.max(now) + 1.0 / RATE;
+            self.unserved.remove(&request.path);
+            self.served.push(now);
+            return Reply::ok("ok\n");
+        };
+        *self.unserved.entry(request.path.clone()).or_default() += 1;
+        Reply::status(status)
+    }
+
+    /// The jobs served in the ten seconds from `start`, as a percentage of what the limit allows.
     fn percent_of_rate(&self, start: f64) -> f64 {
         let span = start..start + 10.0;
         let served = self.served.iter().filter(|&time| span.contains(time));
         100.0 * served.count() as f64 / 10.0 / RATE
     }
+
+    fn failed(&self) -> f64 {
+        let failed = self.unserved.values().filter(|&&count| count >= ATTEMPTS);
+        failed.count() as f64
+    }
 }
 
-fn against_mock(bench: &Bench, is_refused: Refusal, runner: &str) -> MockTrial {
-    let seen = Arc::new(Mutex::new((Vec::new(), HashSet::new())));
-    let shared = Arc::clone(&seen);
+fn against_mock(bench: &Bench, is_refused: Refusal, runner: &str) -> Mock {
+    let mock = Arc::new(Mutex::new(Mock::default()));
+    let shared = Arc::clone(&mock);
     let server = Server::scripted(move |request, earlier| {
-        let (served, unserved) = &mut *shared.lock().unwrap();
-        if is_refused(request, earlier) {
-            unserved.insert(request.path.clone());
-            return Reply::status(503);
-        }
-        unserved.remove(&request.path);
-        served.push(seconds_since_first(request, earlier));
-        Reply::ok("ok\n")
+        shared.lock().unwrap().answer(request, earlier, is_refused)
     });
     run(bench, runner, JOBS, &server.url, LONGEST_MOCK_RUN);
-    let (served, unserved) = std::mem::take(&mut *seen.lock().unwrap());
-    MockTrial {
-        served,
-        failed: unserved.len() as f64,
-    }
+    std::mem::take(&mut mock.lock().unwrap())
 }
 
 fn refusals(bench: &Bench) {
@@ -192,7 +207,7 @@ fn refusals(bench: &Bench) {
     let back = OUTAGE.end + GAP;
     compare(case, "%", &outage, |run| run.percent_of_rate(back));
     let case = "20/s, down for 6 s: jobs failed";
-    compare(case, "", &outage, |run| run.failed);
+    compare(case, "", &outage, Mock::failed);
 }
 
 pub fn all(bench: &Bench) {
