@@ -204,7 +204,7 @@ fn processes_under_one_name_take_turns_to_probe() {
 #[ignore = "needs curl"]
 fn processes_under_one_name_find_a_limit_together() {
     let (sandbox, server) = (Sandbox::new(), limited_server());
-    let curl = format!("curl -fsS {}/{{}} >> served", server.url);
+    let curl = format!("curl -sS {}/{{}} >> served", server.url);
     let start = Instant::now();
     for mut run in start_pair(&sandbox, 70, &format!("-r 60/s -j 4 --retries 3 -- {curl}")) {
         assert_eq!(run.wait(), 0, "{}", sandbox.read("err"));

@@ -31,7 +31,7 @@ fn paces(sandbox: &Sandbox) -> Vec<f64> {
 /// Starts a long run that is told too high a limit, and waits until it has slowed down.
 fn start_slowed(sandbox: &Sandbox, server: &Server) -> Running {
     sandbox.write("in", seq(1000..7000));
-    let curl = format!("curl -fsS {}/{{}} >> served", server.url);
+    let curl = format!("curl -sS {}/{{}} >> served", server.url);
     let run = sandbox.start(&format!(
         "exec leaky -r 100/s -j 8 --retries 3 --log log in -- {curl}"
     ));
@@ -154,10 +154,7 @@ fn one_throttled_host_slows_no_other() {
 fn a_slowdown_holds_for_every_process_under_a_shared_name() {
     let (sandbox, server) = (Sandbox::new(), limited_server());
     let leaky = "leaky -r 100/s -j 8 --shared x --retries 3";
-    let ran = sandbox.run(&format!(
-        "seq 45 | {leaky} -- curl -fsS {}/{{}}",
-        server.url
-    ));
+    let ran = sandbox.run(&format!("seq 45 | {leaky} -- curl -sS {}/{{}}", server.url));
     ran.ends(0, "slowing down");
 
     // This process is never throttled, and the limit alone would let it end in 0.2 s.
