@@ -11,14 +11,14 @@ use crate::sandbox::{Sandbox, within};
 use crate::server::{Reply, Server};
 
 /// Returns the script of the README's recipe that mentions `file`.
-fn recipe(file: &str, server: &Server) -> String {
+pub fn recipe(file: &str, server: &Server) -> String {
     let mut examples = readme_examples().into_iter();
     let example = examples.find(|example| example.contains(file)).unwrap();
     let faster = example
         .replace("-r 10/s", "-r 25/s")
         .replace("-r 50/m", "-r 20/s")
         .replace("--timeout 2m", "--timeout 1s");
-    format!("export API={} CURL_HOME=$PWD; exec {faster}", server.url)
+    format!("export API={}; exec {faster}", server.url)
 }
 
 /// Returns the last result for each value of the member `name`.
@@ -69,8 +69,7 @@ fn refunds_survive_ctrl_c_kill_and_the_file_being_saved_again() {
     let listed = sandbox.output(&jq);
     let not_ok = results.values().filter(|result| result["outcome"] != "ok");
     assert_eq!(listed.lines().count(), not_ok.count(), "{listed}");
-    assert!(listed.contains("ch/2\tfailed\tcurl: (22)"), "{listed}");
-    assert!(listed.contains("402"), "{listed}");
+    assert!(listed.contains("ch/2\tfailed\t402"), "{listed}");
     assert!(listed.contains("ch/20\tunknown"), "{listed}");
 }
 
@@ -79,6 +78,9 @@ fn model() -> Server {
     Server::scripted(|request, earlier| {
         if request.header("Authorization") != Some("Bearer right") {
             return Reply::status(401);
+        }
+        if request.body.contains("tokens") {
+            return Reply::status(400);
         }
         if request.body.contains("hang") {
             return Reply::hang();
@@ -90,12 +92,11 @@ fn model() -> Server {
 }
 
 fn set_key(sandbox: &Sandbox, key: &str) {
-    let setting = format!("header = \"Authorization: Bearer {key}\"\n");
-    sandbox.write(".curlrc", setting);
+    sandbox.write("auth.txt", format!("Authorization: Bearer {key}\n"));
 }
 
 fn prompt(text: &str) -> String {
-    json!({"prompt": text, "tokens": 5}).to_string()
+    json!({"body": {"messages": [text]}, "tokens": 5}).to_string()
 }
 
 #[test]
@@ -135,6 +136,7 @@ fn a_wrong_key_halts_the_prompts_and_a_mended_one_gets_every_answer() {
 
     let results = last_results(&sandbox, "answers.jsonl", "line");
     for prompt in &prompts {
-        assert_has(&results[prompt], json!({"outcome": "ok", "stdout": prompt}));
+        let body = serde_json::from_str::<Value>(prompt).unwrap()["body"].to_string();
+        assert_has(&results[prompt], json!({"outcome": "ok", "stdout": body}));
     }
 }

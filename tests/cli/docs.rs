@@ -78,9 +78,10 @@ fn run(example: &str, server: &Server) {
     for name in ["prompts.jsonl", "events.jsonl"] {
         sandbox.write(
             name,
-            "{\"tenant\":\"a\",\"tokens\":5}\n{\"tenant\":\"b\",\"tokens\":7}\n",
+            "{\"tenant\":\"a\",\"tokens\":5,\"body\":{}}\n{\"tenant\":\"b\",\"tokens\":7,\"body\":{}}\n",
         );
     }
+    sandbox.write("auth.txt", "Authorization: Bearer key\n");
     let example = example
         .replace("tail -F", "cat")
         .replace("/dev/ttyUSB0", "serial");
@@ -180,8 +181,10 @@ fn the_recipes_send_one_intact_request_a_line() {
 fn the_recipes_never_turn_a_line_into_several_requests() {
     let lines = ["http://HOST/a http://HOST/b", "@HOST", "http://HOST/last"];
     check_requests(&lines, |mut paths, example| {
-        // curl refuses the blank. Before 8.13, it reads `@HOST` as a URL with an empty user.
-        paths.retain(|path| path != "/");
+        // Only leaky refuses `@HOST`, and the manual warns of it under xargs.
+        if example.contains("xargs") {
+            paths.retain(|path| path != "/" && path != "/listed");
+        }
         assert_eq!(paths, ["/last"], "{example}");
     });
 }

@@ -12,6 +12,7 @@ mod commands;
 mod completions;
 #[cfg(target_os = "linux")]
 mod crashes;
+mod curl;
 mod docs;
 mod dry_run;
 mod ending;

@@ -28,6 +28,8 @@ const TAKES_LITERALLY: [&str; 11] = [
 pub struct Curl {
     /// The user's options, each with the index of its word. `-fs` counts as `-f` and `-s`.
     options: Vec<(usize, String)>,
+    /// The indexes of the words that cannot take the next as a value, such as `-ofile`.
+    self_contained: Vec<usize>,
 }
 
 /// The options in one word, and whether the next word is known to be a value.
@@ -51,15 +53,21 @@ impl Curl {
             return None;
         }
         let mut options = Vec::new();
+        let mut self_contained = Vec::new();
         let mut rest = words.iter().enumerate().skip(1);
         while let Some((at, word)) = rest.next() {
             let (found, has_value) = options_in(word);
             options.extend(found.into_iter().map(|option| (at, option)));
             if has_value {
                 rest.next();
+            } else if !word.as_bytes().starts_with(b"--") {
+                self_contained.push(at);
             }
         }
-        Some(Self { options })
+        Some(Self {
+            options,
+            self_contained,
+        })
     }
 
     fn has(&self, names: &[&str]) -> bool {
@@ -121,7 +129,9 @@ impl Curl {
     /// Whether data would make curl read a file. The data begins `start` bytes into `argument`,
     /// which is the word at index `at`.
     pub(super) fn would_read_file(&self, at: usize, argument: &[u8], start: usize) -> bool {
-        let follows = |names: &[&str]| self.has_at(at.saturating_sub(1), names);
+        let before = at.saturating_sub(1);
+        let is_value = !self.self_contained.contains(&before);
+        let follows = |names: &[&str]| is_value && self.has_at(before, names);
         let (written, data) = argument.split_at(start);
         if follows(&["-F", "--form"])
             && written.iter().position(|&it| it == b'=') == start.checked_sub(1)
@@ -178,6 +188,7 @@ mod tests {
     fn data_may_not_name_a_file() {
         for (option, written, data, reads_file) in [
             ("--url", "", "@x", true),
+            ("-ofile", "", "@x", true),
             ("-sd", "", "@x", true),
             ("-s", "-d", "@x", true),
             ("-F", "a=", "<x", true),
