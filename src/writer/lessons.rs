@@ -69,13 +69,21 @@ impl<T: Item> Writer<T> {
 
         let ledger = self.limiter.ledger();
         self.pace_watch.look(&item, ledger, observer);
-        let is_down = ledger.is_down(learner);
+        if was_down || ledger.is_down(learner) {
+            self.note_outage(item, now, observer);
+        }
+    }
+
+    /// Keeps track of the outage that `item` has met, which may just have ended.
+    fn note_outage(&mut self, item: T, now: Time, observer: &mut dyn Observer) {
+        let ledger = self.limiter.ledger();
+        let learner = ledger.learner_of(item.key());
         let far_side = learner.unwrap_or_default();
-        if !(was_down || is_down) || self.outages.abandoned.contains(&far_side) {
+        if self.outages.abandoned.contains(&far_side) {
             return;
         }
-        if is_down && !self.outages.known.contains_key(&far_side) {
-            observer.emit(Event::Down(of_key));
+        if ledger.is_down(learner) && !self.outages.known.contains_key(&far_side) {
+            observer.emit(Event::Down(learner.map(|key| (key, item.chunk()))));
         }
         let outage = self.outages.known.entry(far_side).or_insert(Outage {
             witness: item,
@@ -86,6 +94,19 @@ impl<T: Item> Writer<T> {
         if outage.first_wait.is_none() && waits_until > now {
             outage.first_wait = Some(waits_until);
             outage.give_up_at = outage.give_up_at.map(|at| at + (waits_until - now));
+        }
+    }
+
+    /// Notes an outage that holds the next job. Another process under the same name may have found
+    /// it, and may make every probe, so that this one gets no lesson of its own.
+    pub(super) fn meet_outage(&mut self, now: Time, observer: &mut dyn Observer) {
+        let ledger = self.limiter.ledger();
+        if ledger.learning == Learning::Off || !self.limiter.is_shared() {
+            return;
+        }
+        let next = self.bucket.next();
+        if let Some(item) = next.filter(|item| ledger.is_down(Some(item.key()))) {
+            self.note_outage(item.clone(), now, observer);
         }
     }
 

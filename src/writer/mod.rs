@@ -67,6 +67,7 @@ impl<T: Item> Writer<T> {
     ) -> Result<Time, Stop> {
         self.look_out();
         let mut readiness = self.poll_sink(clock, observer)?;
+        self.meet_outage(clock(), observer);
         let outage_deadline = self.bear_outages(clock(), observer)?;
         if self.paused_since.is_some() {
             readiness = Readiness::Stalled;

@@ -114,8 +114,8 @@ fn check_client(client: &str, shows_headers: bool) {
 #[test]
 #[ignore = "needs curl"]
 fn curl_is_understood() {
-    check_client("curl -fsS", false);
-    check_client("curl -fS", false);
+    check_client("curl -fsS", true);
+    check_client("curl -fS", true);
     check_client("curl -fsS -D /dev/stderr", true);
     check_client("curl -fsv", true);
 }

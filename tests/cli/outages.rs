@@ -201,6 +201,28 @@ fn processes_under_one_name_take_turns_to_probe() {
 }
 
 #[test]
+fn a_process_that_joins_an_outage_tells_of_it_and_gives_up() {
+    for (rate, jobs) in [("20/s", 1), ("20/s/key -k 1", 1), ("20/s", 30)] {
+        let sandbox = far_side(0, "down");
+        sandbox.write("in", "a\n".repeat(30));
+        let leaky = format!("leaky --shared x -r {rate} --retries 3");
+        let _first = sandbox.start(&format!("exec {leaky} in -- sh job"));
+        await_outage(&sandbox);
+        until(|| {
+            let status = sandbox.output("leaky status --shared x");
+            rate.contains("key") || status.contains("held by outage")
+        });
+
+        let options = "--give-up-after 1s --spill spill";
+        let ran = sandbox.run(&format!(
+            "head -{jobs} in | timeout 9 {leaky} {options} -- sh job"
+        ));
+        ran.ends(4, "is down").takes(1.0);
+        assert_eq!(sandbox.lines("spill"), jobs);
+    }
+}
+
+#[test]
 #[ignore = "needs curl"]
 fn processes_under_one_name_find_a_limit_together() {
     let (sandbox, server) = (Sandbox::new(), limited_server());
