@@ -33,7 +33,7 @@ use crate::model::item::{self, Item};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::pace::{Adjustment, CATCH_UP, Charge, Cost, Ledger, Reservation, Time};
+use crate::pace::{Adjustment, CATCH_UP, Charge, Cost, Learning, Ledger, Reservation, Time};
 use crate::text::spelling;
 
 /// No booking begins further ahead than this.
@@ -173,6 +173,13 @@ impl<T: Item> Shared<T> {
                 WaitCause::OtherProcess
             };
             observer.emit(Event::MustWait(waits_until - now, cause, None));
+        }
+        // A run that learns tells of an outage itself.
+        let is_probed = ledger.common.is_down() && ledger.common.held_until() > now;
+        if is_probed && self.mirror.learning == Learning::Off {
+            let notice = "the far side is down: waiting for the process under this --shared name \
+                          that is trying it";
+            self.stderr.notice_once("outage", notice);
         }
         let has_new_rules = ledger.rules != self.mirror.rules;
         if is_new_wait || has_new_rules || is_paused {

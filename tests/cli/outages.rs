@@ -201,6 +201,19 @@ fn processes_under_one_name_take_turns_to_probe() {
 }
 
 #[test]
+fn a_process_without_retries_says_why_it_waits_and_goes_on_afterwards() {
+    let sandbox = far_side(30, "down");
+    let _first = sandbox.start("exec leaky --shared x -r 20/s --retries 3 in -- sh job");
+    await_outage(&sandbox);
+    let mut pipe =
+        sandbox.spawn(&mut sandbox.bash("exec leaky --shared x -r 20/s in > out 2> said"));
+    within(1.0, || sandbox.read("said").contains("is down"));
+    end_outage(&sandbox);
+    assert_eq!(pipe.wait_within(5.0), 0);
+    assert_eq!(sandbox.read("out"), seq(1..=30));
+}
+
+#[test]
 fn a_process_that_joins_an_outage_tells_of_it_and_gives_up() {
     for (rate, jobs) in [("20/s", 1), ("20/s/key -k 1", 1), ("20/s", 30)] {
         let sandbox = far_side(0, "down");
