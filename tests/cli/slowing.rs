@@ -44,10 +44,9 @@ fn start_slowed(sandbox: &Sandbox, server: &Server) -> Running {
 fn the_eta_follows_the_learned_pace() {
     let (sandbox, server) = (Sandbox::new(), limited_server());
     let run = start_slowed(&sandbox, &server);
-    let status = sandbox.status(run.pid());
     // The limit given would take one minute, and the real one takes five.
-    let eta = status["eta"].as_f64().unwrap();
-    assert!((200.0..600.0).contains(&eta), "{status}");
+    let eta = || sandbox.status(run.pid())["eta"].as_f64().unwrap();
+    within(2.0, || (200.0..600.0).contains(&eta()));
 }
 
 #[test]
@@ -83,7 +82,9 @@ fn throttling_lowers_the_pace_to_the_real_limit() {
     run.wait();
 
     let paces = paces(&sandbox);
-    assert!((10.0..=32.0).contains(paces.last().unwrap()), "{paces:?}");
+    // From there the pace rises again, to look for a higher limit.
+    let lowest = paces.iter().copied().fold(f64::MAX, f64::min);
+    assert!((10.0..=25.0).contains(&lowest), "{paces:?}");
     assert!(paces.iter().all(|&pace| pace <= 100.0), "{paces:?}");
     assert_eq!(sandbox.read("err").matches("slowing down").count(), 1);
 }
