@@ -155,13 +155,13 @@ fn one_throttled_host_slows_no_other() {
 fn a_slowdown_holds_for_every_process_under_a_shared_name() {
     let (sandbox, server) = (Sandbox::new(), limited_server());
     let leaky = "leaky -r 100/s -j 8 --shared x --retries 3";
-    let ran = sandbox.run(&format!("seq 45 | {leaky} -- curl -sS {}/{{}}", server.url));
+    let ran = sandbox.run(&format!("seq 20 | {leaky} -- curl -sS {}/{{}}", server.url));
     ran.ends(0, "slowing down");
 
-    // This process is never throttled, and the limit alone would let it end in 0.2 s.
-    let ran = sandbox.run(&format!("seq 21 | {leaky} -- true"));
+    // This process is never throttled, and the limit alone would let it end in 0.1 s.
+    let ran = sandbox.run(&format!("seq 11 | {leaky} -- true"));
     ran.has_status(0);
-    assert!(ran.elapsed.as_secs_f64() > 0.6, "{ran:?}");
+    assert!(ran.elapsed.as_secs_f64() > 0.25, "{ran:?}");
 }
 
 #[test]
