@@ -39,7 +39,7 @@ use crate::os::process::GRACE;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd, signals};
-use crate::pace::{Cost, Key, KeyMap, Scope, Time};
+use crate::pace::{Cost, Key, KeyMap, Response, Scope, Time};
 use crate::records::results::Results;
 use crate::sink::{CommandControl, Feedback, Outlook, Sink, Unused};
 
@@ -65,6 +65,8 @@ pub struct Commands {
     children: Children,
     printer: Printer,
     retries: Retries,
+    /// Failures that may show the far side to be down. They are judged once that is known.
+    unjudged: Vec<Attempt>,
     /// The keys whose one slot is kept for a job that waits for a retry, so that they stay in order.
     blocked: KeyMap<()>,
     /// The keys whose far side has been given up on.
@@ -101,6 +103,7 @@ impl Commands {
             failures_in_a_row: 0,
             staged: VecDeque::new(),
             retries: Retries::new(plan.retry.clone(), plan.capacity),
+            unjudged: Vec::new(),
             blocked: KeyMap::default(),
             abandoned: KeyMap::default(),
             children: Children::new(plan.setup(recipient, stderr.clone()), locks),
@@ -113,7 +116,7 @@ impl Commands {
 
     /// A job keeps its slot until its output is safe.
     fn busy(&self) -> usize {
-        self.children.count() + self.printer.pending()
+        self.children.count() + self.unjudged.len() + self.printer.pending()
     }
 
     /// Syncs a job's start and then runs its command. If that is an error, the job is staged again.
@@ -288,6 +291,9 @@ impl Sink<Job> for Commands {
         if matches!(self.phase, Phase::Terminated(kill_at) if now >= kill_at) {
             self.hurry(now);
         }
+        for attempt in std::mem::take(&mut self.unjudged) {
+            self.ended(attempt, observer);
+        }
         for attempt in self.children.poll(now) {
             let Attempt {
                 job,
@@ -301,7 +307,10 @@ impl Sink<Job> for Commands {
                 .retries
                 .lesson(job, failure, reply.slows_pace, *started, now);
             feedback.push(Feedback::Lesson(job.clone(), lesson, reply.wait));
-            self.ended(attempt, observer);
+            match lesson.response {
+                Response::Served => self.ended(attempt, observer),
+                _ => self.unjudged.push(attempt),
+            }
         }
         let mut first_failure = None;
         while let Some(Printed { task, failure }) = self.printer.receive() {
@@ -359,8 +368,9 @@ impl Sink<Job> for Commands {
         self.busy() == 0 && !self.children.has_doomed() && self.retries.load().lines == 0
     }
 
-    fn deadline(&self, _: Time) -> Time {
+    fn deadline(&self, now: Time) -> Time {
         let own = match self.phase {
+            _ if !self.unjudged.is_empty() => now,
             Phase::Terminated(kill_at) => kill_at,
             _ => self.retries.next_due().unwrap_or(Time::NEVER),
         };

@@ -63,6 +63,17 @@ fn an_outage_is_told_and_waited_out() {
     assert_eq!(sandbox.events("up").len(), 1);
 }
 
+/// With three jobs, it is a last retry that shows the far side to be down.
+#[test]
+fn the_failure_that_shows_an_outage_is_not_held_against_its_job() {
+    let sandbox = far_side(3, "down");
+    let mut run = sandbox.start("exec leaky -r 20/s --retries 3 in -- sh job");
+    await_outage(&sandbox);
+    end_outage(&sandbox);
+    assert_eq!(run.wait_within(2.5), 0, "{}", sandbox.read("err"));
+    assert_served_once(&sandbox, 1..=3);
+}
+
 #[test]
 fn giving_up_spills_the_jobs_and_a_resume_runs_them() {
     let sandbox = far_side(30, "down");

@@ -93,6 +93,10 @@ impl Learned {
         if now >= self.expires() {
             self.forget_pace();
         }
+        // Runs without retries cannot end an outage, so one that nobody probes is forgotten.
+        if self.next_probe().is_some_and(|probe| now > probe + MEMORY) {
+            self.forget_outage();
+        }
         let usual_gap = self.pace().or(ceiling).map(interval).unwrap_or_default();
         if now > self.last_start + usual_gap + IDLE {
             self.search.interrupt();
