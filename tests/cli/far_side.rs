@@ -22,7 +22,7 @@ fn pause_after(text: &str) -> f64 {
     sandbox.write("text", text);
     sandbox.write("job", "cat text >&2; exit 1");
     let _run = sandbox.start("exec leaky -r 1k --retries 1 --log log <<< a -- sh job");
-    within(2.0, || !sandbox.events("paused").is_empty());
+    within(2.0, || !sandbox.events("finished").is_empty());
     assert_eq!(sandbox.events("finished")[0]["throttled"], true, "{text}");
     sandbox.events("paused")[0]["wait"].as_f64().unwrap()
 }
