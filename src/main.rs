@@ -28,6 +28,8 @@ mod report;
 mod run;
 mod shared;
 mod sink;
+#[cfg(target_os = "linux")]
+mod splice;
 mod table;
 mod text;
 mod verbs;

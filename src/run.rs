@@ -10,12 +10,12 @@ use crate::cli::{Config, Destination, Mode};
 use crate::command::Commands;
 use crate::control::Server;
 use crate::field::Schema;
-use crate::input::{self, Input, JobLabeler, Labeler, Labels, Links, NoLabels, Reader};
+use crate::input::{self, Input, JobLabeler, Labeler, Labels, Links, NoLabels};
 use crate::journal::batch::History;
 use crate::journal::locks;
 use crate::journal::queue::{Feed, Settings};
 use crate::limiter::{self, Local};
-use crate::model::exit::{Status, UsageError};
+use crate::model::exit::{InputEnd, Status, UsageError};
 use crate::model::item::Item;
 use crate::model::outcome::Failure;
 use crate::os::signals::Signals;
@@ -26,6 +26,8 @@ use crate::pace::{Learning, Ledger};
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
 use crate::sink::{Dry, Output, Sink};
+#[cfg(target_os = "linux")]
+use crate::splice;
 use crate::table::RowsGoBelow;
 use crate::writer::{self, Abilities, Run, Writer};
 
@@ -46,6 +48,11 @@ pub fn run(config: Config) -> Result<Status> {
         "standard output is closed"
     );
     let signals = Signals::new()?;
+    // By default Linux adds 50 µs to each sleep. Commands would inherit a change to that.
+    #[cfg(target_os = "linux")]
+    if !has_command {
+        let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
+    }
 
     let mut ledger = Ledger::new(config.rules.clone());
     if let (Destination::Command(plan, _), Mode::Real) = (&destination, mode)
@@ -70,6 +77,8 @@ pub fn run(config: Config) -> Result<Status> {
         shift.recall(&mut ledger)?;
     }
     let is_paused = shift.as_ref().is_some_and(|shift| shift.settings.is_paused);
+    #[cfg(target_os = "linux")]
+    let spills = config.files.spill.is_some();
     let (mut files, history) = open_files(
         config.files,
         &input,
@@ -114,6 +123,15 @@ pub fn run(config: Config) -> Result<Status> {
     };
     let job_labeler = |labels| Box::new(JobLabeler::new(labels, history, stderr.clone()));
     match (destination, mode) {
+        #[cfg(target_os = "linux")]
+        (Destination::Stdout(lag, None), Mode::Real) if !spills && splice::suits(&parts.input) => {
+            splice::fit(&mut parts.policy);
+            let (sink, held) = splice::Splicer::new(lag, stderr)?;
+            parts.run_with(
+                move |_, _, links| splice::read(&held, links),
+                Box::new(sink),
+            )
+        }
         (Destination::Stdout(lag, None), Mode::Real) => {
             let sink = Output::new(framing, table, lag, stderr);
             parts.run(Box::new(NoLabels), Box::new(sink))
@@ -237,8 +255,19 @@ struct Parts {
 }
 
 impl Parts {
-    /// Starts the reader thread, and makes this thread the writer.
     fn run<T: Item>(self, labeler: Box<dyn Labeler<T>>, sink: Box<dyn Sink<T>>) -> Result<Status> {
+        self.run_with(
+            |input, queue, links| input::read(input, queue, labeler, links),
+            sink,
+        )
+    }
+
+    /// Starts the reader thread, and makes this thread the writer.
+    fn run_with<T: Item>(
+        self,
+        read: impl FnOnce(Input, Option<Feed>, &Links<T>) -> Result<InputEnd> + Send + 'static,
+        sink: Box<dyn Sink<T>>,
+    ) -> Result<Status> {
         let Self {
             policy,
             mut report,
@@ -277,7 +306,7 @@ impl Parts {
         if self.mode == Mode::Real {
             signals.catch_stops()?;
         }
-        Reader::spawn(self.input, self.queue, labeler, links)?;
+        links.spawn(move |links| read(self.input, self.queue, links))?;
 
         let mut writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
         writer.outages.give_up_after = self.give_up_after;

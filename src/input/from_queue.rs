@@ -10,7 +10,7 @@ use crate::model::exit::InputEnd;
 use crate::model::item::Item;
 use crate::table::Row;
 
-impl<T: Item> Reader<T> {
+impl<T: Item> Reader<'_, T> {
     pub(super) fn read_queue(&mut self, mut feed: Feed) -> Result<InputEnd> {
         loop {
             self.links.inlet.wait_for_room();
@@ -26,7 +26,7 @@ impl<T: Item> Reader<T> {
             }
             if !fed.jobs.is_empty() {
                 let rows = fed.jobs.into_iter().map(Row::Lines).collect();
-                self.labeler.label(rows, &self.links)?;
+                self.labeler.label(rows, self.links)?;
             }
             if fed.has_more {
                 continue;

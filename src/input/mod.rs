@@ -33,7 +33,7 @@ use crate::report::Size;
 use crate::table::{Demands, Row, Rows, Table, Then};
 
 /// An input that has given this much is worth a larger pipe.
-const FLOOD: u64 = 4 << 20;
+pub const FLOOD: u64 = 4 << 20;
 
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
@@ -96,47 +96,24 @@ pub struct Links<T> {
 }
 
 impl<T: Item> Links<T> {
-    fn send(&self, arrival: Arrival<T>) {
+    pub fn send(&self, arrival: Arrival<T>) {
         self.inlet.send(arrival);
         self.writer.wake();
     }
-}
 
-pub struct Reader<T> {
-    links: Links<T>,
-    labeler: Box<dyn Labeler<T>>,
-    rows: Rows,
-    lookout: Lookout,
-}
-
-impl<T: Item> Reader<T> {
-    /// Reads the `queue` if there is one, and otherwise the files of `input`.
+    /// Starts the reader thread, which does `read` and then tells how the input has ended.
     pub fn spawn(
-        input: Input,
-        queue: Option<Feed>,
-        labeler: Box<dyn Labeler<T>>,
-        links: Links<T>,
+        self,
+        read: impl FnOnce(&Self) -> Result<InputEnd> + Send + 'static,
     ) -> Result<()> {
-        let mut reader = Self {
-            rows: labeler.rows(input.framing),
-            lookout: Lookout::new(input.slips),
-            labeler,
-            links,
-        };
-        let thread = std::thread::Builder::new().spawn(move || {
-            let end = match queue {
-                Some(feed) => reader.read_queue(feed),
-                None => reader.read_all(&input.sources),
-            };
-            reader.finish(end);
-        });
+        let thread = std::thread::Builder::new().spawn(move || self.end(read(&self)));
         thread.context("cannot start the reader")?;
         Ok(())
     }
 
-    fn finish(mut self, end: Result<InputEnd>) {
+    fn end(&self, end: Result<InputEnd>) {
         let end = end.unwrap_or_else(|error| {
-            self.links.stderr.say(format_args!("{error:#}"));
+            self.stderr.say(format_args!("{error:#}"));
             if error.is::<UsageError>() {
                 InputEnd::Refused
             } else {
@@ -146,11 +123,40 @@ impl<T: Item> Reader<T> {
         if end != InputEnd::Complete {
             source::let_go_of_stdin();
         }
-        self.labeler.finish();
-        self.links.inlet.end(end);
-        self.links.writer.wake();
+        self.inlet.end(end);
+        self.writer.wake();
     }
+}
 
+struct Reader<'a, T> {
+    links: &'a Links<T>,
+    labeler: Box<dyn Labeler<T>>,
+    rows: Rows,
+    lookout: Lookout,
+}
+
+/// Reads the `queue` if there is one, and otherwise the files of `input`.
+pub fn read<T: Item>(
+    input: Input,
+    queue: Option<Feed>,
+    labeler: Box<dyn Labeler<T>>,
+    links: &Links<T>,
+) -> Result<InputEnd> {
+    let mut reader = Reader {
+        rows: labeler.rows(input.framing),
+        lookout: Lookout::new(input.slips),
+        labeler,
+        links,
+    };
+    let end = match queue {
+        Some(feed) => reader.read_queue(feed),
+        None => reader.read_all(&input.sources),
+    };
+    reader.labeler.finish();
+    end
+}
+
+impl<T: Item> Reader<'_, T> {
     fn read_all(&mut self, sources: &[Source]) -> Result<InputEnd> {
         for (index, source) in sources.iter().enumerate() {
             let file = source.open()?;
@@ -185,7 +191,7 @@ impl<T: Item> Reader<T> {
             self.lookout.check()?;
             let rows = rows?;
             if !rows.is_empty() {
-                self.labeler.label(rows, &self.links)?;
+                self.labeler.label(rows, self.links)?;
             }
             if self.rows.bytes_read() > flood_at {
                 fd::grow_pipe(file);

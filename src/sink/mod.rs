@@ -13,6 +13,8 @@ use rustix::event::PollFd;
 pub use dry::Dry;
 pub use output::Output;
 pub use pipe::Lag;
+#[cfg(target_os = "linux")]
+pub use {output::BATCH, pipe::Pipe};
 
 use crate::bucket::{Readiness, Stock};
 use crate::model::caps::Jobs;

@@ -25,7 +25,7 @@ use crate::pace::{Cost, Time};
 use crate::table::{Headers, Table};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
-const BATCH: Cost = Cost {
+pub const BATCH: Cost = Cost {
     bytes: 1 << 20,
     ..Cost::UNLIMITED
 };
@@ -66,10 +66,6 @@ pub struct Output<T> {
 
 impl<T: Item> Output<T> {
     pub fn new(framing: Framing, table: Table, lag: Lag, stderr: Stderr) -> Self {
-        // By default Linux adds 50 µs to each sleep. Commands would inherit a change to that, so
-        // only this sink makes it.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
         let kind = match fd::file_type(stdout()) {
             FileType::Fifo => StdoutKind::Pipe(Pipe::new(lag, stderr.clone())),
             FileType::Socket => StdoutKind::Opaque,

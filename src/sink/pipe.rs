@@ -104,8 +104,8 @@ impl<T: Item> Pipe<T> {
         self.is_shrunk
     }
 
-    /// How much is sure to fit. The pipe grows if it is small for what is `wanted`.
-    pub fn room(&mut self, wanted: usize) -> usize {
+    /// Lets the pipe grow if it is small for what is `wanted`.
+    pub fn prepare_for(&mut self, wanted: usize) {
         if wanted > self.size / 4 && self.may_grow {
             self.may_grow = false;
             self.size = fd::grow_pipe(stdout()).unwrap_or(self.size);
@@ -114,6 +114,11 @@ impl<T: Item> Pipe<T> {
         if self.count == 0 {
             self.count_unread();
         }
+    }
+
+    /// How much is sure to fit.
+    pub fn room(&mut self, wanted: usize) -> usize {
+        self.prepare_for(wanted);
         // A write of more than PIPE_BUF could be torn by another writer's, and the caller falls back on that size.
         if self.has_other_writer {
             return 0;
@@ -259,7 +264,8 @@ impl<T: Item> Pipe<T> {
             }
             let begun: Vec<T> = items.iter().chain(next).cloned().collect();
             let bytes = item::join(&begun);
-            unread = unread::take_back(&bytes[..written], |read| end_of_line(begun, read));
+            let end_of_line = |read| end_of_line(begun, read);
+            unread = unread::take_back(written, bytes.get(..written), end_of_line);
             if unread == 0 {
                 return None;
             }

@@ -99,6 +99,40 @@ fn a_stop_names_the_byte_to_continue_at_and_spills_raw_bytes() {
 }
 
 #[test]
+fn a_stream_between_pipes_arrives_whole_and_in_time() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", random_bytes(6_000_000));
+    let ran = sandbox.run("cat in | leaky -p -r 20MB/s | cmp - in");
+    ran.ends(0, "6000000 bytes read: 6000000 delivered")
+        .takes(0.29);
+    sandbox.output("cat in | leaky -r 100GB/s | { sleep 1.2; cmp - in; }");
+}
+
+/// The consumer takes 1000 bytes, and leaves the rest in the pipe until leaky has gone.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stop_between_pipes_names_the_first_byte_that_the_consumer_lacks() {
+    let sandbox = Sandbox::new();
+    let input = random_bytes(60_000);
+    let mut leaky = sandbox.start("exec leaky -r 1MB/s");
+    let (mut stdin, mut stdout) = (
+        leaky.0.stdin.take().unwrap(),
+        leaky.0.stdout.take().unwrap(),
+    );
+    stdin.write_all(&input).unwrap();
+    let mut got = vec![0; 1000];
+    stdout.read_exact(&mut got).unwrap();
+    pause(100);
+    leaky.signal(Signal::TERM);
+    assert_eq!(leaky.wait(), 143);
+
+    stdout.read_to_end(&mut got).unwrap();
+    assert!(got == input[..1000]);
+    let err = sandbox.read("err");
+    assert!(err.contains("continue at byte 1001"), "{err}");
+}
+
+#[test]
 fn an_endless_stream_is_read_only_a_little_ahead() {
     let sandbox = Sandbox::new();
     let mut leaky = sandbox.start("exec leaky -r 1MB/s --spill spill /dev/zero");
