@@ -9,6 +9,32 @@
 //! The reader thread ([`input`]) sends lines into a bounded channel, which is the [`bucket`]. The
 //! [`writer`] takes them out as fast as the [`limiter`] allows, and hands them to a [`sink`].
 //! [`run`] puts them together.
+//!
+//! Each row imports only rows below it.
+//!
+//! | In `src` | Job |
+//! |---|---|
+//! | `run.rs` | Puts a run together from its configuration |
+//! | `splice.rs` | Lets the kernel move a stream between pipes |
+//! | `verbs/` | Carries out `status`, `set`, `pause`, `unpause`, `wait`, `add`, `retry` and `cancel` |
+//! | `cli/` | Turns arguments into each part's configuration, and makes the help and the completions |
+//! | `writer/` | Takes one step of the pace, and has the one loop that sleeps between steps |
+//! | `input/` | Reads lines, CSV records, raw bytes or a queue's jobs on a thread of its own, and labels them |
+//! | `command/` | Runs commands, retries them, and reads what the far side said |
+//! | `sink/` | Writes to standard output, or to nowhere in a dry run |
+//! | `report/` | Turns one stream of events into messages and progress |
+//! | `journal/` | Keeps each job's history, in a batch's log or in a queue, and recovers it |
+//! | `records/` | Appends to the log, the results and the spill file |
+//! | `shared/` | Books turns in a store that other processes use too |
+//! | `control/` | Lets a verb reach a run through a socket |
+//! | `limiter/` | Decides which lines may leave now |
+//! | `bucket/` | Holds the waiting lines, handles overflow, and gives keys their turns |
+//! | `field/` | Finds a field in a line, and fills fields into a command |
+//! | `table/` | Reads a file as rows, and finds its header |
+//! | `model/` | Defines chunks, jobs and events |
+//! | `text/` | Spells amounts and lines for people |
+//! | `os/` | Wraps the clock, signals, processes and descriptors |
+//! | `pace/` | Does the arithmetic, with no clock or I/O |
 
 #![deny(unsafe_code)]
 

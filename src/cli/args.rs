@@ -141,7 +141,7 @@ pub struct InputArgs {
     #[arg(value_parser = delimiter, hide_short_help = true)]
     pub delimiter: Option<u8>,
 
-    /// Read column names from the first record of each FILE
+    /// Read column names from each FILE's header
     ///
     /// This implies --fields.
     #[arg(long, hide_short_help = true)]
@@ -282,7 +282,8 @@ pub struct SharingArgs {
 
     /// Keep shared limits in this folder, or on this Redis or Valkey server
     ///
-    /// The default is $LEAKY_STORE, or else $XDG_STATE_HOME/leaky.
+    /// The default is $LEAKY_STORE, or else $XDG_STATE_HOME/leaky. A server needs persistence and the
+    /// policy noeviction.
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath, hide_short_help = true)]
     pub store: Option<OsString>,
 }

@@ -1,5 +1,5 @@
 //! Keeps the man page's OPTIONS the same as the clap definitions.
-//! After changing an option, run `UPDATE_MAN=1 cargo test manual`.
+//! After changing an option, run `UPDATE_MAN=1 cargo test --all-features --bin leaky manual`.
 
 use clap::{Arg, CommandFactory};
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueHint};
+use clap::{Arg, Parser, Subcommand, ValueHint};
 
 use super::args::{LimitArgs, SharingArgs};
 use super::check::check_sharing;
@@ -43,6 +43,11 @@ pub enum Verbs {
         json: bool,
     },
     /// Change the limits of a run, a queue or a name, and keep those not given
+    #[command(
+        mut_arg("rate", help("The new rate: 10/s, 1MB/s, 1/s/key")),
+        mut_arg("quota", help("The new quota: 100/m")),
+        mut_arg("burst", help("The new burst: 40, 5/key"))
+    )]
     Set {
         #[command(flatten)]
         target: TargetArgs,
@@ -61,6 +66,15 @@ pub enum Verbs {
     /// Go on after a pause, or after a wait that the far side asked for
     Unpause(TargetArgs),
     /// Wait for one turn under a shared name, and exit
+    #[command(
+        override_usage = "leaky wait --shared <NAME> [OPTIONS]",
+        mut_arg(
+            "rate",
+            help("Space turns evenly: 4/s, 1/s/key [default: the name's limits]")
+        ),
+        mut_arg("quota", help("Allow this many turns in any period, with no spacing")),
+        mut_arg("burst", help("After a rest, allow this many turns at once"))
+    )]
     Wait(WaitArgs),
     /// Put jobs in a queue, and print their ids
     Add {
@@ -79,9 +93,22 @@ pub enum Verbs {
         lines: Vec<OsString>,
     },
     /// Make failed or unknown jobs wait again, with fresh retries
+    #[command(override_usage = "leaky retry <--queue <DIR>|--log <FILE>> <ID...|--on <LIST>>")]
     Retry(SettleArgs),
     /// Make sure that waiting, failed or unknown jobs never run
+    #[command(
+        override_usage = "leaky cancel <--queue <DIR>|--log <FILE>> <ID...|--on <LIST>>",
+        mut_arg(
+            "on",
+            help("The jobs that wait or ended so: waiting, 429, 5xx, unknown, any")
+        )
+    )]
     Cancel(SettleArgs),
+}
+
+/// Gives an option that several commands have the help that fits one verb.
+fn help(text: &'static str) -> impl FnOnce(Arg) -> Arg {
+    move |option| option.help(text).long_help(None)
 }
 
 #[derive(clap::Args)]
@@ -105,7 +132,7 @@ pub struct SettleArgs {
     #[arg(value_name = "ID", value_hint = ValueHint::Other)]
     ids: Vec<String>,
 
-    /// The jobs that ended so, as for --retry-on: 429, 5xx, unreachable, any; for cancel, waiting
+    /// The jobs that ended so, as for --retry-on: 429, 5xx, unreachable, unknown, any
     #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
     #[arg(value_delimiter = ',', conflicts_with = "ids")]
     on: Vec<Selector>,
@@ -128,7 +155,7 @@ pub struct NameArgs {
     /// The name that limits are shared under
     #[arg(long, value_name = "NAME", value_hint = ValueHint::Other)]
     shared: Option<OsString>,
-    /// Where shared limits live [default: $LEAKY_STORE]
+    /// Where shared limits live [default: $LEAKY_STORE, or else $XDG_STATE_HOME/leaky]
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
     store: Option<OsString>,
 }

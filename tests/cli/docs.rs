@@ -1,19 +1,23 @@
-//! Every example in the README and the man page runs.
+//! Every example in the README and the man pages runs.
 
 use crate::sandbox::{Sandbox, assert_takes};
 use crate::server::Server;
 
-fn between(
-    text: &'static str,
-    start: &'static str,
-    end: &'static str,
-) -> impl Iterator<Item = &'static str> {
+const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man");
+
+fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a str> {
     text.split(start)
         .skip(1)
         .map(move |rest| rest.split_once(end).unwrap().0)
 }
 
+/// Returns the README's examples, and then those of the pages that it links to.
 pub fn readme_examples() -> Vec<String> {
+    [shell_blocks(), manual_examples()].concat()
+}
+
+/// Returns the README's own examples.
+fn shell_blocks() -> Vec<String> {
     let blocks = between(include_str!("../../README.md"), "```sh\n", "```");
     let blocks = blocks.map(|block| block.replace("cargo run --", "leaky"));
     let without_cargo = |block: String| {
@@ -29,8 +33,11 @@ pub fn readme_examples() -> Vec<String> {
 }
 
 pub fn manual_examples() -> Vec<String> {
-    let blocks = between(include_str!("../../man/leaky.1"), ".EX\n", ".EE");
-    blocks
+    let pages = std::fs::read_dir(MANUAL).unwrap();
+    let manual: String = pages
+        .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
+        .collect();
+    between(&manual, ".EX\n", ".EE")
         .map(|block| {
             block
                 .replace("\\-", "-")
@@ -86,19 +93,20 @@ fn run(example: &str, server: &Server) {
         .replace("tail -F", "cat")
         .replace("/dev/ttyUSB0", "serial");
     let ran = sandbox.run(&format!(
-        "set -euo pipefail; export HOME=$PWD API={url}\n{example}"
+        "set -euo pipefail; export HOME=$PWD API={url}; ln -s '{MANUAL}' man\n{example}"
     ));
     assert_eq!(ran.status, 0, "{example}{ran:?}");
 }
 
 /// Runs the chosen examples side by side, each against a server of its own.
 fn run_examples(is_chosen: impl Fn(&str) -> bool) {
-    let readme = readme_examples();
+    let readme = shell_blocks();
     let manual = manual_examples();
     assert!(readme.len() >= 5 && manual.len() >= 5);
     let mut examples = [readme, manual].concat();
-    // A worker never ends, so the example of a queue has its own test in `queue_worker.rs`.
-    examples.retain(|example| is_chosen(example) && !example.contains("--queue"));
+    // The worker that never ends has its own test in `queue_worker.rs`.
+    let ends = |example: &str| !example.contains("--queue") || example.contains("--drain");
+    examples.retain(|example| is_chosen(example) && ends(example));
     assert!(!examples.is_empty());
     std::thread::scope(|scope| {
         for example in &examples {
@@ -127,7 +135,7 @@ fn the_examples_with_curl_or_jq_run() {
 /// In `lines`, HOST stands for the server.
 fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
     require_curl();
-    let mut examples = [readme_examples(), manual_examples()].concat();
+    let mut examples = readme_examples();
     // Examples with `$API` build their own URL. The README says of its plain `xargs -n1 curl` that
     // it is for plain URLs only.
     examples.retain(|example| {
@@ -213,7 +221,7 @@ fn the_curl_recipe_honours_a_429() {
 #[ignore = "needs curl"]
 fn the_recipe_for_ids_sends_a_hundred_in_each_request() {
     require_curl();
-    let mut examples = readme_examples().into_iter();
+    let mut examples = manual_examples().into_iter();
     let recipe = examples.find(|text| text.contains("ids={}")).unwrap();
     let server = Server::start();
     run(&format!("seq 250 > ids.txt\n{recipe}"), &server);

@@ -45,6 +45,8 @@ fn short_help_fits_one_screen() {
         help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80),
         "{help}"
     );
+    let is_option = |line: &&str| line.trim_start().starts_with('-');
+    assert!(help.lines().filter(is_option).count() <= 12, "{help}");
 }
 
 #[test]
@@ -169,4 +171,17 @@ fn any_command_may_be_added_to_a_line_that_resumes_already() {
     sandbox.output(&format!("seq 1 | {leaky} -- true"));
     let ran = sandbox.run(&format!("seq 2 | {leaky} --resume=any-command -- echo"));
     assert_eq!(ran.has_status(0).out, "2\n");
+}
+
+#[test]
+fn a_verbs_help_describes_its_own_arguments() {
+    for (verb, own, foreign) in [
+        ("set", "The new rate", "Space lines"),
+        ("wait", "Space turns", "Space lines"),
+        ("retry", "The jobs that ended so", "waiting"),
+        ("cancel", "waiting, 429", "--retry-on"),
+    ] {
+        let help = Sandbox::new().output(&format!("leaky {verb} --help"));
+        assert!(help.contains(own) && !help.contains(foreign), "{help}");
+    }
 }
