@@ -82,6 +82,39 @@ fn a_user_who_may_not_write_is_told_at_once() {
     assert_eq!(ran.out, "");
 }
 
+#[test]
+fn a_full_or_read_only_server_is_quoted_and_waited_for() {
+    let absent_primary = format!("REPLICAOF 127.0.0.1 {}", free_port());
+    for (trouble, words, mend) in [
+        (
+            "CONFIG SET maxmemory 1",
+            "OOM command not allowed",
+            "CONFIG SET maxmemory 0",
+        ),
+        (
+            &*absent_primary,
+            "READONLY You can't write",
+            "REPLICAOF NO ONE",
+        ),
+    ] {
+        let (redis, sandbox) = (Redis::start(&[]), Sandbox::new());
+        assert!(redis.ask(trouble).unwrap().starts_with("+OK"));
+        let mut leaky = sandbox.start(&format!(
+            "exec leaky -r 1k --shared x --store {} <<< a > out",
+            redis.url()
+        ));
+        until(|| sandbox.read("err").ends_with('\n'));
+        let notice = sandbox.read("err");
+        assert!(notice.contains(words), "{notice}");
+        assert!(!notice.contains("cannot reach"), "{notice}");
+        assert_eq!(sandbox.read("out"), "");
+
+        assert!(redis.ask(mend).unwrap().starts_with("+OK"));
+        assert_eq!(leaky.wait(), 0);
+        assert_eq!(sandbox.read("out"), "a\n");
+    }
+}
+
 /// Starts a server with a certificate from a new authority, which is left in `ca.pem`. Returns the
 /// server and the address of its TLS port.
 fn tls_server(sandbox: &Sandbox, wants_client_certificate: bool) -> (Redis, String) {

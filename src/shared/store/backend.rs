@@ -81,6 +81,7 @@ pub trait Backend: Send {
 pub enum BackendError {
     /// Other processes are in the way.
     Busy(String),
+    /// The server is away, or cannot serve for now.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     Unreachable(anyhow::Error),
     Fatal(anyhow::Error),

@@ -238,7 +238,10 @@ impl Redis {
         if error.is_timeout() {
             return BackendError::Unreachable(anyhow!("cannot reach {place}: no answer in time"));
         }
-        let text = self.without_password(error.to_string());
+        let text = self.without_password(match (error.code(), error.detail()) {
+            (Some(code), Some(detail)) => format!("{code} {detail}"),
+            _ => error.to_string(),
+        });
         if text.contains("CertificateRequired") {
             return anyhow!(
                 "cannot use {place}: the server wants a client certificate, which leaky cannot \
@@ -253,14 +256,16 @@ impl Redis {
             }
             None => error.kind() == ErrorKind::AuthenticationFailed || text.contains("certificate"),
         };
-        if !is_refusal {
-            return BackendError::Unreachable(anyhow!("cannot reach {place}: {text}"));
+        if is_refusal {
+            return anyhow!("cannot use {place}: {text}").into();
         }
-        let code = error
-            .code()
-            .filter(|code| !text.contains(code))
-            .map(|code| format!(" ({code})"));
-        anyhow!("cannot use {place}: {text}{}", code.unwrap_or_default()).into()
+        // A server that is full or read-only does answer, and may recover like one that is away.
+        let verb = if error.code().is_some() {
+            "use"
+        } else {
+            "reach"
+        };
+        BackendError::Unreachable(anyhow!("cannot {verb} {place}: {text}"))
     }
 
     /// A server that does not know AUTH quotes the command, password and all.
