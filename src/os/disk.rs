@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 /// How the name of a file begins until [`replace`] has finished it.
@@ -45,9 +46,28 @@ pub fn open_to_append(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
+/// Waits until the contents of a file are on the disk.
+pub fn sync(file: &File) -> io::Result<()> {
+    file.sync_data().or_else(|error| sync_plainly(file, error))
+}
+
+/// On macOS the standard library asks for the drive's cache to be flushed too, which some file
+/// systems, such as SMB, do not offer. Any other error stands.
+fn sync_plainly(file: &File, error: io::Error) -> io::Result<()> {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL) if cfg!(target_os = "macos") => {
+            Ok(rustix::fs::fsync(file)?)
+        }
+        _ => Err(error),
+    }
+}
+
 /// Makes the name of a new or renamed file as safe as its contents.
 pub fn sync_folder_of(path: &Path) -> io::Result<()> {
-    File::open(folder_of(path))?.sync_all()
+    let folder = File::open(folder_of(path))?;
+    folder
+        .sync_all()
+        .or_else(|error| sync_plainly(&folder, error))
 }
 
 /// Gives `path` the contents that `fill` writes. A crash leaves the old contents or the new.
@@ -57,7 +77,7 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> i
         new.as_file().set_permissions(old.permissions())?;
     }
     fill(new.as_file_mut())?;
-    new.as_file().sync_data()?;
+    sync(new.as_file())?;
     new.persist(path)?;
     sync_folder_of(path)
 }

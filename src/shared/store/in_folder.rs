@@ -126,7 +126,7 @@ impl Locked {
         // first.
         if offset + length > self.file.metadata()?.len() {
             self.file.set_len(2 * (offset + length))?;
-            self.file.sync_data()?;
+            disk::sync(&self.file)?;
         }
         self.file.write_all_at(bytes, offset)?;
         let header = FileHeader {
@@ -200,7 +200,7 @@ impl Folder {
         let mut contents = FileHeader::EMPTY.encode();
         contents.resize(FIRST_SIZE, 0);
         file.write_all(&contents)?;
-        file.as_file().sync_data()?;
+        disk::sync(file.as_file())?;
         match file.persist_noclobber(path) {
             Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
             _ => Ok(()),
