@@ -44,7 +44,9 @@ pub struct Descriptor {
 impl Descriptor {
     pub fn inherited(fd: BorrowedFd<'static>) -> Self {
         let route = match fd::file_type(fd) {
-            FileType::Socket => Access::Socket(fd),
+            FileType::Socket if cfg!(target_os = "linux") => Access::Socket(fd),
+            // macOS waits for room in a socket even when it is told not to.
+            FileType::Socket => Access::Polled(fd),
             kind if kind == FileType::Fifo || fd.is_terminal() => {
                 reopen(fd).map_or(Access::Polled(fd), Access::Own)
             }

@@ -38,16 +38,35 @@ pub fn stdout_was_closed() -> bool {
 
 /// Which of `events` hold for `fd` right now, and whether it has hung up.
 pub fn poll_now(fd: impl AsFd, events: PollFlags) -> PollFlags {
+    #[cfg(target_os = "macos")]
+    if events == PollFlags::OUT && is_abandoned_fifo(&fd) {
+        return PollFlags::HUP;
+    }
     let mut fds = [PollFd::new(&fd, events)];
     let _ = rustix::io::retry_on_intr(|| poll(&mut fds, Some(&Timespec::default())));
     fds[0].revents()
 }
 
+/// Whether `fd` is a named FIFO that has lost its reader. Poll does not tell on macOS, but such a
+/// FIFO cannot be opened for writing.
+#[cfg(target_os = "macos")]
+fn is_abandoned_fifo(fd: impl AsFd) -> bool {
+    use rustix::fs::{Mode, OFlags, getpath, open};
+
+    if poll_sees_end_of(&fd) {
+        return false;
+    }
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let opened = getpath(fd).and_then(|path| open(path, flags, Mode::empty()));
+    opened.err() == Some(rustix::io::Errno::NXIO)
+}
+
 /// What to poll in order to learn that the consumer has gone, if stdout has a consumer.
 pub fn watch_consumer() -> Option<PollFd<'static>> {
     let has_consumer = matches!(file_type(stdout()), FileType::Fifo | FileType::Socket);
+    let can_be_watched = has_consumer && poll_sees_end_of(stdout());
     // RDBAND never comes, but macOS reports a hang-up only if some event is asked for.
-    has_consumer.then(|| PollFd::from_borrowed_fd(stdout(), PollFlags::RDBAND))
+    can_be_watched.then(|| PollFd::from_borrowed_fd(stdout(), PollFlags::RDBAND))
 }
 
 pub fn has_hung_up(polled: &PollFd) -> bool {
@@ -107,9 +126,14 @@ pub fn pipe_size(fd: impl AsFd) -> usize {
     rustix::pipe::fcntl_getpipe_size(fd).unwrap_or(rustix::pipe::PIPE_BUF)
 }
 
+/// A named FIFO on macOS does not show how full it is, so only a small write is likely to fit.
 #[cfg(not(target_os = "linux"))]
-pub fn pipe_size(_: impl AsFd) -> usize {
-    16 << 10
+pub fn pipe_size(fd: impl AsFd) -> usize {
+    if poll_sees_end_of(fd) {
+        16 << 10
+    } else {
+        rustix::pipe::PIPE_BUF
+    }
 }
 
 /// How many bytes, from all its writers, wait in the pipe that `fd` writes to.
@@ -126,7 +150,7 @@ pub fn unread_bytes(fd: impl AsFd) -> usize {
     if is_hung_up(&fd) { usize::MAX } else { bytes }
 }
 
-/// Whether poll reports the end of this input. On macOS it does not for a named FIFO.
+/// Whether poll reports that the other end has been closed. On macOS it does not for a named FIFO.
 pub fn poll_sees_end_of(fd: impl AsFd) -> bool {
     if cfg!(target_os = "linux") {
         return true;

@@ -319,6 +319,10 @@ impl<T: Item> Sink<T> for Output<T> {
                 deadline = deadline.min(pipe.next_look(now));
             }
         }
+        // Where poll would not report that the consumer has gone, only another write finds out.
+        if self.is_sending() && !fd::poll_sees_end_of(stdout()) {
+            deadline = deadline.min(now + 10 * PATIENCE);
+        }
         let stalled_at = self.reserved + PATIENCE;
         if self.is_sending() && now < stalled_at {
             deadline = deadline.min(stalled_at);

@@ -53,7 +53,7 @@ pub struct Pipe<T> {
     late: usize,
     /// The size of those writes.
     bytes: usize,
-    /// The most room that those writes can take up, as the kernel keeps a pipe's contents in pages.
+    /// The most room that those writes can take up, as Linux keeps a pipe's contents in pages.
     footprint: usize,
     /// How many writes there have been in all.
     count: u64,
@@ -62,7 +62,11 @@ pub struct Pipe<T> {
 }
 
 fn footprint(bytes: usize) -> usize {
-    bytes.next_multiple_of(rustix::param::page_size())
+    if cfg!(target_os = "linux") {
+        bytes.next_multiple_of(rustix::param::page_size())
+    } else {
+        bytes
+    }
 }
 
 impl<T: Item> Pipe<T> {
