@@ -2,7 +2,9 @@
 
 use crate::sandbox::Sandbox;
 
-const VERBS: [&str; 6] = ["status", "set", "pause", "unpause", "wait", "add"];
+const VERBS: [&str; 8] = [
+    "status", "set", "pause", "unpause", "wait", "add", "retry", "cancel",
+];
 
 /// Runs bash's completion function on `$LINE`. Like bash, it falls back on file names if the
 /// function offers nothing. `compopt` is replaced because it works only on a terminal.
@@ -106,6 +108,8 @@ fn check_verbs(shell: &Shell) {
     shell.assert_offers("unpause --qu", &["--queue"]);
     shell.assert_offers("wait --co", &["--cost"]);
     shell.assert_offers("add --j", &["--json"]);
+    shell.assert_offers("retry --o", &["--on"]);
+    shell.assert_offers("cancel --queue q --o", &["--on"]);
     shell.assert_offers("app.log --ra", &["--rate"]);
 }
 
@@ -117,13 +121,52 @@ fn check_values(shell: &Shell) {
         "app.log -r ",
         "set --rate ",
         "wait --rate ",
+        "retry --on ",
     ] {
         shell.assert_offers(arguments, &[]);
     }
-    for arguments in ["--log ", "-r 1 ", "-r 1 --resume ", "-r 1 app.log "] {
+    for arguments in [
+        "--log ",
+        "cancel --log ",
+        "-r 1 ",
+        "-r 1 --resume ",
+        "-r 1 app.log ",
+    ] {
         shell.assert_offers(arguments, &["10-jobs", "app.log"]);
     }
     shell.assert_offers("-o ", &["block", "drop", "drop-oldest", "fail"]);
+}
+
+fn check_command(shell: &Shell) {
+    shell.assert_offers("-r 1 -- mkfif", &["mkfifo"]);
+    shell.assert_offers("-r 1 app.log -- cat a", &["app.log"]);
+    shell.assert_offers("-r 1 -- cat -- a", &["app.log"]);
+    // What follows belongs to the command, and a verb has no command.
+    shell.assert_offers("-r 1 -- cat --retry-o", &[]);
+    shell.assert_offers("add --queue q -- mkfif", &[]);
+}
+
+#[test]
+fn bash_completes_the_command() {
+    check_command(&Shell::new("bash", BASH));
+}
+
+#[test]
+#[ignore = "needs zsh"]
+fn zsh_completes_the_command() {
+    let shell = Shell::new("zsh -f", ZSH);
+    check_command(&shell);
+    shell.assert_offers("-r 1 -- grep --line-n", &["--line-number"]);
+}
+
+#[test]
+#[ignore = "needs fish"]
+fn fish_completes_the_command() {
+    let script = format!("complete -c job -l verbose; function job; end; {FISH}");
+    let shell = Shell::new("fish --no-config", &script);
+    check_command(&shell);
+    shell.assert_offers("-r 1 -- job --verb", &["--verbose"]);
+    assert!(shell.offers("-r 1 -- ").contains(&"mkfifo".into()));
 }
 
 #[test]

@@ -13,6 +13,18 @@ function __leaky_verb_is
     contains -- "$words[2]" $argv
 end
 
+function __leaky_is_in_command
+    contains -- -- (commandline -opc)
+end
+
+function __leaky_complete_command
+    set -l words (commandline -opc)
+    set -l dashes (contains -i -- -- $words)
+    set -e words[1..$dashes]
+    set -l command (string escape -- $words) (commandline -ct)
+    complete -C "$command"
+end
+
 "#;
 
 pub fn script(run: &Command, verbs: &Command) -> String {
@@ -21,6 +33,8 @@ pub fn script(run: &Command, verbs: &Command) -> String {
     for option in options(run) {
         script += &rule(&format!("not {has_verb}"), &flags(option));
     }
+    let is_in_command = format!("__leaky_is_in_command; and not {has_verb}");
+    script += &rule(&is_in_command, "-f -a '(__leaky_complete_command)'");
     // No verb takes a FILE.
     script += &rule(&has_verb, "-f");
     for verb in verbs.get_subcommands() {

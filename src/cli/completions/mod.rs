@@ -50,16 +50,33 @@ fn clap_script(shell: Shell) -> String {
     String::from_utf8_lossy(&script).into_owned()
 }
 
-/// Keeps bash from completing the start of a FILE such as `app.log` to `add` or `any-command`.
+/// Keeps bash from completing the start of a FILE such as `app.log` to `add` or `any-command`, and
+/// has it complete the command after `--`.
 fn bash_correction(verbs: &Command) -> String {
     let names = names(verbs).join("|");
     format!(
         r#"
+# Completes the command that starts at word $1. Its options are known only to bash-completion.
+_leaky_command() {{
+    COMPREPLY=()
+    if declare -F _command_offset > /dev/null; then
+        _command_offset "$1"
+    elif [[ $1 == "$COMP_CWORD" && $2 != */* ]]; then
+        COMPREPLY=($(compgen -c -- "$2"))
+    fi
+}}
+
 # A verb must come first, and the value of --resume must follow an equals sign. Where they do not
 # fit, offer nothing, so that bash offers files.
 _leaky_or_files() {{
+    local index verb=' ({names}) '
+    for ((index = 1; index < COMP_CWORD; index++)); do
+        if [[ ${{COMP_WORDS[index]}} == -- && ! " ${{COMP_WORDS[1]}} " =~ $verb ]]; then
+            _leaky_command $((index + 1)) "$2"
+            return
+        fi
+    done
     _leaky "$@"
-    local verb=' ({names}) '
     if [[ $COMP_CWORD -gt 1 && " ${{COMPREPLY[*]}} " =~ $verb ]]; then
         COMPREPLY=()
     elif [[ $3 == --resume && ${{COMP_WORDS[COMP_CWORD]}} != [-=]* ]]; then

@@ -23,12 +23,18 @@ pub fn script(run: &Command, verbs: &Command) -> String {
         r#"#compdef leaky
 
 _leaky() {{
-    local verb ret=1
+    local verb ret=1 dashes=$words[(i)--]
     local -a verbs=(
 {described_verbs}    )
     (( CURRENT > 2 )) && verb=$words[2]
     case $verb in
 {verb_cases}    (*)
+        if (( dashes < CURRENT )); then
+            shift $dashes words
+            (( CURRENT -= dashes ))
+            _normal
+            return
+        fi
         (( CURRENT == 2 )) && _describe -t verbs verb verbs && ret=0
         _arguments -s -S{run_specs} '*:FILE:_files' && ret=0
         return ret
