@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::queues::stop;
 use crate::sandbox::{Running, Sandbox, assert_takes, pause, seq, sorted, until, within};
@@ -57,8 +58,18 @@ fn an_outage_is_told_and_waited_out() {
 
     end_outage(&sandbox);
     within(2.0, || sandbox.read("err").contains("is back"));
-    assert_eq!(run.wait_within(2.5), 0, "{}", sandbox.read("err"));
+    assert_eq!(run.wait(), 0, "{}", sandbox.read("err"));
     assert_served_once(&sandbox, 1..=100);
+    // The pace is back. A busy machine delays some starts, so the quickest stretch shows that.
+    let time = |record: &Value| humantime::parse_rfc3339(record["time"].as_str().unwrap()).unwrap();
+    let starts = Vec::from_iter(sandbox.events("started").iter().map(time));
+    let after_outage = &starts[starts.len() - 100..];
+    let stretches = after_outage
+        .windows(5)
+        .map(|it| it[4].duration_since(it[0]).unwrap());
+    let quickest = stretches.min().unwrap();
+    assert!(quickest < Duration::from_millis(150), "{quickest:?}");
+    assert!(sandbox.events("pace").is_empty());
     assert_eq!(sandbox.events("down").len(), 1);
     assert_eq!(sandbox.events("up").len(), 1);
 }

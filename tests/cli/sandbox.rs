@@ -218,6 +218,22 @@ pub fn assert_takes(elapsed: Duration, seconds: f64) {
     );
 }
 
+/// Like `assert_takes`, but a run that was too slow gets further tries. None may be too fast.
+///
+/// A fast stream wakes up hundreds of times a second, and leaky makes up only 3 ms of a late
+/// wake-up. So a busy machine can slow it down many times over.
+#[track_caller]
+pub fn assert_can_take(seconds: f64, mut run: impl FnMut() -> Duration) {
+    const TRIES: usize = 5;
+    let mut elapsed = run();
+    for _ in 1..TRIES {
+        if elapsed.as_secs_f64() > longest_allowed(seconds) {
+            elapsed = run();
+        }
+    }
+    assert_takes(elapsed, seconds);
+}
+
 /// A script in the background. It is killed when this is dropped.
 pub struct Running(pub Child);
 

@@ -4,19 +4,29 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, assert_takes, pause, within};
+use crate::sandbox::{Sandbox, assert_takes, pause, until, within};
 use crate::server::{Reply, Server};
 
-/// Runs lines for each of `keys` keys, and returns the most jobs that the log shows at once.
-fn most_at_once(options: &str, keys: usize, lines_each: usize) -> usize {
+/// Runs lines for each of `keys` keys, and asserts the most jobs that the log shows at once.
+///
+/// No job ends before that many have started, however long a busy machine takes to start them.
+#[track_caller]
+fn assert_most_at_once(options: &str, keys: usize, lines_each: usize, expected: usize) {
     let sandbox = Sandbox::new();
     let input: String = (0..keys)
         .map(|key| format!("k{key}\n").repeat(lines_each))
         .collect();
     sandbox.write("in", input);
-    sandbox.output(&format!(
-        "leaky -r 10k -k 1 {options} --log log in -- sh -c 'sleep 0.7'"
+    // Each job reads a pipe until the test closes it.
+    let mut leaky = sandbox.start(&format!(
+        "exec leaky -r 10k -k 1 {options} --log log in -- sh -c 'cat <&9' 9<&0"
     ));
+    until(|| sandbox.events("started").len() >= expected);
+    // This is the time for a job too many to start.
+    pause(300);
+    drop(leaky.0.stdin.take());
+    assert_eq!(leaky.wait(), 0, "{}", sandbox.read("err"));
+
     let (mut running, mut most) = (0, 0);
     for record in sandbox.records("log") {
         match record["event"].as_str() {
@@ -26,22 +36,22 @@ fn most_at_once(options: &str, keys: usize, lines_each: usize) -> usize {
         }
         most = most.max(running);
     }
-    most
+    assert_eq!(most, expected);
 }
 
 #[test]
 fn each_key_has_its_cap() {
-    assert_eq!(most_at_once("-j 8 -j 2/key", 2, 4), 4);
+    assert_most_at_once("-j 8 -j 2/key", 2, 4, 4);
 }
 
 #[test]
 fn the_overall_cap_holds_beside_a_keys() {
-    assert_eq!(most_at_once("-j 3 -j 2/key", 3, 2), 3);
+    assert_most_at_once("-j 3 -j 2/key", 3, 2, 3);
 }
 
 #[test]
 fn a_cap_for_each_key_alone_allows_64_in_all() {
-    assert_eq!(most_at_once("-j 1/key", 70, 1), 64);
+    assert_most_at_once("-j 1/key", 70, 1, 64);
 }
 
 #[test]
@@ -52,8 +62,8 @@ fn a_cap_for_each_key_needs_a_key() {
 
 #[test]
 fn one_or_two_busy_keys_use_every_slot() {
-    assert_eq!(most_at_once("-j 8", 1, 10), 8);
-    assert_eq!(most_at_once("-j 8", 2, 8), 8);
+    assert_most_at_once("-j 8", 1, 10, 8);
+    assert_most_at_once("-j 8", 2, 8, 8);
 }
 
 /// Crawls four hosts, of which the first `hung` never answer, and times the others.

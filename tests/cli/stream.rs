@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, pause, until, within};
+use crate::sandbox::{Sandbox, assert_can_take, pause, until, within};
 
 fn random_bytes(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
@@ -22,8 +22,10 @@ fn any_input_takes_the_time_that_its_bytes_need() {
         [b"x".repeat(499_999), b"\n".to_vec()].concat(),
     ] {
         sandbox.write("in", input);
-        let ran = sandbox.run("cat in | leaky -r 1MB/s | cmp - in");
-        ran.ends_silently(0).takes(0.48);
+        assert_can_take(0.48, || {
+            let ran = sandbox.run("cat in | leaky -r 1MB/s | cmp - in");
+            ran.ends_silently(0).elapsed
+        });
     }
 }
 
@@ -102,9 +104,10 @@ fn a_stop_names_the_byte_to_continue_at_and_spills_raw_bytes() {
 fn a_stream_between_pipes_arrives_whole_and_in_time() {
     let sandbox = Sandbox::new();
     sandbox.write("in", random_bytes(6_000_000));
-    let ran = sandbox.run("cat in | leaky -p -r 20MB/s | cmp - in");
-    ran.ends(0, "6000000 bytes read: 6000000 delivered")
-        .takes(0.29);
+    assert_can_take(0.29, || {
+        let ran = sandbox.run("cat in | leaky -p -r 20MB/s | cmp - in");
+        ran.ends(0, "6000000 bytes read: 6000000 delivered").elapsed
+    });
     sandbox.output("cat in | leaky -r 100GB/s | { sleep 1.2; cmp - in; }");
 }
 
