@@ -47,11 +47,11 @@ pub struct Case {
     pub actions: Vec<Action>,
 }
 
-fn one_in(rng: &mut Rng, chances: u8) -> bool {
+pub fn one_in(rng: &mut Rng, chances: u8) -> bool {
     rng.u8(..chances) == 0
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 

@@ -77,12 +77,12 @@ fn consume(case: &Case, stdout: ChildStdout) -> String {
     out
 }
 
-fn has_ended(run: &mut Running) -> bool {
+pub fn has_ended(run: &mut Running) -> bool {
     run.0.try_wait().unwrap().is_some()
 }
 
 /// Returns the run's exit status, or fails with all that is known of a run that hangs.
-fn await_end(sandbox: &Sandbox, run: &mut Running) -> i32 {
+pub fn await_end(sandbox: &Sandbox, run: &mut Running) -> i32 {
     let start = Instant::now();
     while !has_ended(run) {
         if start.elapsed().as_secs_f64() > PATIENCE {
