@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::time::Duration;
 
 use super::batch::Refusal;
 use super::key_slots::WaitingKeys;
@@ -11,6 +12,10 @@ use super::{BatchBuilder, LineQueue};
 use crate::model::chunk::LineNumber;
 use crate::model::item::{self, Item};
 use crate::pace::{Cost, Key, KeyMap, Time};
+
+/// A key whose far side is down is held for a probe. Under a shared name, that probe may get no
+/// turn or be given up, which ends the hold early. So such a key is asked again this often.
+const LONGEST_REST_IN_OUTAGE: Duration = Duration::from_secs(1);
 
 struct KeyQueue<T> {
     lines: LineQueue<T>,
@@ -176,6 +181,9 @@ impl<T: Item> Backlog<T> {
             match self.edit(ticket.key, |lines| batch.take_turn(lines)) {
                 Ok(()) if self.queues.contains_key(&ticket.key) => self.ready.push_back(ticket),
                 Ok(()) => {}
+                Err(Refusal::KeyWaits(until)) if batch.ledger().is_down(Some(ticket.key)) => {
+                    self.rest(ticket, until.min(batch.now() + LONGEST_REST_IN_OUTAGE));
+                }
                 Err(Refusal::KeyWaits(until)) => self.rest(ticket, until),
                 // The key keeps its turn, so that cheaper lines cannot starve it.
                 Err(Refusal::Closed) => {
