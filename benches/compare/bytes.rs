@@ -10,7 +10,7 @@ use nix::pty::openpty;
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::bench::{Bench, row, skip};
-use crate::pace::{Group, peak_megabytes};
+use crate::pace::{Group, cpu_run, peak_megabytes};
 use crate::stamps::{SECOND, Writes, socket};
 
 const SPAN: i64 = 3 * SECOND;
@@ -153,6 +153,16 @@ fn throughput(bench: &Bench) {
             ("cat", "cat urls | cat | cat"),
         ],
     );
+    bench.compare(
+        "Throughput, 450 MB from a FILE",
+        9,
+        "leaky -r 100GB/s urls | cat",
+        &[("pv", "pv -qL 100G urls | cat"), ("cat", "cat urls | cat")],
+    );
+    let cpu = |script| cpu_run(bench, script, "cat urls urls").percent_of_core;
+    let pv = bench.if_installed("pv", || cpu("exec pv -qL 100000000"));
+    let case = "100MB/s between pipes: CPU of one core";
+    row(case, cpu("exec leaky -r 100MB/s"), "%", &[("pv", pv)]);
 }
 
 /// Times the recipe that passes the first alert of each kind.

@@ -183,12 +183,12 @@ fn now_and_then(mut look: impl FnMut(&str)) -> impl FnMut(&str) {
     }
 }
 
-struct CpuRun {
-    percent_of_core: f64,
+pub struct CpuRun {
+    pub percent_of_core: f64,
     lines_per_second: f64,
 }
 
-fn cpu_run(bench: &Bench, script: &str, feed: &str) -> CpuRun {
+pub fn cpu_run(bench: &Bench, script: &str, feed: &str) -> CpuRun {
     let start = Instant::now();
     let mut cpu = 0.0;
     let look = |process: &str| {
