@@ -15,9 +15,9 @@ use crate::journal::batch::History;
 use crate::journal::locks;
 use crate::journal::queue::{Feed, Settings};
 use crate::limiter::{self, Local};
+use crate::model::cause::Cause;
 use crate::model::exit::{InputEnd, Status, UsageError};
 use crate::model::item::Item;
-use crate::model::outcome::Failure;
 use crate::os::signals::Signals;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
@@ -144,7 +144,7 @@ pub fn run(config: Config) -> Result<Status> {
         (Destination::Command(plan, labels), Mode::Real) => {
             if parts.queue.is_none()
                 && plan.resume.is_on()
-                && plan.retry.resumes_after(Failure::Unknown)
+                && plan.retry.resumes_after(&Cause::cut_off())
                 && let Some(log) = &plan.anchor
             {
                 locks::wait_for_survivors(log, plan.timeout, &stderr);

@@ -28,13 +28,14 @@ use self::slots::Slots;
 use crate::bucket::{KeySlots, Readiness};
 use crate::journal::locks::Locks;
 use crate::model::caps::Jobs;
+use crate::model::cause::Cause;
 use crate::model::event::{Event, Observer, Permit, Sequel};
 use crate::model::exit::Stop;
 use crate::model::item::{self, Item};
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::model::outcome::Outcome;
-use crate::model::outcome::{Failure, Reply};
+use crate::model::outcome::Reply;
 use crate::os::process::GRACE;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
@@ -179,8 +180,13 @@ impl Commands {
 
     /// Decides what follows an attempt. That takes effect once its output is safe.
     fn ended(&mut self, mut attempt: Attempt, observer: &mut dyn Observer) {
-        let failure = Failure::of(&attempt.outcome, attempt.reply);
-        let sequel = (self.retries).judge(&mut attempt.job, failure, attempt.started, clock::now());
+        let failure = Cause::of_failed_command(&attempt.outcome, attempt.reply);
+        let sequel = (self.retries).judge(
+            &mut attempt.job,
+            failure.as_ref(),
+            attempt.started,
+            clock::now(),
+        );
         let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
         if is_silent && self.children.setup.recipient == Recipient::Streams {
             self.record(attempt, sequel, observer);
@@ -302,10 +308,8 @@ impl Sink<Job> for Commands {
                 started,
                 ..
             } = &attempt;
-            let failure = Failure::of(outcome, *reply);
-            let lesson = self
-                .retries
-                .lesson(job, failure, reply.slows_pace, *started, now);
+            let failure = Cause::of_failed_command(outcome, *reply);
+            let lesson = self.retries.lesson(job, failure.as_ref(), *started, now);
             feedback.push(Feedback::Lesson(job.clone(), lesson, reply.wait));
             match lesson.response {
                 Response::Served => self.ended(attempt, observer),

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crate::bucket::{Backlog, LineQueue, Stock};
 use crate::journal::policy::RetryPolicy;
+use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::event::Sequel;
 use crate::model::job::Job;
-use crate::model::outcome::Failure;
 use crate::pace::{Cost, Key, KeyMap, Lesson, Response, Scope, Time};
 use crate::sink::Outlook;
 
@@ -135,8 +135,7 @@ impl Retries {
     pub fn lesson(
         &mut self,
         job: &Job,
-        failure: Option<Failure>,
-        slows_pace: bool,
+        failure: Option<&Cause>,
         started: Time,
         now: Time,
     ) -> Lesson {
@@ -144,7 +143,7 @@ impl Retries {
         let trial = self.trials.entry(job.line.first).or_default();
         let response = match failure {
             // The pace is lowered only where refused jobs can be tried again.
-            Some(_) if slows_pace && self.policy.retries > 0 => {
+            Some(failure) if failure.slows_pace && self.policy.retries > 0 => {
                 match std::mem::replace(&mut trial.has_been_refused, true) {
                     true => Response::RefusedAgain,
                     false => Response::Refused,
@@ -170,7 +169,7 @@ impl Retries {
     pub fn judge(
         &mut self,
         job: &mut Job,
-        failure: Option<Failure>,
+        failure: Option<&Cause>,
         started: Time,
         now: Time,
     ) -> Sequel {
@@ -200,7 +199,7 @@ impl Retries {
             return Sequel::Retry;
         }
         // While the far side takes other jobs, a refusal is the pace's fault and not this job's.
-        let is_excused_by_pace = failure.is_throttled() && *last_success > earlier_start;
+        let is_excused_by_pace = failure.throttled && *last_success > earlier_start;
         if is_excused_by_pace && trial.free_attempts < MOST_FREE_ATTEMPTS {
             trial.free_attempts += 1;
         } else if *used < self.policy.retries {

@@ -18,8 +18,8 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
+use crate::model::cause::Cause;
 use crate::model::job::Tries;
-use crate::model::outcome::Cause;
 
 /// A queue stores these numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::model::outcome::Failure;
+use crate::model::cause::Cause;
 
 /// One item of `--retry-on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,27 +44,19 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    pub fn matches(self, failure: Failure) -> bool {
-        match (self, failure) {
-            (Self::Any, _)
-            | (Self::Unreachable, Failure::Unreachable { .. })
-            | (Self::Timeout, Failure::TimedOut)
-            | (Self::Unknown, Failure::Unknown) => true,
-            (Self::Http(wanted), Failure::Exited { http, .. }) => http == Some(wanted),
-            (
-                Self::HttpClass(class),
-                Failure::Exited {
-                    http: Some(http), ..
-                },
-            ) => http / 100 == class,
-            (
-                Self::Status(wanted),
-                Failure::Exited { status, .. }
-                | Failure::Killed { status }
-                | Failure::Unreachable { status },
-            ) => status == wanted,
-            (Self::Throttled, failure) => failure.is_throttled(),
-            _ => false,
+    pub fn matches(self, cause: &Cause) -> bool {
+        // Once work may have been done, a status no longer shows that a repeat is safe.
+        let http = cause.last_http().filter(|_| !cause.after_work);
+        let status = cause.status.filter(|_| !cause.after_work && !cause.timeout);
+        match self {
+            Self::Http(wanted) => http == Some(wanted),
+            Self::HttpClass(class) => http.is_some_and(|http| http / 100 == class),
+            Self::Status(wanted) => status == Some(wanted),
+            Self::Throttled => cause.throttled,
+            Self::Unreachable => cause.unreachable,
+            Self::Timeout => cause.timeout,
+            Self::Unknown => cause.cut_off,
+            Self::Any => true,
         }
     }
 }
@@ -78,39 +70,32 @@ pub struct RetryPolicy {
 }
 
 impl RetryPolicy {
-    fn lists(&self, failure: Failure) -> bool {
+    fn lists(&self, cause: &Cause) -> bool {
         self.conditions
             .iter()
-            .any(|condition| condition.matches(failure))
+            .any(|condition| condition.matches(cause))
     }
 
     /// Whether a run tries again after this failure, while the job has retries left.
-    pub fn retries_after(&self, failure: Failure) -> bool {
+    pub fn retries_after(&self, cause: &Cause) -> bool {
         if !self.conditions.is_empty() {
-            return self.lists(failure);
+            return self.lists(cause);
         }
-        let (http, is_refusal) = match failure {
-            Failure::Exited {
-                http, is_throttled, ..
-            } => (http, is_throttled),
-            Failure::AfterWork { http, is_refusal } => (http, is_refusal),
-            _ => return true,
-        };
-        match http {
+        match cause.last_http() {
             Some(408 | 409 | 425) => true,
             // The far side has said that the request itself is wrong, which time will not mend.
-            Some(300..500) => is_refusal,
+            Some(300..500) => cause.slows_pace,
             _ => true,
         }
     }
 
     /// Whether a resumed run starts a job again that ended like this in an earlier run.
-    pub fn resumes_after(&self, failure: Failure) -> bool {
+    pub fn resumes_after(&self, cause: &Cause) -> bool {
         if self.conditions.is_empty() {
             // A redirect may be the answer to work that is done.
-            self.retries > 0 && !Condition::HttpClass(3).matches(failure)
+            self.retries > 0 && !Condition::HttpClass(3).matches(cause)
         } else {
-            self.lists(failure)
+            self.lists(cause)
         }
     }
 }

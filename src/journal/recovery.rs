@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::life::{JobState, Life, Move};
 use super::policy::RetryPolicy;
+use crate::model::cause::Cause;
 use crate::model::job::Tries;
 use crate::model::loss::LossReason;
-use crate::model::outcome::Failure;
 use crate::os::clock;
 use crate::pace::{Charge, Key, Learning, Ledger, Time};
 use crate::records::results::StoredResult;
@@ -26,7 +26,7 @@ pub fn end_of_cut_off(result: Option<&StoredResult>) -> Move {
 pub fn repeat_unknown(life: &mut Life, policy: &RetryPolicy) -> bool {
     let used = life.tries.retries_used;
     life.state == JobState::Unknown
-        && policy.resumes_after(Failure::Unknown)
+        && policy.resumes_after(&Cause::cut_off())
         && used < policy.retries.max(1)
         && life.apply(Move::Repeat(used + 1))
 }
@@ -35,8 +35,9 @@ pub fn repeat_unknown(life: &mut Life, policy: &RetryPolicy) -> bool {
 /// job whose last attempt failed, and gives fresh retries to one that had failed for good.
 pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<Tries, LossReason> {
     repeat_unknown(&mut life, policy);
-    let failure = life.cause.as_ref().and_then(|cause| cause.failure());
+    let failure = life.cause.as_deref().filter(|cause| cause.is_of_attempt());
     let is_allowed = failure.is_none_or(|failure| policy.resumes_after(failure));
+    let was_cut_off = failure.is_some_and(|failure| failure.cut_off);
     if life.state == JobState::Failed && is_allowed {
         life.apply(Move::Repeat(0));
     }
@@ -44,7 +45,7 @@ pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<Tries, LossReason>
         JobState::Waiting if is_allowed => Ok(life.tries),
         JobState::Ok => Err(LossReason::DoneEarlier),
         JobState::Cancelled => Err(LossReason::Cancelled),
-        _ if failure == Some(Failure::Unknown) => Err(LossReason::OutcomeUnknown),
+        _ if was_cut_off => Err(LossReason::OutcomeUnknown),
         _ => Err(LossReason::FailedEarlier {
             is_uncertain: life.cause.is_some_and(|cause| cause.uncertain),
         }),

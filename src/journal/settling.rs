@@ -75,8 +75,8 @@ impl Selector {
         let Self::After(condition) = self else {
             return life.state == JobState::Waiting;
         };
-        let failure = life.cause.as_ref().and_then(|cause| cause.failure());
-        let is_match = failure.is_some_and(|failure| condition.matches(failure));
+        let cause = life.cause.as_deref();
+        let is_match = cause.is_some_and(|cause| condition.matches(cause));
         life.state != JobState::Waiting && (is_match || condition == Condition::Any)
     }
 }

@@ -1,6 +1,7 @@
 //! What every stage speaks of: lines, and what happens to them.
 
 pub mod caps;
+pub mod cause;
 pub mod chunk;
 pub mod digest;
 pub mod event;

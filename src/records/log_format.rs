@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::results::ResultsMark;
+use crate::model::cause::Cause;
 use crate::model::digest::Digest;
-use crate::model::outcome::Cause;
 use crate::pace::{Charge, Cost, POINT};
 
 pub const VERSION: u32 = 1;

@@ -166,22 +166,19 @@ impl Scanner {
             };
             return (outcome, reply);
         }
-        let mut reply = Reply {
+        let reply = Reply {
             http: answer.http,
             wait,
             is_over_limit: self.mentions_rate_limit || answer.waits.is_used_up(),
             is_unreachable: answer.is_unreachable,
             is_uncertain: answer.is_broken_off,
             follows_work: self.follows_work,
-            slows_pace: false,
         };
-        let Outcome::Exited(status) = outcome else {
-            return (outcome, reply);
-        };
-        reply.slows_pace = reply.is_refusal(status);
-        match reply.http {
-            Some(http @ 300..) => (Outcome::HttpError { status, http }, reply),
-            _ => (outcome, reply),
+        match (outcome, reply.http) {
+            (Outcome::Exited(status), Some(http @ 300..)) => {
+                (Outcome::HttpError { status, http }, reply)
+            }
+            (outcome, _) => (outcome, reply),
         }
     }
 }

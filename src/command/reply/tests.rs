@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::waits::wait_for;
 use super::*;
-use crate::model::outcome::Cause;
+use crate::model::cause::Cause;
 
 /// Judges a command that has printed `stderr` and exited with `status`.
 fn reply(stderr: &str, status: i32) -> (Outcome, Reply) {

@@ -9,9 +9,9 @@ use super::history::{BatchJob, History};
 use super::replay::Replay;
 use crate::field::Schema;
 use crate::journal::life::{JobState, Life, Move};
+use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::loss::LossReason;
-use crate::model::outcome::Cause;
 use crate::records::log_format::{Kind, Record};
 use crate::records::log_reader::{self, AcceptedRecords};
 

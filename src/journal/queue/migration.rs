@@ -17,9 +17,9 @@ use super::settings::{QueueCapacity, Settings};
 use super::{DATABASE, FORMAT_VERSION, Queue};
 use crate::journal::Durability;
 use crate::journal::life::{JobState, Life};
+use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
-use crate::model::outcome::Cause;
 use crate::pace::{Change, Charge, Cost, Rules};
 
 const ACCEPTED: &str = "accepted";

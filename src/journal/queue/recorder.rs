@@ -16,13 +16,14 @@ use crate::control::Request;
 use crate::field::Identifier;
 use crate::journal::Durability;
 use crate::journal::life::{JobState, Life, Move};
+use crate::model::cause::Cause;
 use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Leaving, Permit, Sequel};
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::{Cause, Outcome};
+use crate::model::outcome::Outcome;
 use crate::pace::{Charge, Key};
 
 /// Something that is to be written with the next transaction.

@@ -19,11 +19,12 @@ use self::result_format::{ResultHead, VERSION, Verdict};
 use super::append::AppendFile;
 use super::kept::KeptFile;
 use crate::field::Identifier;
+use crate::model::cause::Cause;
 use crate::model::chunk::Chunk;
 use crate::model::digest::DigestMap;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::{Cause, Outcome, Reply};
+use crate::model::outcome::{Outcome, Reply};
 use crate::os::spool::Spool;
 
 /// Where a run's results begin. A journal keeps this, in order to find the results of the jobs that
@@ -163,24 +164,11 @@ impl Results {
         } else {
             Verdict::Failed
         };
-        let cause = Cause::of(outcome, reply);
-        let error = match outcome {
-            Outcome::Exited(_) | Outcome::HttpError { .. } => None,
-            _ => Some(outcome.to_string()),
-        };
-        let head = ResultHead {
-            status: cause.status,
-            signal: cause.signal,
-            http: cause.http,
-            error,
-            throttled: cause.throttled.then_some(true),
-            unreachable: cause.unreachable.then_some(true),
-            after_work: cause.after_work.then_some(true),
-            timeout: cause.timeout.then_some(true),
-            uncertain: cause.uncertain.then_some(true),
-            attempts: job.tries.attempts,
-            ..inner.head(&job.line, verdict)
-        };
+        let mut cause = Cause::of(outcome, reply);
+        if cause.signal.is_some() {
+            cause.error = Some(outcome.to_string());
+        }
+        let head = inner.head(&job.line, verdict, cause, job.tries.attempts);
         let write = |file: &mut dyn Write| result_format::write(&head, stdout, stderr, file);
         let Err(error) = inner.file.commit(write) else {
             return Ok(());
@@ -210,12 +198,12 @@ impl Results {
             reason,
             LossReason::OutcomeUnknown | LossReason::FailedEarlier { is_uncertain: true }
         );
-        let head = ResultHead {
-            error: Some(reason.text().into()),
-            uncertain: is_uncertain.then_some(true),
-            attempts: (reason.class() == Class::Failed).into(),
-            ..inner.head(line, verdict)
+        let cause = Cause {
+            uncertain: is_uncertain,
+            ..Cause::refusal(reason.text())
         };
+        let attempts = (reason.class() == Class::Failed).into();
+        let head = inner.head(line, verdict, cause, attempts);
         if inner.earlier.get(&head.digest) == Some(&verdict) {
             return Ok(());
         }
@@ -227,7 +215,13 @@ impl Results {
 }
 
 impl Recording {
-    fn head<'a>(&mut self, line: &'a Chunk, outcome: Verdict) -> ResultHead<'a> {
+    fn head<'a>(
+        &mut self,
+        line: &'a Chunk,
+        outcome: Verdict,
+        cause: Cause,
+        attempts: u16,
+    ) -> ResultHead<'a> {
         let id = match self.identifier.id(line) {
             Some(id) => Value::from(String::from_utf8_lossy(id)),
             None => Value::from(line.first.0),
@@ -238,16 +232,8 @@ impl Recording {
             outcome,
             id,
             queue_id: (self.origin == Origin::Queue).then_some(line.first.0),
-            status: None,
-            signal: None,
-            http: None,
-            error: None,
-            throttled: None,
-            unreachable: None,
-            after_work: None,
-            timeout: None,
-            uncertain: None,
-            attempts: 0,
+            cause,
+            attempts,
             line: String::from_utf8_lossy(line.text()),
             line_base64: str::from_utf8(line.text()).is_err().then_some(line.text()),
         }

@@ -11,8 +11,8 @@ use serde_with::base64::Base64;
 use serde_with::{serde_as, skip_serializing_none};
 
 use super::credentials::{hidden_in_stderr, hidden_in_stdout};
+use crate::model::cause::Cause;
 use crate::model::digest::Digest;
-use crate::model::outcome::Cause;
 use crate::os::spool::Spool;
 
 pub const VERSION: u32 = 1;
@@ -38,16 +38,8 @@ pub struct ResultHead<'a> {
     pub outcome: Verdict,
     pub id: Value,
     pub queue_id: Option<u64>,
-    #[serialize_always]
-    pub status: Option<i32>,
-    pub signal: Option<i32>,
-    pub http: Option<u16>,
-    pub error: Option<String>,
-    pub throttled: Option<bool>,
-    pub unreachable: Option<bool>,
-    pub after_work: Option<bool>,
-    pub timeout: Option<bool>,
-    pub uncertain: Option<bool>,
+    #[serde(flatten)]
+    pub cause: Cause,
     pub attempts: u16,
     pub line: Cow<'a, str>,
     /// The line, if it is not text.
@@ -78,7 +70,7 @@ impl StoredResult {
 
     /// Whether it tells how an attempt ended, and not just that a line was not run.
     pub fn is_of_attempt(&self) -> bool {
-        self.cause.status.is_some()
+        self.cause.is_of_attempt()
     }
 
     /// Why the attempt failed, if it did.

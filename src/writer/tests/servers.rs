@@ -13,12 +13,13 @@ use crate::cli::{Config, Destination};
 use crate::command::Retries;
 use crate::limiter::Local;
 use crate::model::caps::Jobs;
+use crate::model::cause::Cause;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer, Sequel};
 use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::job::Job;
-use crate::model::outcome::{Failure, Outcome, Reply};
+use crate::model::outcome::{Outcome, Reply};
 use crate::pace::{Cost, Key, KeyMap, Learning, Ledger, Scope, Time};
 use crate::sink::{CommandControl, Feedback, Outlook, Sink, Unused};
 use crate::writer::Writer;
@@ -155,9 +156,9 @@ impl Sink<Job> for Calls {
                 http: Some(status),
                 ..Reply::default()
             };
-            let failure = Failure::of(&outcome, reply);
-            let slows_pace = failure.is_some_and(Failure::is_throttled);
-            let lesson = self.retries.lesson(&job, failure, slows_pace, started, now);
+            let failure = Cause::of_failed_command(&outcome, reply);
+            let failure = failure.as_ref();
+            let lesson = self.retries.lesson(&job, failure, started, now);
             feedback.push(Feedback::Lesson(job.clone(), lesson, None));
             if self.retries.judge(&mut job, failure, started, now) == Sequel::Retry {
                 self.retries.back_off(job, now);

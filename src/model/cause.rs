@@ -1,0 +1,126 @@
+//! Why a job did not succeed. Retries, both stores, results and `leaky status` all go by this.
+
+use std::fmt::{self, Display};
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{apply, skip_serializing_none};
+
+use super::outcome::{Outcome, Reply};
+
+/// Queues and results store its members under these names.
+#[apply(bool => #[serde(skip_serializing_if = "Not::not")])]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    /// There is none if no attempt has ended.
+    #[serialize_always]
+    pub status: Option<i32>,
+    pub signal: Option<i32>,
+    pub http: Option<u16>,
+    /// Why leaky itself has refused the line, or has ended its command.
+    pub error: Option<String>,
+    pub throttled: bool,
+    pub unreachable: bool,
+    /// The command failed after one of its requests had been accepted or redirected.
+    pub after_work: bool,
+    pub timeout: bool,
+    /// The command was running when its run was cut off.
+    pub cut_off: bool,
+    /// The attempt may have taken effect.
+    pub uncertain: bool,
+    /// Its last request was refused for its pace, if perhaps after other work.
+    #[serde(skip)]
+    pub slows_pace: bool,
+}
+
+impl Cause {
+    pub fn of(outcome: &Outcome, reply: Reply) -> Self {
+        let mut cause = Self {
+            status: outcome.status(),
+            http: reply.http,
+            timeout: *outcome == Outcome::TimedOut,
+            ..Self::default()
+        };
+        match *outcome {
+            Outcome::SUCCESS => {}
+            Outcome::Exited(status) | Outcome::HttpError { status, .. } => {
+                cause.slows_pace = reply.is_refusal(status);
+                cause.after_work = reply.follows_work;
+                if !cause.after_work {
+                    cause.unreachable = reply.is_unreachable;
+                    cause.throttled = cause.slows_pace && !cause.unreachable;
+                }
+            }
+            Outcome::Killed(signal) => cause.signal = Some(signal),
+            _ => cause.error = Some(outcome.to_string()),
+        }
+        let was_ended = matches!(outcome, Outcome::Prompted | Outcome::OutputLost(_));
+        cause.uncertain = was_ended || reply.is_uncertain || cause.shows_uncertainty();
+        cause
+    }
+
+    /// Gives nothing for a success, or for a failure that is not the command's.
+    pub fn of_failed_command(outcome: &Outcome, reply: Reply) -> Option<Self> {
+        let cause = Self::of(outcome, reply);
+        let is_the_commands = cause.error.is_none() || cause.timeout;
+        (*outcome != Outcome::SUCCESS && is_the_commands).then_some(cause)
+    }
+
+    /// The cause of a line that leaky itself would not run.
+    pub fn refusal(why: &str) -> Self {
+        Self {
+            error: Some(why.into()),
+            ..Self::default()
+        }
+    }
+
+    pub fn cut_off() -> Self {
+        Self {
+            cut_off: true,
+            uncertain: true,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it is about an attempt, and not about a line that was refused.
+    pub fn is_of_attempt(&self) -> bool {
+        self.status.is_some() || self.cut_off
+    }
+
+    /// Whether its other members show that the attempt may have taken effect.
+    pub fn shows_uncertainty(&self) -> bool {
+        let is_server_error = self.http.is_some_and(|http| http >= 500) && !self.throttled;
+        self.timeout || self.signal.is_some() || self.after_work || is_server_error
+    }
+
+    /// The HTTP status that the command ended on. One that was ended from outside has none,
+    /// because it may have sent another request after the last status that it printed.
+    pub fn last_http(&self) -> Option<u16> {
+        let was_ended = self.timeout || self.signal.is_some() || self.error.is_some();
+        self.http.filter(|_| !was_ended)
+    }
+
+    pub fn was_not_acted_on(&self) -> bool {
+        self.throttled || self.unreachable
+    }
+
+    /// Whether any other job would have failed in the same way.
+    pub fn says_nothing_about_job(&self) -> bool {
+        let got_no_answer = self.timeout || self.unreachable;
+        got_no_answer || self.slows_pace || self.last_http() >= Some(500)
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.error, self.signal, self.http, self.status) {
+            (Some(error), ..) => f.write_str(error),
+            (_, Some(signal), ..) => Outcome::Killed(signal).fmt(f),
+            (_, _, Some(http @ 300..), _) => write!(f, "HTTP {http}"),
+            (.., Some(status)) => write!(f, "exit status {status}"),
+            _ => f.write_str("its run was cut off"),
+        }
+    }
+}
