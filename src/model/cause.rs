@@ -33,6 +33,9 @@ pub struct Cause {
     /// Its last request was refused for its pace, if perhaps after other work.
     #[serde(skip)]
     pub slows_pace: bool,
+    /// A connection was made, but broke or timed out before any answer came.
+    #[serde(skip)]
+    pub unanswered: bool,
 }
 
 impl Cause {
@@ -50,6 +53,7 @@ impl Cause {
                 cause.after_work = reply.follows_work;
                 if !cause.after_work {
                     cause.unreachable = reply.is_unreachable;
+                    cause.unanswered = reply.is_uncertain;
                     cause.throttled = cause.slows_pace && !cause.unreachable;
                 }
             }
@@ -108,7 +112,7 @@ impl Cause {
 
     /// Whether any other job would have failed in the same way.
     pub fn says_nothing_about_job(&self) -> bool {
-        let got_no_answer = self.timeout || self.unreachable;
+        let got_no_answer = self.timeout || self.unreachable || self.unanswered;
         got_no_answer || self.slows_pace || self.last_http() >= Some(500)
     }
 }
