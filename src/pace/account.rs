@@ -175,6 +175,9 @@ impl Account {
 
     /// Charges `cost` for a turn in the future, and has the windows count it from `until`.
     pub fn book(&mut self, rules: &[Rule], cost: Cost, turn: Moment, until: Time, now: Time) {
+        if let Some(learned) = &mut self.learned {
+            learned.allow_for_kill();
+        }
         for (rule, state, amount) in self.rules_that_count(rules, cost) {
             state.window.add(&rule.window, amount, until);
             state.window.forget_expired(&rule.window, now);

@@ -67,6 +67,7 @@ impl Ledger {
                     continue;
                 }
                 at = at.max(own_due);
+                own.count_starts(&rules.per_key, cost, *learning, at);
                 own.book(
                     &rules.per_key,
                     charge.own_cost(),
@@ -74,7 +75,6 @@ impl Ledger {
                     at + terms.tolerance,
                     now,
                 );
-                own.count_starts(&rules.per_key, cost, *learning, at);
             } else {
                 common.count_starts(&rules.common, cost, *learning, at);
             }

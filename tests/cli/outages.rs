@@ -223,6 +223,21 @@ fn processes_under_one_name_take_turns_to_probe() {
 }
 
 #[test]
+fn a_process_that_is_killed_in_its_probe_holds_up_the_others_only_briefly() {
+    let sandbox = far_side(30, "down");
+    let leaky = "exec leaky --shared x -r 20/s --retries 3 in -- sh job";
+    let mut killed = sandbox.start(leaky);
+    await_outage(&sandbox);
+    pause(300);
+    killed.signal(Signal::KILL);
+    killed.wait();
+
+    end_outage(&sandbox);
+    assert_eq!(sandbox.start(leaky).wait_within(15.0), 0);
+    assert_served_once(&sandbox, 1..=30);
+}
+
+#[test]
 fn a_process_without_retries_says_why_it_waits_and_goes_on_afterwards() {
     let sandbox = far_side(30, "down");
     let _first = sandbox.start("exec leaky --shared x -r 20/s --retries 3 in -- sh job");

@@ -117,6 +117,13 @@ impl Learned {
         }
     }
 
+    /// Notes that the last attempt is made by one of several processes, which may be killed.
+    pub fn allow_for_kill(&mut self) {
+        if let Some(streak) = &mut self.streak {
+            streak.bound_probe();
+        }
+    }
+
     /// Notes that an attempt that was counted has not started after all.
     pub fn take_back(&mut self, now: Time) {
         if let Some(streak) = &mut self.streak {

@@ -14,6 +14,9 @@ const SPAN: Duration = Duration::from_secs(2);
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
 pub const LONGEST_GAP: Duration = Duration::from_secs(60);
 
+/// What a probe is allowed beyond the time that failed attempts have taken, if its process may die.
+const LEEWAY: Duration = Duration::from_secs(5);
+
 /// Failures in a row that say nothing about their jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Streak {
@@ -24,6 +27,8 @@ pub struct Streak {
     pub next_probe: Option<Time>,
     /// When the probe that is under way started.
     probing_since: Option<Time>,
+    /// The longest that one of the attempts has taken.
+    slowest: Duration,
 }
 
 impl Streak {
@@ -33,6 +38,7 @@ impl Streak {
             jobs: Vec::new(),
             next_probe: None,
             probing_since: None,
+            slowest: Duration::ZERO,
         }
     }
 
@@ -48,23 +54,35 @@ impl Streak {
         if self.jobs.len() < JOBS && !self.jobs.contains(&job) {
             self.jobs.push(job);
         }
-        let gap = ((now - self.since) / 4).clamp(SHORTEST_GAP, LONGEST_GAP);
+        self.slowest = self.slowest.max(now - started);
         let is_long = self.jobs.len() == JOBS && now >= self.since + SPAN;
         let is_probe = self
             .probing_since
             .is_some_and(|since| started + SHORTEST_GAP / 2 > since);
         if is_probe || is_long && self.next_probe.is_none() {
             self.probing_since = None;
-            self.next_probe = Some(started + gap);
+            self.next_probe = Some(started + self.gap(now));
         }
     }
 
-    /// Holds further attempts back until this one has ended. Its process may die first, so the
-    /// hold does not last for ever.
+    fn gap(&self, now: Time) -> Duration {
+        ((now - self.since) / 4).clamp(SHORTEST_GAP, LONGEST_GAP)
+    }
+
+    /// Holds further attempts back until this one has ended, or for the longest gap.
     pub fn probe(&mut self, now: Time) {
         if self.next_probe.is_some() {
             self.probing_since = Some(now);
             self.next_probe = Some(now + LONGEST_GAP);
+        }
+    }
+
+    /// Shortens the hold of a probe that other processes wait for. Nothing would tell them if its
+    /// own process were killed.
+    pub fn bound_probe(&mut self) {
+        if let Some(since) = self.probing_since {
+            let hold = self.gap(since) + 2 * self.slowest + LEEWAY;
+            self.next_probe = self.next_probe.min(Some(since + hold));
         }
     }
 

@@ -102,7 +102,6 @@ struct Trial<'a> {
     rng: Rng,
     sandbox: Sandbox,
     far_side: FarSide,
-    has_had_outage: bool,
     /// By the job's number, which is also its id in either store.
     receipts: Vec<Receipts>,
 }
@@ -140,7 +139,6 @@ impl<'a> Trial<'a> {
             rng,
             sandbox,
             far_side,
-            has_had_outage: false,
             receipts: vec![Receipts::default(); plan.jobs + 1],
         }
     }
@@ -159,7 +157,6 @@ impl<'a> Trial<'a> {
     /// Takes the far side down, and mostly waits until leaky has noticed. A later step ends it.
     fn cause_outage(&mut self, run: &mut Running) {
         self.far_side.state().outage = Some(self.plan.outage);
-        self.has_had_outage = true;
         if one_in(&mut self.rng, 4) {
             return;
         }
@@ -219,11 +216,7 @@ impl<'a> Trial<'a> {
     /// Stops or kills a run. Like a careful person, it then asks the far side about each unknown
     /// job, and cancels those that were done.
     fn cut_off(&mut self, mut run: Running) {
-        let mut signal = pick(&mut self.rng, &[Signal::TERM, Signal::KILL]);
-        // A run that is killed with a probe booked holds its shared name back for a minute.
-        if self.has_had_outage && self.plan.other_options.contains("--shared") {
-            signal = Signal::TERM;
-        }
+        let signal = pick(&mut self.rng, &[Signal::TERM, Signal::KILL]);
         if !has_ended(&mut run) {
             run.signal(signal);
         }
