@@ -157,3 +157,32 @@ fn a_line_is_never_the_name_of_a_file_and_a_dry_runs_command_works() {
     let bodies: Vec<_> = server.requests().into_iter().map(|it| it.body).collect();
     assert_eq!(bodies, ["@notes"]);
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn a_retry_in_curls_own_settings_repeats_no_request() {
+    let (sandbox, server) = (Sandbox::new(), statuses());
+    sandbox.write(".curlrc", "retry = 1\n");
+    let url = &server.url;
+    let script = format!("echo {url}/502 | CURL_HOME=$PWD leaky -r 1k -- curl -s");
+    sandbox.run(&script).ends(4, "HTTP 502");
+    assert_eq!(paths(&server), ["/502"]);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_server_that_gives_no_answer_is_down() {
+    for reply in [Reply::cut, Reply::hang] {
+        let (sandbox, server) = (Sandbox::new(), Server::scripted(move |_, _| reply()));
+        let url = &server.url;
+        let ran = sandbox.run(&format!(
+            "seq 40 | leaky -r 5/s --retry-on 429 --give-up-after 1s -- curl -sS -m 0.2 {url}/{{}}"
+        ));
+        ran.ends(4, "gave up: the far side");
+        let mut sent = paths(&server);
+        let requests = sent.len();
+        sent.dedup();
+        assert_eq!(sent.len(), requests);
+        assert!(requests < 20, "{requests}");
+    }
+}

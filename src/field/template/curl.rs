@@ -104,7 +104,8 @@ impl Curl {
                 words.insert(at + 1, "--globoff".into());
             }
         }
-        let mut own = vec![OsString::from("--globoff")];
+        // A retry in ~/.curlrc would repeat requests unasked, and outside the limits.
+        let mut own = Vec::from(["--globoff", "--retry", "0"].map(OsString::from));
         if let Some(descriptor) = headers {
             // A proxy's 200 for a CONNECT must not pass for the far side's.
             own.push("--suppress-connect-headers".into());
@@ -158,10 +159,13 @@ mod tests {
     #[test]
     fn leakys_options_come_first_but_after_a_leading_q() {
         for (command, expected) in [
-            ("/bin/curl -s u", "/bin/curl --globoff -s u"),
-            ("curl -q -s u", "curl -q --globoff -s u"),
-            ("curl -qo x u", "curl -q --globoff -qo x u"),
-            ("curl u --next v", "curl --globoff u --next --globoff v"),
+            ("/bin/curl -s u", "/bin/curl --globoff --retry 0 -s u"),
+            ("curl -q -s u", "curl -q --globoff --retry 0 -s u"),
+            ("curl -qo x u", "curl -q --globoff --retry 0 -qo x u"),
+            (
+                "curl u --next v",
+                "curl --globoff --retry 0 u --next --globoff v",
+            ),
         ] {
             let mut command = words(command);
             Curl::of(&command).unwrap().add_options(&mut command, None);
