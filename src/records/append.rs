@@ -151,6 +151,6 @@ impl AppendFile {
             let _ = disk::sync_folder_of(&self.path);
             self.is_folder_synced = true;
         }
-        self.file.sync_data()
+        disk::sync(&self.file)
     }
 }

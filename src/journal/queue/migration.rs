@@ -20,6 +20,7 @@ use crate::journal::life::{JobState, Life};
 use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
+use crate::os::disk;
 use crate::pace::{Change, Charge, Cost, Rules};
 
 const ACCEPTED: &str = "accepted";
@@ -79,7 +80,7 @@ pub fn migrate(queue: &Queue) -> Result<()> {
             let last_id = last_id.trim().parse();
             copy(queue, last_id.context("its file accepted is damaged")?)?;
             accepted.set_len(0)?;
-            accepted.sync_all()?;
+            disk::sync(&accepted)?;
         }
         queue.write_version()?;
     }
