@@ -282,8 +282,7 @@ pub struct SharingArgs {
 
     /// Keep shared limits in this folder, or on this Redis or Valkey server
     ///
-    /// The default is $LEAKY_STORE, or else $XDG_STATE_HOME/leaky. A server needs persistence and the
-    /// policy noeviction.
+    /// The default is $LEAKY_STORE, or else $XDG_STATE_HOME/leaky.
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath, hide_short_help = true)]
     pub store: Option<OsString>,
 }

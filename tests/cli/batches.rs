@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::docs::{manual_examples, readme_examples};
+use crate::docs::{examples, manual_examples};
 use crate::results::assert_has;
 use crate::sandbox::{Sandbox, within};
 use crate::server::{Reply, Server};
 
 /// Returns the script of the README's recipe that mentions `file`.
 pub fn recipe(file: &str, server: &Server) -> String {
-    let mut examples = readme_examples().into_iter();
+    let mut examples = examples().into_iter();
     let example = examples.find(|example| example.contains(file)).unwrap();
     let faster = example
         .replace("-r 10/s", "-r 25/s")

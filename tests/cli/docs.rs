@@ -12,7 +12,7 @@ fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Ite
 }
 
 /// Returns the README's examples, and then those of the pages that it links to.
-pub fn readme_examples() -> Vec<String> {
+pub fn examples() -> Vec<String> {
     [shell_blocks(), manual_examples()].concat()
 }
 
@@ -135,7 +135,7 @@ fn the_examples_with_curl_or_jq_run() {
 /// In `lines`, HOST stands for the server.
 fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
     require_curl();
-    let mut examples = readme_examples();
+    let mut examples = examples();
     // Examples with `$API` build their own URL. The README says of its plain `xargs -n1 curl` that
     // it is for plain URLs only.
     examples.retain(|example| {

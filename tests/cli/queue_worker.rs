@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::docs::readme_examples;
+use crate::docs::examples;
 use crate::queues::stop;
 use crate::sandbox::{Sandbox, assert_takes, pause, seq, within};
 use crate::server::Server;
@@ -214,7 +214,7 @@ fn a_worker_is_steered_through_its_queue() {
 #[test]
 #[ignore = "needs curl"]
 fn the_readmes_refund_service_runs() {
-    let mut examples = readme_examples().into_iter();
+    let mut examples = examples().into_iter();
     let example = examples.find(|text| text.contains("--queue")).unwrap();
     let (sandbox, server) = (Sandbox::new(), Server::start());
     let ran = sandbox.run(&format!(

@@ -59,7 +59,7 @@ fn a_state_file_is_synced_before_it_gets_its_name() {
 
 #[test]
 fn the_manual_asks_for_a_server_that_keeps_its_keys() {
-    let manual = include_str!("../../man/leaky.1");
+    let manual = include_str!("../../man/leaky-shared.7");
     assert!(manual.contains("noeviction"));
     assert!(manual.contains("persistence"));
 }

@@ -62,7 +62,9 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 
 pub fn timeout(text: &str) -> Result<Duration, String> {
     match seconds(text)? {
-        Duration::ZERO => Err("the time is zero; leave --timeout out to have none".into()),
+        Duration::ZERO => {
+            Err("the time is zero; give one such as 30s, or leave the option out".into())
+        }
         timeout => Ok(timeout),
     }
 }
