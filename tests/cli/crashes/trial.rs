@@ -93,6 +93,16 @@ impl Fault {
     }
 }
 
+/// Whether the call that failed was a sync with no write since the last one. SQLite makes one as
+/// it closes a database, and if that fails it just keeps its log.
+fn has_failed_idle_sync(trace: &str) -> bool {
+    let (before, _) = trace.split_once("(INJECTED)").unwrap_or_default();
+    let calls = before.lines().rev();
+    let mut calls = calls.filter(|call| call.contains("sync(") || call.contains("write64("));
+    let mut is_sync = || calls.next().is_some_and(|call| call.contains("sync("));
+    is_sync() && is_sync()
+}
+
 /// Whether the retry options let a job run again after it was cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CutOff {
@@ -171,8 +181,12 @@ impl Trial {
     /// Does the jobs under a fault, and returns whether the run got as far as meeting it.
     pub fn run_into(&mut self, fault: Fault, nth: usize) -> bool {
         let ran = self.run(&fault.at(nth));
-        let has_failed_call = self.sandbox.read("trace").contains("(INJECTED)");
-        assert!(!has_failed_call || ran.status == 1, "{}", self.story);
+        let trace = self.sandbox.read("trace");
+        let has_failed_call = trace.contains("(INJECTED)");
+        let is_harmless = fault.file == Store::Queue.journal() && has_failed_idle_sync(&trace);
+        if has_failed_call && !is_harmless {
+            assert_eq!(ran.status, 1, "{}", self.story);
+        }
         has_failed_call || ran.status == 137
     }
 
