@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
 use super::store::{BackendError, Effect, State, Store};
@@ -81,6 +81,8 @@ pub struct Agent {
 pub struct Client {
     pub store: Store,
     pub own: Rules,
+    /// After this time, it no longer sits out any trouble with the store.
+    pub deadline: Time,
     pub stderr: Stderr,
 }
 
@@ -147,8 +149,10 @@ impl Client {
                 Err(trouble) => trouble,
             };
             let lasted = clock::now() - since;
+            let is_overdue = clock::now() >= self.deadline;
             let (notice, pause) = match trouble {
                 BackendError::Fatal(error) => return Err(error),
+                BackendError::Unreachable(error) if is_overdue => return Err(error),
                 BackendError::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
                     return Err(error.context("gave up after 30 s"));
                 }
@@ -157,6 +161,7 @@ impl Client {
                     POLL_EVERY,
                 ),
                 BackendError::Busy(_) if lasted < MENTION_BUSY_AFTER => continue,
+                BackendError::Busy(why) if is_overdue => bail!("gave up {why}"),
                 BackendError::Busy(why) => (why, Duration::ZERO),
             };
             self.stderr.notice_once(OUTAGE, notice);

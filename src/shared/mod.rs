@@ -103,6 +103,7 @@ impl<T: Item> Shared<T> {
         let mut client = Client {
             store,
             own: own.rules.clone(),
+            deadline: Time::NEVER,
             stderr: stderr.clone(),
         };
         let mut mirror = Ledger::new(own.rules.clone());

@@ -43,6 +43,7 @@ pub fn wait(
     let mut client = Client {
         store: Store::open(sharing)?,
         own,
+        deadline: give_up_at,
         stderr: Stderr::default(),
     };
     let mut tolerance = Tolerance::default();

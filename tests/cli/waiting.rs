@@ -150,3 +150,14 @@ fn a_wait_that_is_short_or_was_asked_for_gets_no_notice() {
 fn wait_needs_a_name() {
     Sandbox::new().run("leaky wait -r 1/s").ends(2, "--shared");
 }
+
+#[cfg(feature = "redis")]
+#[test]
+fn a_timeout_also_ends_the_wait_for_a_store_that_is_down() {
+    let port = crate::redis::free_port();
+    let wait = format!("leaky wait --shared x --store redis://127.0.0.1:{port} -r 4/s");
+    for seconds in [0.0, 1.0] {
+        let ran = Sandbox::new().run(&format!("{wait} --timeout {seconds}"));
+        ran.ends(1, "cannot reach").takes(seconds);
+    }
+}
