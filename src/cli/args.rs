@@ -138,7 +138,7 @@ pub struct InputArgs {
     ///
     /// A tab may be written \t. By default, columns are split at runs of blanks.
     #[arg(short, long, value_name = "CHAR", value_hint = ValueHint::Other)]
-    #[arg(value_parser = delimiter, hide_short_help = true)]
+    #[arg(value_parser = delimiter, overrides_with = "delimiter", hide_short_help = true)]
     pub delimiter: Option<u8>,
 
     /// Read column names from each FILE's header

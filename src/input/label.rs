@@ -88,6 +88,8 @@ pub struct JobLabeler {
     /// The ids so far. A queue keeps its own, for as long as it keeps their jobs.
     ids: Option<HashSet<Digest>>,
     columns: Columns,
+    /// Whether a row whose values have slipped a column would do harm.
+    relies_on_columns: bool,
     filler: Option<Filler>,
     history: History,
     doubts: Doubts,
@@ -110,6 +112,8 @@ impl JobLabeler {
             identifier: schema.identifier(),
             ids: (labels.origin == Origin::Batch).then(HashSet::new),
             columns: Columns::new(table.delimiter),
+            relies_on_columns: labels.cost.is_some()
+                || template.is_some_and(Template::takes_fields),
             filler: template.map(|template| Filler::new(template.clone(), table.clone())),
             doubts: Doubts::new(&labels, stderr.clone()),
             labels,
@@ -175,9 +179,15 @@ impl JobLabeler {
             {
                 job.tries = recovery::resume(life, retry)?;
             }
-            if let Some(filler) = &mut self.filler {
-                filler.fill(line)?;
-            }
+        }
+        if self.relies_on_columns
+            && let Some(width) = self.labels.schema.table.width(line.first)
+            && self.columns.is_wider_than(line.text(), width)
+        {
+            return Err(LossReason::TooManyColumns);
+        }
+        if let Some(filler) = &mut self.filler {
+            filler.fill(line)?;
         }
         if let Some(key) = &mut self.key
             && let Ok(value) = key.find(line)

@@ -123,6 +123,9 @@ impl Display for Cause {
             (Some(error), ..) => f.write_str(error),
             (_, Some(signal), ..) => Outcome::Killed(signal).fmt(f),
             (_, _, Some(http @ 300..), _) => write!(f, "HTTP {http}"),
+            (.., Some(status)) if self.unreachable => {
+                write!(f, "exit status {status}, with no connection made")
+            }
             (.., Some(status)) => write!(f, "exit status {status}"),
             _ => f.write_str("its run was cut off"),
         }

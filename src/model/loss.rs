@@ -24,6 +24,8 @@ pub enum LossReason {
     NotJson,
     NotText,
     UnclosedQuote,
+    TooManyColumns,
+    DotsInPath,
     LooksLikeOption,
     LooksLikeFile,
     Failed,
@@ -88,6 +90,12 @@ impl LossReason {
                  {}",
             ),
             Self::UnclosedQuote => (Refused, "a quote is not closed"),
+            Self::TooManyColumns => (
+                Refused,
+                "it has more columns than the header; put quotes around a value that holds the \
+                 delimiter",
+            ),
+            Self::DotsInPath => (Refused, "a field of . or .. would lead to another path"),
             Self::FieldMissing(message) => (Refused, message),
             Self::NotJson => (Refused, "the line is not JSON"),
             Self::IdRepeated => (Refused, "an earlier line has the same --id"),

@@ -34,6 +34,12 @@ impl Columns {
         }
     }
 
+    /// Whether a CSV row has a value past its first `width` columns.
+    pub fn is_wider_than(&mut self, line: &[u8], width: usize) -> bool {
+        let Self::Csv(csv) = self else { return false };
+        csv.nth(line, width).is_some() && csv.values(line).skip(width).any(|it| !it.is_empty())
+    }
+
     /// Returns the first columns, up to `most` of them.
     pub fn first(&mut self, line: &[u8], most: usize) -> Vec<Vec<u8>> {
         match self {

@@ -16,6 +16,7 @@ pub enum Headers {
     Present,
 }
 
+#[derive(Clone)]
 pub struct Header {
     pub(super) line: Chunk,
     pub(super) names: Vec<String>,
@@ -49,6 +50,12 @@ impl Header {
         (0..self.names.len()).filter(|&index| is_same_name(&self.names[index], name))
     }
 
+    /// Whether both name the same columns, in any order.
+    pub(super) fn has_columns_of(&self, other: &Self) -> bool {
+        let has_all = |a: &Self, b: &Self| b.names.iter().all(|name| a.column(name).is_some());
+        self.names.len() == other.names.len() && has_all(self, other) && has_all(other, self)
+    }
+
     /// Whether both name the same columns, in the same order.
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let mut pairs = self.names.iter().zip(&other.names);
@@ -59,6 +66,12 @@ impl Header {
 fn is_same_name(column: &str, name: &str) -> bool {
     let lower = |text| str::chars(text).flat_map(char::to_lowercase);
     lower(column).eq(lower(name))
+}
+
+/// The last of the `headers` above a line, or else the first.
+fn in_force(headers: &[Header], at: LineNumber) -> Option<&Header> {
+    let later = headers.partition_point(|header| header.line.first < at);
+    headers.get(later.saturating_sub(1))
 }
 
 /// Clones share the headers, so the other threads know each one as soon as the reader does.
@@ -96,9 +109,7 @@ impl Table {
 
     /// The header of the file that the line `at` is from.
     pub fn header_above(&self, at: LineNumber) -> Option<Chunk> {
-        let seen = self.seen();
-        let above = seen.iter().rfind(|header| header.line.first < at)?;
-        Some(above.line.clone())
+        Some(in_force(&self.seen(), at)?.line.clone())
     }
 
     /// The index of the column of this name, in the file that the line `at` is from.
@@ -106,9 +117,12 @@ impl Table {
         if self.headers == Headers::Absent {
             return None;
         }
-        let seen = self.seen();
-        let later = seen.partition_point(|header| header.line.first < at);
-        seen.get(later.saturating_sub(1))?.column(name)
+        in_force(&self.seen(), at)?.column(name)
+    }
+
+    /// How many columns the file that the line `at` is from has.
+    pub fn width(&self, at: LineNumber) -> Option<usize> {
+        Some(in_force(&self.seen(), at)?.names.len())
     }
 
     /// Whether the first file has a column of this name.

@@ -15,6 +15,9 @@ use crate::model::framing::Framing;
 /// The most bytes to read at a time, unless the caller asks for fewer.
 const READ_SIZE: usize = 256 << 10;
 
+/// How the files of spreadsheet programs begin: .xlsx and .ods, and .xls.
+const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xD0\xCF\x11\xE0"];
+
 pub enum Row {
     /// A file's header, which the table now knows, with the number of records skipped above it.
     Header(Chunk, usize),
@@ -63,7 +66,7 @@ pub struct Rows {
     framer: Framer,
     table: Table,
     demands: Demands,
-    /// This is there until the file's header has been found.
+    /// This is there if the file has a header.
     search: Option<HeaderSearch>,
     first_of_file: LineNumber,
     then: Then,
@@ -122,7 +125,7 @@ impl Rows {
         if lines.first == self.first_of_file && self.demands.needs_text {
             check_text(&lines)?;
         }
-        while let Some(search) = &mut self.search {
+        while let Some(search) = self.search.as_mut().filter(|search| !search.is_over()) {
             let is_last = lines.count == 1;
             let record = lines.split_to(lines.size_of(1));
             if let Some(skipped) = search.offer(&record)? {
@@ -131,11 +134,22 @@ impl Rows {
                     "a quote is not closed in its header"
                 );
                 rows.push(Row::Header(record, skipped));
-                self.search = None;
             }
             if is_last {
                 return Ok(());
             }
+        }
+        if let Some(search) = &mut self.search
+            && stretch == Stretch::Lines
+            && search.may_recur_in(&lines)
+        {
+            for line in lines.into_lines() {
+                rows.push(match search.recurs_in(&line)? {
+                    true => Row::Header(line, 0),
+                    false => Row::Lines(line),
+                });
+            }
+            return Ok(());
         }
         rows.push(match stretch {
             Stretch::Lines | Stretch::Record => Row::Lines(lines),
@@ -212,6 +226,11 @@ fn check_text(first: &Chunk) -> Result<()> {
     ensure!(
         !is_utf16,
         "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
+    );
+    let is_workbook = WORKBOOKS.iter().any(|start| first.bytes.starts_with(start));
+    ensure!(
+        !is_workbook,
+        "it is a workbook or a zip file, and not text: save it as CSV"
     );
     ensure!(
         !first.has_only_cr(),

@@ -2,10 +2,13 @@
 
 use std::cmp::Reverse;
 
+use memchr::memmem;
+
 use super::columns::{COMMON_DELIMITERS, Columns};
 use super::header::{Header, Table};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
+use crate::text::secret;
 
 /// The header is among this many records at the top of a file, not counting blank ones.
 const MOST_CANDIDATES: usize = 20;
@@ -44,13 +47,14 @@ pub enum RowsGoBelow {
     Spilled(Chunk),
 }
 
-/// The search at the top of one file.
+/// The search in one file.
 pub struct HeaderSearch {
     demands: Demands,
     table: Table,
     columns: Columns,
     /// The records so far, each of which lacks a column.
     passed_over: Vec<Header>,
+    found: Option<Header>,
 }
 
 impl HeaderSearch {
@@ -60,6 +64,7 @@ impl HeaderSearch {
             columns: Columns::new(table.delimiter),
             table,
             passed_over: Vec::new(),
+            found: None,
         }
     }
 
@@ -79,9 +84,46 @@ impl HeaderSearch {
             return Ok(None);
         }
         self.check_twins(&candidate)?;
-        self.check_order(&candidate)?;
-        self.table.add(candidate);
-        Ok(Some(self.passed_over.len()))
+        self.adopt(candidate)?;
+        Ok(Some(std::mem::take(&mut self.passed_over).len()))
+    }
+
+    fn adopt(&mut self, header: Header) -> Result<(), UsageError> {
+        self.check_order(&header)?;
+        self.table.add(header.clone());
+        self.found = Some(header);
+        Ok(())
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.found.is_some()
+    }
+
+    /// Whether the header may come again among these lines, as it does where files were joined.
+    /// With one column, it could not be told from a value.
+    pub fn may_recur_in(&self, lines: &Chunk) -> bool {
+        let Some(header) = self.found.as_ref().filter(|header| header.names.len() > 1) else {
+            return false;
+        };
+        let has_name = |name: &String| memmem::find(&lines.bytes, name.as_bytes()).is_some();
+        let longest_name = header.names.iter().max_by_key(|name| name.len());
+        longest_name.is_some_and(has_name)
+    }
+
+    /// Looks at a row below the header, and returns whether it is the header again. Its columns
+    /// may be in another order, which then holds from there on.
+    pub fn recurs_in(&mut self, row: &Chunk) -> Result<bool, UsageError> {
+        let Some(header) = self.found.as_ref().filter(|_| self.may_recur_in(row)) else {
+            return Ok(false);
+        };
+        let candidate = Header::new(row, self.table.delimiter);
+        if !candidate.has_columns_of(header) {
+            return Ok(false);
+        }
+        if !candidate.agrees_with(header) {
+            self.adopt(candidate)?;
+        }
+        Ok(true)
     }
 
     /// The columns that are needed, and that `header` does not have.
@@ -154,7 +196,9 @@ impl HeaderSearch {
         if let Some(delimiter) = self.delimiter_that_finds(name) {
             return format!("{lacks} as it is split now; to split it, add -d {delimiter:?}");
         }
-        let message = format!("{lacks}; it has: {}", header.names.join(", "));
+        let show = |name: &String| secret::for_message(name.as_bytes());
+        let names: Vec<_> = header.names.iter().map(show).collect();
+        let message = format!("{lacks}; it has: {}", names.join(", "));
         if wanted.named_by == NamedBy::Command {
             return format!("{message}. To pass {{{name}}} as it is, write {{{{{name}}}}}");
         }

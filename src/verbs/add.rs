@@ -116,7 +116,7 @@ impl Adder {
                 Added::Differs(id) => {
                     self.refuse(
                         line,
-                        format_args!("job {id} has the same --id and another line"),
+                        format_args!("job {id} has the same --id but other text"),
                     );
                 }
             }

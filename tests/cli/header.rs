@@ -163,3 +163,74 @@ fn a_header_that_is_not_utf8_is_called_that() {
     let ran = sandbox.run("leaky -r 1k --header -d , in -- echo {Währung}");
     assert_eq!(ran.ends(2, "not UTF-8").ends(2, "iconv").out, "");
 }
+
+const BY_ID: &str = "leaky -r 1k --header -d , --id id";
+
+#[test]
+fn a_row_with_more_values_than_the_header_has_names_is_refused() {
+    let sandbox = Sandbox::new();
+    let rows = "a,1,200.50\nb,\"1,200.50\"\nc,5,,\nd,6,,x\n";
+    sandbox.write("in", format!("id,amount\n{rows}"));
+    for field in ["{amount}", "{2}"] {
+        let ran = sandbox.run(&format!("{BY_ID} in -- echo {field}"));
+        ran.ends(3, "line 2: it has more columns than the header");
+        assert_eq!(ran.out, "1,200.50\n5\n");
+    }
+    let ran = sandbox.run("leaky -r 1Mtokens/s --header -d , --cost amount in");
+    assert_eq!(ran.has_status(3).out, "id,amount\nc,5,,\n");
+
+    // A row that goes on whole cannot be misread.
+    assert_eq!(sandbox.output(&format!("{BY_ID} in -- echo")), rows);
+}
+
+#[test]
+fn files_that_were_joined_are_read_like_separate_ones() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "id,amount\namount,1\n");
+    sandbox.write("b", "\u{feff}\"id\",\"amount\"\r\nb,2\r\n");
+    sandbox.write("c", "amount,ID\n3,c\n");
+    sandbox.write("d", "id,amount\nd,4\n");
+    sandbox.output("cat a b c d > joined");
+    for input in ["a b c d", "joined", "<(cat joined)"] {
+        let output = sandbox.output(&format!("{BY_ID} {input} -- echo {{id}}={{amount}}"));
+        assert_eq!(output, "amount=1\nb=2\nc=3\nd=4\n", "{input}");
+    }
+    let output = sandbox.output(&format!("cat a d | {BY_ID}"));
+    assert_eq!(output, "id,amount\namount,1\nd,4\n");
+
+    // In a table of one column, a value may well equal the column's name.
+    let output = sandbox.output(&format!("printf 'id\\nid\\n' | {BY_ID} -- echo {{id}}"));
+    assert_eq!(output, "id\n");
+}
+
+#[test]
+fn a_workbook_is_named_as_one_and_no_message_steers_the_terminal() {
+    let sandbox = Sandbox::new();
+    for start in [&b"PK\x03\x04"[..], b"\xD0\xCF\x11\xE0"] {
+        sandbox.write("in", [start, b"\x14\0\n\0"].concat());
+        let ran = sandbox.run(&format!("{BY_ID} in -- echo"));
+        ran.ends(1, "save it as CSV");
+    }
+    sandbox.write("in", "\x1b[2Jname,amount\n");
+    let ran = sandbox.run(&format!("{BY_ID} in -- echo"));
+    assert!(!ran.has_status(2).err.contains('\x1b'), "{ran:?}");
+}
+
+#[test]
+fn a_field_of_dots_does_not_lead_to_another_path() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "id,note\n.,a\n..,b\n...,.\n");
+    let ran = sandbox.run(&format!(
+        "{BY_ID} in -- echo 'h/{{id:url}}/x?n={{note:url}}'"
+    ));
+    assert_eq!(ran.ends(3, "another path").out, "h/.../x?n=.\n");
+}
+
+#[test]
+fn the_delimiter_that_a_message_asks_for_can_be_added_to_the_command() {
+    let script = format!("printf 'id;amount\\na;1,5\\n' | {BY_ID}");
+    let sandbox = Sandbox::new();
+    sandbox.run(&script).ends(2, "add -d ';'");
+    let output = sandbox.output(&format!("{script} -d ';' -- echo {{amount}}"));
+    assert_eq!(output, "1,5\n");
+}

@@ -43,7 +43,7 @@ fn refusal_for(place: &Place) -> LossReason {
     };
     let (name, rest) = text.split_at(end_of_name);
     let message =
-        format!("the field {text} is missing or empty; to allow that, write {name}?{rest}");
+        format!("the field {text} is missing or empty; if that is meant, write {name}?{rest}");
     // The command has few places, and they last as long as the process.
     LossReason::FieldMissing(message.leak())
 }
@@ -86,6 +86,10 @@ impl Binding {
         };
         match self.encoding {
             Encoding::Plain => word.extend_from_slice(&value),
+            // Clients resolve these in a path, however they are encoded.
+            Encoding::Url if word.ends_with(b"/") && matches!(*value, [b'.'] | [b'.', b'.']) => {
+                return Err(LossReason::DotsInPath);
+            }
             Encoding::Url => word.extend(percent_encode(&value, RESERVED).flat_map(str::bytes)),
             Encoding::Json => {
                 let text = str::from_utf8(&value).map_err(|_| LossReason::NotText)?;

@@ -101,6 +101,12 @@ impl Template {
         }
     }
 
+    /// Whether the command gets any part of its line on its own.
+    pub fn takes_fields(&self) -> bool {
+        let is_field = |place: Place| matches!(place.value, Value::Field(_));
+        self.braces == Braces::Fields && self.places().any(is_field)
+    }
+
     /// The columns that the command names.
     pub fn wanted_columns(&self, table: &Table) -> impl Iterator<Item = WantedColumn> {
         let table = table.fresh();

@@ -59,7 +59,7 @@ fn fields_are_filled_and_other_braces_stay() {
     }
     assert_eq!(
         fill("x {amount:url}", Braces::Fields, "a,").map_err(LossReason::text),
-        Err("the field {amount:url} is missing or empty; to allow that, write {amount?:url}")
+        Err("the field {amount:url} is missing or empty; if that is meant, write {amount?:url}")
     );
 }
 

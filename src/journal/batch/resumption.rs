@@ -149,7 +149,7 @@ impl CommandCheck {
             bail!(UsageError(format!(
                 "it was made with a different command (that one ran {program}): repeat that \
                  command exactly, go on with this one by --resume=any-command, or give it a new \
-                 --log"
+                 --log, which runs every job again"
             )));
         }
         Ok(())
