@@ -92,6 +92,12 @@ impl Report {
         } else {
             self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
         }
+        if self.tally.failed > 0 && self.files.options.resume.is_on() {
+            self.stderr.notice(
+                "leaky status --log FILE shows why jobs failed, and leaky retry or cancel settles \
+                 them",
+            );
+        }
         if self.files.journal.queue.is_some() {
             if self.tally.undelivered > 0 {
                 self.stderr

@@ -50,7 +50,10 @@ fn refunds_survive_ctrl_c_kill_and_the_file_being_saved_again() {
     let rows = (1..=40).rev().map(|n| format!("{n}.5,\"ch/{n}\"\r\n"));
     let rows: String = rows.collect();
     sandbox.write("refunds.csv", format!("\u{feff}Amount,ID\r\n{rows}"));
-    sandbox.run(&script).ends(4, "outcome unknown");
+    sandbox
+        .run(&script)
+        .ends(4, "outcome unknown")
+        .ends(4, "leaky status --log");
 
     let requests = server.requests();
     let results = last_results(&sandbox, "refunds.jsonl", "id");

@@ -233,7 +233,10 @@ fn the_readmes_refund_service_runs() {
     let requests = server.requests();
     assert_eq!(requests.len(), 1);
     assert_eq!(requests[0].path, "/refunds");
-    assert_eq!(requests[0].body.trim(), r#"{"charge":"ch_1","amount":5}"#);
+    assert_eq!(
+        requests[0].body.trim(),
+        r#"{"refund":"re_1","charge":"ch_1","amount":5}"#
+    );
 }
 
 #[test]
