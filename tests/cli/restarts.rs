@@ -144,6 +144,8 @@ fn a_command_that_outlives_its_run_is_ended_at_its_timeout() {
     on_both_stores(1, |jobs| {
         let first = jobs.start(options, &script);
         jobs.await_starts(1);
+        // Once the run answers, it has noted the command's process id.
+        jobs.sandbox.status(first.pid());
         crash(first);
         assert_eq!(jobs.start(options, &script).wait_within(4.0), 0);
         assert_eq!(jobs.sandbox.read("ran"), "hangs\nended\n1\n");
