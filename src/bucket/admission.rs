@@ -323,6 +323,9 @@ impl<T: Item> Bucket<T> for Admission<T> {
             }
         }
         let all_can_leave = self.receive(batch, observer);
+        if all_can_leave && self.policy.receipts == Receipts::Off && !self.has_overflowed {
+            batch.take_while_free(&mut self.incoming);
+        }
         while let Some(item) = self.next_to_admit() {
             let behind = self.incoming.load().lines;
             self.admit(item, batch, observer);

@@ -152,6 +152,12 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         }
     }
 
+    /// Moves lines from the front of `queue` into the batch until one has to wait, unless keys
+    /// compete for job slots. This spares lines that need no turn the way through a backlog.
+    pub(super) fn take_while_free(&mut self, queue: &mut LineQueue<T>) {
+        while self.slots.is_none() && self.take_turn(queue).is_ok() {}
+    }
+
     /// Moves as much of the first item of `queue` into the batch as the limits allow.
     pub(super) fn take_turn(&mut self, queue: &mut LineQueue<T>) -> Result<(), Refusal> {
         let first = queue.front().ok_or(Refusal::Closed)?;
