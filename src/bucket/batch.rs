@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::cutter::{Cutter, Cutting};
-use super::key_slots::{KeySlots, WaitingKeys};
+use super::key_slots::WaitingKeys;
 use super::line_queue::LineQueue;
+use super::outflow::{Cutting, Outflow};
 use crate::model::event::{Event, Observer};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
@@ -24,37 +24,6 @@ pub enum Readiness {
     Soon,
     /// It can take nothing, because the consumer lags or every job slot is taken.
     Stalled,
-}
-
-/// How a sink takes its lines, throughout a run.
-#[derive(Clone)]
-pub struct Intake {
-    pub cutting: Cutting,
-    /// Commands for lines with keys share their job slots among the keys.
-    pub slots: Option<KeySlots>,
-}
-
-impl Intake {
-    /// Any line is taken whole, whatever its key.
-    pub const PLAIN: Self = Self {
-        cutting: Cutting::Never,
-        slots: None,
-    };
-}
-
-/// What is kept from one batch to the next.
-pub struct Outflow<T> {
-    pub cutter: Cutter<T>,
-    pub slots: Option<KeySlots>,
-}
-
-impl<T: Item> From<Intake> for Outflow<T> {
-    fn from(intake: Intake) -> Self {
-        Self {
-            cutter: Cutter::new(intake.cutting),
-            slots: intake.slots,
-        }
-    }
 }
 
 /// Lines that may leave now.
@@ -86,8 +55,7 @@ enum Openness {
 
 pub struct BatchBuilder<'a, T> {
     ledger: &'a mut Ledger,
-    cutter: &'a mut Cutter<T>,
-    slots: Option<&'a KeySlots>,
+    outflow: &'a mut Outflow<T>,
     moment: Moment,
     /// How much more the sink can take.
     room: Cost,
@@ -122,8 +90,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             dearest: ledger.rules.dearest_line(),
             too_dear: Vec::new(),
             ledger,
-            cutter: &mut outflow.cutter,
-            slots: outflow.slots.as_ref(),
+            outflow,
             moment,
             room,
             state,
@@ -155,7 +122,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Moves lines from the front of `queue` into the batch until one has to wait, unless keys
     /// compete for job slots. This spares lines that need no turn the way through a backlog.
     pub(super) fn take_while_free(&mut self, queue: &mut LineQueue<T>) {
-        while self.slots.is_none() && self.take_turn(queue).is_ok() {}
+        while self.outflow.slots.is_none() && self.take_turn(queue).is_ok() {}
     }
 
     /// Moves as much of the first item of `queue` into the batch as the limits allow.
@@ -167,7 +134,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         }
         if self.needs_cutting(first) {
             self.check_beginning(first)?;
-            self.cutter.rest = queue.pop_front(1);
+            self.outflow.rest = queue.pop_front(1);
             self.take_pieces();
             return Ok(());
         }
@@ -177,8 +144,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     pub(super) fn has_slot_for(&self, key: Key, waiting: WaitingKeys) -> bool {
-        self.slots
-            .is_none_or(|slots| slots.allows(key, waiting, self.moment.now))
+        let slots = self.outflow.slots.as_ref();
+        slots.is_none_or(|slots| slots.allows(key, waiting, self.moment.now))
     }
 
     fn is_too_dear(&self, lines: &T) -> bool {
@@ -187,7 +154,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     fn needs_cutting(&self, line: &T) -> bool {
         let bytes = line.cost().bytes;
-        self.cutter.cutting == Cutting::LongLines
+        self.outflow.cutting == Cutting::LongLines
             && self.ledger.time_to_send(bytes) > LONG_LINE
             && self.ledger.room(self.moment).bytes < bytes
     }
@@ -222,7 +189,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     /// Moves as much of the line that has begun into the batch as the limits allow.
     fn take_pieces(&mut self) {
-        while let Some(rest) = self.cutter.rest.take() {
+        while let Some(rest) = self.outflow.rest.take() {
             let room = self
                 .ledger
                 .room(self.moment)
@@ -238,11 +205,11 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
                 if let Refusal::KeyWaits(until) = refusal {
                     self.close(Openness::Limited, until);
                 }
-                self.cutter.rest = Some(rest);
+                self.outflow.rest = Some(rest);
                 return;
             }
             self.batch.items.push(piece);
-            self.cutter.rest = after;
+            self.outflow.rest = after;
         }
     }
 
@@ -265,7 +232,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             Ok(()) => {
                 self.room -= cost;
                 self.lines += cost.lines;
-                if let Some(slots) = self.slots {
+                if let Some(slots) = &self.outflow.slots {
                     slots.take(charge.key, self.moment.now);
                 }
                 Ok(cost)
@@ -336,7 +303,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     pub(super) fn reconsider(&mut self) {
         if self.state == Openness::Limited
             && self.ledger.rules.tell_lines_apart()
-            && self.cutter.rest.is_none()
+            && self.outflow.rest.is_none()
         {
             self.state = Openness::Open;
         }

@@ -8,20 +8,20 @@ mod admission;
 mod backlog;
 mod batch;
 mod channel;
-mod cutter;
 mod depth;
 mod fifo;
 mod key_slots;
 mod line_queue;
+mod outflow;
 mod receipt;
 
 pub use backlog::Backlog;
-pub use batch::{Batch, BatchBuilder, Intake, Outflow, Readiness};
+pub use batch::{Batch, BatchBuilder, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
-pub use cutter::{Cutting, is_cut_for};
 pub use depth::{Depth, LARGEST_CAPACITY};
 pub use key_slots::KeySlots;
 pub use line_queue::LineQueue;
+pub use outflow::{Cutting, Intake, Outflow, is_cut_for};
 
 use self::admission::Admission;
 use self::fifo::Fifo;

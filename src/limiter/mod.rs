@@ -80,7 +80,7 @@ impl<T: Item> Local<T> {
     pub fn new(ledger: Ledger, intake: Intake) -> Self {
         Self {
             ledger,
-            outflow: intake.into(),
+            outflow: Outflow::new(intake),
             waiting_since: None,
         }
     }
@@ -104,8 +104,7 @@ impl<T: Item> Local<T> {
         );
         let has_more = fill(&mut batch, observer);
         let batch = batch.finish(observer);
-        let is_waiting =
-            (has_more || self.outflow.cutter.rest.is_some()) && sink != Readiness::Stalled;
+        let is_waiting = (has_more || self.outflow.rest.is_some()) && sink != Readiness::Stalled;
         self.waiting_since = is_waiting.then_some(since);
         batch
     }
@@ -138,10 +137,10 @@ impl<T: Item> Limiter<T> for Local<T> {
     }
 
     fn waiting(&self) -> Cost {
-        item::total_cost(&self.outflow.cutter.rest)
+        item::total_cost(&self.outflow.rest)
     }
 
     fn close(&mut self) -> Vec<T> {
-        Vec::from_iter(self.outflow.cutter.rest.take())
+        Vec::from_iter(self.outflow.rest.take())
     }
 }

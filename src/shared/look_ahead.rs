@@ -166,7 +166,7 @@ impl<T: Item> Shared<T> {
         self.ask(Vec::new(), now);
 
         let wake = self.take_in(bucket, sink, opening, now, observer);
-        let has_lines = !bucket.is_empty() || self.outflow.cutter.rest.is_some();
+        let has_lines = !bucket.is_empty() || self.outflow.rest.is_some();
         if has_room && has_lines {
             wake.min(request_at)
         } else {

@@ -117,7 +117,7 @@ impl<T: Item> Shared<T> {
             unheard,
             stderr,
             turns: BookedTurns::default(),
-            outflow: intake.into(),
+            outflow: Outflow::new(intake),
             asked: None,
             adjustments: Vec::new(),
             has_news: false,
@@ -243,7 +243,7 @@ impl<T: Item> Shared<T> {
 
     /// The pieces of a line must not be parted, so where lines are cut, no turn may be left out.
     fn cuts_lines(&self) -> bool {
-        self.outflow.cutter.cutting == Cutting::LongLines
+        self.outflow.cutting == Cutting::LongLines
     }
 
     /// Gives up every turn, including those that are on their way.
@@ -336,7 +336,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
             return Ok(batch);
         }
         if self.asked.is_none() {
-            for item in self.outflow.cutter.rejoin(self.turns.take_uncovered()) {
+            for item in self.outflow.rejoin(self.turns.take_uncovered()) {
                 if let Some(slots) = &self.outflow.slots {
                     slots.give_back(item.key());
                 }
@@ -402,7 +402,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn waiting(&self) -> Cost {
-        self.turns.load() + item::total_cost(&self.outflow.cutter.rest)
+        self.turns.load() + item::total_cost(&self.outflow.rest)
     }
 
     fn awaits_store(&self) -> bool {
@@ -412,7 +412,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     fn close(&mut self) -> Vec<T> {
         self.spoil_turns();
         let mut left = self.turns.take_all();
-        left.extend(self.outflow.cutter.rest.take());
+        left.extend(self.outflow.rest.take());
         left
     }
 }

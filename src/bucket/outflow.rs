@@ -1,10 +1,12 @@
-//! Lets a long line leave in pieces, so that a limit in bytes holds within the line too.
+//! How lines leave the bucket: whole or in pieces, and into which job slots.
 //!
-//! The pieces count only against the common limits in bytes. The last piece ends the line, and
+//! A long line leaves in pieces so that a limit in bytes holds within the line too. The pieces
+//! count only against the common limits in bytes. The last piece ends the line, and
 //! carries the rest of its cost. No other line leaves in between.
 
 use std::collections::BTreeMap;
 
+use super::KeySlots;
 use crate::model::item::Item;
 use crate::pace::{Limit, Scope, Unit};
 
@@ -20,16 +22,35 @@ pub fn is_cut_for(limit: &Limit) -> bool {
     (limit.unit, limit.scope) == (Unit::Bytes, Scope::Common)
 }
 
-pub struct Cutter<T> {
+/// How a sink takes its lines, throughout a run.
+#[derive(Clone)]
+pub struct Intake {
     pub cutting: Cutting,
+    /// Commands for lines with keys share their job slots among the keys.
+    pub slots: Option<KeySlots>,
+}
+
+impl Intake {
+    /// Any line is taken whole, whatever its key.
+    pub const PLAIN: Self = Self {
+        cutting: Cutting::Never,
+        slots: None,
+    };
+}
+
+/// What is kept from one batch to the next.
+pub struct Outflow<T> {
+    pub cutting: Cutting,
+    pub slots: Option<KeySlots>,
     /// What is left of the line that has begun to leave.
     pub rest: Option<T>,
 }
 
-impl<T: Item> Cutter<T> {
-    pub fn new(cutting: Cutting) -> Self {
+impl<T: Item> Outflow<T> {
+    pub fn new(Intake { cutting, slots }: Intake) -> Self {
         Self {
             cutting,
+            slots,
             rest: None,
         }
     }
