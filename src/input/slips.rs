@@ -3,6 +3,7 @@
 
 use std::io::{self, Read};
 
+use crate::model::chunk::is_utf16;
 use crate::model::exit::UsageError;
 
 /// No more than this much of the input is looked at.
@@ -73,8 +74,7 @@ impl Lookout {
         self.is_satisfied = has_newline || is_whole;
 
         // UTF-16 is full of NULs, and has a message of its own where it would be misread.
-        let is_utf16 = self.head.starts_with(b"\xFF\xFE") || self.head.starts_with(b"\xFE\xFF");
-        if is_utf16 || !self.head.contains(&0) {
+        if is_utf16(&self.head) || !self.head.contains(&0) {
             return Ok(());
         }
         if let Some(Spellings { in_bytes, in_lines }) = &self.slips.rate_without_unit {

@@ -35,12 +35,23 @@ impl Digest {
     }
 
     pub fn to_bytes(self) -> [u8; 16] {
-        (u128::from(self.0) << 64 | u128::from(self.1)).to_be_bytes()
+        u128::from(self).to_be_bytes()
     }
 
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
-        let both = u128::from_be_bytes(bytes);
-        Self((both >> 64) as u64, both as u64)
+        u128::from_be_bytes(bytes).into()
+    }
+}
+
+impl From<u128> for Digest {
+    fn from(number: u128) -> Self {
+        Self((number >> 64) as u64, number as u64)
+    }
+}
+
+impl From<Digest> for u128 {
+    fn from(digest: Digest) -> Self {
+        u128::from(digest.0) << 64 | u128::from(digest.1)
     }
 }
 
@@ -72,8 +83,7 @@ impl FromStr for Digest {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let both = u128::from_str_radix(text, 16)?;
-        Ok(Self((both >> 64) as u64, both as u64))
+        u128::from_str_radix(text, 16).map(Self::from)
     }
 }
 

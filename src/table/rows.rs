@@ -9,7 +9,7 @@ use super::framer::Framer;
 use super::header::{Headers, Table};
 use super::records::Stretch;
 use super::search::{Demands, HeaderSearch};
-use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::chunk::{Chunk, LineNumber, is_utf16};
 use crate::model::framing::Framing;
 
 /// The most bytes to read at a time, unless the caller asks for fewer.
@@ -222,9 +222,8 @@ fn check_text(first: &Chunk) -> Result<()> {
     if first.framing == Framing::Nul {
         return Ok(());
     }
-    let is_utf16 = first.bytes.starts_with(b"\xFF\xFE") || first.bytes.starts_with(b"\xFE\xFF");
     ensure!(
-        !is_utf16,
+        !is_utf16(&first.bytes),
         "it is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
     );
     let is_workbook = WORKBOOKS.iter().any(|start| first.bytes.starts_with(start));

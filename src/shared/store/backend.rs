@@ -1,7 +1,6 @@
 //! What a place that keeps shared records has to do. It knows nothing of what they mean.
 
-use std::fmt::{self, Display};
-
+use crate::model::digest::Digest;
 use crate::pace::{Key, Time};
 
 /// The accounts of a name's keys are spread over this many records. A record for each key would
@@ -24,21 +23,11 @@ impl Slot {
     }
 
     /// What is added to the name in order to name this record.
-    pub fn suffix(self, separator: char) -> impl Display {
-        Suffix(self, separator)
-    }
-}
-
-struct Suffix(Slot, char);
-
-impl Display for Suffix {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self(Slot::Head, _) => Ok(()),
-            Self(Slot::Shard(number), separator) => write!(f, "{separator}keys{number}"),
-            Self(Slot::OldKey(Key(high, low)), separator) => {
-                write!(f, "{separator}{high:016x}{low:016x}")
-            }
+    pub fn suffix(self, separator: char) -> String {
+        match self {
+            Self::Head => String::new(),
+            Self::Shard(number) => format!("{separator}keys{number}"),
+            Self::OldKey(key) => format!("{separator}{}", Digest::from(key)),
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::learned;
 use super::offset::Offset;
 use crate::model::digest::Digest;
-use crate::pace::{Account, Key, Rule, RuleState, Spacing, Time};
+use crate::pace::{Account, Rule, RuleState, Spacing, Time};
 
 const MAGIC: &[u8] = b"leaky";
 const VERSION: u8 = 2;
@@ -83,14 +83,6 @@ pub struct Entry<'a> {
     #[serde(with = "postcard::fixint::le")]
     pub expires: u64,
     pub account: &'a [u8],
-}
-
-pub fn pack_key(key: Key) -> u128 {
-    u128::from(key.0) << 64 | u128::from(key.1)
-}
-
-pub fn unpack_key(key: u128) -> Key {
-    Key((key >> 64) as u64, key as u64)
 }
 
 /// What has been spent under one rule: when its spacing is paid off, and its window as pairs of the

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::offset::Offset;
 use super::record::{self, Entry, Head, Shard, Standing, StoredAccount};
+use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
 use crate::pace::{Account, Key, Ledger, Rules, Time};
 use crate::text::spelling;
@@ -107,7 +108,7 @@ impl State {
         let is_outdated = stored_under.per_key != self.ledger.rules.per_key;
         let mut untouched = Vec::with_capacity(shard.entries.len());
         for entry in shard.entries {
-            let key = record::unpack_key(entry.key);
+            let key = Key::from(Digest::from(entry.key));
             if offset.to_ours(Time(entry.expires)) <= now {
                 continue;
             }

@@ -10,6 +10,7 @@ use super::backend::{Slot, Write};
 use super::offset::Offset;
 use super::record::{self, Entry, Shard, Stamp, StoredAccount};
 use super::state::State;
+use crate::model::digest::Digest;
 use crate::pace::{Key, Time};
 
 /// Nothing is booked for this long after lost state is put back, so that every other process has
@@ -147,7 +148,7 @@ impl<'a> Transaction<'a> {
         let mut shards = std::mem::take(&mut self.untouched);
         for (key, expires, place) in places {
             let entry = Entry {
-                key: record::pack_key(key),
+                key: Digest::from(key).into(),
                 expires: expires.0,
                 account: &buffer[place],
             };
