@@ -149,15 +149,48 @@ pub fn features(bench: &Bench) {
         "leaky -0 -r 1G/s nul$N | cat",
     );
 
+    let table = r#"seq $N | awk 'BEGIN { print "id,shop,amount,note" }
+        { print $1 "," $1 % 97 ",5.50,\"a, b\"" }' > csv$N"#;
+    for (case, lines, options) in [
+        ("`--header -k shop`", 2_000_000, "-r 1G/s -k shop"),
+        ("`--header --id id`", 2_000_000, "-r 1G/s --id id"),
+        (
+            "`--header -n`, with curl",
+            200_000,
+            "-r 1G/s -n -- curl {id:url}",
+        ),
+    ] {
+        let script = format!("leaky --header -d , csv$N {options} 2> /dev/null");
+        scale(case, lines, table, &script);
+    }
+
+    let add =
+        "rm -rf q; leaky --queue q -r 1/s -c 1M --drain; leaky add --queue q --id .id < json$N";
+    for (case, then) in [
+        ("`add --id`", "true"),
+        (
+            "`add --id`, then `cancel --on`",
+            "leaky cancel --queue q --on waiting",
+        ),
+        (
+            "`add --id`, then `--drain`",
+            "leaky --queue q -r 1G/s --drain",
+        ),
+    ] {
+        scale(case, 100_000, "", &format!("{add}; {then}"));
+    }
+
     // One real run is multiplied, as a million commands would take a quarter of an hour.
     let log = "echo x | leaky -r 1G/s --log out -- true; { head -1 out; yes \"$(sed '1d;$d' \
-               out)\" | head -$((3 * N)); } > log$N; yes x | head -$N > done$N; true";
+               out)\" | head -$((4 * N)); } > log$N; yes x | head -$N > done$N; true";
     scale(
         "`--resume`, all done",
         1_000_000,
         log,
         "leaky -q -r 1G/s --log log$N --resume done$N -- true",
     );
+
+    scale("`status --log`", 1_000_000, "", "leaky status --log log$N");
 
     let (stores, _server) = bench.stores();
     for (name, store) in stores {
