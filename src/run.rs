@@ -25,6 +25,8 @@ use crate::os::{clock, fd};
 use crate::pace::{Learning, Ledger};
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
+#[cfg(target_os = "linux")]
+use crate::sink::Lag;
 use crate::sink::{Dry, Output, Sink};
 #[cfg(target_os = "linux")]
 use crate::splice;
@@ -124,9 +126,11 @@ pub fn run(config: Config) -> Result<Status> {
     let job_labeler = |labels| Box::new(JobLabeler::new(labels, history, stderr.clone()));
     match (destination, mode) {
         #[cfg(target_os = "linux")]
-        (Destination::Stdout(lag, None), Mode::Real) if !spills && splice::suits(&parts.input) => {
+        (Destination::Stdout(Lag::Wait, None), Mode::Real)
+            if !spills && splice::suits(&parts.input) =>
+        {
             splice::fit(&mut parts.policy);
-            let (sink, held) = splice::Splicer::new(lag, stderr)?;
+            let (sink, held) = splice::Splicer::new(stderr)?;
             parts.run_with(
                 move |_, _, links| splice::read(&held, links),
                 Box::new(sink),

@@ -2,7 +2,8 @@
 //!
 //! The reader moves bytes into a pipe of leaky's own, and the bucket holds only their numbers. A
 //! file is never spliced: its bytes would be read only once the consumer took them, by when a
-//! script might have rewritten it.
+//! script might have rewritten it. Nor is a stream whose consumer is ignored: each spliced piece
+//! takes a whole slot of the pipe, which would be full after 16 of them.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
@@ -157,11 +158,11 @@ pub struct Splicer {
 
 impl Splicer {
     /// Also returns the end of leaky's pipe that [`read`] fills.
-    pub fn new(lag: Lag, stderr: Stderr) -> Result<(Self, PipeWriter)> {
+    pub fn new(stderr: Stderr) -> Result<(Self, PipeWriter)> {
         let (held, inlet) = io::pipe().context("cannot make a pipe")?;
         let splicer = Self {
             held,
-            stdout: Pipe::new(lag, stderr),
+            stdout: Pipe::new(Lag::Wait, stderr),
             staged: LineQueue::default(),
             reserved: Time::ZERO,
             give_up_at: Time::NEVER,

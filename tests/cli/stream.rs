@@ -155,3 +155,10 @@ fn progress_and_the_summary_count_bytes() {
     ran.ends(0, "%, ETA 0:00:0").ends(0, " kB/s");
     ran.ends(0, "600000 bytes read: 600000 delivered");
 }
+
+#[test]
+fn a_reader_that_is_ignored_may_wait_until_leaky_has_exited() {
+    let script = "head -c 200 /dev/zero | { timeout 9 leaky -r 1kB/s --ignore-reader; touch done; } \
+                  | { until test -e done; do sleep 0.02; done; wc -c; }";
+    assert_eq!(Sandbox::new().output(script).trim(), "200");
+}
