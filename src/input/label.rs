@@ -40,6 +40,8 @@ pub struct Labels {
     pub purpose: Purpose,
     pub origin: Origin,
     pub rows_go_below: RowsGoBelow,
+    /// Names in the command that look like code, but that the files have as columns.
+    pub odd_columns: Vec<String>,
 }
 
 impl Labels {
@@ -64,6 +66,11 @@ impl Labels {
         let mut columns: Vec<_> = fields.iter().filter_map(wanted).collect();
         if let Some(template) = self.template() {
             columns.extend(template.wanted_columns(table));
+        }
+        for column in &mut columns {
+            if self.odd_columns.contains(&column.name) {
+                column.named_by = NamedBy::Command;
+            }
         }
         let has_header = table.headers == Headers::Present;
         Demands {
@@ -180,11 +187,9 @@ impl JobLabeler {
                 job.tries = recovery::resume(life, retry)?;
             }
         }
-        if self.relies_on_columns
-            && let Some(width) = self.labels.schema.table.width(line.first)
-            && self.columns.is_wider_than(line.text(), width)
-        {
-            return Err(LossReason::TooManyColumns);
+        if self.relies_on_columns {
+            let table = &self.labels.schema.table;
+            table.check_row(line, &mut self.columns)?;
         }
         if let Some(filler) = &mut self.filler {
             filler.fill(line)?;
@@ -230,6 +235,11 @@ impl Labeler<Job> for JobLabeler {
                 Row::Lines(lines) => lines,
                 Row::Header(header, skipped) => {
                     self.begin_table(&header, skipped)?;
+                    continue;
+                }
+                Row::HeaderAgain(number) => {
+                    let notice = format_args!("line {number} is a header too, and not a row");
+                    self.stderr.notice_once("header again", notice);
                     continue;
                 }
                 Row::Unclosed(line) => {

@@ -187,12 +187,13 @@ impl<T: Item> Reader<'_, T> {
                 most = 1;
             }
 
-            let rows = self.rows.read(self.lookout.watch(file), most);
+            let mut rows = Vec::new();
+            let read = self.rows.read(self.lookout.watch(file), most, &mut rows);
             self.lookout.check()?;
-            let rows = rows?;
             if !rows.is_empty() {
                 self.labeler.label(rows, self.links)?;
             }
+            read?;
             if self.rows.bytes_read() > flood_at {
                 fd::grow_pipe(file);
                 flood_at = u64::MAX;

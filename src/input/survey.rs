@@ -7,27 +7,48 @@ use std::io::{Seek, SeekFrom};
 use anyhow::{Context, Result, bail};
 
 use super::{Input, Labels, Source};
-use crate::field::Schema;
+use crate::field::{Field, Schema};
 use crate::journal::batch::History;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::{Digest, DigestMap};
 use crate::model::exit::UsageError;
-use crate::table::{Columns, Headers, Rows, TooLong};
+use crate::table::{Columns, Headers, NamedBy, Rows, TooLong};
 use crate::text::secret;
 
 /// Refuses a file that lacks a column that is needed, and an id that two rows have. Returns a
 /// schema that knows the headers.
-pub fn check_files(input: &Input, labels: &Labels) -> Result<Schema> {
+pub fn check_files(input: &Input, labels: &mut Labels) -> Result<Schema> {
+    find_odd_columns(input, labels);
     let schema = labels.schema.fresh();
     if schema.id.is_some() {
         check_ids(input, labels, &schema)?;
     } else if schema.table.headers == Headers::Present {
-        each_file(input, labels, &schema, |rows, _, file| {
-            rows.header_in(file).map(drop)
-        })?;
+        find_headers(input, labels, &schema)?;
     }
     labels.check_command(&schema.table)?;
     Ok(schema)
+}
+
+fn find_headers(input: &Input, labels: &Labels, schema: &Schema) -> Result<()> {
+    each_file(input, labels, schema, |rows, _, file| {
+        rows.header_in(file).map(drop)
+    })
+}
+
+/// Text in braces, such as `Amount (EUR)`, may be code or a column's name. It is a name if every
+/// file has a header with it, and then a title above that header must not pass for one.
+fn find_odd_columns(input: &Input, labels: &mut Labels) {
+    if labels.schema.table.headers == Headers::Absent || input.size().is_none() {
+        return;
+    }
+    for column in labels.demands().columns {
+        if column.named_by == NamedBy::Chance && Field::built_in(&column.name).is_none() {
+            labels.odd_columns.push(column.name);
+            if find_headers(input, labels, &labels.schema.fresh()).is_err() {
+                labels.odd_columns.pop();
+            }
+        }
+    }
 }
 
 fn check_ids(input: &Input, labels: &Labels, schema: &Schema) -> Result<()> {

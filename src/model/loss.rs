@@ -25,6 +25,7 @@ pub enum LossReason {
     NotText,
     UnclosedQuote,
     TooManyColumns,
+    NeedsTabs,
     DotsInPath,
     LooksLikeOption,
     LooksLikeFile,
@@ -94,6 +95,10 @@ impl LossReason {
                 Refused,
                 "it has more columns than the header; put quotes around a value that holds the \
                  delimiter",
+            ),
+            Self::NeedsTabs => (
+                Refused,
+                r"split at blanks, its columns do not match the header's; add -d '\t'",
             ),
             Self::DotsInPath => (Refused, "a field of . or .. would lead to another path"),
             Self::FieldMissing(message) => (Refused, message),

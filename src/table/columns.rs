@@ -34,12 +34,6 @@ impl Columns {
         }
     }
 
-    /// Whether a CSV row has a value past its first `width` columns.
-    pub fn is_wider_than(&mut self, line: &[u8], width: usize) -> bool {
-        let Self::Csv(csv) = self else { return false };
-        csv.nth(line, width).is_some() && csv.values(line).skip(width).any(|it| !it.is_empty())
-    }
-
     /// Returns the first columns, up to `most` of them.
     pub fn first(&mut self, line: &[u8], most: usize) -> Vec<Vec<u8>> {
         match self {
@@ -49,7 +43,7 @@ impl Columns {
     }
 }
 
-fn between_blanks(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn between_blanks(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(u8::is_ascii_whitespace)
         .filter(|column| !column.is_empty())
 }

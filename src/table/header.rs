@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use super::columns::Columns;
+use super::columns::{Columns, between_blanks};
+use super::records::count_tabs;
 use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::loss::LossReason;
 
 /// A header with more columns than this is surely something else.
 const MOST_COLUMNS: usize = 20_000;
@@ -16,7 +18,6 @@ pub enum Headers {
     Present,
 }
 
-#[derive(Clone)]
 pub struct Header {
     pub(super) line: Chunk,
     pub(super) names: Vec<String>,
@@ -50,10 +51,22 @@ impl Header {
         (0..self.names.len()).filter(|&index| is_same_name(&self.names[index], name))
     }
 
-    /// Whether both name the same columns, in any order.
-    pub(super) fn has_columns_of(&self, other: &Self) -> bool {
-        let has_all = |a: &Self, b: &Self| b.names.iter().all(|name| a.column(name).is_some());
-        self.names.len() == other.names.len() && has_all(self, other) && has_all(other, self)
+    /// Refuses a row whose values would not be found under their names.
+    fn check_row(&self, row: &[u8], columns: &mut Columns) -> Result<(), LossReason> {
+        let width = self.names.len();
+        let Columns::Csv(csv) = columns else {
+            let tabs = count_tabs(self.line.text());
+            let is_between_tabs = tabs > 0 && count_tabs(row) == tabs;
+            if is_between_tabs && between_blanks(row).count() != width {
+                return Err(LossReason::NeedsTabs);
+            }
+            return Ok(());
+        };
+        // Some programs end each row with a delimiter, so empty values are no sign.
+        if csv.nth(row, width).is_some() && csv.values(row).skip(width).any(|it| !it.is_empty()) {
+            return Err(LossReason::TooManyColumns);
+        }
+        Ok(())
     }
 
     /// Whether both name the same columns, in the same order.
@@ -100,7 +113,13 @@ impl Table {
     /// Makes a header name the columns of the lines below it.
     pub fn add(&self, header: Header) {
         let mut seen = self.seen.write().unwrap_or_else(PoisonError::into_inner);
-        seen.push(header);
+        // A report may repeat its header on every page.
+        if seen
+            .last()
+            .is_none_or(|last| last.line.bytes != header.line.bytes)
+        {
+            seen.push(header);
+        }
     }
 
     fn seen(&self) -> RwLockReadGuard<'_, Vec<Header>> {
@@ -120,9 +139,12 @@ impl Table {
         in_force(&self.seen(), at)?.column(name)
     }
 
-    /// How many columns the file that the line `at` is from has.
-    pub fn width(&self, at: LineNumber) -> Option<usize> {
-        Some(in_force(&self.seen(), at)?.names.len())
+    /// Refuses a row whose values would not be found under the names of its header.
+    pub fn check_row(&self, row: &Chunk, columns: &mut Columns) -> Result<(), LossReason> {
+        match in_force(&self.seen(), row.first) {
+            Some(header) => header.check_row(row.text(), columns),
+            None => Ok(()),
+        }
     }
 
     /// Whether the first file has a column of this name.

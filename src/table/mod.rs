@@ -11,6 +11,7 @@ mod line_ends;
 mod records;
 mod rows;
 mod search;
+mod signature;
 #[cfg(test)]
 mod tests;
 

@@ -121,6 +121,6 @@ impl Tabs {
     }
 }
 
-fn count_tabs(line: &[u8]) -> usize {
+pub fn count_tabs(line: &[u8]) -> usize {
     memchr::memchr_iter(b'\t', line).count()
 }

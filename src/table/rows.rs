@@ -21,6 +21,8 @@ const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xD0\xCF\x11\xE0"];
 pub enum Row {
     /// A file's header, which the table now knows, with the number of records skipped above it.
     Header(Chunk, usize),
+    /// The line of a further header in the same file.
+    HeaderAgain(LineNumber),
     /// One row, or several that are a line each.
     Lines(Chunk),
     /// One line with a quote that is never closed.
@@ -31,7 +33,7 @@ impl Row {
     /// The lines, unless this is a header.
     pub fn into_data(self) -> Option<Chunk> {
         match self {
-            Self::Header(..) => None,
+            Self::Header(..) | Self::HeaderAgain(_) => None,
             Self::Lines(lines) | Self::Unclosed(lines) => Some(lines),
         }
     }
@@ -95,12 +97,13 @@ impl Rows {
         self.has_ended = false;
     }
 
-    /// Reads the file once, up to `most` bytes, and returns the rows that are now whole.
-    pub fn read(&mut self, file: impl Read, most: usize) -> Result<Vec<Row>> {
+    /// Reads the file once, up to `most` bytes, and adds the rows that are now whole to `rows`.
+    /// After an error, those that came before its cause are there too.
+    pub fn read(&mut self, file: impl Read, most: usize, rows: &mut Vec<Row>) -> Result<()> {
         match self.framer.fill(file, most) {
             Ok(read) => self.has_ended = read == 0,
             Err(error) => match error.kind() {
-                ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(Vec::new()),
+                ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
                 _ => bail!(error),
             },
         }
@@ -111,21 +114,20 @@ impl Rows {
         } else {
             self.framer.take()
         };
-        let mut rows = Vec::with_capacity(stretches.len());
         for (stretch, lines) in stretches {
-            self.add(stretch, lines, &mut rows)?;
+            self.add(stretch, lines, rows)?;
         }
         if let Some(search) = self.search.as_ref().filter(|_| self.has_ended) {
             search.give_up()?;
         }
-        Ok(rows)
+        Ok(())
     }
 
     fn add(&mut self, stretch: Stretch, mut lines: Chunk, rows: &mut Vec<Row>) -> Result<()> {
         if lines.first == self.first_of_file && self.demands.needs_text {
             check_text(&lines)?;
         }
-        while let Some(search) = self.search.as_mut().filter(|search| !search.is_over()) {
+        while let Some(search) = self.search.as_mut().filter(|search| !search.is_over) {
             let is_last = lines.count == 1;
             let record = lines.split_to(lines.size_of(1));
             if let Some(skipped) = search.offer(&record)? {
@@ -140,12 +142,12 @@ impl Rows {
             }
         }
         if let Some(search) = &mut self.search
-            && stretch == Stretch::Lines
+            && stretch != Stretch::Unclosed
             && search.may_recur_in(&lines)
         {
             for line in lines.into_lines() {
                 rows.push(match search.recurs_in(&line)? {
-                    true => Row::Header(line, 0),
+                    true => Row::HeaderAgain(line.first),
                     false => Row::Lines(line),
                 });
             }
@@ -165,9 +167,10 @@ impl Rows {
             if self.has_ended {
                 return None;
             }
-            let group = self.read(&mut file, usize::MAX);
-            self.has_ended |= group.is_err();
-            Some(group)
+            let mut group = Vec::new();
+            let read = self.read(&mut file, usize::MAX, &mut group);
+            self.has_ended |= read.is_err();
+            Some(read.map(|()| group))
         })
     }
 

@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use memchr::memmem;
-
 use super::columns::{COMMON_DELIMITERS, Columns};
 use super::header::{Header, Table};
+use super::signature::Signature;
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
 use crate::text::secret;
@@ -54,7 +53,9 @@ pub struct HeaderSearch {
     columns: Columns,
     /// The records so far, each of which lacks a column.
     passed_over: Vec<Header>,
-    found: Option<Header>,
+    /// The header has been found.
+    pub is_over: bool,
+    signature: Option<Signature>,
 }
 
 impl HeaderSearch {
@@ -64,7 +65,8 @@ impl HeaderSearch {
             columns: Columns::new(table.delimiter),
             table,
             passed_over: Vec::new(),
-            found: None,
+            is_over: false,
+            signature: None,
         }
     }
 
@@ -83,46 +85,38 @@ impl HeaderSearch {
             }
             return Ok(None);
         }
-        self.check_twins(&candidate)?;
+        self.signature = Signature::of(&candidate, &self.demands);
         self.adopt(candidate)?;
+        self.is_over = true;
         Ok(Some(std::mem::take(&mut self.passed_over).len()))
     }
 
-    fn adopt(&mut self, header: Header) -> Result<(), UsageError> {
+    fn adopt(&self, header: Header) -> Result<(), UsageError> {
+        self.check_twins(&header)?;
         self.check_order(&header)?;
-        self.table.add(header.clone());
-        self.found = Some(header);
+        self.table.add(header);
         Ok(())
     }
 
-    pub fn is_over(&self) -> bool {
-        self.found.is_some()
-    }
-
-    /// Whether the header may come again among these lines, as it does where files were joined.
-    /// With one column, it could not be told from a value.
+    /// Whether a header may come again among these lines, as it does where files were joined.
     pub fn may_recur_in(&self, lines: &Chunk) -> bool {
-        let Some(header) = self.found.as_ref().filter(|header| header.names.len() > 1) else {
-            return false;
-        };
-        let has_name = |name: &String| memmem::find(&lines.bytes, name.as_bytes()).is_some();
-        let longest_name = header.names.iter().max_by_key(|name| name.len());
-        longest_name.is_some_and(has_name)
+        let signature = self.signature.as_ref();
+        signature.is_some_and(|signature| signature.word.is_match(&lines.bytes))
     }
 
-    /// Looks at a row below the header, and returns whether it is the header again. Its columns
-    /// may be in another order, which then holds from there on.
+    /// Looks at a row below the header, and returns whether it is a header too. Its columns then
+    /// hold from there on.
     pub fn recurs_in(&mut self, row: &Chunk) -> Result<bool, UsageError> {
-        let Some(header) = self.found.as_ref().filter(|_| self.may_recur_in(row)) else {
+        let Some(signature) = self.signature.as_ref().filter(|_| self.may_recur_in(row)) else {
             return Ok(false);
         };
         let candidate = Header::new(row, self.table.delimiter);
-        if !candidate.has_columns_of(header) {
+        if !signature.matches(&candidate, self.table.delimiter) {
             return Ok(false);
         }
-        if !candidate.agrees_with(header) {
-            self.adopt(candidate)?;
-        }
+        let adopted = self.adopt(candidate);
+        adopted
+            .map_err(|why| UsageError(format!("line {} is a header too, but {why}", row.first)))?;
         Ok(true)
     }
 
@@ -152,7 +146,7 @@ impl HeaderSearch {
             RowsGoBelow::Nothing => return Ok(()),
             RowsGoBelow::FirstHeader => (
                 self.table.first_header(),
-                "the first FILE, whose header its rows would go below: give it a run of its own",
+                "the first FILE, whose header its rows would go below: give them a run of their own",
             ),
             RowsGoBelow::Spilled(above) => (
                 Some(above.clone()),

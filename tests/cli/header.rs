@@ -192,10 +192,10 @@ fn files_that_were_joined_are_read_like_separate_ones() {
     sandbox.write("d", "id,amount\nd,4\n");
     sandbox.output("cat a b c d > joined");
     for input in ["a b c d", "joined", "<(cat joined)"] {
-        let output = sandbox.output(&format!("{BY_ID} {input} -- echo {{id}}={{amount}}"));
+        let output = sandbox.output(&format!("{BY_ID} -q {input} -- echo {{id}}={{amount}}"));
         assert_eq!(output, "amount=1\nb=2\nc=3\nd=4\n", "{input}");
     }
-    let output = sandbox.output(&format!("cat a d | {BY_ID}"));
+    let output = sandbox.output(&format!("cat a d | {BY_ID} -q"));
     assert_eq!(output, "id,amount\namount,1\nd,4\n");
 
     // In a table of one column, a value may well equal the column's name.
@@ -233,4 +233,51 @@ fn the_delimiter_that_a_message_asks_for_can_be_added_to_the_command() {
     sandbox.run(&script).ends(2, "add -d ';'");
     let output = sandbox.output(&format!("{script} -d ';' -- echo {{amount}}"));
     assert_eq!(output, "1,5\n");
+}
+
+#[test]
+fn a_second_header_is_known_however_it_is_spelled() {
+    let sandbox = Sandbox::new();
+    for (first, second) in [
+        (&b"id,amount,note"[..], &b"Amount,ID\n2,b"[..]),
+        (b"id,amount,note", b"id,memo,AMOUNT,\nb,7,2"),
+        (b"id,amount,Empf\xE4nger", b"id,amount,Empf\xE4nger\nb,2,x"),
+        (b"id,amount,\"a\nb\"", b"id,amount,\"a\nb\"\nb,2,x"),
+    ] {
+        sandbox.write("in", [first, b"\na,1,amount\n", second].concat());
+        let ran = sandbox.run(&format!("{BY_ID} in -- echo {{id}}={{amount}}"));
+        assert_eq!(ran.ends(0, "is a header too").out, "a=1\nb=2\n");
+    }
+}
+
+#[test]
+fn a_sentence_that_mentions_the_columns_is_no_header() {
+    let rows = r"printf 'id user\n7 bob lost his user id\n'";
+    let script = format!("{rows} | leaky -r 1k --header -- echo {{id}} {{user}}");
+    assert_eq!(Sandbox::new().output(&script), "7 bob\n");
+}
+
+#[test]
+fn the_rows_above_a_header_that_is_refused_are_delivered() {
+    let rows = r"printf 'id,amount\na,5\nb,5\namount,id\n6,c\n'";
+    let ran = Sandbox::new().run(&format!("{rows} | {BY_ID}"));
+    ran.ends(2, "line 4").ends(2, "continue at line 4");
+    assert_eq!(ran.out, "id,amount\na,5\nb,5\n");
+}
+
+#[test]
+fn a_row_between_tabs_that_blanks_would_misread_is_refused() {
+    let sandbox = Sandbox::new();
+    let rows = "a\tJo Ann\t1\nb\t\t2\nc\tBo\t3\nd\t\tAl\t4\n";
+    sandbox.write("in", format!("id\tname\tamount\n{rows}"));
+    let ran = sandbox.run("leaky -r 1k --header in -- echo {amount}");
+    assert_eq!(ran.ends(3, r"add -d '\t'").out, "3\n4\n");
+}
+
+#[test]
+fn a_name_with_symbols_is_found_below_a_title() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "Statement,\nid,Amount (EUR)\na,5\n");
+    let script = "leaky -r 1k --header -d , in -- echo '{Amount (EUR)}' '{print $1}'";
+    assert_eq!(sandbox.run(script).has_status(0).out, "5 {print $1}\n");
 }

@@ -69,6 +69,7 @@ impl Args {
             schema: schema.clone(),
             cost: self.input.cost.clone(),
             purpose,
+            odd_columns: Vec::new(),
             origin: match self.bucket.queue {
                 Some(_) => Origin::Queue,
                 None => Origin::Batch,
