@@ -286,7 +286,7 @@ impl Account {
 }
 
 /// The slowest of the rates in lines, in lines a second.
-fn ceiling(rules: &[Rule]) -> Option<f64> {
+pub(super) fn ceiling(rules: &[Rule]) -> Option<f64> {
     let rates = rules
         .iter()
         .filter(|rule| rule.is_rate() && rule.limit.unit == Unit::Lines);

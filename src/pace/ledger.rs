@@ -7,6 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use indexmap::IndexMap;
 
+use super::account::ceiling;
 use super::{Account, Cost, Lesson, Moment, Rule, Rules, Time};
 
 /// The accounts of idle keys are not swept until there are more than this many accounts.
@@ -224,9 +225,14 @@ impl Ledger {
         self.forget_idle_keys(time);
     }
 
+    /// Notes that a line may be due sooner than was worked out.
+    pub fn revise(&mut self) {
+        self.revision = self.revision.wrapping_add(1);
+    }
+
     /// Ends every wait that the far side has asked for.
     pub fn end_waits(&mut self) {
-        self.revision = self.revision.wrapping_add(1);
+        self.revise();
         for account in self.keys.values_mut().chain([&mut self.common]) {
             account.waits_until = Time::ZERO;
         }
@@ -282,7 +288,7 @@ impl Ledger {
         account.learned.get_or_insert_default().learn(lesson);
         // In an outage the next start may now be due sooner than was thought.
         if was_down {
-            self.revision = self.revision.wrapping_add(1);
+            self.revise();
         }
     }
 
@@ -306,8 +312,14 @@ impl Ledger {
         }
     }
 
+    /// The pace that the far side has taught, if that is below the rates that were given.
     pub fn learned_pace(&self, key: Option<Key>) -> Option<f64> {
-        self.far_side(key)?.learned_pace()
+        let rules = match key.and_then(|key| self.learner_of(key)) {
+            Some(_) => &self.rules.per_key,
+            None => &self.rules.common,
+        };
+        let pace = self.far_side(key)?.learned_pace()?;
+        (pace < ceiling(rules).unwrap_or(f64::INFINITY)).then_some(pace)
     }
 
     pub fn is_down(&self, key: Option<Key>) -> bool {
@@ -319,7 +331,7 @@ impl Ledger {
         if rules == self.rules {
             return;
         }
-        self.revision = self.revision.wrapping_add(1);
+        self.revise();
         self.common
             .carry_over(&self.rules.common, &rules.common, now);
         if rules.per_key.is_empty() {

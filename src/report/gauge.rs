@@ -298,8 +298,8 @@ fn slowed_keys(ledger: &Ledger) -> usize {
         Learning::Off => 0,
         Learning::On => ledger
             .keys
-            .values()
-            .filter(|own| own.learned_pace().is_some())
+            .keys()
+            .filter(|&&key| ledger.learned_pace(Some(key)).is_some())
             .count(),
     }
 }

@@ -1,5 +1,6 @@
 //! The thread that deals with the store, so that the writer never waits for it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -80,13 +81,25 @@ pub struct Agent {
 /// Deals with a store on behalf of a run that has the limits `own`.
 pub struct Client {
     pub store: Store,
-    pub own: Rules,
+    own: Rules,
     /// After this time, it no longer sits out any trouble with the store.
-    pub deadline: Time,
+    deadline: Time,
+    /// The keys that the far side has asked to wait. They are watched for a `leaky unpause`.
+    waiting_keys: BTreeSet<Key>,
     pub stderr: Stderr,
 }
 
 impl Client {
+    pub fn new(store: Store, own: Rules, deadline: Time, stderr: Stderr) -> Self {
+        Self {
+            store,
+            own,
+            deadline,
+            waiting_keys: BTreeSet::new(),
+            stderr,
+        }
+    }
+
     /// Fails at once if the store is out of reach, damaged, or holds other limits. Gives nothing
     /// if other processes are in the way.
     pub fn join(&mut self) -> Result<Option<State>> {
@@ -127,11 +140,28 @@ impl Client {
     }
 
     fn look(&mut self) -> Result<State, BackendError> {
-        let ((), state) = self.store.transact(&[], |state, now, _| {
+        let keys = Vec::from_iter(self.waiting_keys.iter().copied());
+        let ((), mut state) = self.store.transact(&keys, |state, now, _| {
             state.join(&self.own, now)?;
             Ok(((), Effect::Read))
         })?;
+        // An account that has expired with its wait is shown as a new one.
+        for key in keys {
+            state.ledger.far_side_mut(Some(key));
+        }
+        self.note_waits(&state);
         Ok(state)
+    }
+
+    fn note_waits(&mut self, state: &State) {
+        let now = clock::now();
+        for (key, account) in &state.ledger.keys {
+            if account.waits_until > now {
+                self.waiting_keys.insert(*key);
+            } else {
+                self.waiting_keys.remove(key);
+            }
+        }
     }
 
     /// Carries out a request, and sits out an outage or a held lock in order to do so.
@@ -170,7 +200,11 @@ impl Client {
     }
 
     fn try_to_book(&mut self, request: &BookingRequest) -> Result<(Booking, State), BackendError> {
-        let keys = request.keys();
+        let mut keys = request.keys();
+        let ends_waits = |it: &Adjustment| matches!(it, Adjustment::Unpaused { .. });
+        if request.adjustments.iter().any(ends_waits) {
+            keys.extend(&self.waiting_keys);
+        }
         let needs = (3 * self.store.duration).clamp(SHORTEST_STRETCH, LONGEST_STRETCH);
         let own = &self.own;
         let (mut booking, state) = self.store.transact(&keys, |state, now, round_trip| {
@@ -210,6 +244,7 @@ impl Client {
             };
             Ok((booking, effect))
         })?;
+        self.note_waits(&state);
         booking.latency = self.store.duration;
         Ok((booking, state))
     }

@@ -100,12 +100,7 @@ impl<T: Item> Shared<T> {
         stderr: Stderr,
     ) -> Result<Self> {
         let store = Store::open(&sharing)?;
-        let mut client = Client {
-            store,
-            own: own.rules.clone(),
-            deadline: Time::NEVER,
-            stderr: stderr.clone(),
-        };
+        let mut client = Client::new(store, own.rules.clone(), Time::NEVER, stderr.clone());
         let mut mirror = Ledger::new(own.rules.clone());
         let unheard = client.join()?.map(Box::new);
         mirror.learning = own.learning;
@@ -212,7 +207,13 @@ impl<T: Item> Shared<T> {
                 self.mirror.keys.swap_remove(&charge.key);
             }
         }
-        self.mirror.keys.extend(ledger.keys);
+        for (key, account) in ledger.keys {
+            let waits_until = account.waits_until.max(now) + STORE_PATIENCE;
+            let before = self.mirror.keys.insert(key, account);
+            if before.is_some_and(|before| before.waits_until > waits_until) {
+                self.mirror.revise();
+            }
+        }
         for adjustment in &self.adjustments {
             self.mirror.adjust(adjustment, now);
         }

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::Sharing;
-use super::store::{BackendError, Effect, Standing, State, Store};
+use super::store::{BackendError, Effect, Reach, Standing, State, Store};
 use crate::model::exit::UsageError;
 use crate::pace::{Adjustment, Change, Ledger, Rules, Time};
 
@@ -16,7 +16,7 @@ impl Sharing {
         if !self.location.may_hold(&self.name) {
             return Ok(State::vacant());
         }
-        self.transact(|_, _| Ok(Effect::Read))
+        self.transact(Reach::OwnKeys, |_, _| Ok(Effect::Read))
     }
 
     /// What has been spent under the common limits that a run with these would follow.
@@ -54,30 +54,39 @@ impl Sharing {
         })
     }
 
+    /// Ends a pause, and every wait that the far side has asked for.
     pub fn unpause(&self) -> Result<()> {
-        self.change(|state, now| {
-            let Some(since) = state.paused_since.take() else {
+        let rules = self.look()?.ledger.rules;
+        let reach = match rules.per_key.is_empty() {
+            true => Reach::OwnKeys,
+            false => Reach::AllKeys,
+        };
+        self.transact(reach, |state, now| {
+            if state.paused_since.is_none() && state.ledger.rules.is_empty() {
                 return Ok(Effect::Read);
-            };
+            }
+            let since = state.paused_since.take().unwrap_or(now);
             state.ledger.adjust(&Adjustment::Unpaused { since }, now);
             Ok(Effect::Changed)
-        })
+        })?;
+        Ok(())
     }
 
     fn change(&self, change: impl FnMut(&mut State, Time) -> Result<Effect>) -> Result<()> {
-        self.transact(change)?;
+        self.transact(Reach::OwnKeys, change)?;
         Ok(())
     }
 
     fn transact(
         &self,
+        reach: Reach,
         mut change: impl FnMut(&mut State, Time) -> Result<Effect>,
     ) -> Result<State> {
         let mut store = Store::open(self)?;
         let mut attempts = 0;
         loop {
             attempts += 1;
-            match store.transact(&[], |state, now, _| Ok(((), change(state, now)?))) {
+            match store.transact_over(reach, &[], |state, now, _| Ok(((), change(state, now)?))) {
                 Ok(((), state)) => return Ok(state),
                 Err(BackendError::Busy(_)) if attempts < MOST_ATTEMPTS => {}
                 Err(BackendError::Busy(why)) => return Err(anyhow!("gave up {why}")),

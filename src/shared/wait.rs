@@ -40,12 +40,7 @@ pub fn wait(
         rules: own.clone(),
         ..BookingRequest::default()
     };
-    let mut client = Client {
-        store: Store::open(sharing)?,
-        own,
-        deadline: give_up_at,
-        stderr: Stderr::default(),
-    };
+    let mut client = Client::new(Store::open(sharing)?, own, give_up_at, Stderr::default());
     let mut tolerance = Tolerance::default();
     let mut planned = Time::ZERO;
     loop {

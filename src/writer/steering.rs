@@ -140,11 +140,11 @@ impl<T: Item> Writer<T> {
 
     pub fn unpause(&mut self, observer: &mut dyn Observer, now: Time) {
         // A run that is not paused may still be waiting for the far side, which this ends too.
-        let since = self.paused_since.take().unwrap_or(now);
-        // Under a shared name the other processes have gone on, and the credit is theirs.
-        if !self.limiter.is_shared() {
-            self.limiter.adjust(Adjustment::Unpaused { since }, now);
-        }
+        // Under a shared name the other processes have gone on, and the pause's credit is theirs.
+        let paused_since = self.paused_since.take();
+        let since = paused_since.filter(|_| !self.limiter.is_shared());
+        let since = since.unwrap_or(now);
+        self.limiter.adjust(Adjustment::Unpaused { since }, now);
         observer.emit(Event::Unpaused);
     }
 }

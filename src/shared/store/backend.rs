@@ -22,6 +22,10 @@ impl Slot {
         Self::Shard((key.1 % SHARDS) as u8)
     }
 
+    pub fn all_shards() -> impl Iterator<Item = Self> {
+        (0..SHARDS as u8).map(Self::Shard)
+    }
+
     /// What is added to the name in order to name this record.
     pub fn suffix(self, separator: char) -> String {
         match self {

@@ -51,11 +51,13 @@ struct LastSeen {
 
 /// Which records a transaction reads, besides the head.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
+pub enum Reach {
     /// Those that hold the accounts of its keys.
     OwnKeys,
     /// Also every record of which there is a copy, as the store may have lost them with the head.
     AllCopies,
+    /// Every record, with the accounts of all keys.
+    AllKeys,
 }
 
 /// What a transaction has come to, before it is written.
@@ -101,10 +103,18 @@ impl Store {
     pub fn transact<R>(
         &mut self,
         keys: &[Key],
+        change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
+    ) -> Result<(R, State), BackendError> {
+        self.transact_over(Reach::OwnKeys, keys, change)
+    }
+
+    pub fn transact_over<R>(
+        &mut self,
+        mut reach: Reach,
+        keys: &[Key],
         mut change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
         let give_up_at = clock::now() + PATIENCE;
-        let mut reach = Reach::OwnKeys;
         loop {
             let slots = self.slots_for(keys, reach);
             let snapshot = self.backend.read(&slots)?;
@@ -140,8 +150,10 @@ impl Store {
         if self.has_old_keys {
             slots.extend(keys.iter().map(|&key| Slot::OldKey(key)));
         }
-        if reach == Reach::AllCopies {
-            slots.extend(self.copies.keys());
+        match reach {
+            Reach::OwnKeys => {}
+            Reach::AllCopies => slots.extend(self.copies.keys()),
+            Reach::AllKeys => slots.extend(Slot::all_shards()),
         }
         slots.into_iter().collect()
     }
@@ -161,7 +173,9 @@ impl Store {
         let records = slots
             .iter()
             .filter_map(|slot| Some((*slot, &self.copies.get(slot)?.bytes[..])));
-        let transaction = Transaction::begin(records, keys, &lost, offset, reading.time);
+        let own: foldhash::HashSet<_> = keys.iter().collect();
+        let is_wanted = |key| *reach == Reach::AllKeys || own.contains(&key);
+        let transaction = Transaction::begin(records, is_wanted, &lost, offset, reading.time);
         let mut transaction =
             transaction.map_err(|(slot, error)| error.context(self.unusable(slot)))?;
 

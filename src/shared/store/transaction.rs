@@ -39,7 +39,7 @@ impl<'a> Transaction<'a> {
     /// `records` starts with the head, if there is one. Those in the slots `lost` are copies.
     pub fn begin(
         records: impl Iterator<Item = (Slot, &'a [u8])>,
-        keys: &[Key],
+        is_wanted: impl Fn(Key) -> bool,
         lost: &[Slot],
         offset: Offset,
         time: Time,
@@ -53,9 +53,8 @@ impl<'a> Transaction<'a> {
             restored: 0,
             needs_repair: !lost.is_empty(),
         };
-        let wanted: foldhash::HashSet<_> = keys.iter().collect();
         for (slot, bytes) in records {
-            let loaded = transaction.load(slot, bytes, |key| wanted.contains(&key));
+            let loaded = transaction.load(slot, bytes, &is_wanted);
             loaded.map_err(|error| (slot, error))?;
         }
         if lost.contains(&Slot::Head) {
