@@ -70,6 +70,8 @@ pub struct Commands {
     unjudged: Vec<Attempt>,
     /// The keys whose one slot is kept for a job that waits for a retry, so that they stay in order.
     blocked: KeyMap<()>,
+    /// A key has been blocked since the last poll, which may give a retry its turn.
+    has_blocked: bool,
     /// The keys whose far side has been given up on.
     abandoned: KeyMap<()>,
     stderr: Stderr,
@@ -106,6 +108,7 @@ impl Commands {
             retries: Retries::new(plan.retry.clone(), plan.capacity),
             unjudged: Vec::new(),
             blocked: KeyMap::default(),
+            has_blocked: false,
             abandoned: KeyMap::default(),
             children: Children::new(plan.setup(recipient, stderr.clone()), locks),
             printer,
@@ -240,6 +243,7 @@ impl Commands {
         let now = clock::now();
         if self.key_slots.caps().per_key == 1 && self.blocked.insert(job.key, ()).is_none() {
             self.key_slots.take(job.key, now);
+            self.has_blocked = true;
         }
         self.retries.back_off(job, now);
     }
@@ -292,6 +296,7 @@ impl Sink<Job> for Commands {
         observer: &mut dyn Observer,
         feedback: &mut Vec<Feedback<Job>>,
     ) -> Result<Readiness, Stop> {
+        self.has_blocked = false;
         self.slots.end_wait(now);
 
         if matches!(self.phase, Phase::Terminated(kill_at) if now >= kill_at) {
@@ -374,7 +379,7 @@ impl Sink<Job> for Commands {
 
     fn deadline(&self, now: Time) -> Time {
         let own = match self.phase {
-            _ if !self.unjudged.is_empty() => now,
+            _ if !self.unjudged.is_empty() || self.has_blocked => now,
             Phase::Terminated(kill_at) => kill_at,
             _ => self.retries.next_due().unwrap_or(Time::NEVER),
         };

@@ -310,3 +310,12 @@ fn a_job_that_waits_for_a_retry_keeps_its_key_in_order() {
     let served = sandbox.read("served");
     assert_eq!(served, "b create\na create\na update\na delete\n");
 }
+
+#[test]
+fn probes_keep_their_gap_when_each_key_has_one_slot() {
+    let sandbox = far_side(0, "down");
+    sandbox.write("in", "a\nb\nc\n".repeat(2));
+    let _run = sandbox.start("exec leaky -r 20/s -k 1 -j 1/key --retries 5 in -- sh job");
+    await_outage(&sandbox);
+    assert_only_probes(&sandbox);
+}
