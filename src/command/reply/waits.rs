@@ -100,6 +100,23 @@ fn seconds(seconds: f64) -> Option<Duration> {
     is_valid.then(|| Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64())))
 }
 
+/// Reads a time such as `2027-01-02T11:00:40+01:00`. humantime knows only those in UTC.
+fn rfc3339(value: &str) -> Option<SystemTime> {
+    if value.ends_with('Z') {
+        return humantime::parse_rfc3339(value).ok();
+    }
+    let (local, offset) = value.split_at(value.rfind(['+', '-'])?);
+    let local = humantime::parse_rfc3339_weak(local).ok()?;
+    let (hours, minutes) = offset[1..].split_once(':')?;
+    let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.parse().ok()?);
+    let distance = Duration::from_secs(3600 * u64::from(hours) + 60 * u64::from(minutes));
+    if offset.starts_with('+') {
+        local.checked_sub(distance)
+    } else {
+        local.checked_add(distance)
+    }
+}
+
 /// Reads a wait that is given in seconds, as a duration, as a date, or as a time since 1970.
 pub(super) fn wait_for(value: &str, now: SystemTime) -> Option<Duration> {
     let since_1970 = |time: SystemTime| {
@@ -117,7 +134,7 @@ pub(super) fn wait_for(value: &str, now: SystemTime) -> Option<Duration> {
                 return Some(duration.min(LONGEST_WAIT));
             }
             let date = httpdate::parse_http_date(value).ok();
-            since_1970(date.or_else(|| humantime::parse_rfc3339(value).ok())?)
+            since_1970(date.or_else(|| rfc3339(value))?)
         }
     };
     seconds((end - since_1970(now)).max(0.0))
