@@ -5,6 +5,8 @@ use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use memchr::memmem;
+
 /// The short options that take a value, which may follow in the same word.
 const TAKES_VALUE: &[u8] = b"AbcCdDeEFHKmoPQrtTuUwxXyYz";
 
@@ -127,24 +129,49 @@ impl Curl {
         words.splice(start..start, own);
     }
 
+    /// The option that the word at index `at` gives a value to, if any, and where in the word that
+    /// value begins. `written` is the part of the word that comes before any data.
+    fn option_of(&self, at: usize, written: &[u8]) -> (Option<String>, usize) {
+        let earlier = self.options.iter().rfind(|(index, _)| index + 1 == at);
+        let earlier = earlier.filter(|(index, _)| !self.self_contained.contains(index));
+        let attached_at = match written {
+            [b'-', b'-', ..] => written.iter().position(|&it| it == b'='),
+            [b'-', ..] => written.iter().position(|it| TAKES_VALUE.contains(it)),
+            _ => None,
+        };
+        let Some(end) = attached_at else {
+            return (earlier.map(|(_, option)| option.clone()), 0);
+        };
+        let option = match written[end] {
+            b'=' => String::from_utf8_lossy(&written[..end]).into_owned(),
+            letter => format!("-{}", char::from(letter)),
+        };
+        (Some(option), end + 1)
+    }
+
     /// Whether data would make curl read a file. The data begins `start` bytes into `argument`,
     /// which is the word at index `at`.
     pub(super) fn would_read_file(&self, at: usize, argument: &[u8], start: usize) -> bool {
-        let before = at.saturating_sub(1);
-        let is_value = !self.self_contained.contains(&before);
-        let follows = |names: &[&str]| is_value && self.has_at(before, names);
-        let (written, data) = argument.split_at(start);
-        if follows(&["-F", "--form"])
-            && written.iter().position(|&it| it == b'=') == start.checked_sub(1)
-        {
-            return data.starts_with(b"@") || data.starts_with(b"<");
+        let (option, value_start) = self.option_of(at, &argument[..start]);
+        let value = &argument[value_start..];
+        let written = start - value_start;
+        let is_data_at = |place: usize, marks: &[u8]| {
+            place >= written && value.get(place).is_some_and(|it| marks.contains(it))
+        };
+        match option.as_deref().unwrap_or_default() {
+            "-F" | "--form" => {
+                let content = memchr::memchr(b'=', value).map(|equals| equals + 1);
+                let headers = memmem::find_iter(value, "headers=");
+                let mut places = headers.map(|at| at + "headers=".len()).chain(content);
+                places.any(|place| is_data_at(place, b"@<"))
+            }
+            // These read a file for name@file.
+            "--data-urlencode" | "--url-query" | "--variable" => {
+                let mark = memchr::memchr(b'@', value);
+                !value.contains(&b'=') && mark.is_some_and(|mark| mark >= written)
+            }
+            option => is_data_at(0, b"@") && !TAKES_LITERALLY.contains(&option),
         }
-        // These read a file for name@file.
-        if follows(&["--data-urlencode", "--url-query"]) && !written.contains(&b'@') {
-            return argument.contains(&b'@') && !argument.contains(&b'=');
-        }
-        let starts_value = written.is_empty() || written == b"-d" || written == b"-H";
-        starts_value && data.starts_with(b"@") && !follows(&TAKES_LITERALLY)
     }
 }
 
@@ -195,7 +222,16 @@ mod tests {
             ("-ofile", "", "@x", true),
             ("-sd", "", "@x", true),
             ("-s", "-d", "@x", true),
+            ("-s", "-sd", "@x", true),
+            ("-s", "-w", "@x", true),
+            ("-s", "--data=", "@x", true),
             ("-F", "a=", "<x", true),
+            ("-s", "-Fa=", "@x", true),
+            ("-F", "", "a=@x", true),
+            ("-F", "a=", "b;headers=@x", true),
+            ("--variable", "a", "@x", true),
+            ("-F", "a=", "b@x", false),
+            ("-s", "-o", "@x", false),
             ("--data-urlencode", "", "a@x", true),
             ("--data-urlencode", "a=", "@x", false),
             ("--data-raw", "", "@x", false),
