@@ -69,6 +69,7 @@ use crate::os::signals;
 use crate::os::stderr::Stderr;
 
 fn main() -> ExitCode {
+    signals::survive_file_size_limit();
     let outcome = cli::parse().and_then(|request| match request {
         Invocation::Run(config) => run::run(*config),
         Invocation::Verb(verb) => verbs::carry_out(verb),

@@ -26,6 +26,11 @@ pub fn is_stopping() -> bool {
     IS_STOPPING.load(SeqCst)
 }
 
+/// Makes a write past `ulimit -f` fail like one to a full disk, where it would end the process.
+pub fn survive_file_size_limit() {
+    let _ = flag::register(SIGXFSZ, Arc::default());
+}
+
 /// Keeps signals from being handled on the calling thread.
 pub fn leave_to_other_threads() {
     let _ = nix::sys::signal::SigSet::all().thread_block();
@@ -54,8 +59,6 @@ impl Signals {
         for signal in [SIGUSR1, SIGCONT, SIGCHLD] {
             pipe::register(signal, waker.write_end()?)?;
         }
-        // With a handler, a write past `ulimit -f` fails like one to a full disk.
-        flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
         Ok(Self {
             waker,
             stop: Arc::default(),

@@ -343,3 +343,22 @@ fn many_jobs_with_large_output_run_under_a_low_limit_of_open_files() {
     assert_eq!(ran.has_status(0).out.trim(), "30000000");
     assert_eq!(sandbox.queue()["ok"], 100);
 }
+
+#[test]
+fn status_hides_the_password_in_a_jobs_url() {
+    let sandbox = Sandbox::new();
+    sandbox.add("https://ann:hunter2@example.com/");
+    sandbox.drain("-r 1k -- false").has_status(4);
+    for options in ["", "1", "--json"] {
+        let status = sandbox.output(&format!("leaky status --queue q {options}"));
+        assert!(status.contains("ann:***@example.com"), "{status}");
+    }
+}
+
+#[test]
+fn add_reports_a_file_size_limit() {
+    let sandbox = Sandbox::new();
+    sandbox.add("first");
+    let ran = sandbox.run("ulimit -f 100; seq 50000 | leaky add --queue q > /dev/null");
+    ran.ends(1, "were not taken");
+}

@@ -14,6 +14,7 @@ use crate::journal::locks::Survivor;
 use crate::journal::settling::{Counts, JobStore, Listed};
 use crate::model::chunk::LineNumber;
 use crate::model::exit::UsageError;
+use crate::text::secret;
 
 pub struct QueueStore {
     queue: Queue,
@@ -75,7 +76,7 @@ impl QueueStore {
             line: job
                 .line
                 .as_ref()
-                .map(|line| String::from_utf8_lossy(line).into()),
+                .map(|line| secret::hide_passwords(String::from_utf8_lossy(line)).into()),
             has_survivor: is_outlived && job.life.state == JobState::Unknown,
         }
     }
