@@ -186,6 +186,29 @@ fn a_survivor_that_closed_its_descriptors_holds_up_only_its_own_job() {
 }
 
 #[test]
+fn a_survivor_keeps_the_one_slot_of_its_key() {
+    let script = hanging("");
+    for (retries, expected) in [("1", "hangs\nleft\n1\n10\n"), ("0", "hangs\nleft\n10\n")] {
+        let sandbox = Sandbox::new();
+        sandbox.write("job", &script);
+        sandbox.add("1 10");
+        let options = format!("-r 100/s -k '/^./' -j 1/key --retries {retries} -- bash job");
+        let first = sandbox.worker(&options);
+        within(4.0, || sandbox.lines("ran") == 1);
+        crash(first);
+
+        sandbox.add("2");
+        let _second = sandbox.worker(&options);
+        sandbox.await_jobs(1, "ok");
+        pause(300);
+        sandbox.write("go", "");
+        within(4.0, || sandbox.read("ran").contains("10"));
+        within(4.0, || sandbox.read("ran").contains("left"));
+        assert_eq!(sandbox.output("grep -v 2 ran"), expected);
+    }
+}
+
+#[test]
 fn a_pause_lasts_until_unpause_with_or_without_a_worker() {
     for has_worker in [false, true] {
         let sandbox = Sandbox::new();

@@ -16,6 +16,7 @@ use crate::input::{Input, Slips, Source};
 use crate::journal::batch::Resume;
 use crate::journal::policy::RetryPolicy;
 use crate::journal::queue::{Queue, QueueCapacity, Service};
+use crate::model::caps::Jobs;
 use crate::model::framing::Framing;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Limit, Rules, Scope, Unit};
@@ -263,11 +264,16 @@ impl Args {
         if capacity.is_some_and(|capacity| capacity.jobs == 0) {
             return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
         }
+        let one_for_each_key = Jobs {
+            scope: Scope::Key,
+            count: 1,
+        };
         Ok(Some(Service {
             folder,
             capacity,
             retry: self.retry(),
             timeout: self.command.timeout,
+            keeps_order: self.command.jobs.contains(&one_for_each_key),
             schema: self.schema(),
             framing,
         }))

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
+use super::Queue;
 use super::database::{Database, StoredJob};
 use super::doorbell::Doorbell;
 use super::key_windows::KeyWindows;
-use super::{JobId, Queue};
 use crate::journal::Durability;
 use crate::journal::life::JobState;
 use crate::journal::locks::{LOOK_EVERY, Survivor};
@@ -66,6 +66,8 @@ pub(super) struct Duties {
     pub unknown: Vec<StoredJob>,
     /// The commands that have to end before their jobs are repeated.
     pub survivors: Vec<Survivor>,
+    /// Each key has one slot, so its other jobs wait for those commands too.
+    pub keeps_order: bool,
     pub policy: RetryPolicy,
     pub timeout: Option<Duration>,
     /// Tells the recorder that none of those jobs is left.
@@ -89,9 +91,19 @@ fn line_of(job: &StoredJob, framing: Framing) -> Chunk {
 }
 
 impl Feed {
-    pub(super) fn new(queue: Queue, framing: Framing, duties: Option<Duties>) -> Result<Self> {
+    pub(super) fn new(queue: Queue, framing: Framing, mut duties: Option<Duties>) -> Result<Self> {
+        let database = queue.database()?;
+        if let Some(duties) = duties.as_mut().filter(|duties| duties.keeps_order)
+            && let Some(windows) = &mut duties.windows
+        {
+            for survivor in &duties.survivors {
+                if let Some(job) = database.job(survivor.line)? {
+                    windows.hold(&line_of(&job, framing));
+                }
+            }
+        }
         Ok(Self {
-            database: queue.database()?,
+            database,
             queue,
             framing,
             place: 0,
@@ -136,8 +148,24 @@ impl Feed {
 
         let has_ended = |survivor: &mut Survivor| survivor.has_ended(duties.timeout);
         for survivor in duties.survivors.extract_if(.., has_ended) {
-            let repeat = || repeat(&self.database, survivor.line, &duties.policy);
-            self.database.write(Durability::Written, repeat)?;
+            self.database.write(Durability::Written, || {
+                let Some(mut job) = self.database.job(survivor.line)? else {
+                    return Ok(());
+                };
+                let is_repeated = recovery::repeat_unknown(&mut job.life, &duties.policy);
+                if is_repeated {
+                    let now = SystemTime::now();
+                    self.database.set_life(job.id, &job.life, now)?;
+                }
+                match &mut duties.windows {
+                    Some(windows) if duties.keeps_order => {
+                        windows.release(&line_of(&job, self.framing));
+                    }
+                    _ if is_repeated => self.database.move_to_back(job.id)?,
+                    _ => {}
+                }
+                Ok(())
+            })?;
             fed.has_more = true;
         }
         Ok(())
@@ -190,14 +218,4 @@ impl Feed {
         }
         Ok(())
     }
-}
-
-fn repeat(database: &Database, id: JobId, policy: &RetryPolicy) -> Result<()> {
-    if let Some(mut job) = database.job(id)?
-        && recovery::repeat_unknown(&mut job.life, policy)
-    {
-        database.set_life(id, &job.life, SystemTime::now())?;
-        database.move_to_back(id)?;
-    }
-    Ok(())
 }

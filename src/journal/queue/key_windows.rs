@@ -19,11 +19,13 @@ struct KeyWindow {
     jobs: usize,
     bytes: usize,
     behind: VecDeque<JobId>,
+    /// How many commands of a killed worker the key waits for.
+    survivors: usize,
 }
 
 impl KeyWindow {
     fn is_full(&self) -> bool {
-        self.jobs >= MOST_JOBS || self.bytes >= MOST_BYTES
+        self.jobs >= MOST_JOBS || self.bytes >= MOST_BYTES || self.survivors > 0
     }
 }
 
@@ -73,6 +75,22 @@ impl KeyWindows {
             window.jobs += 1;
             window.bytes += bytes;
         }
+    }
+
+    /// Keeps the jobs of a key out of the bucket, because a killed worker's command for `line` is
+    /// still running.
+    pub fn hold(&mut self, line: &Chunk) {
+        let key = self.key_of(line);
+        self.windows.entry(key).or_default().survivors += 1;
+    }
+
+    /// Ends that hold. The command's job is the first to be due, if it waits again.
+    pub fn release(&mut self, line: &Chunk) {
+        let key = self.key_of(line);
+        let window = self.windows.entry(key).or_default();
+        window.survivors = window.survivors.saturating_sub(1);
+        window.behind.push_front(line.first);
+        self.opened.push(key);
     }
 
     /// A job that had to stay behind, and that there is now room for.

@@ -40,6 +40,8 @@ pub struct Service {
     pub capacity: Option<QueueCapacity>,
     pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
+    /// Whether each key has one job slot, and so stays in order.
+    pub keeps_order: bool,
     pub framing: Framing,
     pub schema: Schema,
 }
@@ -113,7 +115,7 @@ impl Shift {
         } = self;
         let mut survivors = Survivor::find(&queue.file(WORKER));
         let unknown = database.write(Durability::Written, || {
-            let unknown = recover(&queue, &database, &service.retry, &mut survivors)?;
+            let unknown = recover(&queue, &database, &service, &mut survivors)?;
             let mut settings = database.settings()?;
             settings.capacity = service.capacity.or(settings.capacity);
             settings.limits = own_limits;
@@ -140,6 +142,7 @@ impl Shift {
             windows,
             unknown,
             survivors,
+            keeps_order: service.keeps_order,
             policy: service.retry,
             timeout: service.timeout,
             is_recovered: Arc::clone(&link.is_recovered),
@@ -155,12 +158,12 @@ impl Shift {
 }
 
 /// Ends the jobs that were left running, and repeats the unknown ones that may be. Only the
-/// `survivors` that hold up a repeat are kept. Returns the jobs that are now to be named as unknown,
+/// `survivors` that hold up a job are kept. Returns the jobs that are now to be named as unknown,
 /// which stay running until they have been.
 fn recover(
     queue: &Queue,
     database: &Database,
-    policy: &RetryPolicy,
+    service: &Service,
     survivors: &mut Vec<Survivor>,
 ) -> Result<Vec<StoredJob>> {
     let cut_off = queue.cut_off_jobs(database)?;
@@ -169,7 +172,7 @@ fn recover(
     let (mut to_name, mut awaited) = (Vec::new(), Vec::new());
     for (job, is_new) in cut_off.into_iter().chain(unknown).zip(is_new) {
         let mut repeated = job.life.clone();
-        let life = if !recovery::repeat_unknown(&mut repeated, policy) {
+        let life = if !recovery::repeat_unknown(&mut repeated, &service.retry) {
             if job.life.state == JobState::Unknown {
                 to_name.extend(is_new.then_some(job));
                 continue;
@@ -183,7 +186,7 @@ fn recover(
         };
         database.set_life(job.id, &life, SystemTime::now())?;
     }
-    survivors.retain(|survivor| awaited.contains(&survivor.line));
+    survivors.retain(|survivor| service.keeps_order || awaited.contains(&survivor.line));
     Ok(to_name)
 }
 
