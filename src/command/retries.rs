@@ -18,6 +18,10 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// A job that is throttled while others succeed gets this many attempts that use up no retry.
 const MOST_FREE_ATTEMPTS: u16 = 5;
 
+/// A job that has failed in this many outages, each of which another job has ended, is likely their
+/// cause. All such jobs count as one towards the next.
+const MOST_OUTAGES: u32 = 2;
+
 /// With this much backing off no new line starts, whatever the capacity.
 const MOST: Cost = Cost {
     lines: 1000,
@@ -33,6 +37,10 @@ struct Trial {
     earlier_start: Option<Time>,
     /// The backoff doubles with each of these.
     failures: u32,
+    /// How many outages that it has failed in have ended.
+    outages: u32,
+    /// It has failed since the last outage ended.
+    has_failed: bool,
     has_been_refused: bool,
     free_attempts: u16,
     /// The retries that it has used since the far side last served a job, and that it gets back if
@@ -97,20 +105,23 @@ impl Retries {
             let was_down = far_side.outlook.is_down;
             far_side.outlook = outlook_of(key);
             if far_side.outlook.is_down != was_down {
-                changes.push(key);
+                changes.push((key, was_down));
             }
         }
-        for key in changes {
-            self.follow_outage(key);
+        for (key, has_ended) in changes {
+            self.follow_outage(key, has_ended);
         }
     }
 
     /// When an outage begins or ends, its failures are not held against the jobs.
-    fn follow_outage(&mut self, far_side: Key) {
+    fn follow_outage(&mut self, far_side: Key, has_ended: bool) {
         let is_common = self.scope == Scope::Common;
         for trial in self.trials.values_mut() {
             if is_common || trial.key == far_side {
                 trial.to_give_back += std::mem::take(&mut trial.in_doubt);
+                if has_ended && std::mem::take(&mut trial.has_failed) {
+                    trial.outages += 1;
+                }
                 trial.failures = 0;
             }
         }
@@ -156,9 +167,14 @@ impl Retries {
         if !far_side.is_ailing {
             far_side.last_served = now;
         }
+        let number = if trial.outages < MOST_OUTAGES {
+            job.line.first.0
+        } else {
+            0
+        };
         Lesson {
             // Processes that share a name number their lines alike.
-            job: job.line.first.0 ^ u64::from(std::process::id()) << 40,
+            job: number ^ u64::from(std::process::id()) << 40,
             started,
             ended: now,
             response,
@@ -191,6 +207,7 @@ impl Retries {
             trial.in_doubt = 0;
         }
         trial.failures += 1;
+        trial.has_failed = true;
 
         // A job that fails alone with a 5xx may be the cause of it, so its retries have to run out.
         let is_excused_by_outage = failure.was_not_acted_on()

@@ -319,3 +319,20 @@ fn probes_keep_their_gap_when_each_key_has_one_slot() {
     await_outage(&sandbox);
     assert_only_probes(&sandbox);
 }
+
+#[test]
+fn bad_jobs_do_not_pass_for_an_outage_again_and_again() {
+    let sandbox = far_side(0, "down-a");
+    sandbox.write("down-b", "");
+    sandbox.write("down-c", "");
+    sandbox.add("a b c");
+    let _worker = sandbox.worker("-r 20/s --retries 3 -- sh job");
+    for outage in 1..=2 {
+        within(8.0, || {
+            sandbox.read("err").matches("is down").count() == outage
+        });
+        sandbox.add(&outage.to_string());
+        sandbox.await_jobs(outage, "ok");
+    }
+    within(12.0, || sandbox.queue()["failed"] == 3);
+}
