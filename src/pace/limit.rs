@@ -56,7 +56,7 @@ impl Rule {
         Self {
             limit,
             window: WindowSpec::new(limit.amount.saturating_add(burst), limit.period),
-            spacing: Some(SpacingSpec::new(limit.amount, limit.period, burst)),
+            spacing: Some(SpacingSpec::new(limit, burst)),
         }
     }
 

@@ -3,10 +3,15 @@
 use std::time::Duration;
 
 use super::{Due, Moment, Time};
+use super::{Limit, Unit};
 
 /// Lines closer together than this leave as one batch: a wake-up costs up to 50 µs of CPU,
 /// which this keeps to 4% of a core.
 pub const BATCH: Duration = Duration::from_micros(1250);
+
+/// From this many bytes a second on, a batch is twice as long. Such a rate is for a copy, where
+/// the cost of waking matters more than fine spacing.
+const BULK: f64 = 10e6;
 
 /// The most lateness that is made up. With one batch on top, 20 ms hold under 1.25 times
 /// their share.
@@ -43,13 +48,26 @@ pub struct SpacingSpec {
     interval: u128,
     /// How far ahead of the schedule lines may leave: the burst, or else one batch.
     lead: u128,
+    batch: u128,
 }
 
 impl SpacingSpec {
-    pub fn new(amount: u64, period: Duration, burst: u64) -> Self {
+    pub fn new(limit: Limit, burst: u64) -> Self {
+        let Limit {
+            amount,
+            period,
+            unit,
+            ..
+        } = limit;
+        let is_bulk = unit == Unit::Bytes && amount as f64 >= BULK * period.as_secs_f64();
+        let batch = fine(if is_bulk { 2 * BATCH } else { BATCH });
         let interval = (fine(period) + fine(period) / MARGIN).div_ceil(amount.into());
-        let lead = interval.saturating_mul(burst.into()).max(fine(BATCH));
-        Self { interval, lead }
+        let lead = interval.saturating_mul(burst.into()).max(batch);
+        Self {
+            interval,
+            lead,
+            batch,
+        }
     }
 
     /// How far ahead of the schedule lines may leave.
@@ -84,7 +102,7 @@ impl Spacing {
         let span = spec.span(amount);
         let head_start = spec.lead.saturating_sub(span);
         let at = self.paid.saturating_sub(head_start);
-        let rest_of_batch = fine(BATCH).saturating_sub(span);
+        let rest_of_batch = spec.batch.saturating_sub(span);
         Due {
             at: coarse(at),
             wake: coarse(at.saturating_add(rest_of_batch)),
