@@ -17,6 +17,9 @@ use crate::model::loss::LossReason;
 use crate::pace::KeyMap;
 use crate::pace::{Cost, Key};
 
+/// Logging this many receipts takes under a millisecond, after which lines may be due.
+const MOST_RECEIPTS: u64 = 1024;
+
 pub struct Admission<T> {
     channel: Outlet<T>,
     policy: Policy,
@@ -176,7 +179,9 @@ impl<T: Item> Admission<T> {
     /// place.
     fn next_to_admit(&mut self) -> Option<T> {
         match self.policy.receipts {
-            Receipts::On => self.incoming.pop_front(self.free_places().max(1)),
+            Receipts::On => self
+                .incoming
+                .pop_front(self.free_places().clamp(1, MOST_RECEIPTS)),
             Receipts::Off => self.incoming.pop_front(u64::MAX),
         }
     }
@@ -326,8 +331,12 @@ impl<T: Item> Bucket<T> for Admission<T> {
         if all_can_leave && self.policy.receipts == Receipts::Off && !self.has_overflowed {
             batch.take_while_free(&mut self.incoming);
         }
+        let mut receipts = 0;
         while let Some(item) = self.next_to_admit() {
             let behind = self.incoming.load().lines;
+            if self.policy.receipts == Receipts::On {
+                receipts += item.cost().lines;
+            }
             self.admit(item, batch, observer);
             // Lines that need not compete for turns keep the order of the input.
             if all_can_leave {
@@ -335,6 +344,10 @@ impl<T: Item> Bucket<T> for Admission<T> {
             }
             let came_back = self.incoming.load().lines > behind;
             if came_back {
+                break;
+            }
+            if receipts >= MOST_RECEIPTS {
+                batch.come_back_at_once();
                 break;
             }
         }
