@@ -14,11 +14,13 @@ use super::log_format::{Kind, Record};
 use crate::model::chunk::{BYTE_ORDER_MARK, Chunk};
 use crate::model::digest::Digest;
 
-/// These records are a third of a log and say nothing about what ran, so they can be left unparsed.
+/// Which records are wanted. Most others are left unparsed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AcceptedRecords {
-    Read,
-    Skip,
+pub enum Wanted {
+    All,
+    /// The `accepted` records are a quarter of a log, and say nothing about what ran.
+    NoReceipts,
+    Runs,
 }
 
 /// The error for a record that lacks what its event needs.
@@ -35,7 +37,7 @@ impl Display for Damaged {
 /// process wrote.
 pub fn read(
     path: &Path,
-    accepted: AcceptedRecords,
+    wanted: Wanted,
     mut visit: impl FnMut(&Record) -> Result<()>,
 ) -> Result<()> {
     ensure!(path.metadata()?.is_file(), "it is not a regular file");
@@ -55,7 +57,8 @@ pub fn read(
             if let Some(cut_off_at) = cut_off_at {
                 bail!("line {cut_off_at} is damaged");
             }
-            if accepted == AcceptedRecords::Skip && text.starts_with(br#"{"event":"accepted""#) {
+            let is_receipt = text.starts_with(br#"{"event":"accepted""#);
+            if wanted == Wanted::Runs || wanted == Wanted::NoReceipts && is_receipt {
                 continue;
             }
         }

@@ -13,7 +13,7 @@ use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::loss::LossReason;
 use crate::records::log_format::{Kind, Record};
-use crate::records::log_reader::{self, AcceptedRecords};
+use crate::records::log_reader::{self, Wanted};
 
 pub(super) struct Overview {
     pub history: History,
@@ -27,7 +27,7 @@ pub(super) struct Overview {
 
 pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
     let (mut id_field, mut has_command) = (None, false);
-    log_reader::read(path, AcceptedRecords::Skip, |record| {
+    log_reader::read(path, Wanted::Runs, |record| {
         if record.event == Kind::Run {
             id_field = record.id_field.as_deref().map(String::from);
             has_command = record.command.is_some();
@@ -39,7 +39,7 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
     let mut replay = Replay::new(&schema, id_field.as_deref());
     let (mut unstarted, mut done_lines) = (BTreeMap::new(), HashSet::new());
     let mut started = HashSet::new();
-    log_reader::read(path, AcceptedRecords::Read, |record| {
+    log_reader::read(path, Wanted::All, |record| {
         replay.follow(record)?;
         let line = LineNumber(record.id.unwrap_or_default());
         match record.event {

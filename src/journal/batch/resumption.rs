@@ -15,7 +15,7 @@ use crate::model::exit::UsageError;
 use crate::pace::{Charge, Key, Ledger};
 use crate::records::log::Log;
 use crate::records::log_format::{Kind, Record};
-use crate::records::log_reader::{self, AcceptedRecords};
+use crate::records::log_reader::{self, Wanted};
 use crate::records::results::ResultsMark;
 
 /// The run that goes on from a log.
@@ -39,7 +39,7 @@ impl Resumption<'_> {
             unlaunched: None,
         };
         let mut commands = CommandCheck::default();
-        log_reader::read(path, AcceptedRecords::Skip, |record| {
+        log_reader::read(path, Wanted::NoReceipts, |record| {
             commands.follow(record, self.command);
             spending.follow(record)?;
             replay.follow(record)
