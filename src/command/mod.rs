@@ -314,7 +314,9 @@ impl Sink<Job> for Commands {
                 ..
             } = &attempt;
             let failure = Cause::of_failed_command(outcome, *reply);
-            let lesson = self.retries.lesson(job, failure.as_ref(), *started, now);
+            // A wait counts from the lesson, and the answer may have come after `now` was read.
+            let ended = clock::now();
+            let lesson = self.retries.lesson(job, failure.as_ref(), *started, ended);
             feedback.push(Feedback::Lesson(job.clone(), lesson, reply.wait));
             match lesson.response {
                 Response::Served => self.ended(attempt, observer),
