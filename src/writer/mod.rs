@@ -93,11 +93,12 @@ impl<T: Item> Writer<T> {
             }
             self.uncommitted = Some(batch.reservation);
             let sent = self.sink.send(batch.items, now, observer);
-            self.commit_if_sent(clock);
+            let turn = clock();
+            self.commit_if_sent(&|| turn);
             let charges = sent?;
             if !charges.is_empty() {
                 self.limiter
-                    .adjust(Adjustment::Refund { charges, turn: now }, clock());
+                    .adjust(Adjustment::Refund { charges, turn }, turn);
                 return Ok(now);
             }
         }

@@ -2,6 +2,7 @@
 
 use super::in_batch_and_queue;
 use super::trial::{CutOff, Fault, KILL, LAG, STRACE, SYNCS, Store, Trial, WRITES};
+use crate::sandbox::{Sandbox, pause, until};
 
 in_batch_and_queue!(
     a_fault_at_any_step_loses_and_repeats_nothing,
@@ -116,4 +117,20 @@ fn a_slow_sync_does_not_shorten_the_wait_after_a_restart(store: Store) {
         let starts = trial.starts();
         assert!(starts[1] - starts[0] >= 2.0 - LAG, "{first}: {starts:?}");
     }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_cancelled_job_spends_no_turn_even_on_a_slow_disk() {
+    let sandbox = Sandbox::new();
+    sandbox.add("a b c");
+    sandbox.output("leaky pause --queue q");
+    let slow_disk = format!("{STRACE} -e inject={SYNCS}:delay_exit=30000");
+    let worker = format!("exec {slow_disk} leaky --queue q -r 1/h --drain -- echo > out");
+    let mut worker = sandbox.start_group(&worker);
+    until(|| sandbox.queue()["worker"]["paused"] == true);
+    pause(300);
+    sandbox.output("leaky cancel --queue q 1 2; leaky unpause --queue q");
+    assert_eq!(worker.wait_within(4.0), 0);
+    assert_eq!(sandbox.read("out"), "c\n");
 }
