@@ -97,7 +97,7 @@ impl Results {
             spares: spares
                 .map(|path| KeptFile {
                     path,
-                    open: results_file::open,
+                    open: results_file::open_spare,
                 })
                 .collect(),
             identifier,
@@ -129,7 +129,8 @@ impl Results {
             })?;
         }
         // A killed run may have written a result, which will now count, and not have synced it.
-        Ok(inner.file.commit(|_| Ok(()))?)
+        let synced = inner.file.commit(|_| Ok(()));
+        synced.with_context(|| format!("cannot write to {}", inner.file.path.display()))
     }
 
     /// Marks the end of the file. There is no mark if a later run could not read it.

@@ -17,12 +17,23 @@ const BUFFER: usize = 64 << 10;
 const START_LENGTH: u64 = 64 << 10;
 
 pub fn open(path: &Path) -> io::Result<AppendFile> {
-    let mut results = AppendFile::open(path, Framing::Newline)?;
+    let results = AppendFile::open(path, Framing::Newline)?;
     if !results.lock() {
         return Err(io::Error::other("another leaky is using it"));
     }
+    mended(results)
+}
+
+/// Opens a spare file, which the lock on its log or queue covers. A lock of its own could still be
+/// held by a command that was being started when the file was last closed.
+pub fn open_spare(path: &Path) -> io::Result<AppendFile> {
+    mended(AppendFile::open(path, Framing::Newline)?)
+}
+
+/// Removes a last result that a kill has cut off.
+fn mended(mut results: AppendFile) -> io::Result<AppendFile> {
     if results.is_regular
-        && let Some(start) = start_of_torn_result(&File::open(path)?)?
+        && let Some(start) = start_of_torn_result(&File::open(&results.path)?)?
     {
         results.file.set_len(start)?;
     }

@@ -81,6 +81,18 @@ fn half_a_result_in_the_spare_file_is_left_out() {
     trial.finish(0);
 }
 
+/// A command that is just being started holds a copy of every lock for a moment.
+#[test]
+#[ignore = "needs strace"]
+fn a_result_is_kept_even_if_the_spare_file_is_locked() {
+    let mut trial = Trial::new(Store::Batch, "first second");
+    let spare = std::fs::File::create(trial.sandbox.path("log.results")).unwrap();
+    spare.lock().unwrap();
+    assert!(trial.run_into(FULL_DISK, 1));
+    assert_eq!(trial.sandbox.records("log.results").len(), 1);
+    trial.finish(0);
+}
+
 #[test]
 #[ignore = "needs strace"]
 fn a_kept_result_is_moved_in_by_a_worker_with_another_log() {
