@@ -249,6 +249,10 @@ impl<'a> Trial<'a> {
             if await_end(&self.sandbox, &mut self.start()) == 0 {
                 return;
             }
+            // A killed run's probe holds a shared name for longer than `--give-up-after 1s`.
+            if self.plan.other_options.contains("--shared") {
+                pause(5000);
+            }
         }
         panic!("it still fails: {}", self.sandbox.read("err"));
     }
