@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Due, Moment, Time};
-use super::{Limit, Unit};
+use super::{Due, Limit, Moment, Time, Unit};
 
 /// Lines closer together than this leave as one batch: a wake-up costs up to 50 µs of CPU,
 /// which this keeps to 4% of a core.
@@ -13,7 +12,7 @@ pub const BATCH: Duration = Duration::from_micros(1250);
 /// the cost of waking matters more than fine spacing.
 const BULK: f64 = 10e6;
 
-/// The most lateness that is made up. With one batch on top, 20 ms hold under 1.25 times
+/// The most lateness that is made up. With one `BATCH` on top, 20 ms hold under 1.25 times
 /// their share.
 pub const CATCH_UP: Duration = Duration::from_millis(3);
 

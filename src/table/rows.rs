@@ -141,7 +141,7 @@ impl Rows {
                 return Ok(());
             }
         }
-        if let Some(search) = &mut self.search
+        if let Some(search) = &self.search
             && stretch != Stretch::Unclosed
             && search.may_recur_in(&lines)
         {

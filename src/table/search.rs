@@ -85,7 +85,8 @@ impl HeaderSearch {
             }
             return Ok(None);
         }
-        self.signature = Signature::of(&candidate, &self.demands);
+        let needed = self.needed().map(|column| &column.name);
+        self.signature = Signature::of(&candidate, needed);
         self.adopt(candidate)?;
         self.is_over = true;
         Ok(Some(std::mem::take(&mut self.passed_over).len()))
@@ -106,7 +107,7 @@ impl HeaderSearch {
 
     /// Looks at a row below the header, and returns whether it is a header too. Its columns then
     /// hold from there on.
-    pub fn recurs_in(&mut self, row: &Chunk) -> Result<bool, UsageError> {
+    pub fn recurs_in(&self, row: &Chunk) -> Result<bool, UsageError> {
         let Some(signature) = self.signature.as_ref().filter(|_| self.may_recur_in(row)) else {
             return Ok(false);
         };
@@ -120,10 +121,15 @@ impl HeaderSearch {
         Ok(true)
     }
 
+    /// The columns without which a record is no header.
+    fn needed(&self) -> impl Iterator<Item = &WantedColumn> {
+        let wanted = self.demands.columns.iter();
+        wanted.filter(|column| column.named_by != NamedBy::Chance)
+    }
+
     /// The columns that are needed, and that `header` does not have.
     fn lacking(&self, header: &Header) -> impl Iterator<Item = &WantedColumn> {
-        let wanted = self.demands.columns.iter();
-        wanted.filter(|it| it.named_by != NamedBy::Chance && header.column(&it.name).is_none())
+        self.needed().filter(|it| header.column(&it.name).is_none())
     }
 
     fn check_twins(&self, header: &Header) -> Result<(), UsageError> {

@@ -3,7 +3,6 @@
 use regex::bytes::Regex;
 
 use super::header::Header;
-use super::search::{Demands, NamedBy};
 
 pub struct Signature {
     names: Vec<String>,
@@ -15,10 +14,8 @@ pub struct Signature {
 impl Signature {
     /// Takes the names that the run needs, or else all. There is no signature without two, as a
     /// single name could be a row's value.
-    pub fn of(header: &Header, demands: &Demands) -> Option<Self> {
-        let needed = demands.columns.iter();
-        let needed = needed.filter(|column| column.named_by != NamedBy::Chance);
-        let mut names = distinct(needed.map(|column| &column.name));
+    pub fn of<'a>(header: &Header, needed: impl Iterator<Item = &'a String>) -> Option<Self> {
+        let mut names = distinct(needed);
         if names.len() < 2 {
             names = distinct(header.names.iter());
         }

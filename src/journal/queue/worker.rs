@@ -40,7 +40,7 @@ pub struct Service {
     pub capacity: Option<QueueCapacity>,
     pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
-    /// Whether each key has one job slot, and so stays in order.
+    /// Whether each key has one job slot, so that its jobs stay in order.
     pub keeps_order: bool,
     pub framing: Framing,
     pub schema: Schema,
