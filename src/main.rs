@@ -1,14 +1,16 @@
 //! leaky: a leaky bucket for shell pipelines.
 //!
 //! ```text
-//! input ──> bucket ──> writer ──> sink
-//!                       │   └──> report
-//!                    limiter
+//!                      ┌─> writer ─────> sink ─────> stdout
+//! input ──> bucket ──> ┤     │
+//!             │        └─> dispatcher ─> commands
+//!          limiter           │
+//!                            └─> journal, report
 //! ```
 //!
-//! The reader thread ([`input`]) sends lines into a bounded channel, which is the [`bucket`]. The
-//! [`writer`] takes them out as fast as the [`limiter`] allows, and hands them to a [`sink`].
-//! [`run`] puts them together.
+//! The reader thread ([`input`]) sends lines into a bounded channel, which is the [`bucket`]. One of
+//! two engines takes them out as fast as the [`limiter`] allows: the [`writer`] hands them to a
+//! [`sink`], and the dispatcher ([`dispatch`]) runs a command for each. [`run`] puts them together.
 //!
 //! Each row imports only rows below it.
 //!
@@ -18,9 +20,11 @@
 //! | `splice.rs` | Lets the kernel move a stream between pipes |
 //! | `verbs/` | Carries out `status`, `set`, `pause`, `unpause`, `wait`, `add`, `retry` and `cancel` |
 //! | `cli/` | Turns arguments into each part's configuration, and makes the help and the completions |
-//! | `writer/` | Takes one step of the pace, and has the one loop that sleeps between steps |
+//! | `writer/` | Sends lines to the sink, one step at a time |
+//! | `dispatch/` | Takes each job from its turn to its end, with its retries and the circuit breaker |
+//! | `engine/` | Has what both share: the loop that sleeps between steps, and the steering |
 //! | `input/` | Reads lines, CSV records, raw bytes or a queue's jobs on a thread of its own, and labels them |
-//! | `command/` | Runs commands, retries them, and reads what the far side said |
+//! | `command/` | Runs commands, and reads what the far side said |
 //! | `sink/` | Writes to standard output, or to nowhere in a dry run |
 //! | `report/` | Turns one stream of events into messages and progress |
 //! | `journal/` | Keeps each job's history, in a batch's log or in a queue, and recovers it |
@@ -42,6 +46,8 @@ mod bucket;
 mod cli;
 mod command;
 mod control;
+mod dispatch;
+mod engine;
 mod field;
 mod input;
 mod journal;

@@ -1,20 +1,18 @@
-//! Puts a run together from its configuration: the files, the reader, the bucket, the limiter and
-//! the sink.
-
-use std::time::Duration;
+//! Puts a run together from its configuration, and picks its engine: the writer or the dispatcher.
 
 use anyhow::{Result, ensure};
 
 use crate::bucket::{self, Intake, KeySlots, Order, Policy};
 use crate::cli::{Config, Destination, Mode};
-use crate::command::Commands;
-use crate::control::Server;
+use crate::command::{Children, Plan, Printer};
+use crate::dispatch::Dispatcher;
+use crate::engine::{Abilities, Engine, Pacer, Run};
 use crate::field::Schema;
 use crate::input::{self, Input, JobLabeler, Labeler, Labels, Links, NoLabels};
 use crate::journal::batch::History;
-use crate::journal::locks;
-use crate::journal::queue::{Feed, Settings};
-use crate::limiter::{self, Local};
+use crate::journal::queue::{Feed, Settings, Shift};
+use crate::journal::{Journal, locks};
+use crate::limiter::{self, Limiter, Local};
 use crate::model::cause::Cause;
 use crate::model::exit::{InputEnd, Status, UsageError};
 use crate::model::item::Item;
@@ -22,7 +20,8 @@ use crate::os::signals::Signals;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, fd};
-use crate::pace::{Learning, Ledger};
+use crate::pace::Ledger;
+use crate::records::results::Results;
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
 #[cfg(target_os = "linux")]
@@ -31,148 +30,60 @@ use crate::sink::{Dry, Output, Sink};
 #[cfg(target_os = "linux")]
 use crate::splice;
 use crate::table::RowsGoBelow;
-use crate::writer::{self, Abilities, Run, Writer};
+use crate::writer::{self, Writer};
 
-/// Opens the files, and picks the labeler and the sink that the configuration calls for.
 pub fn run(config: Config) -> Result<Status> {
-    let Config {
-        input,
-        mut destination,
-        mode,
-        ..
-    } = config;
-    let stderr = Stderr {
-        verbosity: config.verbosity,
-    };
-    let has_command = matches!(destination, Destination::Command(..));
-    ensure!(
-        has_command || !fd::stdout_was_closed(),
-        "standard output is closed"
-    );
-    let signals = Signals::new()?;
-    // By default Linux adds 50 µs to each sleep. Commands would inherit a change to that.
-    #[cfg(target_os = "linux")]
-    if !has_command {
-        let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
-    }
-
-    let mut ledger = Ledger::new(config.rules.clone());
-    if let (Destination::Command(plan, _), Mode::Real) = (&destination, mode)
-        && (plan.retry.retries > 0 || config.queue.is_some())
-    {
-        ledger.learning = Learning::On;
-    }
-    let shift = match (config.queue, mode) {
-        (None, _) => None,
-        (Some(service), Mode::Real) => Some(service.take_over()?),
-        (Some(service), Mode::Dry) => Some(service.preview()?),
-    };
-    if let Some(shift) = &shift {
-        let settings = &shift.settings;
-        follow_settings(
-            settings,
-            &config.abilities,
-            &mut ledger,
-            &mut destination,
-            &stderr,
-        )?;
-        shift.recall(&mut ledger)?;
-    }
-    let is_paused = shift.as_ref().is_some_and(|shift| shift.settings.is_paused);
+    let (framing, table) = (config.input.framing, config.schema.table.clone());
     #[cfg(target_os = "linux")]
     let spills = config.files.spill.is_some();
-    let (mut files, history) = open_files(
-        config.files,
-        &input,
-        destination.labels(),
-        mode,
-        &mut ledger,
-    )?;
-    let mut queue = None;
-    if let Some(shift) = shift {
-        let (feed, recorder) = shift.begin(config.rules, files.results_mark())?;
-        files.journal.queue = recorder;
-        queue = Some(feed);
-    }
-    files.begin()?;
-    let results = files.results();
-    let report = Report::new(files, config.show, input.extent(), stderr.clone());
-    if mode == Mode::Real && (has_command || report.has_status_row()) {
-        signals.catch_terminal()?;
-    }
-
-    let (framing, table) = (input.framing, config.schema.table);
-    let waker = signals.waker.clone();
-    let intake = Intake {
-        cutting: config.policy.cutting,
-        slots: None,
-    };
-    let mut parts = Parts {
-        input,
-        queue,
-        policy: config.policy,
-        intake,
-        ledger,
-        sharing: config.sharing,
-        mode,
-        is_paused,
-        drains: config.drains,
-        give_up_after: None,
-        abilities: config.abilities,
-        report,
-        signals,
-        stderr: stderr.clone(),
-    };
-    let job_labeler = |labels| Box::new(JobLabeler::new(labels, history, stderr.clone()));
-    match (destination, mode) {
+    let (mut parts, destination) = Parts::open(config)?;
+    let stderr = parts.stderr.clone();
+    match (destination, parts.mode) {
         #[cfg(target_os = "linux")]
         (Destination::Stdout(Lag::Wait, None), Mode::Real)
             if !spills && splice::suits(&parts.input) =>
         {
             splice::fit(&mut parts.policy);
             let (sink, held) = splice::Splicer::new(stderr)?;
-            parts.run_with(
-                move |_, _, links| splice::read(&held, links),
-                Box::new(sink),
-            )
+            let pacer = parts.start_reader(None, move |_, _, links| splice::read(&held, links))?;
+            Ok(parts.until_done(Writer::new(pacer, Box::new(sink))))
         }
         (Destination::Stdout(lag, None), Mode::Real) => {
-            let sink = Output::new(framing, table, lag, stderr);
-            parts.run(Box::new(NoLabels), Box::new(sink))
+            parts.write(NoLabels, Output::new(framing, table, lag, stderr))
         }
         (Destination::Stdout(lag, Some(labels)), Mode::Real) => {
-            let labeler = job_labeler(labels);
-            let sink = Output::new(framing, table, lag, stderr);
-            parts.run(labeler, Box::new(sink))
+            let labeler = parts.labeler(labels);
+            parts.write(labeler, Output::new(framing, table, lag, stderr))
         }
-        (Destination::Command(plan, labels), Mode::Real) => {
-            if parts.queue.is_none()
-                && plan.resume.is_on()
-                && plan.retry.resumes_after(&Cause::cut_off())
-                && let Some(log) = &plan.anchor
-            {
-                locks::wait_for_survivors(log, plan.timeout, &stderr);
-            }
-            parts.give_up_after = plan.give_up_after;
-            let slots = KeySlots::new(plan.caps);
-            if config.policy.order == Order::ByKey {
-                parts.intake.slots = Some(slots.clone());
-            }
-            let labeler = job_labeler(labels);
-            let sink = Commands::new(*plan, slots, results, waker, stderr)?;
-            parts.run(labeler, Box::new(sink))
-        }
-        (Destination::Stdout(_, None), Mode::Dry) => {
-            parts.run(Box::new(NoLabels), Box::new(Dry::new(None, table)))
-        }
+        (Destination::Command(plan, labels), Mode::Real) => parts.dispatch(&plan, labels),
+        (Destination::Stdout(_, None), Mode::Dry) => parts.write(NoLabels, Dry::new(None, table)),
         (Destination::Stdout(_, Some(labels)), Mode::Dry) => {
-            parts.run(job_labeler(labels), Box::new(Dry::new(None, table)))
+            let labeler = parts.labeler(labels);
+            parts.write(labeler, Dry::new(None, table))
         }
         (Destination::Command(plan, labels), Mode::Dry) => {
-            let sink = Dry::new(Some(plan.template), table);
-            parts.run(job_labeler(labels), Box::new(sink))
+            let labeler = parts.labeler(labels);
+            parts.write(labeler, Dry::new(Some(plan.template), table))
         }
     }
+}
+
+/// Takes the queue over, if there is one, and applies its settings. Everything else is derived
+/// from the configuration that results.
+fn take_over_queue(
+    config: &mut Config,
+    ledger: &mut Ledger,
+    stderr: &Stderr,
+) -> Result<Option<Shift>> {
+    let shift = match (config.queue.take(), config.mode) {
+        (None, _) => return Ok(None),
+        (Some(service), Mode::Real) => service.take_over()?,
+        (Some(service), Mode::Dry) => service.preview()?,
+    };
+    let (abilities, destination) = (&config.abilities, &mut config.destination);
+    follow_settings(&shift.settings, abilities, ledger, destination, stderr)?;
+    shift.recall(ledger)?;
+    Ok(Some(shift))
 }
 
 /// Makes a worker follow what `leaky set` has left on its queue, and tells of that and of a pause.
@@ -243,59 +154,135 @@ fn open_files(
 /// The parts of a run that are the same whatever travels through it.
 struct Parts {
     input: Input,
-    queue: Option<Feed>,
+    feed: Option<Feed>,
+    history: History,
     policy: Policy,
-    intake: Intake,
     ledger: Ledger,
     sharing: Option<Sharing>,
     mode: Mode,
     is_paused: bool,
     drains: bool,
-    give_up_after: Option<Duration>,
     abilities: Abilities,
+    journal: Journal,
+    results: Option<Results>,
     report: Report,
     signals: Signals,
     stderr: Stderr,
 }
 
 impl Parts {
-    fn run<T: Item>(self, labeler: Box<dyn Labeler<T>>, sink: Box<dyn Sink<T>>) -> Result<Status> {
-        self.run_with(
-            |input, queue, links| input::read(input, queue, labeler, links),
-            sink,
-        )
-    }
+    /// Opens the queue and the files, and learns from them what earlier runs have done.
+    fn open(mut config: Config) -> Result<(Self, Destination)> {
+        let (verbosity, mode) = (config.verbosity, config.mode);
+        let stderr = Stderr { verbosity };
+        let has_command = config.destination.plan().is_some();
+        ensure!(
+            has_command || !fd::stdout_was_closed(),
+            "standard output is closed"
+        );
+        let signals = Signals::new()?;
+        // By default Linux adds 50 µs to each sleep. Commands would inherit a change to that.
+        #[cfg(target_os = "linux")]
+        if !has_command {
+            let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
+        }
 
-    /// Starts the reader thread, and makes this thread the writer.
-    fn run_with<T: Item>(
-        self,
-        read: impl FnOnce(Input, Option<Feed>, &Links<T>) -> Result<InputEnd> + Send + 'static,
-        sink: Box<dyn Sink<T>>,
-    ) -> Result<Status> {
-        let Self {
-            policy,
-            mut report,
+        let mut ledger = Ledger::new(config.rules.clone());
+        ledger.learning = config.learning();
+        let shift = take_over_queue(&mut config, &mut ledger, &stderr)?;
+        let is_paused = shift.as_ref().is_some_and(|shift| shift.settings.is_paused);
+        let (input, mut destination) = (config.input, config.destination);
+        let labels = destination.labels();
+        let (mut files, history) = open_files(config.files, &input, labels, mode, &mut ledger)?;
+        let keeps_order = destination.plan().is_some_and(|it| it.caps.per_key == 1);
+        let begin = |shift: Shift| shift.begin(config.rules, files.results_mark(), keeps_order);
+        let (feed, recorder) = shift.map(begin).transpose()?.unzip();
+        let journal = files.begin(recorder.flatten(), signals.waker.clone())?;
+        let results = files.results();
+        let report = Report::new(files, config.show, input.extent(), stderr.clone());
+        if mode == Mode::Real && (has_command || report.has_status_row()) {
+            signals.catch_terminal()?;
+        }
+        let parts = Self {
+            input,
+            feed,
+            history,
+            policy: config.policy,
+            ledger,
+            sharing: config.sharing,
+            mode,
+            is_paused,
+            drains: config.drains,
+            abilities: config.abilities,
+            journal,
+            results,
+            report,
             signals,
             stderr,
-            ..
-        } = self;
-        let limiter = limiter::for_policy(policy, self.intake, |intake| {
-            Ok(match (self.sharing, self.mode) {
-                (None, _) => Box::new(Local::new(self.ledger, intake)),
-                (Some(sharing), Mode::Dry) => {
-                    let ledger = sharing.ledger_for(&self.ledger.rules, clock::now())?;
-                    Box::new(Local::new(ledger, intake))
-                }
-                (Some(sharing), Mode::Real) => Box::new(Shared::open(
-                    sharing,
-                    &self.ledger,
-                    policy,
-                    intake,
-                    signals.waker.clone(),
-                    stderr.clone(),
-                )?),
-            })
-        })?;
+        };
+        Ok((parts, destination))
+    }
+
+    fn labeler(&mut self, labels: Labels) -> JobLabeler {
+        let history = std::mem::take(&mut self.history);
+        JobLabeler::new(labels, history, self.stderr.clone())
+    }
+
+    /// Makes this thread the writer.
+    fn write<T: Item>(
+        mut self,
+        labeler: impl Labeler<T> + 'static,
+        sink: impl Sink<T> + 'static,
+    ) -> Result<Status> {
+        let pacer = self.start_reading(labeler, None)?;
+        let writer = Writer::new(pacer, Box::new(sink));
+        Ok(match self.mode {
+            Mode::Real => self.until_done(writer),
+            Mode::Dry => writer::dry_run(writer, self.report, &self.signals.waker),
+        })
+    }
+
+    /// Makes this thread the dispatcher.
+    fn dispatch(mut self, plan: &Plan, labels: Labels) -> Result<Status> {
+        let stderr = self.stderr.clone();
+        if self.feed.is_none()
+            && plan.resume.is_on()
+            && plan.retry.resumes_after(&Cause::cut_off())
+            && let Some(log) = &plan.anchor
+        {
+            locks::wait_for_survivors(log, plan.timeout, &stderr);
+        }
+        let labeler = self.labeler(labels);
+        let (results, waker) = (self.results.take(), self.signals.waker.clone());
+        let printer = Printer::spawn(plan, results, stderr.clone(), waker)?;
+        let children = Children::new(plan, stderr.clone());
+        let slots = KeySlots::new(plan.caps);
+        let has_keys = self.policy.order == Order::ByKey;
+        let pacer = self.start_reading(labeler, has_keys.then(|| slots.clone()))?;
+        let dispatcher = Dispatcher::new(plan, pacer, slots, children, printer, stderr);
+        Ok(self.until_done(dispatcher))
+    }
+
+    fn start_reading<T: Item>(
+        &mut self,
+        labeler: impl Labeler<T> + 'static,
+        slots: Option<KeySlots>,
+    ) -> Result<Pacer<T>> {
+        self.start_reader(slots, |input, feed, links| {
+            input::read(input, feed, Box::new(labeler), links)
+        })
+    }
+
+    /// Starts the reader thread, and returns the other end of the bucket with its limiter.
+    fn start_reader<T: Item>(
+        &mut self,
+        slots: Option<KeySlots>,
+        read: impl FnOnce(Input, Option<Feed>, &Links<T>) -> Result<InputEnd> + Send + 'static,
+    ) -> Result<Pacer<T>> {
+        let policy = self.policy;
+        let cutting = policy.cutting;
+        let intake = Intake { cutting, slots };
+        let limiter = limiter::for_policy(policy, intake, |intake| self.open_limiter(intake))?;
 
         let waker = Waker::new()?;
         let reader = waker.clone();
@@ -304,30 +291,45 @@ impl Parts {
         let links = Links {
             inlet,
             waker,
-            writer: signals.waker.clone(),
-            stderr,
+            writer: self.signals.waker.clone(),
+            stderr: self.stderr.clone(),
         };
         if self.mode == Mode::Real {
-            signals.catch_stops()?;
+            self.signals.catch_stops()?;
         }
-        links.spawn(move |links| read(self.input, self.queue, links))?;
+        let (input, feed) = (self.input.clone(), self.feed.take());
+        links.spawn(move |links| read(input, feed, links))?;
+        Ok(Pacer::new(bucket::new(outlet, policy), limiter))
+    }
 
-        let mut writer = Writer::new(bucket::new(outlet, policy), limiter, sink);
-        writer.outages.give_up_after = self.give_up_after;
-        if self.mode == Mode::Dry {
-            return Ok(writer::dry_run(writer, report, &signals.waker));
-        }
-        if self.is_paused {
-            writer.pause(&mut report, clock::now());
-        }
-        let run = Run {
-            writer,
-            report,
-            server: Server::new(signals.waker.clone()),
-            signals,
+    fn open_limiter<T: Item>(&mut self, intake: Intake) -> Result<Box<dyn Limiter<T>>> {
+        let own = std::mem::take(&mut self.ledger);
+        Ok(match (self.sharing.take(), self.mode) {
+            (None, _) => Box::new(Local::new(own, intake)),
+            (Some(sharing), Mode::Dry) => {
+                let ledger = sharing.ledger_for(&own.rules, clock::now())?;
+                Box::new(Local::new(ledger, intake))
+            }
+            (Some(sharing), Mode::Real) => {
+                let (waker, stderr) = (self.signals.waker.clone(), self.stderr.clone());
+                let policy = self.policy;
+                Box::new(Shared::open(sharing, &own, policy, intake, waker, stderr)?)
+            }
+        })
+    }
+
+    fn until_done(self, engine: impl Engine) -> Status {
+        let mut run = Run {
+            engine,
+            journal: self.journal,
+            report: self.report,
+            signals: self.signals,
             abilities: self.abilities,
             drains: self.drains,
         };
-        Ok(run.until_done())
+        if self.is_paused {
+            run.pause(clock::now());
+        }
+        run.until_done()
     }
 }

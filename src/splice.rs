@@ -30,7 +30,7 @@ use crate::os::stderr::Stderr;
 use crate::os::{fd, process, signals};
 use crate::pace::{Cost, Time};
 use crate::report::Size;
-use crate::sink::{BATCH, Feedback, Lag, Pipe, Sink, Unused};
+use crate::sink::{BATCH, Lag, Pipe, Sink, TakenLate};
 
 const CAPACITY: u64 = 256 << 10;
 
@@ -194,11 +194,11 @@ impl Sink<Span> for Splicer {
         &mut self,
         now: Time,
         observer: &mut dyn Observer,
-        feedback: &mut Vec<Feedback<Span>>,
+        late: &mut Option<TakenLate>,
     ) -> Result<Readiness, Stop> {
         process::reap_orphans();
         let uncommitted = self.is_sending().then_some(self.reserved);
-        feedback.extend(self.stdout.observe(now, uncommitted));
+        *late = self.stdout.observe(now, uncommitted);
         self.write(observer)?;
         if self.stdout.is_lagging() {
             Ok(Readiness::Stalled)
@@ -214,11 +214,10 @@ impl Sink<Span> for Splicer {
         spans: Vec<Span>,
         now: Time,
         observer: &mut dyn Observer,
-    ) -> Result<Unused, Stop> {
+    ) -> Result<(), Stop> {
         self.staged.extend(spans);
         self.reserved = now;
-        self.write(observer)?;
-        Ok(Unused::new())
+        self.write(observer)
     }
 
     /// A stream can be cut anywhere, so a stop need not finish the batch.

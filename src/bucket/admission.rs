@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::Stock;
+use super::KeySlots;
 use super::channel::MOST_BYTES;
 use super::receipt::{self, Ahead};
 use super::{Backlog, BatchBuilder, Bucket, LineQueue, Order, Outlet, Overflow, Policy, Receipts};
@@ -14,8 +14,7 @@ use crate::model::event::{Event, Observer};
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
-use crate::pace::KeyMap;
-use crate::pace::{Cost, Key};
+use crate::pace::{Cost, Key, Time};
 
 /// Logging this many receipts takes under a millisecond, after which lines may be due.
 const MOST_RECEIPTS: u64 = 1024;
@@ -130,14 +129,6 @@ impl<T: Item> Admission<T> {
         }
         if has_place && let Some((line, wait)) = receipt {
             observer.emit(Event::Accepted(&line, wait));
-        }
-    }
-
-    fn drop_reason(&self, loser: &T) -> LossReason {
-        match self.policy.overflow {
-            _ if loser.attempts() > 0 => LossReason::RetryDropped,
-            Overflow::DropOldest => LossReason::Evicted,
-            _ => LossReason::Dropped,
         }
     }
 
@@ -273,7 +264,8 @@ impl<T: Item> Admission<T> {
                     self.channel.close();
                     LossReason::Overflow
                 }
-                Overflow::Drop | Overflow::DropOldest => self.drop_reason(&loser),
+                Overflow::Drop => LossReason::Dropped,
+                Overflow::DropOldest => LossReason::Evicted,
             };
             observer.emit(Event::Lost(loser.chunk(), reason));
             batch.reconsider();
@@ -376,6 +368,10 @@ impl<T: Item> Bucket<T> for Admission<T> {
         self.queue.next().or(self.incoming.front())
     }
 
+    fn upcoming(&self, most: usize, per_key: usize) -> Vec<&T> {
+        self.queue.upcoming(most, per_key)
+    }
+
     fn waiting(&self) -> u64 {
         let over_capacity = if self.is_shrinking {
             self.placed_lines()
@@ -389,22 +385,15 @@ impl<T: Item> Bucket<T> for Admission<T> {
         self.queue.is_empty() && self.incoming.is_empty() && self.channel.is_empty()
     }
 
-    fn stock(&self, key: Option<Key>, blocked: &KeyMap<()>) -> Stock {
-        let of_key = |key| match blocked.contains_key(&key) {
-            true => Stock::Empty,
-            false => self.queue.lines_of(key).map_or(Stock::Empty, Stock::of),
-        };
-        if let Some(key) = key {
-            return of_key(key);
+    fn has_key(&self, key: Key) -> bool {
+        self.queue.contains(key)
+    }
+
+    fn has_line_with_slot(&self, slots: &KeySlots, now: Time) -> bool {
+        match self.policy.order {
+            Order::Arrival => !self.queue.is_empty(),
+            Order::ByKey => self.queue.has_key_with_slot(slots, now),
         }
-        let mut most = Stock::Empty;
-        for key in self.queue.keys() {
-            most = most.max(of_key(key));
-            if most == Stock::SomeUntried {
-                break;
-            }
-        }
-        most
     }
 
     fn take_key(&mut self, key: Key) -> Vec<T> {

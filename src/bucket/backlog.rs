@@ -4,18 +4,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
-use std::time::Duration;
 
 use super::batch::Refusal;
 use super::key_slots::WaitingKeys;
-use super::{BatchBuilder, LineQueue};
+use super::{BatchBuilder, KeySlots, LineQueue};
 use crate::model::chunk::LineNumber;
 use crate::model::item::{self, Item};
 use crate::pace::{Cost, Key, KeyMap, Time};
-
-/// A key whose far side is down is held for a probe. Under a shared name, that probe may get no
-/// turn or be given up, which ends the hold early. So such a key is asked again this often.
-const LONGEST_REST_IN_OUTAGE: Duration = Duration::from_secs(1);
 
 struct KeyQueue<T> {
     lines: LineQueue<T>,
@@ -37,6 +32,15 @@ impl<T: Item> KeyQueue<T> {
 
     fn head(&self) -> Option<LineNumber> {
         self.lines.front().map(|first| first.chunk().first)
+    }
+
+    /// Gives up the key's place, and ends its rest.
+    fn renew_ticket(&mut self, key: Key, last_number: &mut u32) -> Ticket {
+        let number = last_number.wrapping_add(1);
+        *last_number = number;
+        self.ticket = number;
+        self.is_resting = false;
+        Ticket { number, key }
     }
 
     fn rank(&self, key: Key) -> Option<Rank> {
@@ -125,11 +129,8 @@ impl<T: Item> Backlog<T> {
         if queue.lines.is_empty() {
             self.queues.swap_remove(&key);
         } else if old_head.is_none() || rest_is_stale {
-            let number = self.last_ticket.wrapping_add(1);
-            self.last_ticket = number;
-            queue.ticket = number;
-            queue.is_resting = false;
-            self.ready.push_back(Ticket { number, key });
+            let ticket = queue.renew_ticket(key, &mut self.last_ticket);
+            self.ready.push_back(ticket);
             self.discard_stale_tickets();
         }
         result
@@ -157,6 +158,13 @@ impl<T: Item> Backlog<T> {
         while let Some(ticket) = self.wake_one(wake_by) {
             self.ready.push_back(ticket);
         }
+        for key in batch
+            .slots()
+            .map(KeySlots::take_unparked)
+            .unwrap_or_default()
+        {
+            self.unpark(key);
+        }
         let mut without_slot = Vec::new();
         self.give_turns(batch, &mut without_slot);
         // These keys are asked first next time, when one of their jobs may have ended.
@@ -170,20 +178,18 @@ impl<T: Item> Backlog<T> {
             if !ticket.is_valid(&self.queues) {
                 continue;
             }
-            let waiting = WaitingKeys {
-                count: self.queues.len(),
-                contains: &|key| self.queues.contains_key(&key),
-            };
-            if !batch.has_slot_for(ticket.key, waiting) {
+            let slots = batch.slots();
+            if slots.is_some_and(|slots| slots.park_if_full(ticket.key)) {
+                self.rest(ticket, Time::NEVER);
+                continue;
+            }
+            if slots.is_some_and(|slots| !self.may_have_slot(ticket.key, slots, batch.now())) {
                 without_slot.push(ticket);
                 continue;
             }
             match self.edit(ticket.key, |lines| batch.take_turn(lines)) {
                 Ok(()) if self.queues.contains_key(&ticket.key) => self.ready.push_back(ticket),
                 Ok(()) => {}
-                Err(Refusal::KeyWaits(until)) if batch.ledger().is_down(Some(ticket.key)) => {
-                    self.rest(ticket, until.min(batch.now() + LONGEST_REST_IN_OUTAGE));
-                }
                 Err(Refusal::KeyWaits(until)) => self.rest(ticket, until),
                 // The key keeps its turn, so that cheaper lines cannot starve it.
                 Err(Refusal::Closed) => {
@@ -194,6 +200,29 @@ impl<T: Item> Backlog<T> {
         }
         if let Some(until) = self.next_wake() {
             batch.come_back_by(until);
+        }
+    }
+
+    fn may_have_slot(&self, key: Key, slots: &KeySlots, now: Time) -> bool {
+        let waiting = WaitingKeys {
+            count: self.queues.len(),
+            contains: &|key| self.queues.contains_key(&key),
+        };
+        slots.allows(key, waiting, now)
+    }
+
+    /// Whether a key that no limit of its own holds back may have a job slot.
+    pub fn has_key_with_slot(&self, slots: &KeySlots, now: Time) -> bool {
+        let has_slot = |key| self.contains(key) && self.may_have_slot(key, slots, now);
+        self.ready.iter().any(|ticket| has_slot(ticket.key)) || slots.has_unparked(has_slot)
+    }
+
+    /// Gives the next turn to a key that was resting until it could have a slot.
+    fn unpark(&mut self, key: Key) {
+        if let Some(queue) = self.queues.get_mut(&key).filter(|queue| queue.is_resting) {
+            let ticket = queue.renew_ticket(key, &mut self.last_ticket);
+            self.ready.push_front(ticket);
+            self.discard_stale_tickets();
         }
     }
 
@@ -218,24 +247,8 @@ impl<T: Item> Backlog<T> {
         Some(ticket)
     }
 
-    /// Holds a line back until a time, under a key of its own so that it holds up no other line.
-    pub fn hold_until(&mut self, line: T, until: Time) {
-        let key = Key(line.chunk().first.0, 0);
-        self.load += line.cost();
-        let queue = self.queues.entry(key).or_insert_with(KeyQueue::new);
-        queue.lines.push_back(line);
-        let number = queue.ticket;
-        self.rest(Ticket { number, key }, until);
-    }
-
-    /// Takes a line that was held until `now` or earlier.
-    pub fn take_due(&mut self, now: Time) -> Option<T> {
-        let ticket = self.wake_one(now)?;
-        self.edit(ticket.key, |lines| lines.pop_front(1))
-    }
-
     /// When the first rest ends.
-    pub fn next_wake(&self) -> Option<Time> {
+    fn next_wake(&self) -> Option<Time> {
         self.resting.peek().map(|&Reverse((until, _))| until)
     }
 
@@ -250,15 +263,8 @@ impl<T: Item> Backlog<T> {
 
     /// The cost of one key's lines.
     pub fn load_of(&self, key: Key) -> Cost {
-        self.lines_of(key).map_or(Cost::default(), LineQueue::load)
-    }
-
-    pub fn lines_of(&self, key: Key) -> Option<&LineQueue<T>> {
-        self.queues.get(&key).map(|queue| &queue.lines)
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.queues.keys().copied()
+        let queue = self.queues.get(&key);
+        queue.map_or(Cost::default(), |queue| queue.lines.load())
     }
 
     pub fn contains(&self, key: Key) -> bool {
@@ -282,6 +288,31 @@ impl<T: Item> Backlog<T> {
         let ticket = self.ready.front().or(first_to_wake)?;
         let queue = self.queues.get(&ticket.key);
         queue.or_else(|| self.queues.values().next())?.lines.front()
+    }
+
+    pub fn nth_of(&self, key: Key, index: usize) -> Option<&T> {
+        self.queues.get(&key)?.lines.get(index)
+    }
+
+    /// About the lines whose turns are next, in their order, and at most `per_key` of each key.
+    pub fn upcoming(&self, most: usize, per_key: usize) -> Vec<&T> {
+        // The keys that wake first are near the top of the heap.
+        let mut resting = Vec::from_iter(self.resting.iter().take(16 * most));
+        resting.retain(|Reverse((until, _))| *until != Time::NEVER);
+        resting.sort_unstable_by_key(|Reverse((until, _))| *until);
+        let resting = resting.into_iter().map(|Reverse((_, ticket))| ticket);
+        let tickets = self.ready.iter().chain(resting);
+        let valid = tickets.filter(|ticket| ticket.is_valid(&self.queues));
+        let mut keys = Vec::from_iter(valid.take(most).map(|ticket| ticket.key));
+        let mut lines = Vec::new();
+        for round in 0..per_key {
+            keys.retain(|&key| self.nth_of(key, round).is_some());
+            lines.extend(keys.iter().filter_map(|&key| self.nth_of(key, round)));
+            if keys.is_empty() || lines.len() >= most {
+                break;
+            }
+        }
+        lines
     }
 
     pub fn compact(&mut self) {

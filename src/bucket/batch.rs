@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::key_slots::WaitingKeys;
+use super::KeySlots;
 use super::line_queue::LineQueue;
 use super::outflow::{Cutting, Outflow};
 use crate::model::event::{Event, Observer};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
-use crate::pace::{Charge, Cost, Key, Ledger, Moment, Reservation, Time, Wait};
+use crate::pace::{Charge, Cost, Ledger, Moment, Reservation, Time, Wait};
 
 /// Reserving this many items takes about a millisecond, after which they had better be sent.
 const MOST_ITEMS: usize = 4096;
@@ -22,7 +22,7 @@ pub enum Readiness {
     Ready(Cost),
     /// It can take nothing just now, but it is keeping up, so no line is dropped on its account.
     Soon,
-    /// It can take nothing, because the consumer lags or every job slot is taken.
+    /// It can take nothing, because the consumer lags or no job may start.
     Stalled,
 }
 
@@ -143,9 +143,9 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         Ok(())
     }
 
-    pub(super) fn has_slot_for(&self, key: Key, waiting: WaitingKeys) -> bool {
-        let slots = self.outflow.slots.as_ref();
-        slots.is_none_or(|slots| slots.allows(key, waiting, self.moment.now))
+    /// The job slots, if keys compete for them.
+    pub(super) fn slots(&self) -> Option<&KeySlots> {
+        self.outflow.slots.as_ref()
     }
 
     fn is_too_dear(&self, lines: &T) -> bool {

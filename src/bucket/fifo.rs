@@ -1,10 +1,10 @@
 //! The plain bucket: lines wait in the channel, and the writer holds only those at its head.
 
-use super::{BatchBuilder, Bucket, LineQueue, Outlet, Stock};
+use super::{BatchBuilder, Bucket, KeySlots, LineQueue, Outlet};
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::pace::{Cost, Key, KeyMap};
+use crate::pace::{Cost, Key, Time};
 
 pub struct Fifo<T> {
     channel: Outlet<T>,
@@ -55,6 +55,10 @@ impl<T: Item> Bucket<T> for Fifo<T> {
         self.head.front()
     }
 
+    fn upcoming(&self, most: usize, _: usize) -> Vec<&T> {
+        (0..most).map_while(|index| self.head.get(index)).collect()
+    }
+
     fn waiting(&self) -> u64 {
         self.channel.waiting()
     }
@@ -63,15 +67,15 @@ impl<T: Item> Bucket<T> for Fifo<T> {
         self.head.is_empty() && self.channel.is_empty()
     }
 
-    fn stock(&self, _: Option<Key>, _: &KeyMap<()>) -> Stock {
-        if self.channel.is_empty() {
-            Stock::of(&self.head)
-        } else {
-            Stock::SomeUntried
-        }
+    /// No line in a plain bucket has a key.
+    fn has_key(&self, _: Key) -> bool {
+        false
     }
 
-    /// No line in a plain bucket has a key.
+    fn has_line_with_slot(&self, _: &KeySlots, _: Time) -> bool {
+        !self.is_empty()
+    }
+
     fn take_key(&mut self, _: Key) -> Vec<T> {
         Vec::new()
     }

@@ -17,7 +17,7 @@ const LEEWAY: Duration = Duration::from_millis(100);
 /// What is known of idle keys is forgotten once there are this many of them.
 const MOST_REMEMBERED: usize = 4096;
 
-/// The bucket hands out slots and the sink gives them back, through clones of this.
+/// The bucket hands out slots and the dispatcher gives them back, through clones of this.
 #[derive(Clone)]
 pub struct KeySlots(Rc<RefCell<SlotUse>>);
 
@@ -28,6 +28,30 @@ struct SlotUse {
     taken: usize,
     /// How long each key's last job that ended by itself took.
     usual: KeyMap<Duration>,
+    /// The lower caps of the keys whose far side is down.
+    restricted: KeyMap<usize>,
+    /// The keys that the bucket passes over, as they have all the slots that they may have, and
+    /// those that it is to ask again.
+    parked: KeyMap<()>,
+    unparked: Vec<Key>,
+}
+
+impl SlotUse {
+    fn taken_by(&self, key: Key) -> usize {
+        self.running.get(&key).map_or(0, Vec::len)
+    }
+
+    fn is_full(&self, key: Key) -> bool {
+        let restriction = self.restricted.get(&key).copied();
+        self.taken_by(key) >= self.caps.per_key.min(restriction.unwrap_or(usize::MAX))
+    }
+
+    /// Returns whether the key was parked, and no longer has to be.
+    fn unpark(&mut self, key: Key) -> bool {
+        let is_unparked = !self.is_full(key) && self.parked.swap_remove(&key).is_some();
+        self.unparked.extend(is_unparked.then_some(key));
+        is_unparked
+    }
 }
 
 /// The keys that have lines waiting.
@@ -43,6 +67,9 @@ impl KeySlots {
             running: KeyMap::default(),
             taken: 0,
             usual: KeyMap::default(),
+            restricted: KeyMap::default(),
+            parked: KeyMap::default(),
+            unparked: Vec::new(),
         })))
     }
 
@@ -51,18 +78,52 @@ impl KeySlots {
     }
 
     pub fn set_caps(&self, caps: Caps) {
-        self.0.borrow_mut().caps = caps;
+        let slots = &mut *self.0.borrow_mut();
+        slots.caps = caps;
+        let parked = slots.parked.drain(..);
+        slots.unparked.extend(parked.map(|(key, ())| key));
+    }
+
+    /// Lets a key take only so many more slots, or lifts that restriction. Returns whether the
+    /// bucket has to ask the key again.
+    pub fn restrict(&self, key: Key, more: Option<usize>) -> bool {
+        let slots = &mut *self.0.borrow_mut();
+        match more {
+            Some(0) => slots.restricted.insert(key, 0),
+            Some(more) => slots.restricted.insert(key, slots.taken_by(key) + more),
+            None => slots.restricted.swap_remove(&key),
+        };
+        slots.unpark(key)
+    }
+
+    /// Whether a key has all the slots that it may have. If so, [`Self::take_unparked`] tells when
+    /// that has changed.
+    pub(super) fn park_if_full(&self, key: Key) -> bool {
+        let slots = &mut *self.0.borrow_mut();
+        let is_full = slots.is_full(key);
+        if is_full {
+            slots.parked.insert(key, ());
+        }
+        is_full
+    }
+
+    pub(super) fn take_unparked(&self) -> Vec<Key> {
+        std::mem::take(&mut self.0.borrow_mut().unparked)
+    }
+
+    pub(super) fn has_unparked(&self, fits: impl Fn(Key) -> bool) -> bool {
+        self.0.borrow().unparked.iter().copied().any(fits)
     }
 
     /// Whether a job of this key may have a slot, if one is free.
     pub fn allows(&self, key: Key, waiting: WaitingKeys, now: Time) -> bool {
         let slots = self.0.borrow();
+        if slots.is_full(key) {
+            return false;
+        }
         let Some(own) = slots.running.get(&key) else {
             return true;
         };
-        if own.len() >= slots.caps.per_key {
-            return false;
-        }
         let only_running = slots
             .running
             .keys()
@@ -116,5 +177,6 @@ impl KeySlots {
         if own.is_empty() {
             slots.running.swap_remove(&key);
         }
+        slots.unpark(key);
     }
 }

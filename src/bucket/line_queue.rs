@@ -40,6 +40,10 @@ impl<T: Item> LineQueue<T> {
         self.items.front()
     }
 
+    pub fn get(&self, index: usize) -> Option<&T> {
+        self.items.get(index)
+    }
+
     pub fn back(&self) -> Option<&T> {
         self.items.back()
     }

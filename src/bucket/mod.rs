@@ -28,7 +28,7 @@ use self::fifo::Fifo;
 use crate::model::event::Observer;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::pace::{Cost, Key, KeyMap, Rule, Rules};
+use crate::pace::{Cost, Key, Rule, Rules, Time};
 
 /// The writer's side of the bucket.
 pub trait Bucket<T> {
@@ -44,13 +44,19 @@ pub trait Bucket<T> {
     /// The lines whose turn is next, as far as the writer has seen.
     fn next(&self) -> Option<&T>;
 
+    /// About the first `most` lines to leave, with at most `per_key` of each key.
+    fn upcoming(&self, most: usize, per_key: usize) -> Vec<&T>;
+
     /// How many lines wait, wherever they are.
     fn waiting(&self) -> u64;
 
     fn is_empty(&self) -> bool;
 
-    /// What waits under a key, or else under any. Nothing of a `blocked` key counts.
-    fn stock(&self, key: Option<Key>, blocked: &KeyMap<()>) -> Stock;
+    /// Whether lines wait under a key.
+    fn has_key(&self, key: Key) -> bool;
+
+    /// Whether a line waits whose key may have a job slot.
+    fn has_line_with_slot(&self, slots: &KeySlots, now: Time) -> bool;
 
     /// Gives up the lines that wait under a key.
     fn take_key(&mut self, key: Key) -> Vec<T>;
@@ -63,26 +69,6 @@ pub trait Bucket<T> {
 
     /// Stops the reader, and gives up every line that it read and that is still here.
     fn close(&mut self, observer: &mut dyn Observer) -> (Vec<T>, InputEnd);
-}
-
-/// What kind of lines wait.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stock {
-    #[default]
-    Empty,
-    OnlyRetries,
-    SomeUntried,
-}
-
-impl Stock {
-    /// Retries go to the front of a queue, so its last line tells.
-    fn of<T: Item>(lines: &LineQueue<T>) -> Self {
-        match lines.back().map(Item::attempts) {
-            None => Self::Empty,
-            Some(0) => Self::SomeUntried,
-            Some(_) => Self::OnlyRetries,
-        }
-    }
 }
 
 /// What happens to a line that finds the bucket full.
@@ -134,6 +120,8 @@ pub struct Policy {
     pub order: Order,
     pub receipts: Receipts,
     pub cutting: Cutting,
+    /// Whether the lines are a queue's jobs, whose starts may be synced ahead of their turns.
+    pub is_queue: bool,
 }
 
 /// What the limits in force mean for the cost of a single line.
@@ -171,6 +159,7 @@ impl Policy {
         self.overflow == Overflow::Block
             && self.order == Order::Arrival
             && self.receipts == Receipts::Off
+            && !self.is_queue
     }
 }
 

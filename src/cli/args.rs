@@ -194,7 +194,7 @@ pub struct CommandArgs {
     #[arg(value_parser = value_parser!(u16).range(..=10_000), allow_negative_numbers = true)]
     pub retries: Option<u16>,
 
-    /// Retry only these failures: 429, 5xx, 7, throttled, unreachable, timeout, unknown, any
+    /// Retry only these failures: 429, 5xx, 7, throttled, unreachable, timeout, unknown, transient, any
     ///
     /// 429 and 5xx are HTTP statuses, and 7 is an exit status. This implies --retries 3, and also
     /// decides what --resume runs again.

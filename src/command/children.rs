@@ -1,32 +1,37 @@
-//! The running commands. The writer thread starts and serves them, so it knows when each began.
+//! The running commands. The dispatcher starts and serves them, so it knows when each began.
 
 use std::io;
-use std::time::Duration;
 
 use rustix::event::{PollFd, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_process_group};
 
-use super::child::{Attempt, Child, Setup};
+use super::child::{Attempt, Child, Route, Setup};
+use super::{Executor, Plan};
 use crate::field::{Filler, Identifier};
 use crate::journal::locks::Locks;
 use crate::model::job::Job;
 use crate::model::outcome::Outcome;
 use crate::os::process::{self, GRACE};
+use crate::os::stderr::Stderr;
+use crate::os::{clock, signals};
 use crate::pace::Time;
 
 pub struct Children {
-    pub setup: Setup,
+    setup: Setup,
     locks: Option<Locks>,
     filler: Filler,
     identifier: Identifier,
     running: Vec<Child>,
-    /// The process groups that have been sent TERM for a timeout, and when each gets KILL.
+    /// The process groups that have been sent TERM, and when each gets KILL.
     doomed: Vec<(Pid, Time)>,
     buffer: Vec<u8>,
+    /// How many signals have asked the run to end.
+    stop_requests: u32,
 }
 
 impl Children {
-    pub fn new(setup: Setup, locks: Option<Locks>) -> Self {
+    pub fn new(plan: &Plan, stderr: Stderr) -> Self {
+        let setup = plan.setup(stderr);
         if let Some(curl) = &setup.template.curl
             && curl.hides_headers()
             && !curl.fails_on_errors()
@@ -39,18 +44,110 @@ impl Children {
             identifier: setup.schema.identifier(),
             filler: Filler::new(setup.template.clone(), setup.schema.table.clone()),
             setup,
-            locks,
+            locks: plan.anchor.as_deref().and_then(Locks::open),
             doomed: Vec::new(),
             running: Vec::new(),
             buffer: Vec::new(),
+            stop_requests: 0,
         }
     }
 
-    pub fn count(&self) -> usize {
-        self.running.len()
+    pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        for child in &self.running {
+            child.watch(watched);
+        }
     }
 
-    pub fn start(&mut self, job: &Job) -> io::Result<()> {
+    fn enforce_timeouts(&mut self, now: Time) {
+        for child in &mut self.running {
+            if child.deadline <= now {
+                child.time_out();
+                self.doomed.push((child.pid, now + GRACE));
+            }
+        }
+        // A group gets its KILL even if its leader has gone, as the leader's children may not have.
+        self.doomed
+            .retain(|&(group, _)| test_kill_process_group(group).is_ok());
+        for (group, _) in self.doomed.extract_if(.., |(_, kill_at)| *kill_at <= now) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+
+    /// Whether no command runs, and none has left a process that is yet to be killed.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.doomed.is_empty()
+    }
+
+    /// Holds the output of the commands that start from now on, as several may run at once.
+    pub fn hold_output(&mut self) {
+        self.setup.stdout = Route::Hold;
+        self.setup.stderr = Route::Hold;
+    }
+
+    /// Stops the commands and leaky itself, as Ctrl-Z does not reach their process groups. The time
+    /// until leaky is continued does not count towards their timeouts.
+    pub fn suspend(&mut self) {
+        self.signal_all(Signal::STOP);
+        let stopped_at = clock::now();
+        signals::suspend();
+        let stopped_for = clock::now() - stopped_at;
+        for child in &mut self.running {
+            child.deadline = child.deadline + stopped_for;
+        }
+        self.signal_all(Signal::CONT);
+    }
+
+    /// Hears how many signals have asked the run to end. At the second the commands get TERM, and
+    /// soon afterwards or at the third they get KILL.
+    pub fn signalled(&mut self, requests: u32, now: Time) {
+        let earlier = std::mem::replace(&mut self.stop_requests, requests);
+        let running = self.running.len();
+        if earlier == 0 && requests > 0 && running > 0 {
+            self.setup.messages.notice(format_args!(
+                "waiting for {running} running; signal again to end them"
+            ));
+        }
+        if requests <= earlier.max(1) {
+            return;
+        }
+        if earlier > 1 {
+            return self.signal_all(Signal::KILL);
+        }
+        self.signal_all(Signal::TERM);
+        self.signal_all(Signal::CONT);
+        let groups = self.running.iter().map(|child| (child.pid, now + GRACE));
+        self.doomed.extend(groups);
+    }
+
+    /// The indexes of the commands that have a pipe to serve.
+    fn ready(&self) -> Vec<usize> {
+        let mut watched = Vec::new();
+        let mut owners = Vec::new();
+        for (index, child) in self.running.iter().enumerate() {
+            child.watch(&mut watched);
+            owners.resize(watched.len(), index);
+        }
+        if watched.is_empty() || poll(&mut watched, Some(&Timespec::default())).is_err() {
+            return Vec::new();
+        }
+        let polled = owners.into_iter().zip(&watched);
+        let mut ready: Vec<_> = polled
+            .filter(|(_, fd)| !fd.revents().is_empty())
+            .map(|(owner, _)| owner)
+            .collect();
+        ready.dedup();
+        ready
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        for child in &self.running {
+            child.signal(signal);
+        }
+    }
+}
+
+impl Executor for Children {
+    fn start(&mut self, job: &Job) -> io::Result<()> {
         let words = self.filler.fill(&job.line).map_err(io::Error::other)?;
         let name = self.identifier.name(&job.line);
         let start = || Child::start(words, job, &name, &self.setup);
@@ -62,14 +159,8 @@ impl Children {
         Ok(())
     }
 
-    pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
-        for child in &self.running {
-            child.watch(watched);
-        }
-    }
-
     /// Serves the pipes that are ready, and returns the attempts whose commands have ended.
-    pub fn poll(&mut self, now: Time) -> Vec<Attempt> {
+    fn poll(&mut self, now: Time) -> Vec<Attempt> {
         for index in self.ready() {
             self.running[index].serve(&self.setup, &mut self.buffer);
         }
@@ -97,63 +188,15 @@ impl Children {
         ended
     }
 
-    fn enforce_timeouts(&mut self, now: Time) {
-        for child in &mut self.running {
-            if child.deadline <= now {
-                child.time_out();
-                self.doomed.push((child.pid, now + GRACE));
-            }
-        }
-        // A group gets its KILL even if its leader has gone, as the leader's children may not have.
-        self.doomed
-            .retain(|&(group, _)| test_kill_process_group(group).is_ok());
-        for (group, _) in self.doomed.extract_if(.., |(_, kill_at)| *kill_at <= now) {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
+    fn running(&self) -> usize {
+        self.running.len()
     }
 
     /// When the next command is to be ended.
-    pub fn deadline(&self) -> Time {
+    fn deadline(&self) -> Time {
         let timeouts = self.running.iter().map(|child| child.deadline);
         let kills = self.doomed.iter().map(|&(_, kill_at)| kill_at);
         timeouts.chain(kills).min().unwrap_or(Time::NEVER)
-    }
-
-    pub fn has_doomed(&self) -> bool {
-        !self.doomed.is_empty()
-    }
-
-    /// Gives the commands back time for which they were stopped.
-    pub fn extend_deadlines(&mut self, by: Duration) {
-        for child in &mut self.running {
-            child.deadline = child.deadline + by;
-        }
-    }
-
-    /// The indexes of the commands that have a pipe to serve.
-    fn ready(&self) -> Vec<usize> {
-        let mut watched = Vec::new();
-        let mut owners = Vec::new();
-        for (index, child) in self.running.iter().enumerate() {
-            child.watch(&mut watched);
-            owners.resize(watched.len(), index);
-        }
-        if watched.is_empty() || poll(&mut watched, Some(&Timespec::default())).is_err() {
-            return Vec::new();
-        }
-        let polled = owners.into_iter().zip(&watched);
-        let mut ready: Vec<_> = polled
-            .filter(|(_, fd)| !fd.revents().is_empty())
-            .map(|(owner, _)| owner)
-            .collect();
-        ready.dedup();
-        ready
-    }
-
-    pub fn signal_all(&self, signal: Signal) {
-        for child in &self.running {
-            child.signal(signal);
-        }
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Plan {
     /// The log, or the file that stands for a queue. Locks and kept output go beside it.
     pub anchor: Option<PathBuf>,
     pub resume: Resume,
+    pub recipient: Recipient,
 }
 
 impl Plan {
@@ -37,7 +38,8 @@ impl Plan {
         disk::beside(self.anchor.as_deref()?, ".output")
     }
 
-    pub(super) fn setup(self, recipient: Recipient, messages: Stderr) -> Setup {
+    pub(super) fn setup(&self, messages: Stderr) -> Setup {
+        let recipient = self.recipient;
         let holds_both = self.caps.overall > 1 || recipient == Recipient::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
         let is_looked_after = self.retry.retries > 0 || self.resume.is_on();
@@ -54,8 +56,8 @@ impl Plan {
             spare_folder: self
                 .kept_output()
                 .map(|kept| disk::folder_of(&kept).to_owned()),
-            template: self.template,
-            schema: self.schema,
+            template: self.template.clone(),
+            schema: self.schema.clone(),
             timeout: self.timeout,
             recipient,
             stdout: if holds_stdout {

@@ -1,29 +1,30 @@
 //! The thread that passes on the output of commands, so that a slow consumer holds up only the job
-//! slots and never the writer.
+//! slots and never the dispatcher.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::child::Attempt;
+use super::Plan;
+use super::child::{Attempt, Recipient};
 use super::delivery::Delivery;
 use crate::model::event::Sequel;
 use crate::model::outcome::Outcome;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::records::results::{Results, Unwritten};
+use crate::pace::Time;
+use crate::records::results::{NewResult, Results, Unwritten};
 
-pub enum Task {
-    /// Pass on the output that an earlier run kept.
-    Resume,
-    Print(Box<Attempt>, Sequel),
-}
+/// An attempt whose output is to be made safe, and what is to follow it.
+type Task = (Box<Attempt>, Sequel);
 
 /// A task that has been carried out.
 pub struct Printed {
-    pub task: Task,
+    /// There is none for the output that an earlier run kept.
+    pub attempt: Option<Task>,
     /// Why the run cannot go on, if it cannot.
     pub failure: Option<io::Error>,
 }
@@ -32,29 +33,43 @@ pub struct Printer {
     tasks: Option<Sender<Task>>,
     printed: Receiver<Printed>,
     thread: Option<JoinHandle<()>>,
-    pending: usize,
+    recipient: Recipient,
+    /// When each task was given that has not been handed back yet.
+    pending: VecDeque<Time>,
 }
 
 impl Printer {
+    /// In a resumed run, its first task is to pass on the output that an earlier run kept.
     pub fn spawn(
-        mut delivery: Delivery,
+        plan: &Plan,
         results: Option<Results>,
         stderr: Stderr,
-        writer: Waker,
+        dispatcher: Waker,
     ) -> io::Result<Self> {
-        let (tasks, inbox) = unbounded();
+        let mut delivery = Delivery::new(plan.kept_output(), stderr.clone());
+        let is_resumed = plan.resume.is_on();
+        let (tasks, inbox) = unbounded::<Task>();
         let (outbox, printed) = unbounded();
         let thread = std::thread::Builder::new().spawn(move || {
-            for mut task in inbox {
-                let failure = match &mut task {
-                    Task::Resume => delivery.resume().err(),
-                    Task::Print(attempt, sequel) => match &results {
-                        Some(results) => add_result(attempt, *sequel, results, &stderr),
-                        None => print(attempt, *sequel, &mut delivery, &stderr),
-                    },
+            let hand_back = |attempt, failure| {
+                let _ = outbox.send(Printed { attempt, failure });
+                dispatcher.wake();
+            };
+            if is_resumed {
+                hand_back(None, delivery.resume().err());
+            }
+            for first in &inbox {
+                let mut tasks = vec![first];
+                let mut failure = match &results {
+                    Some(results) => {
+                        tasks.extend(inbox.try_iter());
+                        add_results(&mut tasks, results, &stderr)
+                    }
+                    None => print(&mut tasks[0], &mut delivery, &stderr),
                 };
-                let _ = outbox.send(Printed { task, failure });
-                writer.wake();
+                for task in tasks {
+                    hand_back(Some(task), failure.take());
+                }
             }
             delivery.finish();
         })?;
@@ -62,27 +77,41 @@ impl Printer {
             tasks: Some(tasks),
             printed,
             thread: Some(thread),
-            pending: 0,
+            recipient: plan.recipient,
+            pending: is_resumed.then_some(Time::ZERO).into_iter().collect(),
         })
     }
 
-    pub fn send(&mut self, task: Task) {
+    pub fn has_use_for(&self, attempt: &Attempt) -> bool {
+        let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
+        !is_silent || self.recipient == Recipient::Results
+    }
+
+    pub fn print(&mut self, attempt: Attempt, sequel: Sequel, now: Time) {
         if let Some(tasks) = &self.tasks
-            && tasks.send(task).is_ok()
+            && tasks.send((attempt.into(), sequel)).is_ok()
         {
-            self.pending += 1;
+            self.pending.push_back(now);
         }
     }
 
     pub fn receive(&mut self) -> Option<Printed> {
         let printed = self.printed.try_recv().ok()?;
-        self.pending -= 1;
+        self.pending.pop_front();
         Some(printed)
     }
 
-    /// How many tasks have not been handed back yet.
-    pub fn pending(&self) -> usize {
-        self.pending
+    /// How many job slots its tasks hold. A job keeps its slot until its output is safe, unless it
+    /// is a result that has been waiting only for a slow disk, since `disk_bound`.
+    pub fn slots_held(&self, disk_bound: Time) -> usize {
+        match self.recipient {
+            Recipient::Results => self.pending.partition_point(|&given| given <= disk_bound),
+            Recipient::Streams => self.pending.len(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
     }
 }
 
@@ -96,15 +125,11 @@ impl Drop for Printer {
     }
 }
 
-fn print(
-    attempt: &mut Attempt,
-    sequel: Sequel,
-    delivery: &mut Delivery,
-    stderr: &Stderr,
-) -> Option<io::Error> {
+fn print(task: &mut Task, delivery: &mut Delivery, stderr: &Stderr) -> Option<io::Error> {
+    let (attempt, sequel) = task;
     let output = std::mem::take(&mut attempt.stdout);
     let mut failure = None;
-    if sequel == Sequel::Done && !output.is_empty() {
+    if *sequel == Sequel::Done && !output.is_empty() {
         let receipt = delivery.deliver(attempt.job.line.first, output);
         if let Some(loss) = receipt.loss {
             attempt.outcome = Outcome::OutputLost(loss.to_string());
@@ -115,31 +140,32 @@ fn print(
     failure
 }
 
-fn add_result(
-    attempt: &mut Attempt,
-    sequel: Sequel,
-    results: &Results,
-    messages: &Stderr,
-) -> Option<io::Error> {
-    if sequel == Sequel::Retry {
+/// Only a job's last attempt has a result.
+fn add_results(tasks: &mut [Task], results: &Results, messages: &Stderr) -> Option<io::Error> {
+    let last = tasks
+        .iter_mut()
+        .filter(|(_, sequel)| *sequel == Sequel::Done);
+    let attempts = Vec::from_iter(last.map(|(attempt, _)| attempt));
+    if attempts.is_empty() {
         return None;
     }
-    let Attempt {
-        job,
-        outcome,
-        stdout,
-        stderr,
-        reply,
-        ..
-    } = attempt;
-    let Unwritten { error, kept_in } = results.add(job, outcome, *reply, stdout, stderr).err()?;
-    match kept_in {
-        Some(path) => messages.say(format_args!(
-            "the result of line {} is kept in {}",
-            job.line.first,
-            path.display()
-        )),
-        None => *outcome = Outcome::OutputLost(error.to_string()),
+    let new = Vec::from_iter(attempts.iter().map(|attempt| NewResult {
+        job: &attempt.job,
+        outcome: &attempt.outcome,
+        reply: attempt.reply,
+        stdout: &attempt.stdout,
+        stderr: &attempt.stderr,
+    }));
+    let Unwritten { error, kept_in } = results.add(&new).err()?;
+    for attempt in attempts {
+        match &kept_in {
+            Some(path) => messages.say(format_args!(
+                "the result of line {} is kept in {}",
+                attempt.job.line.first,
+                path.display()
+            )),
+            None => attempt.outcome = Outcome::OutputLost(error.to_string()),
+        }
     }
     Some(io::Error::other(format!(
         "cannot write its result: {error}"

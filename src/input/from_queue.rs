@@ -8,7 +8,6 @@ use crate::bucket::Arrival;
 use crate::journal::queue::Feed;
 use crate::model::exit::InputEnd;
 use crate::model::item::Item;
-use crate::table::Row;
 
 impl<T: Item> Reader<'_, T> {
     pub(super) fn read_queue(&mut self, mut feed: Feed) -> Result<InputEnd> {
@@ -25,8 +24,7 @@ impl<T: Item> Reader<'_, T> {
                 });
             }
             if !fed.jobs.is_empty() {
-                let rows = fed.jobs.into_iter().map(Row::Lines).collect();
-                self.labeler.label(rows, self.links)?;
+                self.labeler.label_jobs(fed.jobs, self.links);
             }
             if fed.has_more {
                 continue;
@@ -34,7 +32,7 @@ impl<T: Item> Reader<'_, T> {
             let Some((doorbell, look_at)) = feed.doorbell() else {
                 return Ok(InputEnd::Complete);
             };
-            // A verb may have cancelled the last job that a worker under `--drain` waits for.
+            // A verb may have cancelled a retry, or the last job that `--drain` waits for.
             self.links.writer.wake();
             let mut watched = vec![PollFd::new(doorbell, PollFlags::IN)];
             self.links.waker.sleep(&mut watched, look_at);

@@ -144,8 +144,7 @@ impl JobLabeler {
         Ok(self.labels.check_command(&self.labels.schema.table)?)
     }
 
-    fn add(&mut self, line: Chunk, bounds: Bounds, arrival: &mut Arrival<Job>) {
-        let mut job = Job::new(line);
+    fn add(&mut self, mut job: Job, bounds: Bounds, arrival: &mut Arrival<Job>) {
         match self.fill_in(&mut job, bounds) {
             Ok(()) => arrival.items.push(job),
             Err(reason) => arrival.rejected.push((job.line, reason)),
@@ -259,12 +258,21 @@ impl Labeler<Job> for JobLabeler {
                     let next = Vec::with_capacity(JOBS_PER_MESSAGE);
                     links.send(std::mem::replace(&mut arrival, next.into()));
                 }
-                self.add(line, bounds, &mut arrival);
+                self.add(Job::new(line), bounds, &mut arrival);
             }
             self.single_lines = single;
         }
         links.send(arrival);
         Ok(())
+    }
+
+    fn label_jobs(&mut self, jobs: Vec<Job>, links: &Links<Job>) {
+        let bounds = links.inlet.bounds();
+        let mut arrival = Arrival::from(Vec::new());
+        for job in jobs {
+            self.add(job, bounds, &mut arrival);
+        }
+        links.send(arrival);
     }
 
     fn finish(&mut self) {

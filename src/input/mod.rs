@@ -25,6 +25,7 @@ use crate::model::chunk::Chunk;
 use crate::model::exit::{InputEnd, UsageError};
 use crate::model::framing::Framing;
 use crate::model::item::Item;
+use crate::model::job::Job;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
@@ -38,6 +39,7 @@ pub const FLOOD: u64 = 4 << 20;
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct Input {
     pub sources: Vec<Source>,
     pub framing: Framing,
@@ -63,6 +65,9 @@ pub trait Labeler<T>: Send {
 
     /// Labels the lines that have been read, and sends them into the bucket.
     fn label(&mut self, rows: Vec<Row>, links: &Links<T>) -> Result<()>;
+
+    /// Does the same for a queue's jobs, which know their earlier tries.
+    fn label_jobs(&mut self, _jobs: Vec<Job>, _links: &Links<T>) {}
 
     /// Is called once the input has ended.
     fn finish(&mut self) {}

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::model::cause::Cause;
+use crate::records::results::Origin;
 
 /// One item of `--retry-on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,7 @@ pub enum Condition {
     Unreachable,
     Timeout,
     Unknown,
+    Transient,
     Any,
 }
 
@@ -27,6 +29,7 @@ impl FromStr for Condition {
             "unreachable" => Self::Unreachable,
             "timeout" => Self::Timeout,
             "unknown" => Self::Unknown,
+            "transient" => Self::Transient,
             "any" => Self::Any,
             "3xx" => Self::HttpClass(3),
             "4xx" => Self::HttpClass(4),
@@ -36,7 +39,7 @@ impl FromStr for Condition {
                 Ok(status @ 300..=599) => Self::Http(status),
                 _ => {
                     return Err("it is an HTTP status (429, 5xx), an exit status (7), \
-                                    throttled, unreachable, timeout, unknown or any");
+                                    throttled, unreachable, timeout, unknown, transient or any");
                 }
             },
         })
@@ -56,20 +59,59 @@ impl Condition {
             Self::Unreachable => cause.unreachable,
             Self::Timeout => cause.timeout,
             Self::Unknown => cause.cut_off,
+            Self::Transient => {
+                cause.is_transient() || invites_repeat(cause.last_http()) || cause.cut_off
+            }
             Self::Any => true,
         }
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// Whether a 4xx says that the same request may work later.
+fn invites_repeat(http: Option<u16>) -> bool {
+    matches!(http, Some(408 | 409 | 425))
+}
+
+/// How often a job is retried if `--retry-on` is given without `--retries`.
+const RETRIES_WITH_A_LIST: u16 = 3;
+
+/// The failures that use up no retry while the far side may be down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FreeInOutage {
+    Throttled,
+    /// Those that were throttled or unreachable.
+    NotActedOn,
+    Transient,
+}
+
+#[derive(Clone, Debug)]
 pub struct RetryPolicy {
     /// How many more attempts a job gets.
     pub retries: u16,
     /// The failures that are safe to repeat. If there are none, `retries` says that all are.
     pub conditions: Vec<Condition>,
+    pub free_in_outage: FreeInOutage,
 }
 
 impl RetryPolicy {
+    /// Takes what `--retries` and `--retry-on` say.
+    pub fn new(count: Option<u16>, conditions: Vec<Condition>, origin: Origin) -> Self {
+        let default_count = match conditions.is_empty() {
+            true => 0,
+            false => RETRIES_WITH_A_LIST,
+        };
+        let free_in_outage = match count {
+            Some(_) if origin == Origin::Batch => FreeInOutage::Throttled,
+            None if conditions.contains(&Condition::Transient) => FreeInOutage::Transient,
+            _ => FreeInOutage::NotActedOn,
+        };
+        Self {
+            retries: count.unwrap_or(default_count),
+            conditions,
+            free_in_outage,
+        }
+    }
+
     fn lists(&self, cause: &Cause) -> bool {
         self.conditions
             .iter()
@@ -82,7 +124,7 @@ impl RetryPolicy {
             return self.lists(cause);
         }
         match cause.last_http() {
-            Some(408 | 409 | 425) => true,
+            http if invites_repeat(http) => true,
             // The far side has said that the request itself is wrong, which time will not mend.
             Some(300..500) => cause.slows_pace,
             _ => true,

@@ -8,7 +8,7 @@ use crate::model::cause::Cause;
 use crate::model::job::Tries;
 use crate::model::loss::LossReason;
 use crate::os::clock;
-use crate::pace::{Charge, Key, Learning, Ledger, Time};
+use crate::pace::{Charge, Key, Ledger, Time};
 use crate::records::results::StoredResult;
 
 /// How a job that was running when its run was cut off has ended. Its result is synced before its
@@ -76,24 +76,6 @@ impl<'a> Recall<'a> {
         self.ledger
             .far_side_mut(key)
             .wait_until(clock::at(asked) + wait);
-    }
-
-    /// Only a run that hears how its attempts end could tell when the far side is back.
-    pub fn down(&mut self, key: Option<Key>, since: SystemTime) {
-        if self.ledger.learning == Learning::On {
-            let learned = self
-                .ledger
-                .far_side_mut(key)
-                .learned
-                .get_or_insert_default();
-            learned.remember_outage(clock::at(since), clock::now());
-        }
-    }
-
-    pub fn up(&mut self, key: Option<Key>) {
-        if let Some(learned) = &mut self.ledger.far_side_mut(key).learned {
-            learned.forget_outage();
-        }
     }
 
     pub fn end_waits(&mut self) {

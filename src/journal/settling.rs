@@ -45,6 +45,13 @@ pub trait JobStore {
     /// The jobs in one state, in the order of their ids. This is not asked of those that are ok.
     fn listed(&self, state: JobState) -> Result<Vec<Listed>>;
 
+    /// The waiting jobs whose tries are suspicious.
+    fn suspects(&self) -> Result<Vec<Listed>> {
+        let mut jobs = self.listed(JobState::Waiting)?;
+        jobs.retain(|job| job.life.tries.are_suspicious());
+        Ok(jobs)
+    }
+
     /// Stores a job that has been retried or cancelled.
     fn save(&mut self, job: &Listed) -> Result<()>;
 

@@ -45,6 +45,11 @@ pub trait Limiter<T> {
     /// The lines that it has taken out of the bucket and not handed on yet.
     fn waiting(&self) -> Cost;
 
+    /// The first of those lines that have turns booked, with the times of the turns.
+    fn booked(&self, _most: usize) -> Vec<(Time, &T)> {
+        Vec::new()
+    }
+
     /// Whether the lines that it holds wait for nothing but a store's answer.
     fn awaits_store(&self) -> bool {
         false

@@ -33,9 +33,6 @@ pub struct Cause {
     /// Its last request was refused for its pace, if perhaps after other work.
     #[serde(skip)]
     pub slows_pace: bool,
-    /// A connection was made, but broke or timed out before any answer came.
-    #[serde(skip)]
-    pub unanswered: bool,
 }
 
 impl Cause {
@@ -53,7 +50,6 @@ impl Cause {
                 cause.after_work = reply.follows_work;
                 if !cause.after_work {
                     cause.unreachable = reply.is_unreachable;
-                    cause.unanswered = reply.is_uncertain;
                     cause.throttled = cause.slows_pace && !cause.unreachable;
                 }
             }
@@ -106,14 +102,17 @@ impl Cause {
         self.http.filter(|_| !was_ended)
     }
 
-    pub fn was_not_acted_on(&self) -> bool {
-        self.throttled || self.unreachable
+    /// Whether any other job would have failed in the same way: it was throttled, found nobody, got
+    /// a 5xx, timed out or lost its connection. Any other outcome is an answer.
+    pub fn is_transient(&self) -> bool {
+        let is_refused = self.throttled || self.slows_pace;
+        let is_server_error = matches!(self.last_http(), Some(429 | 500..));
+        is_refused || is_server_error || self.unreachable || self.timeout || self.is_broken_off()
     }
 
-    /// Whether any other job would have failed in the same way.
-    pub fn says_nothing_about_job(&self) -> bool {
-        let got_no_answer = self.timeout || self.unreachable || self.unanswered;
-        got_no_answer || self.slows_pace || self.last_http() >= Some(500)
+    /// Whether the connection broke, which is what is left of the reasons to be uncertain.
+    fn is_broken_off(&self) -> bool {
+        self.uncertain && !self.shows_uncertainty() && self.error.is_none() && !self.cut_off
     }
 }
 

@@ -9,8 +9,8 @@ use super::caps::Caps;
 use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
 use super::loss::LossReason;
-use super::outcome::{Outcome, Reply};
-use crate::pace::{Charge, Cost, Key, Rules};
+use super::outcome::Outcome;
+use crate::pace::{Cost, Key, Rules};
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -20,13 +20,11 @@ pub enum Event<'a> {
     Accepted(&'a Chunk, Duration),
     /// Lines have been written to stdout.
     Released(&'a Chunk),
-    /// A job's command is about to start.
-    Started(&'a Job),
-    /// It has been started, or has failed to.
-    Launched(&'a Job),
-    Finished(&'a Job, &'a Outcome, Reply, Sequel),
+    Succeeded(&'a Job),
     /// A job's last attempt has failed. The job is then lost.
-    GaveUp(&'a Job, &'a Outcome),
+    Failed(&'a Job, &'a Outcome),
+    /// A job stays waiting, as its far side has been given up on. The job is then lost.
+    LeftWaiting(&'a Job),
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
     /// Nothing starts for this long: for the key of this line, or else for any.
@@ -71,35 +69,8 @@ pub enum Sequel {
     Done,
 }
 
-/// Whether a job whose turn has come may go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Permit {
-    Granted,
-    Refused(LossReason),
-}
-
-/// A line, or a piece of one, that is about to be written to stdout.
-pub struct Leaving<'a> {
-    pub line: &'a Chunk,
-    pub charge: Charge,
-    /// Whether an earlier piece has left.
-    pub has_begun: bool,
-}
-
 pub trait Observer {
     fn emit(&mut self, event: Event);
-
-    /// Counts a job's next attempt, and makes sure that its start would survive a crash. After an
-    /// error the command must not be run.
-    fn start(&mut self, job: &mut Job) -> anyhow::Result<Permit> {
-        job.tries.attempts = job.tries.attempts.saturating_add(1);
-        Ok(Permit::Granted)
-    }
-
-    /// Does the same for lines. It returns a permit for each, or none if they need none.
-    fn start_lines(&mut self, _: &mut dyn Iterator<Item = Leaving>) -> anyhow::Result<Vec<Permit>> {
-        Ok(Vec::new())
-    }
 }
 
 /// What is keeping the next line from leaving.

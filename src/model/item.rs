@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::chunk::Chunk;
+use super::job::Job;
 use crate::pace::{Charge, Cost, Key};
 
 /// Consecutive lines that the limits treat alike.
@@ -13,6 +14,11 @@ pub trait Item: Clone + Send + 'static {
 
     fn key(&self) -> Key {
         Key::default()
+    }
+
+    /// The job that a journal knows it as.
+    fn to_job(&self) -> Job {
+        Job::new(self.chunk().clone())
     }
 
     /// How many times a command has been started for it.

@@ -1,8 +1,9 @@
 //! One line that is looked at on its own, because it has a key, a cost or a command.
 
-use super::chunk::Chunk;
+use super::cause::Cause;
+use super::chunk::{Chunk, LineNumber};
 use super::item::Item;
-use crate::pace::{Charge, Cost, Key};
+use crate::pace::{Charge, Cost, Key, Time};
 
 /// What a job has had so far. A restart carries it over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,6 +13,31 @@ pub struct Tries {
     pub retries_used: u16,
 }
 
+impl Tries {
+    /// A bad job that is alone cannot be told from an outage. So a person is shown each waiting job
+    /// that has had more attempts than this.
+    pub const MOST_UNSUSPICIOUS: u16 = 4;
+
+    pub fn are_suspicious(self) -> bool {
+        self.attempts > Self::MOST_UNSUSPICIOUS
+    }
+}
+
+/// What a run knows of a job that has failed in it. A restart does not carry this over.
+#[derive(Clone, Debug, Default)]
+pub struct RetryState {
+    /// When and why it last failed.
+    pub failed_at: Time,
+    pub cause: Cause,
+    /// How many of its failures have used up no retry.
+    pub free_attempts: u16,
+    pub has_been_refused: bool,
+}
+
+/// Tells a job from every other. One that a person has moved in its queue may be in memory twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CopyId(LineNumber, u32);
+
 #[derive(Clone, Debug)]
 pub struct Job {
     pub line: Chunk,
@@ -19,6 +45,10 @@ pub struct Job {
     /// The number that `--cost` found, in millionths.
     pub points: u64,
     pub tries: Tries,
+    pub retry: Option<Box<RetryState>>,
+    /// The last bits of its place in a queue when it was read. A person who cancels or retries the
+    /// job gives it another, which shows that this copy is out of date.
+    pub place: u32,
     /// How many bytes at the start and at the end of the line belong to other pieces of it.
     pub before: u32,
     pub after: u32,
@@ -31,9 +61,15 @@ impl Job {
             key: Key::default(),
             points: 0,
             tries: Tries::default(),
+            retry: None,
+            place: 0,
             before: 0,
             after: 0,
         }
+    }
+
+    pub fn copy_id(&self) -> CopyId {
+        CopyId(self.line.first, self.place)
     }
 }
 
@@ -48,6 +84,10 @@ impl Item for Job {
 
     fn key(&self) -> Key {
         self.key
+    }
+
+    fn to_job(&self) -> Job {
+        self.clone()
     }
 
     fn attempts(&self) -> u16 {

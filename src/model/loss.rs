@@ -30,7 +30,6 @@ pub enum LossReason {
     LooksLikeOption,
     LooksLikeFile,
     Failed,
-    RetryDropped,
     FailedEarlier {
         is_uncertain: bool,
     },
@@ -39,6 +38,8 @@ pub enum LossReason {
     Blank,
     DoneEarlier,
     Cancelled,
+    /// A person has moved the job to the back of its queue, from where it is read again.
+    Superseded,
 }
 
 /// The count that a reason adds to, which also decides the exit status.
@@ -110,10 +111,6 @@ impl LossReason {
                 "a field is not UTF-8, so it cannot be a JSON string",
             ),
             Self::Failed => (Failed, "command failed"),
-            Self::RetryDropped => (
-                Failed,
-                "command failed, and the bucket had no room for a retry",
-            ),
             Self::FailedEarlier {
                 is_uncertain: false,
             } => (Failed, "failed in an earlier run"),
@@ -127,6 +124,7 @@ impl LossReason {
             ),
             Self::Damaged => (Failed, "its line in the queue is damaged"),
             Self::Cancelled => (Skipped, "cancelled"),
+            Self::Superseded => (Skipped, "moved to the back of the queue"),
             Self::Blank => (Skipped, "blank"),
             Self::DoneEarlier => (Skipped, "succeeded in an earlier run"),
         }

@@ -17,7 +17,7 @@ pub enum Outcome {
     Killed(i32),
     /// The line cannot be passed to the command.
     Unfit(&'static str),
-    /// The command could not be started, through no fault of the line.
+    /// The command was not started, through no fault of the line.
     NotStarted,
     /// leaky ended the command, because it ran for longer than `--timeout`.
     TimedOut,
@@ -60,7 +60,7 @@ impl Display for Outcome {
             Self::OutputLost(why) => write!(f, "its output could not be kept: {why}"),
             Self::TimedOut => f.write_str("timed out"),
             Self::Unfit(why) => f.write_str(why),
-            Self::NotStarted => f.write_str("command could not be started"),
+            Self::NotStarted => f.write_str("command was not started"),
         }
     }
 }

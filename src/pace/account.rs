@@ -86,15 +86,11 @@ impl Account {
     /// Counts lines that start towards what the far side is teaching.
     pub fn count_starts(&mut self, rules: &[Rule], cost: Cost, learning: Learning, at: Time) {
         if learning == Learning::On {
-            self.learned.get_or_insert_default().expect_lesson(at);
+            self.learned.get_or_insert_default();
         }
         if let Some(learned) = &mut self.learned {
             learned.start(cost.lines, ceiling(rules), at);
         }
-    }
-
-    pub fn is_down(&self) -> bool {
-        self.learned.as_deref().is_some_and(Learned::is_down)
     }
 
     /// When to wake for a line of this cost, unless it may leave now.
@@ -109,7 +105,7 @@ impl Account {
             return Cost::default();
         }
         let mut room = Cost::UNLIMITED;
-        if self.learned_pace().is_some() || self.is_down() {
+        if self.learned_pace().is_some() {
             room.lines = 1;
         }
         for (rule, state) in rules.iter().zip(&self.states) {
@@ -175,9 +171,6 @@ impl Account {
 
     /// Charges `cost` for a turn in the future, and has the windows count it from `until`.
     pub fn book(&mut self, rules: &[Rule], cost: Cost, turn: Moment, until: Time, now: Time) {
-        if let Some(learned) = &mut self.learned {
-            learned.allow_for_kill();
-        }
         for (rule, state, amount) in self.rules_that_count(rules, cost) {
             state.window.add(&rule.window, amount, until);
             state.window.forget_expired(&rule.window, now);
@@ -190,7 +183,7 @@ impl Account {
     /// Takes back what was booked for a turn that has not been used.
     pub fn refund(&mut self, rules: &[Rule], cost: Cost, turn: Time, now: Time) {
         if let Some(learned) = &mut self.learned {
-            learned.take_back(now);
+            learned.refund(cost.lines, turn);
         }
         for (rule, state, amount) in self.rules_that_count(rules, cost) {
             if turn + rule.limit.period > now {

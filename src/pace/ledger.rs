@@ -146,6 +146,12 @@ pub struct Ledger {
     sweep_above: usize,
 }
 
+impl Default for Ledger {
+    fn default() -> Self {
+        Self::new(Rules::default())
+    }
+}
+
 impl Ledger {
     pub fn new(rules: Rules) -> Self {
         Self {
@@ -283,13 +289,8 @@ impl Ledger {
 
     fn learn(&mut self, key: Key, lesson: Lesson, until: Option<Time>) {
         let account = self.far_side_mut(Some(key));
-        let was_down = account.is_down();
         account.wait_until(until.unwrap_or_default());
         account.learned.get_or_insert_default().learn(lesson);
-        // In an outage the next start may now be due sooner than was thought.
-        if was_down {
-            self.revise();
-        }
     }
 
     /// The key whose account learns from this key's refusals. There is none if the common account does.
@@ -320,10 +321,6 @@ impl Ledger {
         };
         let pace = self.far_side(key)?.learned_pace()?;
         (pace < ceiling(rules).unwrap_or(f64::INFINITY)).then_some(pace)
-    }
-
-    pub fn is_down(&self, key: Option<Key>) -> bool {
-        self.far_side(key).is_some_and(Account::is_down)
     }
 
     /// Goes over to other rules. What has been spent still counts.

@@ -23,7 +23,7 @@ pub use booking::{Terms, Wish};
 pub use change::{Burst, Change};
 pub use cost::{Cost, POINT, Unit};
 pub use forecast::Forecast;
-pub use learned::{Learned, Lesson, Response};
+pub use learned::{Learned, Lesson, Outage, Response};
 pub use ledger::{Adjustment, Charge, Key, KeyMap, Learning, Ledger, Reservation, Wait};
 pub use limit::{Limit, Rule, Rules, Scope};
 pub use spacing::{CATCH_UP, Spacing};

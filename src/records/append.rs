@@ -7,8 +7,9 @@ use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 
 use crate::model::framing::Framing;
 use crate::os::descriptor::Descriptor;
@@ -18,7 +19,7 @@ use crate::os::{disk, fd};
 const BUFFER: usize = 256 << 10;
 
 pub struct AppendFile {
-    pub file: File,
+    pub file: Arc<File>,
     /// The same file, for writes that a signal can get out of if it is a pipe.
     descriptor: Descriptor,
     pub path: PathBuf,
@@ -38,7 +39,7 @@ impl AppendFile {
         Ok(Self {
             descriptor: Descriptor::own(file.try_clone()?)?,
             is_regular: file.metadata()?.is_file(),
-            file,
+            file: file.into(),
             path: path.into(),
             framing,
             buffer: Vec::new(),
@@ -75,17 +76,18 @@ impl AppendFile {
     /// Once a write has failed, the file keeps its whole records and every flush fails.
     pub fn flush(&mut self) -> Result<()> {
         self.write_buffer();
-        if let Some(error) = &self.error {
-            bail!("cannot write to {}: {error}", self.path.display());
+        match &self.error {
+            Some(error) => Err(cannot_write(&self.path, error)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    /// Flushes, and waits for the disk.
-    pub fn sync(&mut self) -> Result<()> {
+    /// Flushes, and returns what waits for the disk. That may be called from any thread.
+    pub fn flush_for_sync(&mut self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
         self.flush()?;
-        self.error = self.wait_for_disk().err();
-        self.flush()
+        self.sync_folder();
+        let (file, path) = (Arc::clone(&self.file), self.path.clone());
+        Ok(move || disk::sync(&file).map_err(|error| cannot_write(&path, &error)))
     }
 
     /// How many of the gathered records have been written.
@@ -105,7 +107,8 @@ impl AppendFile {
         // After a failure, what is left in the buffer must not be tried again.
         drop(buffered.into_parts());
         if result.is_ok() && self.is_regular {
-            result = self.wait_for_disk();
+            self.sync_folder();
+            result = disk::sync(&self.file);
         }
         if result.is_err() {
             fd::unwrite(&self.file, done as usize);
@@ -145,12 +148,15 @@ impl AppendFile {
         Ok(())
     }
 
-    fn wait_for_disk(&mut self) -> io::Result<()> {
+    fn sync_folder(&mut self) {
         if !self.is_folder_synced {
             // Some file systems cannot sync a folder, and then have no need to.
             let _ = disk::sync_folder_of(&self.path);
             self.is_folder_synced = true;
         }
-        disk::sync(&self.file)
     }
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot write to {}: {error}", path.display())
 }

@@ -16,7 +16,7 @@ use crate::model::event::{Event, Sequel};
 use crate::model::exit::Status;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::Outcome;
+use crate::model::outcome::{Outcome, Reply};
 use crate::os::clock;
 use crate::pace::{Key, POINT};
 use crate::table::Table;
@@ -70,7 +70,7 @@ impl Log {
             return;
         }
         let record = match event {
-            Event::Read(..) | Event::GaveUp(..) => return,
+            Event::Read(..) | Event::Succeeded(_) | Event::Failed(..) => return,
             Event::Paused => Record {
                 event: Kind::Paused,
                 ..Record::default()
@@ -97,14 +97,17 @@ impl Log {
             },
             Event::Down(of_key) => self.about_far_side(Kind::Down, of_key),
             Event::Up(of_key) => self.about_far_side(Kind::Up, of_key),
-            Event::Abandoned(..) => return,
+            Event::Abandoned(..) | Event::LeftWaiting(_) => return,
             Event::Pace(rate, line) => Record {
                 event: Kind::Pace,
                 rate,
                 key: line.and_then(|line| self.key_of(line)).map(Cow::Owned),
                 ..Record::default()
             },
-            Event::Lost(_, LossReason::Blank | LossReason::DoneEarlier) => return,
+            Event::Lost(
+                _,
+                LossReason::Blank | LossReason::DoneEarlier | LossReason::Superseded,
+            ) => return,
             Event::Lost(lines, reason) => return self.write_losses(lines, reason),
             Event::Accepted(line, wait) if self.has_jobs => Record {
                 wait: Some(seconds(wait)),
@@ -114,27 +117,55 @@ impl Log {
                 return self.write_each(lines, Kind::Accepted, Some(seconds(wait)));
             }
             Event::Released(lines) => return self.write_each(lines, Kind::Released, None),
-            Event::Started(job) => {
-                self.write_header_above(&job.line);
-                self.started(job)
-            }
-            Event::Launched(job) => Record {
-                event: Kind::Launched,
-                id: Some(job.line.first.0),
-                ..Record::default()
-            },
-            Event::Finished(job, outcome, reply, sequel) => {
-                let cause = (*outcome != Outcome::SUCCESS).then(|| Cause::of(outcome, reply));
-                Record {
-                    attempt: Some(job.tries.attempts),
-                    retries_used: (sequel == Sequel::Retry).then_some(job.tries.retries_used),
-                    ..self
-                        .about_job(Kind::Finished, &job.line)
-                        .with_end(cause.as_ref())
-                }
-            }
         };
         self.write(record);
+    }
+
+    /// Logs the start of a job's next attempt with what that is charged, so that a resumed run can
+    /// count it against its limits.
+    pub fn started(&mut self, job: &Job) {
+        if !self.has_jobs {
+            return;
+        }
+        self.write_header_above(&job.line);
+        let record = Record {
+            attempt: Some(job.tries.attempts.saturating_add(1)),
+            retries_used: Some(job.tries.retries_used).filter(|&used| used > 0),
+            key_digest: (job.key != Key::default()).then(|| job.key.into()),
+            cost: (job.points > 0).then(|| job.points as f64 / POINT as f64),
+            ..self.about_job(Kind::Started, &job.line)
+        };
+        self.write(record);
+    }
+
+    /// Logs that the attempt which [`Self::started`] has logged is not made.
+    pub fn taken_back(&mut self, job: &Job) {
+        if !self.has_jobs {
+            return;
+        }
+        let cause = Cause::of(&Outcome::NotStarted, Reply::default());
+        let record = Record {
+            attempt: Some(job.tries.attempts.saturating_add(1)),
+            ..self.about_job(Kind::Finished, &job.line)
+        };
+        self.write(record.with_end(Some(&cause)));
+    }
+
+    pub fn launched(&mut self, job: &Job) {
+        self.write(Record {
+            event: Kind::Launched,
+            id: Some(job.line.first.0),
+            ..Record::default()
+        });
+    }
+
+    pub fn finished(&mut self, job: &Job, failure: Option<&Cause>, sequel: Sequel) {
+        let record = Record {
+            attempt: Some(job.tries.attempts),
+            retries_used: (sequel == Sequel::Retry).then_some(job.tries.retries_used),
+            ..self.about_job(Kind::Finished, &job.line)
+        };
+        self.write(record.with_end(failure));
     }
 
     /// A record about the far side of one key, or else of all.
@@ -157,17 +188,6 @@ impl Log {
             job: id.map(Digest::of),
             name: id.map(|id| excerpt(id).into_owned().into()),
             ..about(event, line.first, line.text())
-        }
-    }
-
-    /// A start records what it was charged, so that a resumed run can count it against its limits.
-    fn started<'a>(&mut self, job: &'a Job) -> Record<'a> {
-        Record {
-            attempt: Some(job.tries.attempts),
-            retries_used: Some(job.tries.retries_used).filter(|&used| used > 0),
-            key_digest: (job.key != Key::default()).then(|| job.key.into()),
-            cost: (job.points > 0).then(|| job.points as f64 / POINT as f64),
-            ..self.about_job(Kind::Started, &job.line)
         }
     }
 

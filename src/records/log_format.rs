@@ -71,7 +71,7 @@ pub struct Record<'a> {
     pub key: Option<Cow<'a, str>>,
     pub key_digest: Option<Digest>,
     pub cost: Option<f64>,
-    /// The status is null, not absent, if the command could not be started.
+    /// The status is null, not absent, if the command was not started.
     pub status: Option<Option<i32>>,
     pub signal: Option<i32>,
     pub http: Option<u16>,
@@ -111,6 +111,11 @@ impl Record<'_> {
             uncertain: cause.uncertain.then_some(true),
             ..self
         }
+    }
+
+    /// Whether the attempt that it ends was never launched.
+    pub fn is_take_back(&self) -> bool {
+        self.status.flatten().is_none()
     }
 
     /// Why the attempt that it ends has failed.

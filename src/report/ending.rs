@@ -9,6 +9,7 @@ use super::Report;
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::os::clock;
 use crate::pace::{Rule, Time, Unit};
+use crate::records::log_format::Summary;
 use crate::records::spill::Spill;
 use crate::text::spelling::{self, Clock};
 
@@ -36,8 +37,13 @@ impl Estimate {
 }
 
 impl Report {
-    /// Accounts for the whole run.
-    pub fn finish(mut self, stop: Option<Stop>, input: InputEnd) -> Status {
+    /// Accounts for the whole run. If `close_journal` fails, that is part of the account.
+    pub fn finish(
+        mut self,
+        stop: Option<Stop>,
+        input: InputEnd,
+        close_journal: impl FnOnce(Summary, Status) -> Result<()>,
+    ) -> Status {
         let stop = match stop {
             // A consumer that leaves once it has everything has stopped nothing.
             Some(Stop::ConsumerGone) if !self.is_cut_short(input) => None,
@@ -49,7 +55,7 @@ impl Report {
             None => self.tally.status(input),
         };
         let mut causes = Vec::from_iter(stop.as_ref().map(Stop::to_string));
-        if let Err(error) = self.close_files(input, status) {
+        if let Err(error) = self.close_files(input, status, close_journal) {
             if !matches!(stop, Some(Stop::Signal(_))) {
                 status = Status::Error;
             }
@@ -78,7 +84,7 @@ impl Report {
         // A consumer such as head leaves on purpose, so that is explained only to a user who has
         // asked for an account of the run.
         let wants_account = self.files.spill.is_some()
-            || self.files.journal.log.is_some()
+            || self.files.options.log.is_some()
             || self.progress.is_some();
         if status == Status::of(&Stop::ConsumerGone) && !wants_account {
             self.summarize(self.tally.dropped > 0);
@@ -98,7 +104,7 @@ impl Report {
                  them",
             );
         }
-        if self.files.journal.queue.is_some() {
+        if self.files.is_queue() {
             if self.tally.undelivered > 0 {
                 self.stderr
                     .say("the undelivered jobs stay in the queue, for the next worker");
@@ -153,15 +159,18 @@ impl Report {
         }
     }
 
-    fn close_files(&mut self, input: InputEnd, mut status: Status) -> Result<()> {
-        if self.flush().is_err() {
+    fn close_files(
+        &mut self,
+        input: InputEnd,
+        mut status: Status,
+        close_journal: impl FnOnce(Summary, Status) -> Result<()>,
+    ) -> Result<()> {
+        let flushed = self.flush();
+        if flushed.is_err() {
             status = Status::Error;
         }
         self.tally.spilled = self.files.spill.as_ref().map(Spill::count);
-        if let Some(log) = &mut self.files.journal.log {
-            log.end(self.tally.summary(input), status);
-        }
-        self.flush().and(self.files.journal.close())?;
+        flushed.and(close_journal(self.tally.summary(input), status))?;
         if let Some(spill) = &mut self.files.spill {
             spill.tidy(input)?;
         }

@@ -10,12 +10,14 @@ use rustix::fs::{FileType, Stat, fstat, stat};
 
 use crate::field::Schema;
 use crate::journal::batch::{History, Resume, Resumption};
+use crate::journal::queue::Recorder;
 use crate::journal::{Durability, Journal};
 use crate::model::chunk::Chunk;
 use crate::model::exit::UsageError;
 use crate::model::framing::Framing;
 use crate::model::loss::LossReason;
 use crate::os::disk;
+use crate::os::waker::Waker;
 use crate::pace::{Ledger, Rules};
 use crate::records::append::AppendFile;
 use crate::records::log::{CommandId, Log};
@@ -74,7 +76,8 @@ impl FileOptions {
 
 pub struct Files {
     pub(super) spill: Option<Spill>,
-    pub journal: Journal,
+    /// The log is here until the run begins.
+    log: Option<Log>,
     results: Option<Results>,
     /// Why a result could not be written, if one could not.
     results_error: Option<io::Error>,
@@ -126,7 +129,7 @@ impl Files {
             let file = in_use.open(path, Framing::Newline, "--log")?;
             let mut log = Log::lock(file, &options.schema)?;
             log.has_jobs = options.command.is_some();
-            files.journal.log = Some(log);
+            files.log = Some(log);
         }
         if let Some(path) = &options.results {
             // The file is checked before it is opened, because opening it may mend its last line.
@@ -151,13 +154,9 @@ impl Files {
 
     /// For a dry run, which reads the log but writes nothing.
     pub fn unopened(options: FileOptions) -> Self {
-        let durability = match options.resume {
-            Resume::No => Durability::Written,
-            _ => Durability::Synced,
-        };
         Self {
             spill: None,
-            journal: Journal::new(None, durability),
+            log: None,
             results: None,
             results_error: None,
             options,
@@ -210,7 +209,7 @@ impl Files {
             schema,
             results: results.as_ref(),
         };
-        let history = batch.load(path, self.journal.log.as_mut(), ledger);
+        let history = batch.load(path, self.log.as_mut(), ledger);
         let history = history.with_context(|| format!("cannot resume from {}", path.display()))?;
         if let Some(spill) = &mut self.spill {
             spill.resume(|job| history.successes(job))?;
@@ -226,30 +225,40 @@ impl Files {
         }
     }
 
-    /// Writes the first record of the run, once nothing can refuse the run any more.
-    pub fn begin(&mut self) -> Result<()> {
+    /// Writes the first record of the run, once nothing can refuse the run any more, and gives the
+    /// log to the journal.
+    pub fn begin(&mut self, queue: Option<Recorder>, waker: Waker) -> Result<Journal> {
         let record = self.options.first_record(self.results_mark());
-        if let Some(log) = &mut self.journal.log {
+        if let Some(log) = &mut self.log {
             log.write(record);
         }
-        self.flush()
+        let durability = match self.options.resume {
+            Resume::No => Durability::Written,
+            _ => Durability::Synced,
+        };
+        let mut journal = Journal::new(self.log.take(), durability, queue, waker)?;
+        journal.flush()?;
+        Ok(journal)
     }
 
-    /// Writes out the log, the spill file and the queue. Once one has failed, this keeps failing.
+    /// Writes out the spill file. Once that or a result has failed, this keeps failing.
     pub(super) fn flush(&mut self) -> Result<()> {
         let spilled = self
             .spill
             .as_mut()
             .map_or(Ok(()), |spill| spill.file.flush());
-        let recorded = self.journal.flush();
         if let Some(error) = &self.results_error {
             bail!("cannot write a result: {error}");
         }
-        spilled.and(recorded)
+        spilled
+    }
+
+    pub(super) fn is_queue(&self) -> bool {
+        self.options.queue_anchor.is_some()
     }
 
     /// Whether `--resume` could go on from here.
     pub(super) fn is_resumable(&self) -> bool {
-        self.journal.log.is_some() && self.options.command.is_some()
+        self.options.log.is_some() && self.options.command.is_some()
     }
 }

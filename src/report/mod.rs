@@ -1,4 +1,4 @@
-//! Turns events into counts, messages, the log, the spill file and progress.
+//! Turns events into counts, messages, the spill file and progress. It only listens.
 
 mod complaints;
 mod drops;
@@ -24,9 +24,8 @@ use self::tally::Tally;
 use self::throttling::Throttling;
 use crate::control::Snapshot;
 use crate::journal::batch::Resume;
-use crate::journal::queue::Recorder;
 use crate::model::chunk::Chunk;
-use crate::model::event::{Event, Leaving, Observer, Permit};
+use crate::model::event::{Event, Observer};
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
 use crate::model::outcome::Outcome;
@@ -49,13 +48,14 @@ impl Observer for Report {
     fn emit(&mut self, event: Event) {
         match event {
             Event::Lost(lines, reason) => self.lost(lines, reason),
-            Event::Finished(job, &Outcome::SUCCESS, ..) => {
+            Event::Succeeded(job) => {
                 if let Some(spill) = &mut self.files.spill {
                     spill.settle(&job.line);
                 }
             }
             Event::Released(bytes) if self.tally.is_stream() => self.gauge.streamed(&bytes.bytes),
-            Event::GaveUp(job, outcome) => self.gave_up(job, outcome),
+            Event::Failed(job, outcome) => self.failed(job, outcome),
+            Event::LeftWaiting(job) => self.left_waiting(job),
             Event::MustWait(wait, cause, of_key) => {
                 self.throttling
                     .paused(wait, cause, of_key.map(|(_, line)| line));
@@ -67,20 +67,6 @@ impl Observer for Report {
             _ => {}
         }
         self.tally.count(event);
-        self.files.journal.record(event);
-    }
-
-    fn start(&mut self, job: &mut Job) -> Result<Permit> {
-        // Nothing starts once the spill file or the results have failed.
-        let permit = self.files.journal.start(job)?;
-        if permit == Permit::Granted {
-            self.flush()?;
-        }
-        Ok(permit)
-    }
-
-    fn start_lines(&mut self, lines: &mut dyn Iterator<Item = Leaving>) -> Result<Vec<Permit>> {
-        self.files.journal.start_lines(lines)
     }
 }
 
@@ -105,7 +91,7 @@ impl Report {
         self.progress.as_ref().is_some_and(Progress::has_row)
     }
 
-    fn gave_up(&mut self, job: &Job, outcome: &Outcome) {
+    fn failed(&mut self, job: &Job, outcome: &Outcome) {
         let mut message = outcome.to_string();
         if job.tries.attempts > 1 {
             message += &format!(", after {} attempts", job.tries.attempts);
@@ -113,6 +99,15 @@ impl Report {
         match outcome {
             Outcome::OutputLost(_) => self.complaints.name(&job.line, &message),
             _ => self.complaints.add(&job.line, &message),
+        }
+    }
+
+    /// Names a job that may be the cause of what has passed for an outage.
+    fn left_waiting(&mut self, job: &Job) {
+        if let Some(retry) = job.retry.as_ref().filter(|_| job.tries.are_suspicious()) {
+            let (cause, attempts) = (&retry.cause, job.tries.attempts);
+            let message = format!("{cause}, after {attempts} attempts; it stays waiting");
+            self.complaints.name(&job.line, &message);
         }
     }
 
@@ -137,11 +132,6 @@ impl Report {
         self.files.add_loss(lines, reason);
     }
 
-    /// The queue that the run serves, if it is a worker.
-    pub fn queue(&mut self) -> Option<&mut Recorder> {
-        self.files.journal.queue.as_mut()
-    }
-
     pub fn flush(&mut self) -> Result<()> {
         self.files.flush()
     }
@@ -150,13 +140,11 @@ impl Report {
     pub fn show(&mut self, position: Position, now: Time) -> Time {
         self.gauge.update(&self.tally, position, now);
         // A run that starts afresh and alone waits only as its own options say.
-        let is_resumed =
-            self.files.options.resume != Resume::No || self.files.journal.queue.is_some();
+        let is_resumed = self.files.options.resume != Resume::No || self.files.is_queue();
         if position.is_shared || is_resumed {
             self.throttling.look_at_quota(position, now);
         }
         let next_mark = self.drops.tell(now).min(self.complaints.tell(now));
-        let next_mark = next_mark.min(self.files.journal.sync_when_idle(now));
         let Some(progress) = &mut self.progress else {
             return next_mark;
         };
@@ -166,16 +154,12 @@ impl Report {
         progress.due.min(next_mark)
     }
 
-    pub fn snapshot(&mut self, mut position: Position, now: Time) -> Snapshot {
-        if let Some(queue) = &self.files.journal.queue {
-            position.waiting = position.waiting.max(queue.waiting());
-        }
+    pub fn snapshot(&mut self, position: Position, now: Time) -> Snapshot {
         self.gauge.update(&self.tally, position, now);
         self.gauge.snapshot(&self.tally, position, now)
     }
 
-    pub fn status(&mut self, position: Position, now: Time) {
-        let snapshot = self.snapshot(position, now);
+    pub fn status(&self, snapshot: Snapshot) {
         self.stderr.say(snapshot);
     }
 

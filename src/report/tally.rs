@@ -7,7 +7,6 @@ use crate::model::event::Event;
 use crate::model::exit::{InputEnd, Status};
 use crate::model::framing::Framing;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::Outcome;
 use crate::pace::Cost;
 use crate::records::log_format::Summary;
 use crate::text::spelling;
@@ -80,7 +79,7 @@ impl Tally {
                 self.next_unread = self.next_unread.max(next_unread);
             }
             Event::Released(lines) => self.deliver(lines),
-            Event::Finished(job, &Outcome::SUCCESS, ..) => self.deliver(&job.line),
+            Event::Succeeded(job) => self.deliver(&job.line),
             Event::Lost(lines, reason) => self.lose(lines, reason),
             _ => {}
         }
@@ -109,6 +108,8 @@ impl Tally {
             Class::Failed => self.failed += lines,
             Class::Skipped if reason == LossReason::Blank => self.blank += lines,
             Class::Skipped if reason == LossReason::Cancelled => self.cancelled += lines,
+            // The job is counted when it is read again.
+            Class::Skipped if reason == LossReason::Superseded => self.size_read -= chunk.size(),
             Class::Skipped => self.done_earlier += lines,
             Class::Undelivered => {
                 self.undelivered += lines;

@@ -53,6 +53,18 @@ impl<T: Item> BookedTurns<T> {
         self.booked.back()
     }
 
+    /// The times of the first turns, each with the first line that it is for.
+    pub fn upcoming(&self, most: usize) -> Vec<(Time, &T)> {
+        let mut earlier = KeyMap::<usize>::default();
+        let line_of = |turn: &Turn| {
+            let ahead = earlier.entry(turn.charge.key).or_default();
+            let line = self.held.nth_of(turn.charge.key, *ahead)?;
+            *ahead += 1;
+            Some((turn.at, line))
+        };
+        self.booked.iter().take(most).filter_map(line_of).collect()
+    }
+
     /// Holds lines for which a turn is about to be asked under `key`.
     pub fn hold(&mut self, key: Key, item: T) {
         self.held.push_back(key, item);

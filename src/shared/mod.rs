@@ -33,7 +33,7 @@ use crate::model::item::{self, Item};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::pace::{Adjustment, CATCH_UP, Charge, Cost, Learning, Ledger, Reservation, Time};
+use crate::pace::{Adjustment, CATCH_UP, Charge, Cost, Ledger, Reservation, Time};
 use crate::text::spelling;
 
 /// No booking begins further ahead than this.
@@ -169,13 +169,6 @@ impl<T: Item> Shared<T> {
                 WaitCause::OtherProcess
             };
             observer.emit(Event::MustWait(waits_until - now, cause, None));
-        }
-        // A run that learns tells of an outage itself.
-        let is_probed = ledger.common.is_down() && ledger.common.held_until() > now;
-        if is_probed && self.mirror.learning == Learning::Off {
-            let notice = "the far side is down: waiting for the process under this --shared name \
-                          that is trying it";
-            self.stderr.notice_once("outage", notice);
         }
         let has_new_rules = ledger.rules != self.mirror.rules;
         if is_new_wait || has_new_rules || is_paused {
@@ -374,15 +367,10 @@ impl<T: Item> Limiter<T> for Shared<T> {
 
     fn adjust(&mut self, adjustment: Adjustment, now: Time) {
         // Most lessons change the pace little or not at all, and go along with the next booking.
-        let routine_key = match adjustment {
-            Adjustment::Lesson {
-                key, until: None, ..
-            } if !self.mirror.is_down(Some(key)) => Some(key),
-            _ => None,
-        };
+        let is_routine = matches!(adjustment, Adjustment::Lesson { until: None, .. });
         self.mirror.adjust(&adjustment, now);
         self.adjustments.push(adjustment);
-        if routine_key.is_some() && !self.mirror.is_down(routine_key) {
+        if is_routine {
             return;
         }
         self.has_news = true;
@@ -404,6 +392,10 @@ impl<T: Item> Limiter<T> for Shared<T> {
 
     fn waiting(&self) -> Cost {
         self.turns.load() + item::total_cost(&self.outflow.rest)
+    }
+
+    fn booked(&self, most: usize) -> Vec<(Time, &T)> {
+        self.turns.upcoming(most)
     }
 
     fn awaits_store(&self) -> bool {

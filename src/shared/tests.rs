@@ -127,7 +127,7 @@ fn keeps_accounts(store: Option<&OsStr>) {
 
     let limiter = &mut open(store, "pause", "-r 1000/s").unwrap();
     let lesson = crate::pace::Lesson {
-        job: 1,
+        outage: None,
         started: now(),
         ended: now(),
         response: crate::pace::Response::Refused,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use shlex::bytes::Quoter;
 
-use super::{Feedback, Sink, Unused};
+use super::{Sink, TakenLate};
 use crate::bucket::Readiness;
 use crate::field::{Filler, Passing, Template};
 use crate::model::chunk::Chunk;
@@ -71,22 +71,17 @@ impl<T: Item> Sink<T> for Dry {
         &mut self,
         _: Time,
         _: &mut dyn Observer,
-        _: &mut Vec<Feedback<T>>,
+        _: &mut Option<TakenLate>,
     ) -> Result<Readiness, Stop> {
         Ok(Readiness::Ready(Cost::UNLIMITED))
     }
 
-    fn send(
-        &mut self,
-        items: Vec<T>,
-        _: Time,
-        observer: &mut dyn Observer,
-    ) -> Result<Unused, Stop> {
+    fn send(&mut self, items: Vec<T>, _: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
         for item in items.iter().filter(|item| item.cost().lines > 0) {
             self.print(item.chunk())?;
             observer.emit(Event::Released(item.chunk()));
         }
-        Ok(Unused::new())
+        Ok(())
     }
 
     fn is_sending(&self) -> bool {

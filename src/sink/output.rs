@@ -10,10 +10,10 @@ use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
 use super::pipe::{Lag, PATIENCE, Pipe};
-use super::{Feedback, Sink, Unused};
+use super::{Sink, TakenLate};
 use crate::bucket::{LineQueue, Readiness};
 use crate::model::chunk::LineNumber;
-use crate::model::event::{Event, Leaving, Observer, Permit};
+use crate::model::event::{Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::item::{self, Item};
@@ -224,33 +224,12 @@ impl<T: Item> Output<T> {
     }
 }
 
-/// Reports the lines that may not leave, and returns the others with what those would have cost.
-fn without_refused<T: Item>(
-    mut items: Vec<T>,
-    permits: Vec<Permit>,
-    observer: &mut dyn Observer,
-) -> (Vec<T>, Unused) {
-    let mut permits = permits.into_iter();
-    let mut unused = Unused::new();
-    items.retain(|item| {
-        let Some(Permit::Refused(reason)) = permits.next() else {
-            return true;
-        };
-        unused.push(item.charge());
-        if item.cost().lines > 0 {
-            observer.emit(Event::Lost(item.chunk(), reason));
-        }
-        false
-    });
-    (items, unused)
-}
-
 impl<T: Item> Sink<T> for Output<T> {
     fn poll(
         &mut self,
         now: Time,
         observer: &mut dyn Observer,
-        feedback: &mut Vec<Feedback<T>>,
+        late: &mut Option<TakenLate>,
     ) -> Result<Readiness, Stop> {
         process::reap_orphans();
         if now >= self.give_up_at {
@@ -259,7 +238,7 @@ impl<T: Item> Sink<T> for Output<T> {
         // A batch that is still being written will be committed later than this anyway.
         let uncommitted = self.is_sending().then_some(self.reserved);
         if let StdoutKind::Pipe(pipe) = &mut self.kind {
-            feedback.extend(pipe.observe(now, uncommitted));
+            *late = pipe.observe(now, uncommitted);
         }
         self.write(observer)?;
         if self.is_lagging() {
@@ -273,30 +252,11 @@ impl<T: Item> Sink<T> for Output<T> {
         }
     }
 
-    fn send(
-        &mut self,
-        items: Vec<T>,
-        now: Time,
-        observer: &mut dyn Observer,
-    ) -> Result<Unused, Stop> {
-        let mut leaving = items.iter().map(|item| Leaving {
-            line: item.chunk(),
-            charge: item.charge(),
-            has_begun: item.has_begun(),
-        });
-        let permits = match observer.start_lines(&mut leaving) {
-            Ok(permits) => permits,
-            Err(error) => {
-                self.staged.extend(items);
-                return Err(error.into());
-            }
-        };
-        let (items, unused) = without_refused(items, permits, observer);
+    fn send(&mut self, items: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
         self.unwritten = item::join(&items);
         self.staged.extend(items);
         self.reserved = now;
-        self.write(observer)?;
-        Ok(unused)
+        self.write(observer)
     }
 
     fn is_sending(&self) -> bool {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
-use super::Feedback;
+use super::TakenLate;
 use crate::bucket::LineQueue;
 use crate::model::item::{self, Item};
 use crate::os::stderr::Stderr;
@@ -161,7 +161,7 @@ impl<T: Item> Pipe<T> {
 
     /// Catches up with the consumer, and reports the lines that it took late. Lines of the batch
     /// that was reserved at the time `uncommitted` are left out.
-    pub fn observe(&mut self, now: Time, uncommitted: Option<Time>) -> Option<Feedback<T>> {
+    pub fn observe(&mut self, now: Time, uncommitted: Option<Time>) -> Option<TakenLate> {
         if self.writes.is_empty() {
             return None;
         }
@@ -190,7 +190,7 @@ impl<T: Item> Pipe<T> {
         } else {
             self.restore_size();
         }
-        (!charges.is_empty()).then_some(Feedback::TakenLate { charges, sent })
+        (!charges.is_empty()).then_some(TakenLate { charges, sent })
     }
 
     /// Removes the oldest write if none of it is among the `unread` bytes.

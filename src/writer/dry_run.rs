@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Writer;
+use crate::engine::{Engine, Observers};
+use crate::journal::Journal;
 use crate::model::exit::{Status, Stop};
 use crate::model::item::Item;
 use crate::os::clock;
@@ -13,7 +15,7 @@ use crate::report::{Estimate, Report};
 
 pub fn dry_run<T: Item>(mut writer: Writer<T>, mut report: Report, waker: &Waker) -> Status {
     let estimate = play(&mut writer, &mut report, waker);
-    let (_, input_end) = writer.bucket.close(&mut report);
+    let (_, input_end) = writer.pacer.bucket.close(&mut report);
     // Dropping the sink prints the last of the commands.
     drop(writer);
     report.finish_dry_run(estimate, input_end)
@@ -27,8 +29,10 @@ fn play<T: Item>(
     let start = clock::now();
     let mut now = start;
     let mut waits = BTreeMap::<Rule, Duration>::new();
+    let journal = &mut Journal::default();
+    let observers = &mut Observers { journal, report };
     loop {
-        let wake = writer.step(&|| now, report)?;
+        let wake = writer.step(&|| now, observers)?;
         if writer.is_finished() {
             let binding = waits
                 .into_iter()
@@ -43,7 +47,7 @@ fn play<T: Item>(
             continue;
         }
         // Time stands still until the reader has filled the bucket, as it is far quicker than any wait.
-        if wake == Time::NEVER || writer.bucket.awaits_reader() {
+        if wake == Time::NEVER || writer.pacer.bucket.awaits_reader() {
             waker.sleep(&mut Vec::new(), Time::NEVER);
             continue;
         }
@@ -55,10 +59,10 @@ fn play<T: Item>(
 }
 
 fn binding_rule<T: Item>(writer: &Writer<T>, now: Time) -> Option<Rule> {
-    let ledger = writer.limiter.ledger();
-    let forecast = match writer.bucket.next() {
+    let ledger = writer.pacer.limiter.ledger();
+    let forecast = match writer.pacer.bucket.next() {
         Some(next) => ledger.forecast_next(next.first_charge(), now),
-        None => ledger.forecast_end(writer.limiter.waiting(), now),
+        None => ledger.forecast_end(writer.pacer.limiter.waiting(), now),
     };
     forecast.rule
 }

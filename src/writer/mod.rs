@@ -1,210 +1,197 @@
 //! The writer: it hands lines from the bucket to the sink, one step at a time, as the limits allow.
-//!
-//! A step is told the time, so the same step serves a real [`Run`], a dry run and the tests.
 
 mod dry_run;
-mod lessons;
-mod pace_watch;
-mod poll_loop;
-mod steering;
 #[cfg(test)]
 mod tests;
 
-pub use dry_run::dry_run;
-pub use poll_loop::Run;
-pub use steering::Abilities;
+use rustix::event::PollFd;
 
-use self::lessons::Outages;
-use self::pace_watch::PaceWatch;
-use crate::bucket::{Bucket, Readiness};
-use crate::limiter::Limiter;
-use crate::model::event::{Bottleneck, Observer};
-use crate::model::exit::Stop;
+pub use dry_run::dry_run;
+
+use crate::bucket::Readiness;
+use crate::engine::{Clock, Engine, Observers, Pacer, Room};
+use crate::journal::Permit;
+use crate::model::event::{Bottleneck, Event, Observer};
+use crate::model::exit::{InputEnd, Stop};
 use crate::model::item::Item;
-use crate::pace::{Adjustment, Cost, Learning, Reservation, Time};
-use crate::report::{Hold, Position};
-use crate::sink::{Feedback, Sink};
+use crate::os::clock;
+use crate::pace::{Adjustment, Charge, Cost, Reservation, Time};
+use crate::sink::{Sink, TakenLate};
+
+/// At a rate that needs more starts than this synced ahead, one sync serves a large batch anyway.
+const MOST_EARLY_STARTS: usize = 256;
 
 pub struct Writer<T> {
-    bucket: Box<dyn Bucket<T>>,
-    limiter: Box<dyn Limiter<T>>,
+    pacer: Pacer<T>,
     sink: Box<dyn Sink<T>>,
     /// The reservation of the batch that the sink is still sending.
     uncommitted: Option<Reservation>,
-    hold: Hold,
-    pace_watch: PaceWatch,
-    pub outages: Outages<T>,
-    /// When the user paused the run, while it is paused.
-    paused_since: Option<Time>,
+    /// The lines whose starts the journal could not record, which ends the run.
+    unsent: Vec<T>,
 }
 
 impl<T: Item> Writer<T> {
-    pub fn new(
-        bucket: Box<dyn Bucket<T>>,
-        limiter: Box<dyn Limiter<T>>,
-        sink: Box<dyn Sink<T>>,
-    ) -> Self {
+    pub fn new(pacer: Pacer<T>, sink: Box<dyn Sink<T>>) -> Self {
         Self {
-            bucket,
-            limiter,
+            pacer,
             sink,
             uncommitted: None,
-            paused_since: None,
-            pace_watch: PaceWatch::default(),
-            outages: Outages::default(),
-            hold: Hold {
-                limited_until: Time::ZERO,
-                then: Bottleneck::Input,
-            },
+            unsent: Vec::new(),
         }
     }
 
-    /// Sends the lines that may leave now, and returns when to take the next step.
-    pub fn step(
-        &mut self,
-        clock: &dyn Fn() -> Time,
-        observer: &mut dyn Observer,
-    ) -> Result<Time, Stop> {
-        self.look_out();
-        let mut readiness = self.poll_sink(clock, observer)?;
-        self.meet_outage(clock(), observer);
-        let outage_deadline = self.bear_outages(clock(), observer)?;
-        if self.paused_since.is_some() {
-            readiness = Readiness::Stalled;
-        }
-
-        let now = clock();
-        let held = self.limiter.waiting();
-        let backing_off = self.sink.commands().map(|commands| commands.waiting());
-        self.bucket
-            .count_elsewhere(backing_off.unwrap_or_default() + held);
-        let batch = self
-            .limiter
-            .reserve(&mut *self.bucket, readiness, now, observer)?;
-        // A start may give a retry its turn.
-        if !batch.items.is_empty() && backing_off.is_some_and(|jobs| jobs.lines > 0) {
-            self.outages.has_news = true;
-        }
-        if !batch.items.is_empty() {
-            if self.limiter.ledger().learning == Learning::On {
-                for item in &batch.items {
-                    self.pace_watch.look(item, self.limiter.ledger(), observer);
-                }
-            }
-            self.uncommitted = Some(batch.reservation);
-            let sent = self.sink.send(batch.items, now, observer);
-            let turn = clock();
-            self.commit_if_sent(&|| turn);
-            let charges = sent?;
-            if !charges.is_empty() {
-                self.limiter
-                    .adjust(Adjustment::Refund { charges, turn }, turn);
-                return Ok(now);
-            }
-        }
-
-        self.hold = self.find_hold(readiness, batch.wake, now);
-        // The reader has yet to hear of the room that the limiter has just made.
-        if self.limiter.waiting().lines < held.lines {
-            return Ok(now);
-        }
-        if std::mem::take(&mut self.outages.has_news) || self.has_abandoned_lines() {
-            return Ok(now);
-        }
-        Ok(batch
-            .wake
-            .min(outage_deadline)
-            .min(self.sink.deadline(clock())))
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.bucket.is_finished()
-            && self.limiter.waiting() == Cost::default()
-            && self.sink.is_idle()
-    }
-
-    /// Lets the sink get on with its work, and acts on what it has learned.
-    fn poll_sink(
-        &mut self,
-        clock: &dyn Fn() -> Time,
-        observer: &mut dyn Observer,
-    ) -> Result<Readiness, Stop> {
-        let mut feedback = Vec::new();
-        let readiness = self.sink.poll(clock(), observer, &mut feedback);
+    /// Lets the sink get on with its work, and dates the lines that its consumer took late.
+    fn poll_sink(&mut self, clock: Clock, observer: &mut dyn Observer) -> Result<Readiness, Stop> {
+        let mut late = None;
+        let readiness = self.sink.poll(clock(), observer, &mut late);
         self.commit_if_sent(clock);
-        for feedback in feedback {
-            let now = clock();
-            match feedback {
-                Feedback::TakenLate { charges, sent } => {
-                    self.limiter.adjust(
-                        Adjustment::Late {
-                            charges,
-                            since: sent,
-                        },
-                        now,
-                    );
-                }
-                Feedback::Retry(item) => self.bucket.put_back(item),
-                Feedback::Lesson(item, lesson, wait) => self.learn(item, lesson, wait, observer),
-            }
+        if let Some(TakenLate { charges, sent }) = late {
+            let since = sent;
+            let adjustment = Adjustment::Late { charges, since };
+            self.pacer.limiter.adjust(adjustment, clock());
         }
         readiness
     }
 
     /// Lines count from when they are out, so the clock is read after the write.
-    fn commit_if_sent(&mut self, clock: &dyn Fn() -> Time) {
+    fn commit_if_sent(&mut self, clock: Clock) {
         if !self.sink.is_sending()
             && let Some(reservation) = self.uncommitted.take()
         {
-            self.limiter.commit(reservation, clock());
+            self.pacer.limiter.commit(reservation, clock());
         }
     }
 
-    /// Works out what keeps the next line from leaving, given when the limiter wants to be asked again.
-    fn find_hold(&mut self, readiness: Readiness, wake: Time, now: Time) -> Hold {
-        let mut hold = Hold {
-            limited_until: now,
-            then: match self.sink.commands() {
-                Some(_) => Bottleneck::Jobs,
-                None => Bottleneck::Consumer,
-            },
-        };
-        if self.paused_since.is_some() || self.limiter.is_paused() {
-            hold.then = Bottleneck::Pause;
-        } else if self.is_held_by_outage() {
-            hold.then = Bottleneck::Outage;
-        } else if readiness == Readiness::Stalled {
-            if let Some(next) = self.bucket.next() {
-                let ledger = self.limiter.ledger();
-                hold.limited_until = ledger.forecast_next(next.first_charge(), now).at;
-                if let Some(commands) = self.sink.commands() {
-                    commands.holds_back(hold.limited_until);
+    /// Sends lines that were reserved at `now`. Returns what those cost that were not sent.
+    fn send(
+        &mut self,
+        mut items: Vec<T>,
+        now: Time,
+        observers: &mut Observers,
+    ) -> Result<Vec<Charge>, Stop> {
+        let mut unused = Vec::new();
+        if observers.journal.is_queue() {
+            match start_jobs(&mut items, observers) {
+                Ok(charges) => unused = charges,
+                Err(error) => {
+                    self.unsent = items;
+                    return Err(error.into());
                 }
             }
-        } else if self.limiter.awaits_store() {
-            hold.then = Bottleneck::Store;
-        } else if self.bucket.is_empty() && self.limiter.waiting() == Cost::default() {
-            if !self.bucket.is_finished() {
-                hold.then = Bottleneck::Input;
-            }
-        } else if wake > now && !self.sink.is_sending() {
-            hold = Hold {
-                limited_until: wake,
-                then: Bottleneck::Limit,
-            };
         }
-        hold
+        self.sink.send(items, now, observers)?;
+        Ok(unused)
     }
 
-    fn position(&mut self) -> Position<'_> {
-        let running = self.sink.commands().map(|commands| commands.running());
-        Position {
-            ledger: self.limiter.ledger(),
-            is_shared: self.limiter.is_shared(),
-            waiting: self.bucket.waiting().max(self.limiter.waiting().lines),
-            running: running.unwrap_or(0) as u64,
-            next: self.bucket.next().map(Item::first_charge),
-            hold: self.hold,
+    /// Has the starts of a queue's next lines synced, unless the lines may be cut into pieces.
+    fn sync_ahead(
+        &self,
+        readiness: Readiness,
+        now: Time,
+        observers: &mut Observers,
+    ) -> anyhow::Result<Time> {
+        let lines = match readiness {
+            Readiness::Stalled => 0,
+            _ => MOST_EARLY_STARTS,
+        };
+        let room = Room {
+            soon: lines,
+            later: lines,
+            per_key: lines,
+        };
+        let ledger = self.pacer.limiter.ledger();
+        let stays_whole = |line: &T| ledger.time_to_send(line.cost().bytes).is_zero();
+        (self.pacer).sync_ahead(observers.journal, room, stays_whole, now)
+    }
+}
+
+/// Records the starts of lines that are a queue's jobs. It removes and reports those that no longer
+/// wait, and returns what they would have cost.
+fn start_jobs<T: Item>(
+    items: &mut Vec<T>,
+    observers: &mut Observers,
+) -> anyhow::Result<Vec<Charge>> {
+    let mut jobs = Vec::from_iter(items.iter().map(Item::to_job));
+    let mut permits = observers.journal.start(&mut jobs)?.into_iter();
+    let mut unused = Vec::new();
+    items.retain(|item| {
+        let Some(Permit::Refused(reason)) = permits.next() else {
+            return true;
+        };
+        unused.push(item.charge());
+        if item.cost().lines > 0 {
+            observers.emit(Event::Lost(item.chunk(), reason));
         }
+        false
+    });
+    Ok(unused)
+}
+
+impl<T: Item> Engine for Writer<T> {
+    type Item = T;
+
+    fn pacer(&mut self) -> &mut Pacer<T> {
+        &mut self.pacer
+    }
+
+    fn step(&mut self, clock: Clock, observers: &mut Observers) -> Result<Time, Stop> {
+        let readiness = self.poll_sink(clock, observers)?;
+        let now = clock();
+        let batch = self
+            .pacer
+            .reserve(readiness, Cost::default(), now, observers)?;
+        if !batch.items.is_empty() {
+            self.uncommitted = Some(batch.reservation);
+            let sent = self.send(batch.items, now, observers);
+            let turn = clock();
+            self.commit_if_sent(&|| turn);
+            let unused = sent?;
+            if !unused.is_empty() {
+                self.pacer.refund(unused, turn);
+                return Ok(now);
+            }
+        }
+
+        let limited_until = match self.sink.is_sending() {
+            true => now,
+            false => batch.wake,
+        };
+        self.pacer
+            .find_hold(readiness, Bottleneck::Consumer, limited_until, now);
+        let sync_at = self.sync_ahead(readiness, clock(), observers)?;
+        Ok(batch.wake.min(sync_at).min(self.sink.deadline(clock())))
+    }
+
+    fn is_finished(&self) -> bool {
+        self.pacer.is_finished() && self.sink.is_idle()
+    }
+
+    fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        self.sink.watch(watched);
+    }
+
+    fn stop(&mut self, now: Time) {
+        self.sink.stop(now);
+    }
+
+    fn wind_down(&mut self, _: u32, observers: &mut Observers) -> Option<Time> {
+        if self.sink.is_sending() {
+            // The run is ending already, so a further error would tell nothing new.
+            let _ = self.poll_sink(&clock::now, observers);
+        }
+        self.sink
+            .is_sending()
+            .then(|| self.sink.deadline(clock::now()))
+    }
+
+    fn is_sending(&self) -> bool {
+        self.sink.is_sending()
+    }
+
+    fn close(&mut self, observers: &mut Observers) -> (Vec<T>, InputEnd) {
+        let (mut left, input_end) = self.pacer.close(observers);
+        left.append(&mut self.unsent);
+        left.extend(self.sink.take_back(observers));
+        (left, input_end)
     }
 }

@@ -1,8 +1,6 @@
 //! The real writer, bucket and limiter together, in virtual time.
 
-mod far_side;
 mod properties;
-mod servers;
 mod simulation;
 mod steering;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::bucket::Policy;
 use crate::cli::args::Args;
-use crate::command::Plan;
+use crate::command::{Plan, Recipient};
 use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose};
 use crate::journal::batch::Resume;
@@ -12,7 +12,6 @@ use crate::journal::queue::Queue;
 use crate::model::caps::{Caps, Jobs};
 use crate::pace::{Rules, Scope, Unit};
 use crate::records::log::CommandId;
-use crate::records::results::Origin;
 use crate::sink::Lag;
 use crate::table::RowsGoBelow;
 
@@ -35,9 +34,16 @@ impl Destination {
         }
     }
 
+    pub fn plan(&self) -> Option<&Plan> {
+        match self {
+            Self::Stdout(..) => None,
+            Self::Command(plan, _) => Some(plan),
+        }
+    }
+
     /// The `--jobs` options that would give it the caps that it has.
     pub(super) fn jobs(&self) -> Vec<Jobs> {
-        let Self::Command(plan, _) = self else {
+        let Some(plan) = self.plan() else {
             return Vec::new();
         };
         let caps = [
@@ -48,9 +54,7 @@ impl Destination {
     }
 
     pub(super) fn command_id(&self) -> Option<CommandId> {
-        let Self::Command(plan, _) = self else {
-            return None;
-        };
+        let plan = self.plan()?;
         Some(CommandId {
             program: plan.template.program(),
             digest: plan.template.digest(),
@@ -70,10 +74,7 @@ impl Args {
             cost: self.input.cost.clone(),
             purpose,
             odd_columns: Vec::new(),
-            origin: match self.bucket.queue {
-                Some(_) => Origin::Queue,
-                None => Origin::Batch,
-            },
+            origin: self.origin(),
             rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {
                 RowsGoBelow::FirstHeader
             } else {
@@ -140,6 +141,10 @@ impl Args {
             capacity: policy.capacity,
             anchor,
             resume,
+            recipient: match self.records.results {
+                Some(_) => Recipient::Results,
+                None => Recipient::Streams,
+            },
         })
     }
 }

@@ -11,22 +11,19 @@ use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
 use super::quantity::Capacity;
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
+use crate::engine::Abilities;
 use crate::field::{Field, Schema};
 use crate::input::{Input, Slips, Source};
 use crate::journal::batch::Resume;
 use crate::journal::policy::RetryPolicy;
 use crate::journal::queue::{Queue, QueueCapacity, Service};
-use crate::model::caps::Jobs;
 use crate::model::framing::Framing;
 use crate::os::stderr::Verbosity;
-use crate::pace::{Change, Limit, Rules, Scope, Unit};
+use crate::pace::{Change, Learning, Limit, Rules, Scope, Unit};
+use crate::records::results::Origin;
 use crate::report::{FileOptions, Show};
 use crate::shared::{Location, Name, Sharing};
 use crate::table::{Headers, Table};
-use crate::writer::Abilities;
-
-/// How often a job is retried if `--retry-on` is given without `--retries`.
-const RETRIES_WITH_A_LIST: u16 = 3;
 
 pub struct Config {
     pub input: Input,
@@ -48,6 +45,16 @@ pub struct Config {
 pub enum Mode {
     Real,
     Dry,
+}
+
+impl Config {
+    /// The far side's responses bear on the pace with retries, and always in a queue.
+    pub fn learning(&self) -> Learning {
+        match self.destination.plan().filter(|_| self.mode == Mode::Real) {
+            Some(plan) if plan.retry.retries > 0 || self.queue.is_some() => Learning::On,
+            _ => Learning::Off,
+        }
+    }
 }
 
 impl TryFrom<Args> for Config {
@@ -143,17 +150,16 @@ impl Args {
         }
     }
 
+    fn origin(&self) -> Origin {
+        match self.bucket.queue {
+            Some(_) => Origin::Queue,
+            None => Origin::Batch,
+        }
+    }
+
     fn retry(&self) -> RetryPolicy {
         let conditions = self.command.retry_on.clone();
-        let default = if conditions.is_empty() {
-            0
-        } else {
-            RETRIES_WITH_A_LIST
-        };
-        RetryPolicy {
-            retries: self.command.retries.unwrap_or(default),
-            conditions,
-        }
+        RetryPolicy::new(self.command.retries, conditions, self.origin())
     }
 
     fn input(&self) -> Input {
@@ -224,6 +230,7 @@ impl Args {
             } else {
                 Cutting::Never
             },
+            is_queue: self.bucket.queue.is_some(),
         })
     }
 
@@ -264,16 +271,11 @@ impl Args {
         if capacity.is_some_and(|capacity| capacity.jobs == 0) {
             return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
         }
-        let one_for_each_key = Jobs {
-            scope: Scope::Key,
-            count: 1,
-        };
         Ok(Some(Service {
             folder,
             capacity,
             retry: self.retry(),
             timeout: self.command.timeout,
-            keeps_order: self.command.jobs.contains(&one_for_each_key),
             schema: self.schema(),
             framing,
         }))

@@ -224,6 +224,10 @@ impl JobStore for LogStore {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.log.as_mut().map_or(Ok(()), |log| log.file.sync())
+        let Some(log) = &mut self.log else {
+            return Ok(());
+        };
+        let sync = log.file.flush_for_sync()?;
+        sync()
     }
 }

@@ -49,6 +49,10 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
                 started.insert(line);
             }
             Kind::Finished if record.status == Some(Some(0)) => drop(done_lines.insert(line)),
+            Kind::Finished if record.is_take_back() && record.attempt == Some(1) => {
+                started.remove(&line);
+                unstarted.extend(replay.job_in(record).map(|job| (line, job)));
+            }
             Kind::Accepted | Kind::Rejected if !started.contains(&line) => {
                 let mut job = replay.job_in(record);
                 if let (Some(job), Some(cause)) = (&mut job, why_refused(record)) {

@@ -1,5 +1,6 @@
 //! `--resume`: learns from a log what has been run, with which command, and what that has spent.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -36,7 +37,7 @@ impl Resumption<'_> {
         let mut replay = Replay::new(self.schema, self.id_field);
         let mut spending = Spending {
             recall: Recall::new(ledger, None),
-            unlaunched: None,
+            unlaunched: BTreeMap::new(),
         };
         let mut commands = CommandCheck::default();
         log_reader::read(path, Wanted::NoReceipts, |record| {
@@ -44,7 +45,7 @@ impl Resumption<'_> {
             spending.follow(record)?;
             replay.follow(record)
         })?;
-        spending.launch(None);
+        spending.launch_all(None);
         commands.finish(self.resume)?;
 
         replay.end_run();
@@ -72,35 +73,43 @@ impl Resumption<'_> {
 /// Follows the records that bear on the pace.
 struct Spending<'a> {
     recall: Recall<'a>,
-    /// The last start, until a later record shows by when it had been launched.
-    unlaunched: Option<Charge>,
+    /// The starts by their lines, until a record shows by when each had been launched.
+    unlaunched: BTreeMap<Option<u64>, Charge>,
 }
 
 impl Spending<'_> {
     fn follow(&mut self, record: &Record) -> Result<()> {
         let time = || humantime::parse_rfc3339_weak(record.time).context(log_reader::Damaged);
-        if self.unlaunched.is_some() {
-            // A record's time is rounded down to the millisecond.
-            self.launch(Some(time()? + Duration::from_millis(1)));
-        }
+        // A record's time is rounded down to the millisecond.
+        let latest = || time().map(|time| time + Duration::from_millis(1));
         match (record.event, record.wait) {
-            (Kind::Started, _) => self.unlaunched = Some(record.charge()),
+            (Kind::Started, _) => {
+                self.unlaunched.insert(record.id, record.charge());
+            }
+            (Kind::Finished, _) if record.is_take_back() => {
+                self.unlaunched.remove(&record.id);
+            }
+            // 0.2.0 logged no launches.
+            (Kind::Launched | Kind::Finished, _) => {
+                if let Some(charge) = self.unlaunched.remove(&record.id) {
+                    self.recall.start(charge, Some(latest()?));
+                }
+            }
+            (Kind::Run, _) if !self.unlaunched.is_empty() => self.launch_all(Some(latest()?)),
             (Kind::Paused, Some(wait)) => {
                 let by_text = || Some(Digest::of(record.key.as_ref()?.as_bytes()));
                 let key = record.key_digest.or_else(by_text).map(Key::from);
                 let wait = Duration::try_from_secs_f64(wait).context(log_reader::Damaged)?;
                 self.recall.wait(key, time()?, wait);
             }
-            (Kind::Down, _) => self.recall.down(record.key_digest.map(Key::from), time()?),
-            (Kind::Up, _) => self.recall.up(record.key_digest.map(Key::from)),
             (Kind::Unpaused, _) => self.recall.end_waits(),
             _ => {}
         }
         Ok(())
     }
 
-    fn launch(&mut self, time: Option<SystemTime>) {
-        if let Some(charge) = self.unlaunched.take() {
+    fn launch_all(&mut self, time: Option<SystemTime>) {
+        for charge in std::mem::take(&mut self.unlaunched).into_values() {
             self.recall.start(charge, time);
         }
     }
@@ -128,7 +137,7 @@ impl CommandCheck {
                 }
             }
             Kind::Started => self.starts += 1,
-            Kind::Finished if record.status.flatten().is_none() => {
+            Kind::Finished if record.is_take_back() => {
                 self.starts = self.starts.saturating_sub(1);
             }
             _ => {}

@@ -18,6 +18,7 @@ use crate::journal::policy::RetryPolicy;
 use crate::journal::recovery;
 use crate::model::chunk::Chunk;
 use crate::model::framing::Framing;
+use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::os::clock;
 use crate::pace::Time;
@@ -36,7 +37,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// What the feed has for the reader.
 #[derive(Default)]
 pub struct Fed {
-    pub jobs: Vec<Chunk>,
+    pub jobs: Vec<Job>,
     /// The jobs that will not run, and have to be reported.
     pub lost: Vec<(Chunk, LossReason)>,
     /// Whether there may be more at once.
@@ -52,7 +53,11 @@ impl Fed {
     fn add(&mut self, line: Chunk, job: &StoredJob) {
         self.bytes += line.bytes.len();
         match job.line {
-            Some(_) => self.jobs.push(line),
+            Some(_) => self.jobs.push(Job {
+                tries: job.life.tries,
+                place: job.short_place(),
+                ..Job::new(line)
+            }),
             None => self.lost.push((line, LossReason::Damaged)),
         }
     }
@@ -159,7 +164,7 @@ impl Feed {
                 }
                 match &mut duties.windows {
                     Some(windows) if duties.keeps_order => {
-                        windows.release(&line_of(&job, self.framing));
+                        windows.release(&line_of(&job, self.framing), job.place);
                     }
                     _ if is_repeated => self.database.move_to_back(job.id)?,
                     _ => {}
@@ -175,11 +180,11 @@ impl Feed {
         let mut windows = self.duties.as_mut().and_then(|it| it.windows.as_mut());
         while let Some(windows) = &mut windows
             && fed.has_room()
-            && let Some(id) = windows.next_due()
+            && let Some((id, place)) = windows.next_due()
         {
-            // A job that has been cancelled and retried meanwhile has a later place too.
+            // A job that has been cancelled and retried meanwhile is met again at its new place.
             let is_due =
-                |job: &StoredJob| job.life.state == JobState::Waiting && job.place <= self.place;
+                |job: &StoredJob| job.life.state == JobState::Waiting && job.place == place;
             if let Some(job) = self.database.job(id)?.filter(is_due) {
                 let line = line_of(&job, self.framing);
                 windows.enter(&line);
@@ -190,7 +195,10 @@ impl Feed {
         let mut looked_at = 0;
         self.database.waiting_behind(self.place, |job| {
             let line = line_of(&job, self.framing);
-            if windows.as_mut().is_none_or(|windows| windows.admits(&line)) {
+            if windows
+                .as_mut()
+                .is_none_or(|windows| windows.admits(&line, job.place))
+            {
                 fed.add(line, &job);
             }
             self.place = job.place;

@@ -18,7 +18,8 @@ const MOST_BYTES: usize = 1 << 20;
 struct KeyWindow {
     jobs: usize,
     bytes: usize,
-    behind: VecDeque<JobId>,
+    /// The ids and places of the jobs that there was no room for.
+    behind: VecDeque<(JobId, u64)>,
     /// How many commands of a killed worker the key waits for.
     survivors: usize,
 }
@@ -52,11 +53,11 @@ impl KeyWindows {
     }
 
     /// Whether a job that is new to the feed may go into the bucket. If not, its turn will come.
-    pub fn admits(&mut self, line: &Chunk) -> bool {
+    pub fn admits(&mut self, line: &Chunk, place: u64) -> bool {
         let key = self.key_of(line);
         let window = self.windows.entry(key).or_default();
         if window.is_full() || !window.behind.is_empty() {
-            window.behind.push_back(line.first);
+            window.behind.push_back((line.first, place));
             return false;
         }
         self.enter(line);
@@ -85,16 +86,16 @@ impl KeyWindows {
     }
 
     /// Ends that hold. The command's job is the first to be due, if it waits again.
-    pub fn release(&mut self, line: &Chunk) {
+    pub fn release(&mut self, line: &Chunk, place: u64) {
         let key = self.key_of(line);
         let window = self.windows.entry(key).or_default();
         window.survivors = window.survivors.saturating_sub(1);
-        window.behind.push_front(line.first);
+        window.behind.push_front((line.first, place));
         self.opened.push(key);
     }
 
     /// A job that had to stay behind, and that there is now room for.
-    pub fn next_due(&mut self) -> Option<JobId> {
+    pub fn next_due(&mut self) -> Option<(JobId, u64)> {
         for id in self.departures.try_iter() {
             if let Some((key, bytes)) = self.inside.remove(&id)
                 && let Some(window) = self.windows.get_mut(&key)
@@ -106,8 +107,8 @@ impl KeyWindows {
         }
         while let Some(&key) = self.opened.last() {
             if let Some(window) = self.windows.get_mut(&key).filter(|it| !it.is_full()) {
-                if let Some(id) = window.behind.pop_front() {
-                    return Some(id);
+                if let Some(job) = window.behind.pop_front() {
+                    return Some(job);
                 }
                 if window.jobs == 0 {
                     self.windows.remove(&key);

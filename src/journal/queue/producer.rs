@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::database::{self, Database};
+use super::database::{Database, FailedSync};
 use super::{JobId, Queue, doorbell};
 use crate::journal::Durability;
 use crate::journal::life::JobState;
@@ -61,7 +61,7 @@ impl Producer {
         Ok(Self {
             database: queue.database()?,
             queue,
-            ledger: Ledger::new(Default::default()),
+            ledger: Ledger::default(),
         })
     }
 
@@ -75,7 +75,7 @@ impl Producer {
         });
         doorbell::ring(&self.queue);
         added.map_err(|error| {
-            if database::is_failed_sync(&error) {
+            if error.is::<FailedSync>() {
                 return self.queue.explain(error).context(Unconfirmed);
             }
             self.queue.explain(error)

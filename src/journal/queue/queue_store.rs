@@ -33,7 +33,7 @@ impl QueueStore {
 
     /// Keeps others from changing any job until the commit.
     pub fn take(folder: &Path) -> Result<Self> {
-        Self::open(folder, |database| database.begin(Durability::Synced))
+        Self::open(folder, Database::begin)
     }
 
     fn open(folder: &Path, begin: impl FnOnce(&Database) -> Result<()>) -> Result<Self> {
@@ -117,6 +117,11 @@ impl JobStore for QueueStore {
         Ok(all.filter(|job| job.life.state == state).collect())
     }
 
+    fn suspects(&self) -> Result<Vec<Listed>> {
+        let stored = self.explained(self.database.suspects())?;
+        Ok(stored.iter().map(|job| self.describe(job)).collect())
+    }
+
     fn save(&mut self, job: &Listed) -> Result<()> {
         let id = LineNumber(job.handle);
         self.cut_off.retain(|job| job.id != id);
@@ -125,7 +130,7 @@ impl JobStore for QueueStore {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.explained(self.database.commit(Durability::Synced))?;
+        self.explained(self.database.commit_and_sync())?;
         doorbell::ring(&self.queue);
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! Follows a worker's events, and makes the move that each means for its job.
+//! Makes the moves of a worker's jobs in its queue.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
@@ -10,29 +10,26 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use crossbeam_channel::Sender;
 
-use super::database::Database;
+use super::database::{Database, StartRow};
 use super::{JobId, Queue};
 use crate::control::Request;
 use crate::field::Identifier;
-use crate::journal::Durability;
-use crate::journal::life::{JobState, Life, Move};
+use crate::journal::Permit;
+use crate::journal::life::{JobState, Move};
 use crate::model::cause::Cause;
-use crate::model::chunk::Chunk;
 use crate::model::digest::Digest;
-use crate::model::event::{Event, Leaving, Permit, Sequel};
+use crate::model::event::Event;
 use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
-use crate::model::outcome::Outcome;
-use crate::pace::{Charge, Key};
+use crate::pace::Key;
 
 /// Something that is to be written with the next transaction.
 enum Update {
     Move(JobId, Move),
-    Launched(SystemTime),
+    Launched(StartRow, SystemTime),
+    NotLaunched(StartRow),
     Wait(Option<Key>, SystemTime, Duration),
-    Down(Option<Key>),
-    Up(Option<Key>),
 }
 
 /// The recorder's connections to the feed.
@@ -50,11 +47,13 @@ pub struct Recorder {
     identifier: Identifier,
     feed: FeedLink,
     updates: Vec<Update>,
-    is_synced: bool,
-    /// The jobs that are on their way to stdout.
-    writing: HashSet<JobId>,
-    /// How many jobs are left to the next worker, as their far side has been given up on.
-    left_waiting: u64,
+    /// The jobs that have been started, and whose command is not running or whose line is not out.
+    /// A line has a row for each of its pieces.
+    unlaunched: HashMap<JobId, Vec<StartRow>>,
+    /// The jobs that are left to the next worker, as their far side has been given up on.
+    left_waiting: HashSet<JobId>,
+    /// How often jobs had been moved to the back, when that was last asked.
+    known_moves: u64,
     /// The first failure to write. Nothing more may start after one.
     failure: Option<String>,
 }
@@ -74,64 +73,82 @@ impl Recorder {
             identifier,
             feed,
             updates: Vec::new(),
-            is_synced: true,
-            writing: HashSet::new(),
-            left_waiting: 0,
+            unlaunched: HashMap::new(),
+            left_waiting: HashSet::new(),
+            known_moves: 0,
             failure: None,
         }
     }
 
-    /// Puts a job's start on the disk, unless it no longer waits. The job learns its earlier tries.
-    pub fn start_job(&mut self, job: &mut Job) -> Result<Permit> {
-        self.depart(job.line.first);
-        self.write(Durability::Synced, |recorder| {
-            let started = recorder.start(&job.line, job.charge())?;
-            if let Ok(before) = &started {
-                job.tries = before.tries;
+    /// Writes the starts of the jobs that still wait. Also returns the sync that makes them, and
+    /// all earlier changes, outlast a power cut.
+    pub fn start(
+        &mut self,
+        jobs: &[&Job],
+    ) -> Result<(Vec<Permit>, impl FnOnce() -> Result<()> + Send + use<>)> {
+        let (permits, sync) = self.write(|recorder| {
+            let permits = jobs.iter().map(|job| recorder.start_one(job));
+            let permits = permits.collect::<Result<_>>()?;
+            Ok((permits, recorder.database.prepare_sync()?))
+        })?;
+        let queue = self.queue.clone();
+        Ok((permits, move || {
+            sync().map_err(|error| queue.explain(error))
+        }))
+    }
+
+    /// `leaky cancel` changes the same row, so one of the two comes first, and the other sees that.
+    fn start_one(&mut self, job: &Job) -> Result<Permit> {
+        let id = job.line.first;
+        if !job.has_begun() {
+            self.depart(id);
+            if let Some(reason) = self.refusal_of(job)? {
+                return Ok(Permit::Refused(reason));
             }
-            Ok(started.map_or_else(Permit::Refused, |_| Permit::Granted))
-        })
-    }
-
-    pub fn start_lines(&mut self, lines: &mut dyn Iterator<Item = Leaving>) -> Result<Vec<Permit>> {
-        self.write(Durability::Synced, |recorder| {
-            lines.map(|leaving| recorder.start_line(leaving)).collect()
-        })
-    }
-
-    fn start_line(&mut self, leaving: Leaving) -> Result<Permit> {
-        let id = leaving.line.first;
-        if leaving.has_begun && self.writing.contains(&id) {
-            self.database.add_start(leaving.charge, None)?;
-            return Ok(Permit::Granted);
+            self.make(id, Move::Start)?;
+        } else if !self.unlaunched.contains_key(&id) {
+            let withdrawal = self.find_withdrawal(job)?;
+            return Ok(Permit::Refused(withdrawal.unwrap_or(LossReason::Cancelled)));
         }
-        if leaving.has_begun {
-            return Ok(Permit::Refused(LossReason::Cancelled));
-        }
-        self.depart(id);
-        if let Err(reason) = self.start(leaving.line, leaving.charge)? {
-            return Ok(Permit::Refused(reason));
-        }
-        self.writing.insert(id);
+        let row = self.database.add_start(job.charge(), None)?;
+        self.unlaunched.entry(id).or_default().push(row);
         Ok(Permit::Granted)
     }
 
-    /// Returns how the job stood before its start, or why it may not start. `leaky cancel` changes
-    /// the same row, so one of the two comes first, and the other sees that.
-    fn start(&mut self, line: &Chunk, charge: Charge) -> Result<Result<Life, LossReason>> {
-        let id = line.first;
-        let before = self.database.job(id)?.map(|job| job.life);
-        let Some(before) = before.filter(|life| life.state == JobState::Waiting) else {
-            return Ok(Err(LossReason::Cancelled));
-        };
-        if let Some(name) = self.identifier.id(line)
-            && !self.database.claim_name(id, Digest::of(name))?
-        {
-            return Ok(Err(LossReason::IdRepeated));
+    fn refusal_of(&mut self, job: &Job) -> Result<Option<LossReason>> {
+        if let Some(reason) = self.find_withdrawal(job)? {
+            return Ok(Some(reason));
         }
-        self.make(id, Move::Start)?;
-        self.database.add_start(charge, None)?;
-        Ok(Ok(before))
+        let is_repeated = match self.identifier.id(&job.line) {
+            Some(name) => !self.database.claim_name(job.line.first, Digest::of(name))?,
+            None => false,
+        };
+        Ok(is_repeated.then_some(LossReason::IdRepeated))
+    }
+
+    fn find_withdrawal(&self, job: &Job) -> Result<Option<LossReason>> {
+        let Some(stored) = self.database.job(job.line.first)? else {
+            return Ok(Some(LossReason::Cancelled));
+        };
+        Ok(match stored.life.state {
+            JobState::Cancelled => Some(LossReason::Cancelled),
+            JobState::Waiting | JobState::Running if stored.short_place() == job.place => None,
+            _ => Some(LossReason::Superseded),
+        })
+    }
+
+    /// Says why a job that has been read is no longer to run, if a person has cancelled or moved it.
+    pub fn withdrawal_of(&self, job: &Job) -> Option<LossReason> {
+        self.find_withdrawal(job).ok()?
+    }
+
+    pub fn has_new_withdrawals(&mut self) -> bool {
+        // A new job takes an id and a place, and a job that is moved takes only a place.
+        let Ok(last) = self.database.last_given() else {
+            return false;
+        };
+        let moves = last.place.wrapping_sub(last.id);
+        std::mem::replace(&mut self.known_moves, moves) != moves
     }
 
     fn depart(&mut self, id: JobId) {
@@ -141,44 +158,45 @@ impl Recorder {
         }
     }
 
+    pub fn launched(&mut self, id: JobId) {
+        let rows = self.unlaunched.remove(&id).into_iter().flatten();
+        let now = SystemTime::now();
+        (self.updates).extend(rows.map(|row| Update::Launched(row, now)));
+    }
+
+    pub fn take_back(&mut self, id: JobId) {
+        let rows = self.unlaunched.remove(&id).into_iter().flatten();
+        self.updates.extend(rows.map(Update::NotLaunched));
+        self.finish(id, Move::TakeBack);
+    }
+
+    pub fn finish(&mut self, id: JobId, step: Move) {
+        self.updates.push(Update::Move(id, step));
+    }
+
     pub fn record(&mut self, event: Event) {
-        let (id, step) = match event {
-            Event::Launched(_) => return self.updates.push(Update::Launched(SystemTime::now())),
+        match event {
             Event::MustWait(wait, _, of_key) => {
                 let key = of_key.map(|(key, _)| key);
-                return self
-                    .updates
-                    .push(Update::Wait(key, SystemTime::now(), wait));
+                let update = Update::Wait(key, SystemTime::now(), wait);
+                self.updates.push(update);
             }
-            Event::Down(of_key) => {
-                return self.updates.push(Update::Down(of_key.map(|(key, _)| key)));
-            }
-            Event::Up(of_key) => return self.updates.push(Update::Up(of_key.map(|(key, _)| key))),
             Event::Released(line) => {
-                self.writing.remove(&line.first);
-                if self.writing.is_empty() {
-                    self.updates.push(Update::Launched(SystemTime::now()));
-                }
-                (line.first, Some(Move::Succeed))
-            }
-            Event::Finished(job, outcome, reply, sequel) => {
-                let cause = Cause::of(outcome, reply);
-                let step = match (outcome, sequel) {
-                    (&Outcome::SUCCESS, _) => Move::Succeed,
-                    (Outcome::NotStarted, _) => Move::TakeBack,
-                    (_, Sequel::Retry) => Move::FailForNow(cause, job.tries.retries_used),
-                    (_, Sequel::Done) => Move::Fail(cause),
-                };
-                (job.line.first, Some(step))
+                self.launched(line.first);
+                self.finish(line.first, Move::Succeed);
             }
             Event::Lost(line, reason) => {
-                self.depart(line.first);
-                self.left_waiting += u64::from(reason == LossReason::FarSideDown);
-                (line.first, self.move_for_loss(line.first, reason))
+                let id = line.first;
+                self.depart(id);
+                if reason == LossReason::FarSideDown {
+                    self.left_waiting.insert(id);
+                }
+                if let Some(step) = self.move_for_loss(id, reason) {
+                    self.finish(id, step);
+                }
             }
-            _ => return,
-        };
-        self.updates.extend(step.map(|step| Update::Move(id, step)));
+            _ => {}
+        }
     }
 
     fn move_for_loss(&mut self, id: JobId, reason: LossReason) -> Option<Move> {
@@ -187,7 +205,7 @@ impl Recorder {
             (LossReason::Unread, _) => Some(Move::TakeBack),
             (LossReason::Blank, _) => Some(Move::Succeed),
             (LossReason::Failed, _) | (_, Class::Skipped) => None,
-            (_, Class::Undelivered) => self.writing.remove(&id).then_some(Move::TakeBack),
+            (_, Class::Undelivered) => self.unlaunched.remove(&id).map(|_| Move::TakeBack),
             _ => Some(Move::Fail(Cause::refusal(reason.text()))),
         }
     }
@@ -204,35 +222,32 @@ impl Recorder {
 
     /// Writes the updates and then makes `change`, in one transaction. Once that has failed, it
     /// keeps failing.
-    fn write<R>(
-        &mut self,
-        durability: Durability,
-        change: impl FnOnce(&mut Self) -> Result<R>,
-    ) -> Result<R> {
+    fn write<R>(&mut self, change: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         self.check()?;
         let transaction = || {
-            self.database.begin(durability)?;
+            self.database.begin()?;
             for update in std::mem::take(&mut self.updates) {
                 match update {
                     Update::Move(id, step) => self.make(id, step)?,
-                    Update::Launched(time) => self.database.date_starts(time)?,
+                    Update::Launched(row, time) => self.database.date_start(row, time)?,
+                    Update::NotLaunched(row) => self.database.remove_start(row)?,
                     Update::Wait(key, asked, wait) => self.database.add_wait(key, asked, wait)?,
-                    Update::Down(key) => self.database.begin_outage(key, SystemTime::now())?,
-                    Update::Up(key) => self.database.end_outage(key)?,
                 }
             }
             let result = change(self)?;
-            self.database.commit(durability)?;
+            self.database.commit()?;
             Ok(result)
         };
-        let written = transaction();
-        self.is_synced = durability == Durability::Synced;
-        written.map_err(|error| {
+        transaction().map_err(|error| {
             self.database.roll_back();
-            let error = self.queue.explain(error);
-            self.failure = Some(error.to_string());
-            error
+            self.fail(error)
         })
+    }
+
+    fn fail(&mut self, error: anyhow::Error) -> anyhow::Error {
+        let error = self.queue.explain(error);
+        self.failure = Some(error.to_string());
+        error
     }
 
     fn check(&self) -> Result<()> {
@@ -246,21 +261,16 @@ impl Recorder {
         if self.updates.is_empty() {
             return self.check();
         }
-        self.write(Durability::Written, |_| Ok(()))
-    }
-
-    pub fn sync(&mut self) -> Result<()> {
-        if self.updates.is_empty() && self.is_synced {
-            return self.check();
-        }
-        self.write(Durability::Synced, |_| Ok(()))
+        self.write(|_| Ok(()))
     }
 
     /// Makes what a verb has asked of the worker hold for the next one too.
     pub fn keep(&mut self, request: &Request) -> Result<()> {
-        self.write(Durability::Synced, |recorder| {
-            recorder.database.steer(request)
-        })
+        let sync = self.write(|recorder| {
+            recorder.database.steer(request)?;
+            recorder.database.prepare_sync()
+        })?;
+        sync().map_err(|error| self.fail(error))
     }
 
     /// How many jobs wait, whether or not the reader has got to them.
@@ -268,16 +278,22 @@ impl Recorder {
         self.database.count(JobState::Waiting).unwrap_or(0)
     }
 
-    /// Whether no job waits or runs, as of the last flush.
-    pub fn is_drained(&self) -> bool {
-        let has_at_most = |state, most| self.database.count(state).is_ok_and(|count| count <= most);
-        self.feed.is_recovered.load(SeqCst)
-            && has_at_most(JobState::Waiting, self.left_waiting)
+    /// Whether no job runs, and none waits but those that have been given up on, as of the last
+    /// flush.
+    pub fn is_drained(&mut self) -> bool {
+        let database = &self.database;
+        let has_at_most = |state, most| database.count(state).is_ok_and(|n| n <= most as u64);
+        let seems_drained = self.feed.is_recovered.load(SeqCst)
             && has_at_most(JobState::Running, 0)
-    }
-
-    pub fn is_cancelled(&self, id: JobId) -> bool {
-        let job = self.database.job(id).ok().flatten();
-        job.is_some_and(|job| job.life.state == JobState::Cancelled)
+            && has_at_most(JobState::Waiting, self.left_waiting.len());
+        if !seems_drained {
+            return false;
+        }
+        // A person may have cancelled some of those.
+        self.left_waiting.retain(|&id| {
+            let job = database.job(id).ok().flatten();
+            job.is_some_and(|job| job.life.state == JobState::Waiting)
+        });
+        has_at_most(JobState::Waiting, self.left_waiting.len())
     }
 }

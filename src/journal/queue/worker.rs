@@ -40,8 +40,6 @@ pub struct Service {
     pub capacity: Option<QueueCapacity>,
     pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
-    /// Whether each key has one job slot, so that its jobs stay in order.
-    pub keeps_order: bool,
     pub framing: Framing,
     pub schema: Schema,
 }
@@ -98,11 +96,13 @@ impl Shift {
         recalled.map_err(|error| self.queue.explain(error))
     }
 
-    /// Recovers the jobs that the last worker left running, and begins to serve.
+    /// Recovers the jobs that the last worker left running, and begins to serve. It `keeps_order` if
+    /// each key has one job slot.
     pub fn begin(
         mut self,
         own_limits: Rules,
         results: Option<ResultsMark>,
+        keeps_order: bool,
     ) -> Result<(Feed, Option<Recorder>)> {
         let Some(lock) = self.lock.take() else {
             return Ok((Feed::new(self.queue, self.service.framing, None)?, None));
@@ -115,7 +115,14 @@ impl Shift {
         } = self;
         let mut survivors = Survivor::find(&queue.file(WORKER));
         let unknown = database.write(Durability::Written, || {
-            let unknown = recover(&queue, &database, &service, &mut survivors)?;
+            database.prepare_for_worker()?;
+            let unknown = recover(
+                &queue,
+                &database,
+                &service.retry,
+                keeps_order,
+                &mut survivors,
+            )?;
             let mut settings = database.settings()?;
             settings.capacity = service.capacity.or(settings.capacity);
             settings.limits = own_limits;
@@ -142,7 +149,7 @@ impl Shift {
             windows,
             unknown,
             survivors,
-            keeps_order: service.keeps_order,
+            keeps_order,
             policy: service.retry,
             timeout: service.timeout,
             is_recovered: Arc::clone(&link.is_recovered),
@@ -163,7 +170,8 @@ impl Shift {
 fn recover(
     queue: &Queue,
     database: &Database,
-    service: &Service,
+    policy: &RetryPolicy,
+    keeps_order: bool,
     survivors: &mut Vec<Survivor>,
 ) -> Result<Vec<StoredJob>> {
     let cut_off = queue.cut_off_jobs(database)?;
@@ -172,7 +180,7 @@ fn recover(
     let (mut to_name, mut awaited) = (Vec::new(), Vec::new());
     for (job, is_new) in cut_off.into_iter().chain(unknown).zip(is_new) {
         let mut repeated = job.life.clone();
-        let life = if !recovery::repeat_unknown(&mut repeated, &service.retry) {
+        let life = if !recovery::repeat_unknown(&mut repeated, policy) {
             if job.life.state == JobState::Unknown {
                 to_name.extend(is_new.then_some(job));
                 continue;
@@ -186,7 +194,7 @@ fn recover(
         };
         database.set_life(job.id, &life, SystemTime::now())?;
     }
-    survivors.retain(|survivor| service.keeps_order || awaited.contains(&survivor.line));
+    survivors.retain(|survivor| keeps_order || awaited.contains(&survivor.line));
     Ok(to_name)
 }
 

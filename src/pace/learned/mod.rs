@@ -4,22 +4,23 @@
 //! - **Noise**: refusals that a slower pace does not end. [`search`] tests for that, and then
 //!   allows for them.
 //! - A **bad job**, which is always refused. Only a job's first refusal is a reason to slow down.
-//! - An **outage**: nothing succeeds. [`outage`] then starts one job at a time. The pace changes
-//!   only at a success, so it is as it was when the far side is back.
+//! - An **outage**: nothing succeeds. The dispatcher's circuit breaker tells of that, and the pace
+//!   is as it was when the far side is back.
 
-mod outage;
 mod search;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use self::outage::{LONGEST_GAP, Streak};
 use self::search::Search;
 use super::{CATCH_UP, Time};
 
 /// What has been learned is forgotten after this long without a start.
 const MEMORY: Duration = Duration::from_secs(600);
+
+/// An account that is not slowed is kept for this long after a start, to hear how that ends.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
 
 /// A start that is this much later than it was due shows that jobs were lacking, and not the far
 /// side's leave.
@@ -37,24 +38,38 @@ pub enum Response {
     Trouble,
 }
 
+/// What a far side that is down has failed with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outage {
+    /// It has only throttled, as when a fixed window is used up.
+    Throttling,
+    Other,
+}
+
 /// The end of an attempt.
 #[derive(Clone, Copy, Debug)]
 pub struct Lesson {
-    /// Any number that tells the job from others.
-    pub job: u64,
     pub started: Time,
     pub ended: Time,
     pub response: Response,
+    /// The outage that the attempt has begun, met or ended.
+    pub outage: Option<Outage>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Learned {
     search: Search,
-    /// The failures since the far side last served a job.
-    streak: Option<Streak>,
+    /// Where 0.3.0 stored an outage. It is read, and not used.
+    #[serde(deserialize_with = "skip_outage")]
+    unused: Option<()>,
     last_start: Time,
     /// When the pace lets the next attempt start.
     next: Time,
+}
+
+fn skip_outage<'a, D: Deserializer<'a>>(stored: D) -> Result<Option<()>, D::Error> {
+    type StoredOutage = (Time, Vec<u64>, Option<Time>, Option<Time>, Duration);
+    Option::<StoredOutage>::deserialize(stored).map(|_| None)
 }
 
 fn interval(pace: f64) -> Duration {
@@ -76,26 +91,14 @@ impl Learned {
         self.search.pace(self.last_start)
     }
 
-    pub fn is_down(&self) -> bool {
-        self.next_probe().is_some()
-    }
-
-    fn next_probe(&self) -> Option<Time> {
-        self.streak.as_ref()?.next_probe
-    }
-
     pub fn due(&self) -> Time {
-        self.next.max(self.next_probe().unwrap_or_default())
+        self.next
     }
 
     /// Notes that `lines` attempts start. `ceiling` is the slowest rate in lines that was given.
     pub fn start(&mut self, lines: u64, ceiling: Option<f64>, now: Time) {
         if now >= self.expires() {
             self.forget_pace();
-        }
-        // Runs without retries cannot end an outage, so one that nobody probes is forgotten.
-        if self.next_probe().is_some_and(|probe| now > probe + MEMORY) {
-            self.forget_outage();
         }
         let usual_gap = self.pace().or(ceiling).map(interval).unwrap_or_default();
         if now > self.last_start + usual_gap + IDLE {
@@ -110,51 +113,18 @@ impl Learned {
         }
     }
 
-    /// Notes that an attempt starts whose end will be heard of. In an outage, others wait for that.
-    pub fn expect_lesson(&mut self, now: Time) {
-        if let Some(streak) = &mut self.streak {
-            streak.probe(now);
-        }
-    }
-
-    /// Notes that the last attempt is made by one of several processes, which may be killed.
-    pub fn allow_for_kill(&mut self) {
-        if let Some(streak) = &mut self.streak {
-            streak.bound_probe();
-        }
-    }
-
-    /// Notes that an attempt that was counted has not started after all.
-    pub fn take_back(&mut self, now: Time) {
-        if let Some(streak) = &mut self.streak {
-            streak.cancel_probe(now);
+    /// Takes back `lines` attempts that were counted for a `turn`, unless others have followed.
+    pub fn refund(&mut self, lines: u64, turn: Time) {
+        if let Some(pace) = self.pace().filter(|_| self.last_start <= turn) {
+            self.next = self.next - interval(pace).saturating_mul(lines as u32);
         }
     }
 
     pub fn learn(&mut self, lesson: Lesson) {
-        let now = lesson.ended;
-        let was_down = self.is_down();
-        if lesson.response == Response::Served {
-            self.streak = None;
-        } else {
-            let streak = self.streak.get_or_insert_with(|| Streak::new(now));
-            streak.add(lesson.job, lesson.started, now);
+        match lesson.outage {
+            Some(_) => self.search.wait_out_outage(lesson.ended),
+            None => self.search.learn(lesson, lesson.ended),
         }
-        if was_down || self.is_down() {
-            self.search.wait_out_outage(now);
-        } else {
-            self.search.learn(lesson, now);
-        }
-    }
-
-    /// Notes that the far side had been down since a time when an earlier run ended.
-    pub fn remember_outage(&mut self, since: Time, now: Time) {
-        self.last_start = now;
-        self.streak.get_or_insert(Streak::down(since, now));
-    }
-
-    pub fn forget_outage(&mut self) {
-        self.streak = None;
     }
 
     pub fn forget_pace(&mut self) {
@@ -164,18 +134,17 @@ impl Learned {
 
     /// When it is as good as new. An attempt may take a while to end, so that is never at once.
     pub fn expires(&self) -> Time {
-        if self.pace().is_some() || self.streak.is_some() {
+        if self.pace().is_some() {
             self.due().max(self.last_start) + MEMORY
         } else {
-            self.last_start + LONGEST_GAP
+            self.last_start + LONGEST_ATTEMPT
         }
     }
 
     /// Passes each of its times through `convert`, for a store that has another clock.
     pub fn convert_times(&mut self, convert: impl Fn(Time) -> Time) {
         let own = [&mut self.last_start, &mut self.next];
-        let of_streak = self.streak.iter_mut().flat_map(Streak::times);
-        for time in own.into_iter().chain(of_streak).chain(self.search.times()) {
+        for time in own.into_iter().chain(self.search.times()) {
             *time = convert(*time);
         }
     }

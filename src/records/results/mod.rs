@@ -77,7 +77,16 @@ struct Recording {
     earlier: DigestMap<Verdict>,
 }
 
-/// What became of a result that the file did not take.
+/// How a job's last attempt went.
+pub struct NewResult<'a> {
+    pub job: &'a Job,
+    pub outcome: &'a Outcome,
+    pub reply: Reply,
+    pub stdout: &'a Spool,
+    pub stderr: &'a Spool,
+}
+
+/// What became of results that the file did not take.
 pub struct Unwritten {
     pub error: io::Error,
     pub kept_in: Option<PathBuf>,
@@ -150,27 +159,14 @@ impl Results {
         })
     }
 
-    /// Records how a job's last attempt went.
-    pub fn add(
-        &self,
-        job: &Job,
-        outcome: &Outcome,
-        reply: Reply,
-        stdout: &Spool,
-        stderr: &Spool,
-    ) -> Result<(), Unwritten> {
+    /// Records how the last attempts of some jobs went, with one sync for all.
+    pub fn add(&self, results: &[NewResult]) -> Result<(), Unwritten> {
         let inner = &mut *self.inner();
-        let verdict = if *outcome == Outcome::SUCCESS {
-            Verdict::Ok
-        } else {
-            Verdict::Failed
+        let heads = Vec::from_iter(results.iter().map(|result| inner.head_of_attempt(result)));
+        let write = |file: &mut dyn Write| {
+            let mut all = heads.iter().zip(results);
+            all.try_for_each(|(head, it)| result_format::write(head, it.stdout, it.stderr, file))
         };
-        let mut cause = Cause::of(outcome, reply);
-        if cause.signal.is_some() {
-            cause.error = Some(outcome.to_string());
-        }
-        let head = inner.head(&job.line, verdict, cause, job.tries.attempts);
-        let write = |file: &mut dyn Write| result_format::write(&head, stdout, stderr, file);
         let Err(error) = inner.file.commit(write) else {
             return Ok(());
         };
@@ -184,7 +180,7 @@ impl Results {
     /// Records a line that this run will not start, unless it has a result that says as much.
     pub fn add_loss(&self, line: &Chunk, reason: LossReason) -> io::Result<()> {
         let has_result = matches!(reason.class(), Class::Refused | Class::Failed);
-        // The sink has recorded a failed command, with its output. The result under a repeated id
+        // The dispatcher has recorded a failed command, with its output. The result under a repeated id
         // belongs to the first line that has it.
         if !has_result || reason == LossReason::Failed || reason == LossReason::IdRepeated {
             return Ok(());
@@ -216,6 +212,19 @@ impl Results {
 }
 
 impl Recording {
+    fn head_of_attempt<'a>(&mut self, result: &NewResult<'a>) -> ResultHead<'a> {
+        let NewResult { job, outcome, .. } = *result;
+        let verdict = match *outcome {
+            Outcome::SUCCESS => Verdict::Ok,
+            _ => Verdict::Failed,
+        };
+        let mut cause = Cause::of(outcome, result.reply);
+        if cause.signal.is_some() {
+            cause.error = Some(outcome.to_string());
+        }
+        self.head(&job.line, verdict, cause, job.tries.attempts)
+    }
+
     fn head<'a>(
         &mut self,
         line: &'a Chunk,

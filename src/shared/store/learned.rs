@@ -59,20 +59,18 @@ mod tests {
         })
     }
 
-    /// A lowered pace and an outage, by a clock that shows `now`.
-    fn slowed_and_down(now: u64) -> Learned {
+    /// A lowered pace, by a clock that shows `now`.
+    fn slowed(now: u64) -> Learned {
         let mut learned = Learned::at_pace(2.5, at(now - 9));
         learned.start(1, None, at(now - 8));
-        learned.remember_outage(at(now - 5), at(now));
-        learned.expect_lesson(at(now));
         learned
     }
 
     #[test]
     fn a_process_with_another_clock_reads_what_was_stored() {
-        let numbers = to_numbers(&slowed_and_down(100), offset(100));
+        let numbers = to_numbers(&slowed(100), offset(100));
         let read = from_numbers(&numbers, offset(700));
-        assert_eq!(read, Some(slowed_and_down(700)));
+        assert_eq!(read, Some(slowed(700)));
     }
 
     #[test]
@@ -90,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_damaged_list_holds_nothing() {
-        let numbers = to_numbers(&slowed_and_down(100), offset(100));
+        let numbers = to_numbers(&slowed(100), offset(100));
         for length in 0..numbers.len() {
             assert_eq!(from_numbers(&numbers[..length], offset(100)), None);
         }

@@ -14,6 +14,7 @@ use crate::journal::batch::LogStore;
 use crate::journal::life::JobState;
 use crate::journal::queue::QueueStore;
 use crate::journal::settling::{self, JobStore, Listed};
+use crate::text::spelling;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -59,7 +60,14 @@ impl Display for JobStatus {
         if let Some(line) = &self.line {
             text += &format!(": {line}");
         }
-        match &self.cause {
+        let mut cause = self.cause.clone();
+        if let Some(cause) = cause.as_mut().filter(|_| self.state == JobState::Waiting) {
+            *cause += &format!(
+                ", after {}",
+                spelling::count(self.attempts.into(), "attempt")
+            );
+        }
+        match cause {
             Some(cause) if self.uncertain => text += &format!(" ({cause}; may have taken effect)"),
             Some(cause) => text += &format!(" ({cause})"),
             None => {}
@@ -70,7 +78,7 @@ impl Display for JobStatus {
     }
 }
 
-/// How many jobs are in each state, and those that need a person.
+/// How many jobs are in each state, and those that may need a person.
 #[derive(Serialize)]
 pub struct Census {
     waiting: u64,
@@ -85,7 +93,9 @@ pub struct Census {
 impl Census {
     fn of(store: &dyn JobStore) -> Result<Self> {
         let [waiting, running, ok, failed, unknown, cancelled] = store.counts()?;
-        let jobs = settling::needing_a_person(store)?;
+        let mut jobs = settling::needing_a_person(store)?;
+        jobs.extend(store.suspects()?);
+        jobs.sort_by_key(|job| job.handle);
         Ok(Self {
             waiting,
             running,

@@ -53,8 +53,6 @@ pub struct NameStatus {
     /// The seconds that are left of a pause that the far side has asked for.
     wait: Option<f64>,
     slowed_to: Option<f64>,
-    /// Whether the far side of all lines is down.
-    down: bool,
 }
 
 impl NameStatus {
@@ -77,7 +75,6 @@ impl NameStatus {
             paused: state.paused_since.is_some(),
             wait: (!wait.is_zero()).then_some(wait.as_secs_f64()),
             slowed_to: ledger.learned_pace(None),
-            down: ledger.is_down(None),
         })
     }
 
@@ -98,9 +95,6 @@ impl NameStatus {
         }
         if let Some(pace) = self.slowed_to {
             lines.push(format!("slowed to {}", spelling::rate(pace)));
-        }
-        if self.down {
-            lines.push("held by outage".into());
         }
         lines.join("\n")
     }

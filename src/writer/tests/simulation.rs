@@ -10,6 +10,8 @@ use fastrand::Rng;
 
 use crate::bucket::{self, Intake, Readiness};
 use crate::cli::{Config, Destination};
+use crate::engine::{Engine, Observers, Pacer};
+use crate::journal::Journal;
 use crate::limiter::{self, Local};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::event::{Event, Observer};
@@ -18,7 +20,7 @@ use crate::model::framing::Framing;
 use crate::model::item::{Item, total_cost};
 use crate::model::job::Job;
 use crate::pace::{Cost, Key, Ledger, POINT, Rules, Time};
-use crate::sink::{Feedback, Sink, Unused};
+use crate::sink::{Sink, TakenLate};
 use crate::writer::Writer;
 
 const START: Time = Time(1 << 50);
@@ -144,7 +146,8 @@ struct FakeSink<T> {
     world: Rc<World>,
     /// A batch that the consumer has not taken yet, and when it was sent.
     unread: Option<(Vec<T>, Time)>,
-    failed: Vec<T>,
+    /// The lines that go back into the bucket, as a job does for another attempt.
+    failed: Rc<RefCell<Vec<T>>>,
 }
 
 impl<T> FakeSink<T> {
@@ -161,16 +164,15 @@ impl<T: Item> Sink<T> for FakeSink<T> {
         &mut self,
         now: Time,
         _: &mut dyn Observer,
-        feedback: &mut Vec<Feedback<T>>,
+        late: &mut Option<TakenLate>,
     ) -> Result<Readiness, Stop> {
         if end_of(&self.world.noise.lags, now).is_none()
             && let Some((batch, sent)) = self.unread.take()
         {
             self.world.depart(&batch);
             let charges = batch.iter().map(Item::charge).collect();
-            feedback.push(Feedback::TakenLate { charges, sent });
+            *late = Some(TakenLate { charges, sent });
         }
-        feedback.extend(self.failed.drain(..).rev().map(Feedback::Retry));
         if self.stalled_until(now).is_some() {
             return Ok(Readiness::Stalled);
         }
@@ -181,19 +183,14 @@ impl<T: Item> Sink<T> for FakeSink<T> {
         }))
     }
 
-    fn send(
-        &mut self,
-        batch: Vec<T>,
-        now: Time,
-        observer: &mut dyn Observer,
-    ) -> Result<Unused, Stop> {
+    fn send(&mut self, batch: Vec<T>, now: Time, observer: &mut dyn Observer) -> Result<(), Stop> {
         let lines = total_cost(&batch).lines;
         assert!(lines <= self.world.noise.room.unwrap_or(u64::MAX));
         self.world.advance(now, 0.2);
         for item in batch.iter().filter(|item| item.cost().lines > 0) {
             let fails = self.world.random.borrow_mut().f64() < self.world.noise.retries;
             if fails && !item.has_begun() {
-                self.failed.push(item.clone());
+                self.failed.borrow_mut().push(item.clone());
             } else {
                 observer.emit(Event::Released(item.chunk()));
             }
@@ -202,7 +199,7 @@ impl<T: Item> Sink<T> for FakeSink<T> {
             Some(_) => self.unread = Some((batch, now)),
             None => self.world.depart(&batch),
         }
-        Ok(Unused::new())
+        Ok(())
     }
 
     fn is_sending(&self) -> bool {
@@ -210,11 +207,11 @@ impl<T: Item> Sink<T> for FakeSink<T> {
     }
 
     fn is_idle(&self) -> bool {
-        self.unread.is_none() && self.failed.is_empty()
+        self.unread.is_none() && self.failed.borrow().is_empty()
     }
 
     fn deadline(&self, now: Time) -> Time {
-        if self.failed.is_empty() {
+        if self.failed.borrow().is_empty() {
             self.stalled_until(now).unwrap_or(Time::NEVER)
         } else {
             now
@@ -224,7 +221,7 @@ impl<T: Item> Sink<T> for FakeSink<T> {
     fn stop(&mut self, _: Time) {}
 
     fn take_back(&mut self, _: &mut dyn Observer) -> Vec<T> {
-        std::mem::take(&mut self.failed)
+        self.failed.take()
     }
 }
 
@@ -272,10 +269,11 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         writes: RefCell::default(),
     });
     let (inlet, outlet) = bucket::channel(policy, &rules, || {});
+    let failed = Rc::new(RefCell::new(Vec::new()));
     let sink = FakeSink {
         world: Rc::clone(&world),
         unread: None,
-        failed: Vec::new(),
+        failed: Rc::clone(&failed),
     };
     let limiter = limiter::for_policy(
         policy,
@@ -285,11 +283,8 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         },
         |intake| Ok(Box::new(Local::new(Ledger::new(rules), intake))),
     );
-    let mut writer = Writer::new(
-        bucket::new(outlet, policy),
-        limiter.unwrap(),
-        Box::new(sink),
-    );
+    let pacer = Pacer::new(bucket::new(outlet, policy), limiter.unwrap());
+    let mut writer = Writer::new(pacer, Box::new(sink));
     let mut outcome = Outcome::default();
     let mut steering = world.noise.steering.iter().peekable();
     // An empty message stands for the end of the input.
@@ -312,14 +307,23 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
             match steer {
                 Steer::Limits(rules) => {
                     policy.follow(rules);
-                    writer.change_rules(rules.clone(), &mut outcome, world.now.get())
+                    writer
+                        .pacer
+                        .change_rules(rules.clone(), &mut outcome, world.now.get())
                 }
-                Steer::Pause => writer.pause(&mut outcome, world.now.get()),
-                Steer::Unpause => writer.unpause(&mut outcome, world.now.get()),
+                Steer::Pause => writer.pacer.pause(&mut outcome, world.now.get()),
+                Steer::Unpause => writer.pacer.unpause(&mut outcome, world.now.get()),
             }
         }
         let (lost, delivered) = (outcome.lost.len(), outcome.delivered.len());
-        let mut wake = writer.step(&|| world.now.get(), &mut outcome).unwrap();
+        for item in failed.take().into_iter().rev() {
+            writer.pacer.bucket.put_back(item);
+        }
+        let observers = &mut Observers {
+            journal: &mut Journal::default(),
+            report: &mut outcome,
+        };
+        let mut wake = writer.step(&|| world.now.get(), observers).unwrap();
 
         // Under `fail`, every line after the first that is lost is lost too.
         let is_judged = lost == 0 || !arguments.contains("-o fail");

@@ -16,12 +16,23 @@ use crate::model::job::Tries;
 const SELECT_JOB: &str =
     "SELECT id, place, line, checksum, state, attempts, retries_used, cause FROM jobs";
 
+/// Selects the waiting jobs whose tries are suspicious. An index has the same condition.
+pub(super) const SUSPECT: &str = "state = 0 AND attempts > 4";
+const _: () = assert!(Tries::MOST_UNSUSPICIOUS == 4);
+
 pub struct StoredJob {
     pub id: JobId,
     pub place: u64,
     /// There is none if it is damaged, or was forgotten under format 1.
     pub line: Option<Vec<u8>>,
     pub life: Life,
+}
+
+impl StoredJob {
+    /// As much of its place as a job in memory keeps.
+    pub fn short_place(&self) -> u32 {
+        self.place as u32
+    }
 }
 
 /// The last id and the last place that have been given out.
@@ -127,8 +138,22 @@ impl Database {
     }
 
     pub fn jobs_in(&self, state: JobState) -> Result<Vec<StoredJob>> {
+        self.select_all("state = ? ORDER BY place", [state as u8])
+    }
+
+    pub fn suspects(&self) -> Result<Vec<StoredJob>> {
+        // The index is there once a worker has served the queue.
+        let condition = format!("id IN (SELECT id FROM jobs INDEXED BY suspects WHERE {SUSPECT})");
+        let sql = "SELECT count(*) FROM sqlite_schema WHERE name = 'suspects'";
+        match self.value(sql, [])? {
+            true => self.select_all(&condition, []),
+            false => self.select_all(SUSPECT, []),
+        }
+    }
+
+    fn select_all(&self, condition: &str, values: impl Params) -> Result<Vec<StoredJob>> {
         let mut jobs = Vec::new();
-        self.select("state = ? ORDER BY place", [state as u8], |job| {
+        self.select(condition, values, |job| {
             jobs.push(job);
             true
         })?;

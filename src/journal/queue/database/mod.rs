@@ -4,16 +4,23 @@ mod jobs;
 mod spending;
 mod witness;
 
-use std::path::Path;
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::fmt::{self, Display};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Params, ffi, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, params};
 
 pub use jobs::{LastGiven, StoredJob};
+pub use spending::StartRow;
 
+use self::jobs::SUSPECT;
 use self::witness::Witness;
 use super::settings::Settings;
 use crate::control::Request;
@@ -56,7 +63,7 @@ const TABLES: &str = "
     CREATE TABLE starts (launched INTEGER, key BLOB, lines INTEGER, bytes INTEGER, points INTEGER);
     CREATE INDEX by_launch ON starts (launched);
     CREATE TABLE waits (key BLOB PRIMARY KEY, asked INTEGER, length INTEGER) WITHOUT ROWID;
-    CREATE TABLE outages (key BLOB PRIMARY KEY, since INTEGER) WITHOUT ROWID;
+    CREATE TABLE outages (key BLOB PRIMARY KEY, since INTEGER) WITHOUT ROWID;  -- Only for 0.3.0.
 
     CREATE TABLE queue (last_id INTEGER, last_place INTEGER, syncs INTEGER, settings TEXT);
     INSERT INTO queue VALUES (0, 0, 0, '{}');
@@ -67,6 +74,9 @@ const TABLES: &str = "
 /// syncs. So it is emptied at the end only once it is larger than this.
 const SHORT_LOG: u64 = 256 << 10;
 
+/// Emptying that log holds a worker up for three syncs, so a worker lets it grow to 32 MB.
+const WORKERS_LOG_PAGES: u32 = 8192;
+
 /// Another process's transaction is waited for in these steps, for about a minute.
 const BUSY_STEP: Duration = Duration::from_micros(500);
 const MOST_BUSY_STEPS: i32 = 100_000;
@@ -76,7 +86,10 @@ const FORGET_AT_ONCE: usize = 2000;
 
 pub struct Database {
     connection: Connection,
-    witness: Witness,
+    path: PathBuf,
+    /// The write-ahead log, once it has been opened for a sync.
+    log: OnceCell<Arc<File>>,
+    witness: Arc<Witness>,
 }
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
@@ -105,12 +118,17 @@ pub fn reword(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// Whether a transaction was written, and failed only in its sync. It may then still take effect.
-pub fn is_failed_sync(error: &anyhow::Error) -> bool {
-    let error = error.downcast_ref::<rusqlite::Error>();
-    let error = error.and_then(rusqlite::Error::sqlite_error);
-    error.is_some_and(|error| error.extended_code.get() == ffi::SQLITE_IOERR_FSYNC)
+/// The error for a transaction that was written, and failed only in its sync.
+#[derive(Debug)]
+pub struct FailedSync(io::Error);
+
+impl Display for FailedSync {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
+
+impl std::error::Error for FailedSync {}
 
 fn micros(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH)
@@ -167,10 +185,14 @@ impl Database {
         }))?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.set_prepared_statement_cache_capacity(32);
-        connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
+        connection.execute_batch(
+            "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY",
+        )?;
         Ok(Self {
             connection,
-            witness: Witness::open(path),
+            path: path.into(),
+            log: OnceCell::new(),
+            witness: Witness::open(path).into(),
         })
     }
 
@@ -184,24 +206,52 @@ impl Database {
     }
 
     /// Begins a transaction that keeps other writers out. Without a commit it is undone.
-    pub fn begin(&self, durability: Durability) -> Result<()> {
-        self.connection.execute_batch(match durability {
-            Durability::Written => "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE",
-            Durability::Synced => "PRAGMA synchronous = FULL; BEGIN IMMEDIATE",
-        })?;
-        Ok(())
+    pub fn begin(&self) -> Result<()> {
+        self.run("BEGIN IMMEDIATE", []).map(drop)
     }
 
-    pub fn commit(&self, durability: Durability) -> Result<()> {
-        if durability == Durability::Written {
-            return self.run("COMMIT", []).map(drop);
-        }
-        // SQLite syncs only a transaction that changes something, and earlier ones depend on that.
+    /// Makes the transaction outlast a kill.
+    pub fn commit(&self) -> Result<()> {
+        self.run("COMMIT", []).map(drop)
+    }
+
+    /// Returns what makes the open transaction, and all before it, outlast a power cut. That is to
+    /// be called after the commit, from any thread.
+    ///
+    /// SQLite's own sync would keep other writers out for as long as the disk takes, so this syncs
+    /// its write-ahead log instead. SQLite still syncs whenever it moves that into the database.
+    pub fn prepare_sync(&self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
         self.run("UPDATE queue SET syncs = syncs + 1", [])?;
         let syncs = self.value("SELECT syncs FROM queue", [])?;
-        self.run("COMMIT", [])?;
-        self.witness.note(syncs);
-        Ok(())
+        if self.log.get().is_none() {
+            let log = File::options().write(true).open(self.log_path())?;
+            let _ = self.log.set(log.into());
+        }
+        let (log, witness) = (self.log.get().cloned(), Arc::clone(&self.witness));
+        Ok(move || {
+            log.map_or(Ok(()), |log| disk::sync(&log).map_err(FailedSync))?;
+            witness.note(syncs);
+            Ok(())
+        })
+    }
+
+    pub fn commit_and_sync(&self) -> Result<()> {
+        let sync = self.prepare_sync()?;
+        self.commit()?;
+        sync()
+    }
+
+    fn log_path(&self) -> OsString {
+        let mut path = self.path.clone().into_os_string();
+        path.push("-wal");
+        path
+    }
+
+    /// Sets the database up for a worker.
+    pub fn prepare_for_worker(&self) -> Result<()> {
+        (self.connection).pragma_update(None, "wal_autocheckpoint", WORKERS_LOG_PAGES)?;
+        let index = format!("CREATE INDEX IF NOT EXISTS suspects ON jobs (place) WHERE {SUSPECT}");
+        self.run(&index, []).map(drop)
     }
 
     /// Makes all the changes of `change`, or none.
@@ -210,8 +260,12 @@ impl Database {
         durability: Durability,
         change: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        self.begin(durability)?;
-        let written = change().and_then(|result| self.commit(durability).map(|()| result));
+        self.begin()?;
+        let commit = match durability {
+            Durability::Written => Self::commit,
+            Durability::Synced => Self::commit_and_sync,
+        };
+        let written = change().and_then(|result| commit(self).map(|()| result));
         if written.is_err() {
             self.roll_back();
         }
@@ -276,8 +330,7 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let log = format!("{}-wal", self.connection.path().unwrap_or_default());
-        let is_long = fs::metadata(log).is_ok_and(|log| log.len() > SHORT_LOG);
+        let is_long = fs::metadata(self.log_path()).is_ok_and(|log| log.len() > SHORT_LOG);
         let skips_checkpoint = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
         let _ = self.connection.set_db_config(skips_checkpoint, !is_long);
     }

@@ -1,4 +1,4 @@
-//! The rows of what has been spent, and of the far side's waits and outages.
+//! The rows of what has been spent, and of the far side's waits.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -9,6 +9,9 @@ use super::{Database, micros};
 use crate::journal::recovery::Recall;
 use crate::model::digest::Digest;
 use crate::pace::{Charge, Cost, Key};
+
+#[derive(Clone, Copy)]
+pub struct StartRow(i64);
 
 /// Times are rounded down when they are stored, so they are rounded up here.
 fn time_of(micros: u64) -> SystemTime {
@@ -25,7 +28,7 @@ fn key_in(bytes: Vec<u8>) -> Option<Key> {
 }
 
 impl Database {
-    pub fn add_start(&self, charge: Charge, launched: Option<SystemTime>) -> Result<()> {
+    pub fn add_start(&self, charge: Charge, launched: Option<SystemTime>) -> Result<StartRow> {
         let key = key_bytes(Some(charge.key).filter(|&key| key != Key::default()));
         let Cost {
             lines,
@@ -34,7 +37,17 @@ impl Database {
         } = charge.cost;
         let values = params![launched.map(micros), key, lines, bytes, points];
         self.run("INSERT INTO starts VALUES (?, ?, ?, ?, ?)", values)?;
-        Ok(())
+        Ok(StartRow(self.connection.last_insert_rowid()))
+    }
+
+    pub fn date_start(&self, row: StartRow, launched: SystemTime) -> Result<()> {
+        let sql = "UPDATE starts SET launched = ? WHERE rowid = ?";
+        self.run(sql, [micros(launched), row.0]).map(drop)
+    }
+
+    pub fn remove_start(&self, row: StartRow) -> Result<()> {
+        let sql = "DELETE FROM starts WHERE rowid = ?";
+        self.run(sql, [row.0]).map(drop)
     }
 
     /// Says that the starts with no time yet had been launched by `time`.
@@ -50,17 +63,6 @@ impl Database {
         self.run(sql, values).map(drop)
     }
 
-    pub fn begin_outage(&self, key: Option<Key>, since: SystemTime) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO outages VALUES (?, ?)";
-        self.run(sql, params![key_bytes(key), micros(since)])
-            .map(drop)
-    }
-
-    pub fn end_outage(&self, key: Option<Key>) -> Result<()> {
-        self.run("DELETE FROM outages WHERE key = ?", [key_bytes(key)])
-            .map(drop)
-    }
-
     pub fn has_starts_before(&self, time: SystemTime) -> Result<bool> {
         let mut statement = self
             .connection
@@ -71,7 +73,7 @@ impl Database {
             .is_some())
     }
 
-    /// Recalls the starts since a time, the waits and the outages.
+    /// Recalls the starts since a time, and the waits.
     pub fn recall(&self, since: SystemTime, recall: &mut Recall) -> Result<()> {
         let sql = "SELECT * FROM starts WHERE launched >= ? OR launched IS NULL \
                    ORDER BY launched NULLS LAST";
@@ -91,11 +93,6 @@ impl Database {
         while let Some(row) = rows.next()? {
             let wait = Duration::from_micros(row.get(2)?);
             recall.wait(key_in(row.get(0)?), time_of(row.get(1)?), wait);
-        }
-        let mut outages = self.connection.prepare("SELECT * FROM outages")?;
-        let mut rows = outages.query([])?;
-        while let Some(row) = rows.next()? {
-            recall.down(key_in(row.get(0)?), time_of(row.get(1)?));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The real writer against seeded random servers whose limits and faults it has not been told.
+//! The real dispatcher against seeded random servers whose limits and faults it has not been told.
 //!
 //! Each test judges the worst tenth of its runs. `LEAKY_FAR_SIDE_SEEDS=FROM..TO` chooses other
 //! servers, and `--nocapture` shows the figures.

@@ -27,6 +27,11 @@ impl Slots {
         }
     }
 
+    /// Goes over to a number that the user has set.
+    pub fn resize(&mut self, count: usize) {
+        *self = Self::new(count, self.stderr.clone());
+    }
+
     pub fn free(&self, busy: usize) -> usize {
         self.count.saturating_sub(busy)
     }

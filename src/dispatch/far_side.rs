@@ -1,0 +1,164 @@
+//! One far side: whether it is failing, and the jobs that wait to try it again.
+
+use std::time::Duration;
+
+use super::breaker::{Breaker, Failure};
+use super::retry_queue::RetryQueue;
+use super::retry_rule::Context;
+use super::stopwatch::Stopwatch;
+use crate::model::chunk::Chunk;
+use crate::model::job::Job;
+use crate::pace::Time;
+
+/// The failures of a far side that has no jobs are forgotten after this long.
+const MEMORY: Duration = Duration::from_secs(600);
+
+/// A retry gives way to the jobs in the bucket, which may be dropped or cancelled unseen. So it
+/// looks this often whether they are still there.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// What is known of a far side from a transient failure until the next answer.
+pub struct Failing {
+    pub breaker: Breaker,
+    pub stopwatch: Stopwatch,
+    /// A line whose job has failed, from which messages take the text of the key.
+    pub line: Chunk,
+    last_failure: Time,
+    has_started_since: bool,
+}
+
+/// How a far side's jobs stand outside its retry queue.
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    /// Some wait for their turn.
+    pub has_jobs: bool,
+    /// Some of those could start in place of a retry.
+    pub has_rivals: bool,
+    pub is_paused: bool,
+    /// The end of the wait that the far side has asked for.
+    pub waits_until: Time,
+}
+
+#[derive(Default)]
+pub struct FarSide {
+    pub failing: Option<Failing>,
+    pub retries: RetryQueue,
+    /// The earliest time at which it is to be looked at again.
+    pub review_at: Time,
+}
+
+impl FarSide {
+    pub fn is_down(&self) -> bool {
+        self.failing.as_ref().is_some_and(|it| it.breaker.is_down())
+    }
+
+    /// When the breaker lets the next attempt start.
+    pub fn next_start(&self) -> Time {
+        let failing = self.failing.as_ref();
+        failing.map_or(Time::ZERO, |it| it.breaker.next_start())
+    }
+
+    /// Whether a job may start that the limits allow. While the far side is failing, the job with
+    /// the fewest attempts goes first. So a retry gives way to any job in the bucket, and if that
+    /// is a retry too, the two are compared once both are in the retry queue.
+    pub fn may_start(&self, job: &Job, has_rivals: bool, now: Time) -> bool {
+        let attempts = job.tries.attempts;
+        let fewest = self.retries.fewest_attempts().unwrap_or(attempts);
+        let is_first = attempts == 0 || !has_rivals && attempts <= fewest;
+        self.failing.is_none() || is_first && now >= self.next_start()
+    }
+
+    /// Takes the retries that are to go back into the bucket now.
+    pub fn take_released(&mut self, has_rivals: bool, now: Time) -> Vec<Job> {
+        if self.failing.is_none() {
+            self.retries.take_due()
+        } else if !has_rivals && now >= self.next_start() {
+            Vec::from_iter(self.retries.take_first())
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub fn record_start(&mut self, now: Time) {
+        if let Some(failing) = &mut self.failing {
+            failing.breaker.record_start(now);
+            failing.stopwatch.run_until(Time::NEVER, now);
+            failing.has_started_since = true;
+        }
+    }
+
+    pub fn record_failure(&mut self, line: &Chunk, failure: Failure) {
+        let failing = self.failing.get_or_insert_with(|| Failing {
+            breaker: Breaker::new(failure.ended),
+            stopwatch: Stopwatch::default(),
+            line: line.clone(),
+            last_failure: failure.ended,
+            has_started_since: false,
+        });
+        failing.breaker.record_failure(failure);
+        failing.last_failure = failure.ended;
+        failing.has_started_since = false;
+    }
+
+    /// The context of the next failure of a job, given when that job last failed in this run.
+    pub fn context(&self, job_failed_at: Option<Time>) -> Context {
+        let failing_since = self.failing.as_ref().map(|it| it.breaker.first_failure());
+        match (job_failed_at, failing_since) {
+            (None, None) => Context::FirstFailure,
+            (None, Some(_)) => Context::Failing,
+            (Some(failed_at), Some(since)) if since <= failed_at => Context::Failing,
+            (Some(_), _) => Context::Answering,
+        }
+    }
+
+    pub fn has_failed_for(&self, limit: Duration, now: Time) -> bool {
+        let failing = self.failing.as_ref();
+        failing.is_some_and(|it| it.stopwatch.elapsed(now) >= limit)
+    }
+
+    /// Sets the stopwatch to run for as long as the far side holds its jobs up: through an attempt,
+    /// a backoff, the gap before a probe or a wait that it has asked for.
+    pub fn set_stopwatch(&mut self, backlog: Backlog, now: Time) {
+        let Some(failing) = &mut self.failing else {
+            return;
+        };
+        let has_job_ready = backlog.has_rivals || self.retries.fewest_attempts().is_some();
+        let next_attempt = if failing.breaker.is_down() || has_job_ready {
+            failing.breaker.next_start()
+        } else {
+            self.retries.next_due().unwrap_or(now)
+        };
+        let is_idle = !backlog.has_jobs && self.retries.is_empty();
+        let until = match failing.has_started_since {
+            _ if backlog.is_paused => now,
+            true => Time::NEVER,
+            false if is_idle => now,
+            false => next_attempt.max(backlog.waits_until),
+        };
+        failing.stopwatch.run_until(until, now);
+    }
+
+    /// Whether nothing about it matters any more.
+    pub fn is_forgotten(&self, backlog: Backlog, now: Time) -> bool {
+        let is_stale = |it: &Failing| !backlog.has_jobs && now >= it.last_failure + MEMORY;
+        self.retries.is_empty() && self.failing.as_ref().is_none_or(is_stale)
+    }
+
+    /// When something about it next changes by the passing of time alone.
+    pub fn next_change(&self, give_up_after: Option<Duration>, now: Time) -> Time {
+        let mut times = vec![self.retries.next_due()];
+        if let Some(failing) = &self.failing {
+            let next_start = failing.breaker.next_start();
+            let is_giving_way = next_start <= now && self.retries.fewest_attempts().is_some();
+            times.extend([
+                Some(next_start),
+                is_giving_way.then_some(now + RECHECK),
+                give_up_after.and_then(|limit| failing.stopwatch.reaches(limit)),
+                Some(failing.last_failure + MEMORY),
+                Some(now + MEMORY),
+            ]);
+        }
+        let future = times.into_iter().flatten().filter(|&time| time > now);
+        future.min().unwrap_or(Time::NEVER)
+    }
+}

@@ -1,0 +1,386 @@
+//! The far sides that are failing or have retries: that of all jobs, or under `/key` limits one for
+//! each key. This hands their retries back to the bucket, and gives up on those that stay down.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use super::breaker::Failure;
+use super::far_side::{Backlog, FarSide};
+use super::retry_rule::{self, Context, Decision, Spent};
+use crate::bucket::KeySlots;
+use crate::engine::Pacer;
+use crate::journal::policy::RetryPolicy;
+use crate::model::cause::Cause;
+use crate::model::event::{Event, Observer, Sequel};
+use crate::model::exit::Stop;
+use crate::model::item::Item;
+use crate::model::job::Job;
+use crate::model::loss::LossReason;
+use crate::pace::{Cost, Key, KeyMap, Outage, Time};
+
+/// The key that a far side belongs to. The far side of all jobs has none.
+type FarSideId = Option<Key>;
+
+fn id_of(key: Key, pacer: &Pacer<Job>) -> FarSideId {
+    pacer.limiter.ledger().learner_of(key)
+}
+
+/// How an attempt has ended. It has no `failure` if it has succeeded, or if the fault is not the
+/// command's.
+#[derive(Clone, Copy)]
+pub struct Ending<'a> {
+    pub failure: Option<&'a Cause>,
+    pub started: Time,
+    pub ended: Time,
+    /// How long the far side has asked to be left alone.
+    pub wait: Option<Duration>,
+}
+
+pub struct FarSides {
+    pub policy: RetryPolicy,
+    give_up_after: Option<Duration>,
+    key_slots: KeySlots,
+    known: HashMap<FarSideId, FarSide, foldhash::fast::RandomState>,
+    /// When to look at each again. An entry that is no longer needed does no harm.
+    reviews: BTreeSet<(Time, FarSideId)>,
+    /// The keys whose one slot is kept for a job in a retry queue, so that they stay in order.
+    blocked: KeyMap<()>,
+    /// The keys that have been given up on.
+    abandoned: KeyMap<()>,
+    /// The cost of all jobs in the retry queues, and of those among them that back off.
+    load: Cost,
+    backoff_load: Cost,
+    was_paused: bool,
+}
+
+impl FarSides {
+    pub fn new(policy: RetryPolicy, give_up_after: Option<Duration>, key_slots: KeySlots) -> Self {
+        Self {
+            policy,
+            give_up_after,
+            key_slots,
+            known: HashMap::default(),
+            reviews: BTreeSet::new(),
+            blocked: KeyMap::default(),
+            abandoned: KeyMap::default(),
+            load: Cost::default(),
+            backoff_load: Cost::default(),
+            was_paused: false,
+        }
+    }
+
+    pub fn load(&self) -> Cost {
+        self.load
+    }
+
+    pub fn backoff_load(&self) -> Cost {
+        self.backoff_load
+    }
+
+    /// How many jobs may start now, as far as the far side of all jobs goes.
+    pub fn room(&self, now: Time) -> usize {
+        match self.known.get(&None).filter(|side| side.is_down()) {
+            Some(side) => usize::from(now >= side.next_start()),
+            None => usize::MAX,
+        }
+    }
+
+    /// Whether the next job waits for a far side that is down.
+    pub fn is_holding_jobs(&self, pacer: &Pacer<Job>) -> bool {
+        match pacer.bucket.next() {
+            Some(job) => self.outage(job.key, pacer).is_some(),
+            None => (self.known.values()).any(|side| side.is_down() && !side.retries.is_empty()),
+        }
+    }
+
+    /// The outage that the far side of a key is in, if it is down.
+    pub fn outage(&self, key: Key, pacer: &Pacer<Job>) -> Option<Outage> {
+        let failing = self.known.get(&id_of(key, pacer))?.failing.as_ref()?;
+        failing.breaker.outage()
+    }
+
+    /// Whether a job may start whose turn has come. If not, it goes to [`Self::hold`].
+    pub fn may_start(&self, job: &Job, pacer: &Pacer<Job>, now: Time) -> bool {
+        let id = id_of(job.key, pacer);
+        let allows = |side: &FarSide| side.may_start(job, self.has_rivals(id, pacer, now), now);
+        !self.abandoned.contains_key(&job.key) && self.known.get(&id).is_none_or(allows)
+    }
+
+    pub fn record_start(&mut self, job: &Job, pacer: &Pacer<Job>, now: Time) {
+        let id = id_of(job.key, pacer);
+        if let Some(side) = self.known.get_mut(&id) {
+            side.record_start(now);
+            self.reviews.insert((now, id));
+        }
+    }
+
+    /// Tells the breaker how an attempt has ended, and decides what follows for its job.
+    pub fn judge(
+        &mut self,
+        job: &mut Job,
+        ending: Ending,
+        pacer: &Pacer<Job>,
+        observer: &mut dyn Observer,
+    ) -> Sequel {
+        let (id, now) = (id_of(job.key, pacer), ending.ended);
+        let is_blocking = self.key_slots.caps().per_key == 1 && pacer.bucket.has_key(job.key);
+        let side = self.known.entry(id).or_default();
+        self.reviews.insert((now, id));
+        let was_down = side.is_down();
+        let mut context = side.context(job.retry.as_ref().map(|retry| retry.failed_at));
+
+        let transient = ending.failure.filter(|cause| cause.is_transient());
+        let failure = transient.map(|cause| Failure {
+            job: job.line.first,
+            started: ending.started,
+            ended: now,
+            is_throttled: cause.throttled && cause.http != Some(503),
+        });
+        match failure {
+            Some(failure) => side.record_failure(&job.line, failure),
+            None => side.failing = None,
+        }
+        let is_late = (self.give_up_after).is_some_and(|limit| side.has_failed_for(limit, now));
+        if context == Context::Failing && is_late && !side.is_down() && !is_blocking {
+            context = Context::OutOfTime;
+        }
+
+        let sequel = match ending.failure {
+            Some(cause) => spend_attempt(&self.policy, job, cause, context, now),
+            None => Sequel::Done,
+        };
+        if let (Some(failing), Some(failure)) = (&mut side.failing, failure) {
+            if sequel == Sequel::Done {
+                failing.breaker.record_end_of_job(failure);
+            }
+            if let Some(wait) = ending.wait {
+                failing.stopwatch.note_wait(now + wait, now);
+            }
+        }
+        let of_key = id.map(|key| (key, &job.line));
+        match (was_down, side.is_down()) {
+            (false, true) => observer.emit(Event::Down(of_key)),
+            (true, false) => observer.emit(Event::Up(of_key)),
+            _ => {}
+        }
+        sequel
+    }
+
+    /// Keeps a job that has failed until its backoff is over. In an outage, the gap between probes
+    /// stands in for that.
+    pub fn back_off(&mut self, job: Job, pacer: &Pacer<Job>, now: Time) {
+        let backoff = match self.outage(job.key, pacer) {
+            Some(_) => Duration::ZERO,
+            None => retry_rule::backoff(spent_by(&job)),
+        };
+        self.hold(job, now + backoff, pacer, now);
+    }
+
+    /// Keeps a job that has no slot until a time, and then until its far side lets it start.
+    pub fn hold(&mut self, job: Job, until: Time, pacer: &Pacer<Job>, now: Time) {
+        if self.key_slots.caps().per_key == 1 && self.blocked.insert(job.key, ()).is_none() {
+            self.key_slots.take(job.key, now);
+        }
+        let id = id_of(job.key, pacer);
+        self.load += job.cost();
+        self.backoff_load += job.cost();
+        let side = self.known.entry(id).or_default();
+        side.retries.back_off(job, until);
+        self.reviews.insert((now, id));
+    }
+
+    /// Accounts for a job that has been taken out of its retry queue.
+    fn let_go(&mut self, job: &Job) {
+        self.load -= job.cost();
+        if self.blocked.swap_remove(&job.key).is_some() {
+            self.key_slots.give_back(job.key);
+        }
+    }
+
+    /// Takes the jobs that are `wanted` out of the retry queues.
+    pub fn extract(&mut self, mut wanted: impl FnMut(&Job) -> bool) -> Vec<Job> {
+        let ids = Vec::from_iter(self.known.keys().copied());
+        let of_each = ids.into_iter().map(|id| self.extract_from(id, &mut wanted));
+        of_each.flatten().collect()
+    }
+
+    fn extract_from(&mut self, id: FarSideId, wanted: impl FnMut(&Job) -> bool) -> Vec<Job> {
+        let Some(side) = self.known.get_mut(&id) else {
+            return Vec::new();
+        };
+        let (mut jobs, due) = side.retries.extract(wanted);
+        self.backoff_load -= jobs.iter().map(Item::cost).sum();
+        jobs.extend(due);
+        jobs.iter().for_each(|job| self.let_go(job));
+        self.reviews.insert((Time::ZERO, id));
+        jobs
+    }
+
+    /// When to call [`review`](Self::review) again.
+    pub fn deadline(&self) -> Time {
+        self.reviews.first().map_or(Time::NEVER, |&(time, _)| time)
+    }
+
+    /// Looks at each far side that something has happened to. Returns whether a job may be able to
+    /// start that could not before.
+    pub fn review(
+        &mut self,
+        pacer: &mut Pacer<Job>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<bool, Stop> {
+        // What the bucket holds bears on the far side of all jobs, and changes with every step.
+        let mut ids = BTreeSet::from([None]);
+        if std::mem::replace(&mut self.was_paused, pacer.is_paused()) != self.was_paused {
+            ids.extend(self.known.keys());
+        }
+        while self.deadline() <= now {
+            ids.extend(self.reviews.pop_first().map(|(_, id)| id));
+        }
+        let mut has_changed = false;
+        for id in ids {
+            self.give_up_if_late(id, pacer, now, observer)?;
+            has_changed |= self.review_one(id, pacer, now);
+        }
+        for index in 0..self.abandoned.len() {
+            let Some((&key, _)) = self.abandoned.get_index(index) else {
+                continue;
+            };
+            let mut jobs = pacer.bucket.take_key(key);
+            if self.known.contains_key(&Some(key)) {
+                jobs.extend(self.extract_from(Some(key), |_| true));
+                self.known.remove(&Some(key));
+            }
+            has_changed |= !jobs.is_empty();
+            for job in &jobs {
+                observer.emit(Event::LeftWaiting(job));
+                observer.emit(Event::Lost(&job.line, LossReason::FarSideDown));
+            }
+        }
+        Ok(has_changed)
+    }
+
+    /// Hands back the retries that may go, and lets a key that is down start nothing but its probe.
+    fn review_one(&mut self, id: FarSideId, pacer: &mut Pacer<Job>, now: Time) -> bool {
+        if !self.known.contains_key(&id) {
+            return false;
+        }
+        let has_rivals = self.has_rivals(id, pacer, now);
+        let side = self.known.entry(id).or_default();
+        // `leaky set` may have added the first `/key` limit, or removed the last.
+        if id != id_of(id.unwrap_or_default(), pacer) {
+            side.failing = None;
+        }
+        self.backoff_load -= side.retries.end_backoffs(now);
+        let released = side.take_released(has_rivals, now);
+        let mut has_changed = !released.is_empty();
+        // Each goes to the front of the bucket, so the one that is to be first goes last.
+        for job in released.into_iter().rev() {
+            self.let_go(&job);
+            pacer.bucket.put_back(job);
+        }
+
+        let backlog = self.backlog_of(id, pacer, now);
+        let side = self.known.entry(id).or_default();
+        side.set_stopwatch(backlog, now);
+        let is_forgotten = side.is_forgotten(backlog, now);
+        if let Some(key) = id {
+            let probes = usize::from(now >= side.next_start());
+            let is_held = side.is_down() && !is_forgotten;
+            has_changed |= self.key_slots.restrict(key, is_held.then_some(probes));
+        }
+        let next_change = side.next_change(self.give_up_after, now);
+        if is_forgotten {
+            self.known.remove(&id);
+        } else if next_change < side.review_at || side.review_at <= now {
+            side.review_at = next_change;
+            self.reviews.insert((next_change, id));
+        }
+        has_changed
+    }
+
+    fn give_up_if_late(
+        &mut self,
+        id: FarSideId,
+        pacer: &Pacer<Job>,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Stop> {
+        let (Some(limit), Some(side)) = (self.give_up_after, self.known.get(&id)) else {
+            return Ok(());
+        };
+        if !side.has_failed_for(limit, now) || pacer.is_paused() {
+            return Ok(());
+        }
+        let is_blocking = |key: &Key| self.blocked.contains_key(key) && pacer.bucket.has_key(*key);
+        let holds_jobs_up = match id {
+            _ if side.is_down() => !side.retries.is_empty() || has_jobs(id, pacer),
+            Some(key) => is_blocking(&key),
+            None => self.blocked.keys().any(is_blocking),
+        };
+        match (id, &side.failing) {
+            _ if !holds_jobs_up => {}
+            (Some(key), Some(failing)) if !self.abandoned.contains_key(&key) => {
+                observer.emit(Event::Abandoned(&failing.line, limit));
+                self.abandoned.insert(key, ());
+            }
+            (Some(_), _) => {}
+            (None, _) => return Err(Stop::GaveUp(limit)),
+        }
+        Ok(())
+    }
+
+    fn backlog_of(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> Backlog {
+        let account = pacer.limiter.ledger().far_side(id);
+        Backlog {
+            has_jobs: has_jobs(id, pacer),
+            has_rivals: self.has_rivals(id, pacer, now),
+            is_paused: pacer.is_paused(),
+            waits_until: account.map_or(Time::ZERO, |account| account.waits_until),
+        }
+    }
+
+    /// Whether a job of a far side waits for its turn that could start in place of a retry.
+    fn has_rivals(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> bool {
+        match id {
+            Some(key) => self.key_slots.caps().per_key > 1 && pacer.bucket.has_key(key),
+            None => {
+                pacer.limiter.waiting().lines > 0
+                    || pacer.bucket.has_line_with_slot(&self.key_slots, now)
+            }
+        }
+    }
+}
+
+/// Whether any job of a far side waits for its turn.
+fn has_jobs(id: FarSideId, pacer: &Pacer<Job>) -> bool {
+    id.map_or(!pacer.is_empty(), |key| pacer.bucket.has_key(key))
+}
+
+fn spent_by(job: &Job) -> Spent {
+    Spent {
+        retries: job.tries.retries_used,
+        free_attempts: job.retry.as_ref().map_or(0, |retry| retry.free_attempts),
+    }
+}
+
+/// Applies the retry rule to a failure, and charges the job for its next attempt.
+fn spend_attempt(
+    policy: &RetryPolicy,
+    job: &mut Job,
+    cause: &Cause,
+    context: Context,
+    now: Time,
+) -> Sequel {
+    let decision = retry_rule::decide(policy, cause, spent_by(job), context);
+    let retry = job.retry.get_or_insert_default();
+    retry.failed_at = now;
+    retry.cause = cause.clone();
+    retry.has_been_refused |= cause.slows_pace;
+    match decision {
+        Decision::Fail => return Sequel::Done,
+        Decision::Retry => job.tries.retries_used += 1,
+        Decision::Wait => retry.free_attempts = retry.free_attempts.saturating_add(1),
+    }
+    Sequel::Retry
+}
