@@ -11,6 +11,8 @@ mod bench;
 #[cfg(target_os = "linux")]
 mod bytes;
 #[cfg(target_os = "linux")]
+mod disk;
+#[cfg(target_os = "linux")]
 mod distant;
 mod jobs;
 mod nginx;
@@ -56,6 +58,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("distant", distant::all),
     ("steering", steering::all),
     ("queue", queue::all),
+    #[cfg(target_os = "linux")]
+    ("disk", disk::all),
     ("features", speed::features),
 ];
 

@@ -6,8 +6,11 @@
 //! Tests that need a program such as curl or openssl are ignored by default. Run them with
 //! `cargo test -- --include-ignored`.
 
+mod api;
 mod arguments;
 mod batches;
+#[cfg(target_os = "linux")]
+mod closed_port;
 mod commands;
 mod completions;
 #[cfg(target_os = "linux")]
@@ -21,6 +24,7 @@ mod fields;
 mod forecast;
 #[cfg(target_os = "linux")]
 mod gaps;
+mod give_up_after;
 mod giving_up;
 mod header;
 mod identity;
@@ -50,6 +54,7 @@ mod queues;
 mod reaching;
 mod reader;
 mod records;
+mod recovery;
 #[cfg(feature = "redis")]
 #[path = "../support/redis.rs"]
 mod redis;
@@ -62,6 +67,7 @@ mod resume;
 mod resume_at_random;
 mod resume_safety;
 mod retry_on;
+mod retry_rules;
 mod sandbox;
 #[path = "../support/server.rs"]
 mod server;
@@ -74,6 +80,8 @@ mod shared_pause;
 mod shared_servers;
 mod shared_timing;
 mod slots;
+#[cfg(target_os = "linux")]
+mod slow_disk;
 mod slowing;
 mod steering;
 mod steering_names;
@@ -86,4 +94,5 @@ mod stress;
 mod terminal;
 mod usage;
 mod waiting;
+mod waiting_jobs;
 mod watching;

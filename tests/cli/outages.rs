@@ -3,11 +3,10 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::queues::stop;
-use crate::sandbox::{Running, Sandbox, assert_takes, pause, seq, sorted, until, within};
+use crate::sandbox::{Ran, Running, Sandbox, assert_takes, seq, sorted, until, within};
 use crate::slowing::limited_server;
 
 /// Throttles every line while the file `down` exists, and one line while `down-LINE` does. It notes
@@ -36,6 +35,21 @@ fn end_outage(sandbox: &Sandbox) {
 #[track_caller]
 fn assert_served_once(sandbox: &Sandbox, jobs: RangeInclusive<usize>) {
     assert_eq!(sorted(&sandbox.read("served")), Vec::from_iter(jobs));
+}
+
+#[track_caller]
+fn assert_knows_of_no_outage(ran: &Ran) {
+    ran.has_status(0);
+    assert!(!ran.err.contains("is down"), "{ran:?}");
+    assert!(!ran.err.contains("is back"), "{ran:?}");
+}
+
+/// Asserts that a run with `--give-up-after 1s` gave up. It takes 2 s to find an outage, of which
+/// only the attempts count towards that second.
+#[track_caller]
+fn assert_gave_up(ran: &Ran, saying: &str) {
+    ran.ends(4, saying);
+    assert!((2..6).contains(&ran.elapsed.as_secs()), "{ran:?}");
 }
 
 /// Asserts that attempts go on, and that no more than one starts in a second.
@@ -74,9 +88,9 @@ fn an_outage_is_told_and_waited_out() {
     assert_eq!(sandbox.events("up").len(), 1);
 }
 
-/// With three jobs, it is a last retry that shows the far side to be down.
+/// With three jobs, it is a fourth attempt that shows the far side to be down.
 #[test]
-fn the_failure_that_shows_an_outage_is_not_held_against_its_job() {
+fn a_few_throttled_jobs_outlast_their_retries_in_an_outage() {
     let sandbox = far_side(3, "down");
     let mut run = sandbox.start("exec leaky -r 20/s --retries 3 in -- sh job");
     await_outage(&sandbox);
@@ -90,47 +104,71 @@ fn giving_up_spills_the_jobs_and_a_resume_runs_them() {
     let sandbox = far_side(30, "down");
     let options = "-r 20/s --retries 3 --give-up-after 1s --log log";
     let ran = sandbox.run(&format!("leaky {options} --spill spill in -- sh job"));
-    ran.ends(4, "gave up: the far side").takes(3.0);
+    assert_gave_up(&ran, "gave up: the far side");
     assert_eq!(sorted(&sandbox.read("spill")), Vec::from_iter(1..=30));
 
     end_outage(&sandbox);
     let ran = sandbox.run(&format!("leaky {options} --resume in -- sh job"));
-    ran.ends(0, "is back");
+    assert!(!ran.has_status(0).err.contains("is back"), "{ran:?}");
     assert_served_once(&sandbox, 1..=30);
 }
 
 #[test]
-fn a_resumed_run_knows_that_the_far_side_is_down() {
-    let sandbox = far_side(30, "down");
-    let leaky = "exec leaky -r 20/s --retries 3 --log log --resume in -- sh job";
-    let mut run = sandbox.start(leaky);
-    await_outage(&sandbox);
-    run.signal(Signal::TERM);
-    assert_eq!(run.wait_within(1.0), 143);
+fn a_restart_forgets_an_outage() {
+    for source in ["--log log --resume in", "--queue q --drain"] {
+        let sandbox = far_side(30, "down");
+        sandbox.add("{1..30}");
+        let leaky = format!("leaky -r 20/s --retries 3 {source} -- sh job");
+        let run = sandbox.start(&format!("exec {leaky}"));
+        await_outage(&sandbox);
+        stop(run);
 
-    let mut run = sandbox.start(leaky);
-    assert_only_probes(&sandbox);
-    end_outage(&sandbox);
-    assert_eq!(run.wait_within(4.0), 0, "{}", sandbox.read("err"));
-    assert_served_once(&sandbox, 1..=30);
+        end_outage(&sandbox);
+        let ran = sandbox.run(&leaky);
+        assert_knows_of_no_outage(&ran);
+        assert_served_once(&sandbox, 1..=30);
+    }
 }
 
 #[test]
-fn a_restarted_worker_knows_that_the_far_side_is_down() {
-    let sandbox = far_side(30, "down");
+fn an_idle_worker_is_not_held_by_an_outage() {
+    let sandbox = far_side(0, "down");
     sandbox.add("{1..30}");
-    let options = "-r 20/s --retries 3 -- sh job";
-    let worker = sandbox.worker(options);
+    let _worker = sandbox.worker("-r 20/s --retries 3 -- sh job");
     await_outage(&sandbox);
-    stop(worker);
+    let status = || sandbox.output("leaky status --queue q");
+    within(1.0, || status().contains("held by outage"));
 
-    let _worker = sandbox.worker(options);
-    assert_only_probes(&sandbox);
-    let status = sandbox.output("leaky status --queue q");
-    assert!(status.contains("held by outage"), "{status}");
+    // A probe that is running cannot be cancelled, so this may take a second try.
+    until(|| {
+        sandbox.run("leaky cancel --queue q --on waiting");
+        sandbox.queue()["cancelled"] == 30
+    });
+    within(1.0, || !status().contains("held by outage"));
+}
+
+#[test]
+fn a_shared_name_keeps_no_outage_of_a_process_that_gave_up() {
+    let sandbox = far_side(30, "down");
+    let leaky = "leaky --shared x -r 20/s --retries 3 --give-up-after 1s in -- sh job";
+    sandbox.run(leaky).ends(4, "gave up: the far side");
+    let status = sandbox.output("leaky status --shared x");
+    assert!(!status.contains("outage"), "{status}");
+    assert_eq!(sandbox.status("--shared x").get("down"), None);
+
     end_outage(&sandbox);
-    sandbox.await_jobs(30, "ok");
+    assert_knows_of_no_outage(&sandbox.run(leaky));
     assert_served_once(&sandbox, 1..=30);
+}
+
+#[test]
+fn an_outage_holds_no_other_process_under_the_name() {
+    let sandbox = far_side(30, "down");
+    let _first = sandbox.start("exec leaky --shared x -r 20/s --retries 3 in -- sh job");
+    await_outage(&sandbox);
+    let ran = sandbox.run("seq 5 | timeout 9 leaky --shared x -r 20/s");
+    assert_knows_of_no_outage(&ran);
+    assert_eq!(ran.out, seq(1..=5));
 }
 
 const PER_KEY: &str = "-k 1 -r 10/s/key -j 4 --retries 3 --give-up-after 1s";
@@ -150,7 +188,7 @@ fn a_drain_leaves_the_jobs_of_a_key_that_is_down_waiting() {
     let sandbox = far_side(0, "down-a");
     sandbox.add(&"a b ".repeat(10));
     let options = format!("{PER_KEY} -- sh job");
-    sandbox.drain(&options).ends(4, "gave up on").takes(3.0);
+    assert_gave_up(&sandbox.drain(&options), "gave up on");
     assert_eq!(sandbox.read("served"), "b\n".repeat(10));
     assert_eq!(sandbox.queue()["waiting"], 10);
 
@@ -159,44 +197,17 @@ fn a_drain_leaves_the_jobs_of_a_key_that_is_down_waiting() {
     assert_eq!(sandbox.read("served"), "b\n".repeat(10) + &"a\n".repeat(10));
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-#[ignore = "needs curl"]
-fn refunds_wait_for_a_server_that_is_off() {
-    use std::io::{BufRead, BufReader, Write};
-    use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
-
-    use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-
-    // A socket that is bound keeps its port, and refuses connections until it listens.
-    let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
-    let socket = net::socket_with(family, kind, SocketFlags::CLOEXEC, None).unwrap();
-    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let listener = TcpListener::from(socket);
-    let address = listener.local_addr().unwrap();
-
-    let sandbox = Sandbox::new();
-    sandbox.add("{1..20}");
-    let curl = format!("curl -sS -X POST http://{address}/{{}}");
-    let _worker = sandbox.worker(&format!("-r 10/s --retry-on 429,unreachable -- {curl}"));
-    await_outage(&sandbox);
-    pause(1500);
-
-    net::listen(&listener, 20).unwrap();
-    let (refunds, made) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let id = head[0].split([' ', '/']).nth(2).unwrap();
-            refunds.send(format!("{id}\n")).unwrap();
-            let reply = b"HTTP/1.1 204 No Content\r\n\r\n";
-            stream.write_all(reply).unwrap();
-        }
-    });
-    sandbox.await_jobs(20, "ok");
-    let made = String::from_iter(made.try_iter());
-    assert_eq!(sorted(&made), Vec::from_iter(1..=20));
+fn a_drain_goes_on_when_the_jobs_of_a_key_that_was_given_up_are_cancelled() {
+    let sandbox = far_side(0, "down-a");
+    sandbox.add(&"a ".repeat(20));
+    sandbox.add(&"b ".repeat(60));
+    let mut worker = sandbox.worker(&format!("--drain {PER_KEY} -- sh job"));
+    until(|| sandbox.read("err").contains("gave up on"));
+    until(|| sandbox.run("leaky cancel --queue q {1..20}").status == 0);
+    worker.wait();
+    assert_eq!(sandbox.read("served"), "b\n".repeat(60));
+    assert_eq!(sandbox.queue()["waiting"], 0);
 }
 
 /// Starts two runs under one name, which have `jobs` lines each and both write to `err`.
@@ -205,71 +216,6 @@ fn start_pair(sandbox: &Sandbox, jobs: usize, options: &str) -> [Running; 2] {
         let lines = format!("<(seq {first} {})", first + jobs - 1);
         sandbox.start(&format!("exec leaky --shared x {lines} {options} 2>> err"))
     })
-}
-
-#[test]
-fn processes_under_one_name_take_turns_to_probe() {
-    let sandbox = far_side(0, "down");
-    let runs = start_pair(&sandbox, 30, "-r 30/s -j 4 --retries 3 -- sh job");
-    await_outage(&sandbox);
-    pause(300);
-    assert_only_probes(&sandbox);
-
-    end_outage(&sandbox);
-    for mut run in runs {
-        assert_eq!(run.wait_within(4.0), 0, "{}", sandbox.read("err"));
-    }
-    assert_served_once(&sandbox, 1..=60);
-}
-
-#[test]
-fn a_process_that_is_killed_in_its_probe_holds_up_the_others_only_briefly() {
-    let sandbox = far_side(30, "down");
-    let leaky = "exec leaky --shared x -r 20/s --retries 3 in -- sh job";
-    let mut killed = sandbox.start(leaky);
-    await_outage(&sandbox);
-    pause(300);
-    killed.signal(Signal::KILL);
-    killed.wait();
-
-    end_outage(&sandbox);
-    assert_eq!(sandbox.start(leaky).wait_within(15.0), 0);
-    assert_served_once(&sandbox, 1..=30);
-}
-
-#[test]
-fn a_process_without_retries_says_why_it_waits_and_goes_on_afterwards() {
-    let sandbox = far_side(30, "down");
-    let _first = sandbox.start("exec leaky --shared x -r 20/s --retries 3 in -- sh job");
-    await_outage(&sandbox);
-    let mut pipe =
-        sandbox.spawn(&mut sandbox.bash("exec leaky --shared x -r 20/s in > out 2> said"));
-    within(1.0, || sandbox.read("said").contains("is down"));
-    end_outage(&sandbox);
-    assert_eq!(pipe.wait_within(5.0), 0);
-    assert_eq!(sandbox.read("out"), seq(1..=30));
-}
-
-#[test]
-fn a_process_that_joins_an_outage_tells_of_it_and_gives_up() {
-    for (rate, jobs) in [("20/s", 1), ("20/s/key -k 1", 1), ("20/s", 30)] {
-        let sandbox = far_side(0, "down");
-        sandbox.write("in", "a\n".repeat(30));
-        let leaky = format!("leaky --shared x -r {rate} --retries 3");
-        let _first = sandbox.start(&format!("exec {leaky} in -- sh job"));
-        await_outage(&sandbox);
-        until(|| {
-            let status = sandbox.output("leaky status --shared x");
-            rate.contains("key") || status.contains("held by outage")
-        });
-
-        let options = "--give-up-after 1s --spill spill";
-        let ran = sandbox.run(&format!(
-            "head -{jobs} in | timeout 9 {leaky} {options} -- sh job"
-        ));
-        ran.ends(4, "is down").takes(1.0);
-        assert_eq!(sandbox.lines("spill"), jobs);
-    }
 }
 
 #[test]
@@ -318,21 +264,4 @@ fn probes_keep_their_gap_when_each_key_has_one_slot() {
     let _run = sandbox.start("exec leaky -r 20/s -k 1 -j 1/key --retries 5 in -- sh job");
     await_outage(&sandbox);
     assert_only_probes(&sandbox);
-}
-
-#[test]
-fn bad_jobs_do_not_pass_for_an_outage_again_and_again() {
-    let sandbox = far_side(0, "down-a");
-    sandbox.write("down-b", "");
-    sandbox.write("down-c", "");
-    sandbox.add("a b c");
-    let _worker = sandbox.worker("-r 20/s --retries 3 -- sh job");
-    for outage in 1..=2 {
-        within(8.0, || {
-            sandbox.read("err").matches("is down").count() == outage
-        });
-        sandbox.add(&outage.to_string());
-        sandbox.await_jobs(outage, "ok");
-    }
-    within(12.0, || sandbox.queue()["failed"] == 3);
 }

@@ -132,7 +132,14 @@ impl Server {
     pub fn scripted(
         script: impl Fn(&Request, &[Request]) -> Reply + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::listening(TcpListener::bind("127.0.0.1:0").unwrap(), script)
+    }
+
+    /// Like `scripted`, on a socket that listens already.
+    pub fn listening(
+        listener: TcpListener,
+        script: impl Fn(&Request, &[Request]) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let server = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             requests: Arc::default(),
