@@ -1,6 +1,5 @@
 //! Waits for the disk, in the caller's thread or in the background, and measures how long that takes.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -40,7 +39,8 @@ pub struct Syncer {
     thread: Option<(Sender<PendingSync>, Receiver<Result<Duration>>)>,
     last_begun: SyncNumber,
     is_running: bool,
-    durations: VecDeque<Duration>,
+    /// How long the last syncs took, the latest first.
+    durations: [Duration; SAMPLE],
     failure: Option<String>,
 }
 
@@ -107,8 +107,8 @@ impl Syncer {
     fn note(&mut self, outcome: Result<Duration>) {
         match outcome {
             Ok(duration) => {
-                self.durations.push_front(duration);
-                self.durations.truncate(SAMPLE);
+                self.durations.rotate_right(1);
+                self.durations[0] = duration;
             }
             Err(error) => drop(self.failure.get_or_insert(error.to_string())),
         }
@@ -125,9 +125,8 @@ impl Syncer {
 
     /// How long a sync has lately taken. A single slow one does not count.
     pub fn usual_duration(&self) -> Duration {
-        let mut durations = Vec::from(self.durations.clone());
+        let mut durations = self.durations;
         durations.sort_unstable();
-        let middle = durations.len().saturating_sub(1) / 2;
-        durations.get(middle).copied().unwrap_or_default()
+        durations[SAMPLE / 2]
     }
 }

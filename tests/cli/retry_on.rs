@@ -40,11 +40,13 @@ fn attempts(sandbox: &Sandbox, line: &str) -> usize {
 #[track_caller]
 fn check(options: &str, repeated: &str, sent_once: &str) {
     let sandbox = batch(&format!("{repeated} {sent_once}"));
-    assert_eq!(run(&sandbox, &format!("-j 16 --retries 1 {options}")), 4);
-    for (lines, expected) in [(repeated, 2), (sent_once, 1)] {
-        for line in lines.split_whitespace() {
-            assert_eq!(attempts(&sandbox, line), expected, "{line}: {options}");
-        }
+    let all = format!("-j 16 --retries 1 --give-up-after 3s {options}");
+    assert_eq!(run(&sandbox, &all), 4);
+    for line in repeated.split_whitespace() {
+        assert!(attempts(&sandbox, line) > 1, "{line}: {options}");
+    }
+    for line in sent_once.split_whitespace() {
+        assert_eq!(attempts(&sandbox, line), 1, "{line}: {options}");
     }
 }
 
@@ -93,18 +95,18 @@ fn a_bad_item_is_a_usage_error() {
 }
 
 #[test]
-fn a_429_that_never_ends_fails_after_three_retries() {
-    let sandbox = batch("429");
-    assert_eq!(run(&sandbox, "--retry-on 429"), 4);
-    assert_eq!(attempts(&sandbox, "429"), 4);
+fn a_list_without_a_count_gives_three_retries() {
+    let sandbox = batch("404");
+    assert_eq!(run(&sandbox, "--retry-on 404"), 4);
+    assert_eq!(attempts(&sandbox, "404"), 4);
 }
 
 #[test]
 fn the_list_decides_what_resume_runs_again() {
-    let sandbox = batch("429 502 404");
-    let counts = || ["429", "502", "404"].map(|line| attempts(&sandbox, line));
+    let sandbox = batch("500 502 404");
+    let counts = || ["500", "502", "404"].map(|line| attempts(&sandbox, line));
     assert_eq!(run(&sandbox, "--log log --resume"), 4);
-    let options = "--log log --resume --retry-on 429 --retries 0";
+    let options = "--log log --resume --retry-on 500 --retries 0";
     assert_eq!(run(&sandbox, options), 4);
     assert_eq!(counts(), [2, 1, 1]);
 

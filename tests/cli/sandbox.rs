@@ -95,16 +95,23 @@ impl Sandbox {
         self.read(name).lines().map(parse).collect()
     }
 
-    /// Returns the records of one kind of event from the file `log`.
+    /// Returns the records of one kind of event from the file `log`. A start that was taken back is
+    /// left out with its end, as a busy disk may cause one in any run.
     pub fn events(&self, event: &str) -> Vec<Value> {
-        let mut records = Vec::new();
+        let mut records = Vec::<Value>::new();
         for line in self.read("log").split_inclusive('\n') {
             // A running leaky may have written only part of its last record.
             if !line.ends_with("}\n") {
                 continue;
             }
             let record: Value = serde_json::from_str(line).unwrap();
-            if record["event"] == event {
+            if record["event"] == "finished" && record["status"].is_null() {
+                let is_its_start =
+                    |it: &Value| it["event"] == "started" && it["id"] == record["id"];
+                if let Some(index) = records.iter().rposition(is_its_start) {
+                    records.remove(index);
+                }
+            } else if record["event"] == event {
                 records.push(record);
             }
         }

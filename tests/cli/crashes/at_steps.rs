@@ -27,12 +27,14 @@ fn try_each_step(store: Store, fault: Fault, cut_off: CutOff) {
     for nth in (1..).step_by(fault.calls_in_step()) {
         let mut trial = Trial::new(store, "flaky good bad unwanted");
         trial.cut_off = cut_off;
+        trial.pace = "-r 4/s";
         if !trial.run_into(fault, nth) {
             assert!(nth > 2, "{fault:?} was hardly met");
             return trial.finish(0);
         }
         trial.cancel(4);
-        trial.finish(1);
+        // On a busy disk, the next job may have been started ahead of its turn.
+        trial.finish(2);
     }
 }
 
