@@ -57,6 +57,8 @@ pub struct Server {
     pub bad_jobs: Option<(u64, u64)>,
     pub outages: Vec<Range<f64>>,
     pub status_when_down: u16,
+    /// A span of time, and the share of the requests in it that get a 429.
+    pub brownout: Option<(Range<f64>, f64)>,
 }
 
 pub struct Request {
@@ -102,6 +104,12 @@ impl Calls {
         if server
             .bad_jobs
             .is_some_and(|(rest, every)| line % every == rest)
+        {
+            return 429;
+        }
+        if let Some((span, share)) = &server.brownout
+            && span.contains(&time)
+            && self.random.f64() < *share
         {
             return 429;
         }
