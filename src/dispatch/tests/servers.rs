@@ -1,32 +1,67 @@
 //! Plays a server, and the commands that call it, around the real dispatcher.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::bucket::{self, Intake, KeySlots, Order};
-use crate::cli::Config;
-use crate::command::{Attempt, Executor, Printer};
-use crate::dispatch::Dispatcher;
-use crate::engine::{Observers, Pacer};
-use crate::journal::Journal;
-use crate::limiter::Local;
-use crate::model::chunk::{Chunk, LineNumber};
-use crate::model::event::{Event, Observer};
-use crate::model::framing::Framing;
+use super::scenario::{Input, START, Scenario, seconds_at};
+use crate::command::{Attempt, Executor};
+use crate::model::chunk::LineNumber;
 use crate::model::job::Job;
+use crate::model::loss::LossReason;
 use crate::model::outcome::{Outcome, Reply};
-use crate::os::stderr::{Stderr, Verbosity};
-use crate::os::waker::Waker;
-use crate::pace::{Key, Ledger, Time};
+use crate::pace::{Key, Time};
 
-const START: Time = Time(1 << 50);
+/// What a request gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Response {
+    Status(u16),
+    /// A status with a `Retry-After` of this many seconds.
+    RetryAfter(u16, u64),
+    Unreachable,
+    Reset,
+    /// Nothing comes, and `--timeout` ends the command.
+    Hang,
+}
 
-/// The key whose server misbehaves. That of any other key takes all that it is sent.
-const WATCHED: Key = Key(0, 0);
+impl Response {
+    /// The HTTP status, which is 0 if there is none.
+    fn status(self) -> u16 {
+        match self {
+            Self::Status(status) | Self::RetryAfter(status, _) => status,
+            Self::Unreachable | Self::Reset | Self::Hang => 0,
+        }
+    }
+
+    /// How curl ends after it.
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::Status(200) => Outcome::SUCCESS,
+            Self::Status(_) | Self::RetryAfter(..) => Outcome::Exited(22),
+            Self::Unreachable => Outcome::Exited(7),
+            Self::Reset => Outcome::Exited(56),
+            Self::Hang => Outcome::TimedOut,
+        }
+    }
+
+    fn reply(self) -> Reply {
+        let mut reply = Reply::default();
+        match self {
+            Self::Status(status) => reply.http = Some(status),
+            Self::RetryAfter(status, seconds) => {
+                reply.http = Some(status);
+                reply.wait = Some(Duration::from_secs(seconds));
+            }
+            Self::Unreachable => reply.is_unreachable = true,
+            Self::Reset => reply.is_uncertain = true,
+            Self::Hang => {}
+        }
+        reply
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub enum Limit {
@@ -59,20 +94,44 @@ pub struct Server {
     pub status_when_down: u16,
     /// A span of time, and the share of the requests in it that get a 429.
     pub brownout: Option<(Range<f64>, f64)>,
+    /// What an outage gives in place of `status_when_down`.
+    pub response_when_down: Option<Response>,
+    /// The lines that always get a response of their own.
+    pub fixed_responses: HashMap<u64, Response>,
+    /// The server is that of the keys up to this one, which are the watched keys. That of any other
+    /// key takes all that it is sent.
+    pub last_key: u64,
+}
+
+impl Server {
+    fn serves(&self, key: Key) -> bool {
+        key.0 <= self.last_key
+    }
 }
 
 pub struct Request {
+    pub key: u64,
     pub line: u64,
     pub time: f64,
     pub status: u16,
 }
 
-/// What became of the watched key's jobs, and how many of the others' succeeded.
+/// What became of the watched keys' jobs, and how many of the others' succeeded.
 #[derive(Default)]
 pub struct Record {
     pub requests: Vec<Request>,
     pub failed: Vec<(u64, f64)>,
     pub others_served: u64,
+    /// When each request of the other keys came.
+    pub other_requests: Vec<f64>,
+    pub lines_read: u64,
+    /// Each line that has ended, with the reason if it has not succeeded.
+    pub ends: Vec<(u64, Option<LossReason>)>,
+    /// Whether the run has ended by itself, and when it first gave up on a far side.
+    pub has_ended: bool,
+    pub gave_up_at: Option<f64>,
+    /// The real time that each step took.
+    pub step_times: Vec<Duration>,
 }
 
 impl Record {
@@ -82,25 +141,47 @@ impl Record {
     }
 }
 
-struct Calls {
+pub struct Calls {
     server: Server,
     random: Rng,
     tokens: f64,
     updated: f64,
     now: Time,
+    timeout: Option<Duration>,
     /// How many jobs of each key have been sent into the bucket, and have had no attempt.
-    unstarted: Vec<u64>,
-    /// The answers that are on their way, each with its job, its start and its status.
-    running: BTreeMap<(Time, LineNumber), (Job, Time, u16)>,
-    record: Record,
+    pub unstarted: HashMap<u64, u64>,
+    /// The answers that are on their way, each with its job, its start and its response.
+    running: BTreeMap<(Time, LineNumber), (Job, Time, Response)>,
+    pub record: Record,
 }
 
 impl Calls {
-    fn answer(&mut self, line: u64, time: f64) -> u16 {
+    pub fn new(server: Server, timeout: Option<Duration>, seed: u64) -> Self {
+        Self {
+            server,
+            random: Rng::with_seed(seed),
+            tokens: f64::MAX,
+            updated: 0.0,
+            now: START,
+            timeout,
+            unstarted: HashMap::new(),
+            running: BTreeMap::new(),
+            record: Record::default(),
+        }
+    }
+
+    fn respond(&mut self, line: u64, time: f64) -> Response {
         let server = &self.server;
         if server.outages.iter().any(|outage| outage.contains(&time)) {
-            return server.status_when_down;
+            let status = Response::Status(server.status_when_down);
+            return server.response_when_down.unwrap_or(status);
         }
+        let fixed = server.fixed_responses.get(&line).copied();
+        fixed.unwrap_or_else(|| Response::Status(self.status_when_up(line, time)))
+    }
+
+    fn status_when_up(&mut self, line: u64, time: f64) -> u16 {
+        let server = &self.server;
         if server
             .bad_jobs
             .is_some_and(|(rest, every)| line % every == rest)
@@ -136,8 +217,9 @@ impl Calls {
                 if is_new { most } else { self.tokens.min(most) }
             }
             Limit::Concurrent(most) => {
-                let is_at_work =
-                    |(job, _, status): &&(Job, _, u16)| job.key == WATCHED && *status == 200;
+                let is_at_work = |(job, _, response): &&(Job, _, Response)| {
+                    server.serves(job.key) && response.status() == 200
+                };
                 most as f64 - self.running.values().filter(is_at_work).count() as f64
             }
         };
@@ -154,19 +236,30 @@ impl Executor for Calls {
     fn start(&mut self, job: &Job) -> io::Result<()> {
         let (line, now) = (job.line.first, self.now);
         let jitter = 0.003 * self.random.f64() * self.random.f64();
-        let time = ((now - START).as_secs_f64() + jitter).max(self.updated);
-        self.unstarted[job.key.0 as usize] -= u64::from(job.tries.attempts == 1);
-        let mut status = 200;
-        if job.key == WATCHED {
-            status = self.answer(line.0, time);
-            let line = line.0;
-            self.record.requests.push(Request { line, time, status });
+        let time = (seconds_at(now) + jitter).max(self.updated);
+        let key = job.key.0;
+        *self.unstarted.entry(key).or_default() -= u64::from(job.tries.attempts == 1);
+        let mut response = Response::Status(200);
+        if self.server.serves(job.key) {
+            response = self.respond(line.0, time);
+            let (line, status) = (line.0, response.status());
+            self.record.requests.push(Request {
+                key,
+                line,
+                time,
+                status,
+            });
         } else {
             self.record.others_served += 1;
+            self.record.other_requests.push(time);
         }
         let latency = self.server.latency * (0.9 + 0.2 * self.random.f64());
-        let end = now + Duration::from_secs_f64(latency);
-        self.running.insert((end, line), (job.clone(), now, status));
+        let end = match response {
+            Response::Hang => now + self.timeout.expect("a hang needs --timeout"),
+            _ => now + Duration::from_secs_f64(latency),
+        };
+        self.running
+            .insert((end, line), (job.clone(), now, response));
         Ok(())
     }
 
@@ -174,16 +267,11 @@ impl Executor for Calls {
         self.now = now;
         let mut ended = Vec::new();
         while let Some(answer) = self.running.first_entry().filter(|it| it.key().0 <= now) {
-            let (job, started, status) = answer.remove();
-            let outcome = Outcome::Exited(if status == 200 { 0 } else { 22 });
-            let reply = Reply {
-                http: Some(status),
-                ..Reply::default()
-            };
+            let (job, started, response) = answer.remove();
             ended.push(Attempt {
-                reply,
+                reply: response.reply(),
                 started,
-                ..Attempt::new(job, outcome)
+                ..Attempt::new(job, response.outcome())
             });
         }
         ended
@@ -199,84 +287,15 @@ impl Executor for Calls {
     }
 }
 
-/// The lines whose jobs have failed in one step.
-#[derive(Default)]
-struct Failures(Vec<u64>);
-
-impl Observer for Failures {
-    fn emit(&mut self, event: Event) {
-        if let Event::Failed(job, _) = event {
-            self.0.push(job.line.first.0);
-        }
-    }
-}
-
 /// Runs leaky with these options for `seconds`, on endless input that is spread over `keys`.
 pub fn run(options: &str, keys: u64, server: &Server, seconds: f64, seed: u64) -> Record {
-    let config = Config::of(&format!("{options} --give-up-after 1d -- true"));
-    let (plan, policy) = (config.destination.plan().unwrap(), config.policy);
-    let calls = Calls {
+    let scenario = Scenario {
+        options: format!("{options} --give-up-after 1d"),
+        input: Input::Endless { keys },
         server: server.clone(),
-        random: Rng::with_seed(seed),
-        tokens: f64::MAX,
-        updated: 0.0,
-        now: START,
-        unstarted: vec![0; keys as usize],
-        running: BTreeMap::new(),
-        record: Record::default(),
+        pauses: Vec::new(),
+        seconds,
+        seed,
     };
-    let mut ledger = Ledger::new(config.rules.clone());
-    ledger.learning = config.learning();
-    let (inlet, outlet) = bucket::channel(policy, &ledger.rules, || {});
-    let slots = KeySlots::new(plan.caps);
-    let intake = Intake {
-        slots: (policy.order == Order::ByKey).then(|| slots.clone()),
-        ..Intake::PLAIN
-    };
-    let limiter = Box::new(Local::new(ledger, intake));
-    let pacer = Pacer::new(bucket::new(outlet, policy), limiter);
-    let verbosity = Verbosity::ErrorsOnly;
-    let stderr = Stderr { verbosity };
-    let printer = Printer::spawn(plan, None, stderr.clone(), Waker::new().unwrap()).unwrap();
-    let mut dispatcher = Dispatcher::new(plan, pacer, slots, calls, printer, stderr);
-    let journal = &mut Journal::default();
-
-    let mut lines = 0;
-    let mut now = START;
-    while now < START + Duration::from_secs_f64(seconds) {
-        // Each key's producer keeps a few jobs waiting.
-        let mut has_sent = false;
-        for key in (0..keys).map(|key| Key(key, 0)) {
-            let unstarted = &mut dispatcher.executor.unstarted;
-            let has_enough = match policy.order {
-                Order::ByKey => unstarted[key.0 as usize] >= 40,
-                Order::Arrival => false,
-            };
-            if has_enough || !inlet.has_room() {
-                continue;
-            }
-            let mut job = |_| {
-                lines += 1;
-                let line = Chunk::new("x\n".into(), LineNumber(lines), Framing::Newline);
-                Job {
-                    key,
-                    ..Job::new(line)
-                }
-            };
-            inlet.send(Vec::from_iter((0..40).map(&mut job)).into());
-            unstarted[key.0 as usize] += 40;
-            has_sent = true;
-        }
-        let report = &mut Failures::default();
-        let observers = &mut Observers { journal, report };
-        let wake = dispatcher.dispatch(&|| now, observers).unwrap();
-        let time = (now - START).as_secs_f64();
-        let failed = report.0.iter().map(|&line| (line, time));
-        dispatcher.executor.record.failed.extend(failed);
-        if !has_sent {
-            assert!(wake < Time::NEVER, "{options}: nothing would wake the run");
-            now = now.max(wake);
-        }
-    }
-    dispatcher.executor.record
+    scenario.run()
 }
