@@ -34,6 +34,9 @@ struct SlotUse {
     /// those that it is to ask again.
     parked: KeyMap<()>,
     unparked: Vec<Key>,
+    /// The keys that get no slot ever again, and those of them that have asked for one all the same.
+    closed: KeyMap<()>,
+    turned_away: Vec<Key>,
 }
 
 impl SlotUse {
@@ -43,7 +46,8 @@ impl SlotUse {
 
     fn is_full(&self, key: Key) -> bool {
         let restriction = self.restricted.get(&key).copied();
-        self.taken_by(key) >= self.caps.per_key.min(restriction.unwrap_or(usize::MAX))
+        let most = self.caps.per_key.min(restriction.unwrap_or(usize::MAX));
+        self.taken_by(key) >= most || self.closed.contains_key(&key)
     }
 
     /// Returns whether the key was parked, and no longer has to be.
@@ -70,6 +74,8 @@ impl KeySlots {
             restricted: KeyMap::default(),
             parked: KeyMap::default(),
             unparked: Vec::new(),
+            closed: KeyMap::default(),
+            turned_away: Vec::new(),
         })))
     }
 
@@ -96,12 +102,28 @@ impl KeySlots {
         slots.unpark(key)
     }
 
+    /// Gives a key no more slots. [`Self::take_turned_away`] tells when it has lines again.
+    pub fn close(&self, key: Key) {
+        self.0.borrow_mut().closed.insert(key, ());
+    }
+
+    pub fn is_closed(&self, key: Key) -> bool {
+        self.0.borrow().closed.contains_key(&key)
+    }
+
+    /// The closed keys whose turn has come since the last call.
+    pub fn take_turned_away(&self) -> Vec<Key> {
+        std::mem::take(&mut self.0.borrow_mut().turned_away)
+    }
+
     /// Whether a key has all the slots that it may have. If so, [`Self::take_unparked`] tells when
     /// that has changed.
     pub(super) fn park_if_full(&self, key: Key) -> bool {
         let slots = &mut *self.0.borrow_mut();
         let is_full = slots.is_full(key);
-        if is_full {
+        if slots.closed.contains_key(&key) {
+            slots.turned_away.push(key);
+        } else if is_full {
             slots.parked.insert(key, ());
         }
         is_full

@@ -52,6 +52,11 @@ impl FarSide {
         self.failing.as_ref().is_some_and(|it| it.breaker.is_down())
     }
 
+    /// Whether retries wait for it to come back.
+    pub fn holds_retries(&self) -> bool {
+        self.is_down() && !self.retries.is_empty()
+    }
+
     /// When the breaker lets the next attempt start.
     pub fn next_start(&self) -> Time {
         let failing = self.failing.as_ref();

@@ -43,10 +43,10 @@ pub struct FarSides {
     known: HashMap<FarSideId, FarSide, foldhash::fast::RandomState>,
     /// When to look at each again. An entry that is no longer needed does no harm.
     reviews: BTreeSet<(Time, FarSideId)>,
+    /// Those that were down with jobs in their retry queues when they were last looked at.
+    holding_retries: BTreeSet<FarSideId>,
     /// The keys whose one slot is kept for a job in a retry queue, so that they stay in order.
     blocked: KeyMap<()>,
-    /// The keys that have been given up on.
-    abandoned: KeyMap<()>,
     /// The cost of all jobs in the retry queues, and of those among them that back off.
     load: Cost,
     backoff_load: Cost,
@@ -61,8 +61,8 @@ impl FarSides {
             key_slots,
             known: HashMap::default(),
             reviews: BTreeSet::new(),
+            holding_retries: BTreeSet::new(),
             blocked: KeyMap::default(),
-            abandoned: KeyMap::default(),
             load: Cost::default(),
             backoff_load: Cost::default(),
             was_paused: false,
@@ -89,7 +89,7 @@ impl FarSides {
     pub fn is_holding_jobs(&self, pacer: &Pacer<Job>) -> bool {
         match pacer.bucket.next() {
             Some(job) => self.outage(job.key, pacer).is_some(),
-            None => (self.known.values()).any(|side| side.is_down() && !side.retries.is_empty()),
+            None => !self.holding_retries.is_empty(),
         }
     }
 
@@ -103,7 +103,7 @@ impl FarSides {
     pub fn may_start(&self, job: &Job, pacer: &Pacer<Job>, now: Time) -> bool {
         let id = id_of(job.key, pacer);
         let allows = |side: &FarSide| side.may_start(job, self.has_rivals(id, pacer, now), now);
-        !self.abandoned.contains_key(&job.key) && self.known.get(&id).is_none_or(allows)
+        !self.key_slots.is_closed(job.key) && self.known.get(&id).is_none_or(allows)
     }
 
     pub fn record_start(&mut self, job: &Job, pacer: &Pacer<Job>, now: Time) {
@@ -237,27 +237,40 @@ impl FarSides {
         while self.deadline() <= now {
             ids.extend(self.reviews.pop_first().map(|(_, id)| id));
         }
+        ids.extend(self.key_slots.take_turned_away().into_iter().map(Some));
         let mut has_changed = false;
         for id in ids {
             self.give_up_if_late(id, pacer, now, observer)?;
-            has_changed |= self.review_one(id, pacer, now);
-        }
-        for index in 0..self.abandoned.len() {
-            let Some((&key, _)) = self.abandoned.get_index(index) else {
-                continue;
+            has_changed |= match id {
+                Some(key) if self.key_slots.is_closed(key) => {
+                    self.abandon_jobs(key, pacer, observer)
+                }
+                _ => self.review_one(id, pacer, now),
             };
-            let mut jobs = pacer.bucket.take_key(key);
-            if self.known.contains_key(&Some(key)) {
-                jobs.extend(self.extract_from(Some(key), |_| true));
-                self.known.remove(&Some(key));
-            }
-            has_changed |= !jobs.is_empty();
-            for job in &jobs {
-                observer.emit(Event::LeftWaiting(job));
-                observer.emit(Event::Lost(&job.line, LossReason::FarSideDown));
+            if self.known.get(&id).is_some_and(FarSide::holds_retries) {
+                self.holding_retries.insert(id);
+            } else {
+                self.holding_retries.remove(&id);
             }
         }
         Ok(has_changed)
+    }
+
+    /// Lets go of the jobs of a key that has been given up on. Returns whether it had any.
+    fn abandon_jobs(
+        &mut self,
+        key: Key,
+        pacer: &mut Pacer<Job>,
+        observer: &mut dyn Observer,
+    ) -> bool {
+        let mut jobs = self.extract_from(Some(key), |_| true);
+        jobs.extend(pacer.bucket.take_key(key));
+        self.known.remove(&Some(key));
+        for job in &jobs {
+            observer.emit(Event::LeftWaiting(job));
+            observer.emit(Event::Lost(&job.line, LossReason::FarSideDown));
+        }
+        !jobs.is_empty()
     }
 
     /// Hands back the retries that may go, and lets a key that is down start nothing but its probe.
@@ -320,9 +333,9 @@ impl FarSides {
         };
         match (id, &side.failing) {
             _ if !holds_jobs_up => {}
-            (Some(key), Some(failing)) if !self.abandoned.contains_key(&key) => {
+            (Some(key), Some(failing)) if !self.key_slots.is_closed(key) => {
                 observer.emit(Event::Abandoned(&failing.line, limit));
-                self.abandoned.insert(key, ());
+                self.key_slots.close(key);
             }
             (Some(_), _) => {}
             (None, _) => return Err(Stop::GaveUp(limit)),

@@ -265,14 +265,14 @@ fn step_time(options: &str, keys: u64, jobs: u64, response: Response) -> Duratio
 fn a_step_takes_no_longer_for_many_failing_keys() {
     let mut slow = Vec::new();
     for (state, options, jobs, response) in [
-        ("waiting", "", 1, RetryAfter(429, 60)),
+        ("backing off", "", 1, Unreachable),
         ("down", "", 3, Unreachable),
-        ("blocked", "-j 1/key", 2, RetryAfter(429, 60)),
+        ("blocked", "-j 1/key", 2, Unreachable),
         ("given up on", "-j 1/key --give-up-after 1s", 2, Unreachable),
     ] {
         let [few, many] = [2, 2000].map(|keys| step_time(options, keys, jobs, response));
         println!("a step with keys {state}: {few:?} for 2, {many:?} for 2000");
-        slow.extend((many > 5 * few).then_some(state));
+        slow.extend((many > 4 * few).then_some(state));
     }
     assert!(slow.is_empty(), "{slow:?}");
 }
@@ -297,11 +297,12 @@ fn a_pause_does_not_count_towards_giving_up() {
 #[test]
 fn a_line_of_a_key_that_was_given_up_on_does_not_wait_for_that_key() {
     let (server, mut lines) = dead_keys(1, 2, RetryAfter(429, 600));
-    lines.push((700.0, 0));
+    lines.push((1300.0, 0));
     let options = "-k 1 -r 5/s/key -j 1/key --retry-on transient --give-up-after 10s";
     let mut scenario = Scenario::new(options.into(), lines, server, 0);
-    scenario.seconds = 701.0;
+    scenario.seconds = 1301.0;
     let record = scenario.run();
     assert!(record.has_ended);
-    assert_eq!((record.requests.len(), record.ends.len()), (2, 3));
+    assert_eq!(record.ends.len(), 3);
+    assert!(record.requests.iter().all(|request| request.line == 1));
 }

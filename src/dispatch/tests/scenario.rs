@@ -117,7 +117,13 @@ impl Run {
         let pacer = Pacer::new(bucket::new(outlet, policy), limiter);
         let verbosity = Verbosity::ErrorsOnly;
         let stderr = Stderr { verbosity };
-        let printer = Printer::spawn(plan, None, stderr.clone(), Waker::new().unwrap()).unwrap();
+        let mut printer =
+            Printer::spawn(plan, None, stderr.clone(), Waker::new().unwrap()).unwrap();
+        // A queue's printer first looks for kept output, in real time, and holds a slot meanwhile.
+        while !printer.is_idle() {
+            printer.receive();
+            thread::yield_now();
+        }
         Self {
             dispatcher: Dispatcher::new(plan, pacer, slots, calls, printer, stderr),
             journal: Journal::default(),
