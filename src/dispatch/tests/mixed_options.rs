@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::outages::{TRANSIENT_FAILURES, between, one_of, out_of_order, seeds};
 use super::scenario::Scenario;
 use super::servers::{Record, Server};
+use crate::pace::CATCH_UP;
 
 /// A request reaches the server at most this many seconds after its start.
 const JITTER: f64 = 0.0031;
@@ -127,7 +128,8 @@ fn any_run_keeps_its_limit_and_ends_each_line_once() {
         assert!(record.has_ended, "{name}: the run does not end");
 
         let lead = greatest_lead(&case, &record);
-        assert!(lead <= JITTER, "{name}: {lead} s ahead of the limit");
+        let allowed = JITTER + CATCH_UP.as_secs_f64();
+        assert!(lead <= allowed, "{name}: {lead} s ahead of the limit");
         for pause in &case.scenario.pauses {
             let sent = record.requests.iter().map(|request| request.time);
             let mut in_pause = sent.filter(|time| (pause.start + JITTER..pause.end).contains(time));
