@@ -34,6 +34,8 @@ pub struct Backlog {
     pub has_jobs: bool,
     /// Some of those could start in place of a retry.
     pub has_rivals: bool,
+    /// So many jobs back off that none may start.
+    pub is_full: bool,
     pub is_paused: bool,
     /// The end of the wait that the far side has asked for.
     pub waits_until: Time,
@@ -128,7 +130,7 @@ impl FarSide {
             return;
         };
         let has_job_ready = backlog.has_rivals || self.retries.fewest_attempts().is_some();
-        let next_attempt = if failing.breaker.is_down() || has_job_ready {
+        let next_attempt = if failing.breaker.is_down() || has_job_ready && !backlog.is_full {
             failing.breaker.next_start()
         } else {
             self.retries.next_due().unwrap_or(now)

@@ -8,6 +8,7 @@ use super::breaker::Failure;
 use super::far_side::{Backlog, FarSide};
 use super::retry_rule::{self, Context, Decision, Spent};
 use crate::bucket::KeySlots;
+use crate::command::Plan;
 use crate::engine::Pacer;
 use crate::journal::policy::RetryPolicy;
 use crate::model::cause::Cause;
@@ -17,6 +18,9 @@ use crate::model::item::Item;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::pace::{Cost, Key, KeyMap, Outage, Time};
+
+/// With this many bytes backing off no job starts, whatever the capacity.
+const MOST_BYTES_BACKING_OFF: u64 = 64 << 20;
 
 /// The key that a far side belongs to. The far side of all jobs has none.
 type FarSideId = Option<Key>;
@@ -39,6 +43,8 @@ pub struct Ending<'a> {
 pub struct FarSides {
     pub policy: RetryPolicy,
     give_up_after: Option<Duration>,
+    /// No job starts while this many back off.
+    capacity: u64,
     key_slots: KeySlots,
     known: HashMap<FarSideId, FarSide, foldhash::fast::RandomState>,
     /// When to look at each again. An entry that is no longer needed does no harm.
@@ -54,10 +60,11 @@ pub struct FarSides {
 }
 
 impl FarSides {
-    pub fn new(policy: RetryPolicy, give_up_after: Option<Duration>, key_slots: KeySlots) -> Self {
+    pub fn new(plan: &Plan, key_slots: KeySlots) -> Self {
         Self {
-            policy,
-            give_up_after,
+            policy: plan.retry.clone(),
+            give_up_after: plan.give_up_after,
+            capacity: plan.capacity.max(1),
             key_slots,
             known: HashMap::default(),
             reviews: BTreeSet::new(),
@@ -73,8 +80,9 @@ impl FarSides {
         self.load
     }
 
-    pub fn backoff_load(&self) -> Cost {
-        self.backoff_load
+    /// Whether so many jobs back off that none may start.
+    pub fn is_full(&self) -> bool {
+        self.backoff_load.lines >= self.capacity || self.backoff_load.bytes > MOST_BYTES_BACKING_OFF
     }
 
     /// How many jobs may start now, as far as the far side of all jobs goes.
@@ -348,6 +356,7 @@ impl FarSides {
         Backlog {
             has_jobs: has_jobs(id, pacer),
             has_rivals: self.has_rivals(id, pacer, now),
+            is_full: self.is_full(),
             is_paused: pacer.is_paused(),
             waits_until: account.map_or(Time::ZERO, |account| account.waits_until),
         }

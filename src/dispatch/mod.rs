@@ -34,9 +34,6 @@ use crate::model::job::Job;
 use crate::os::stderr::Stderr;
 use crate::pace::{Cost, Time};
 
-/// With this many bytes backing off no job starts, whatever the capacity.
-const MOST_BYTES_BACKING_OFF: u64 = 64 << 20;
-
 pub struct Dispatcher<E> {
     pacer: Pacer<Job>,
     executor: E,
@@ -49,8 +46,6 @@ pub struct Dispatcher<E> {
     /// The journal's lead, and when attempts have lately ended that took less time than that.
     lead: Duration,
     quick_ends: Vec<Time>,
-    /// No job starts while this many back off.
-    capacity: u64,
     /// The run halts after this many failures in a row.
     halt: Option<u32>,
     failures_in_a_row: u32,
@@ -75,12 +70,11 @@ impl<E: Executor> Dispatcher<E> {
             program: plan.template.program(),
             printer,
             slots: Slots::new(plan.caps.overall, stderr),
-            far_sides: FarSides::new(plan.retry.clone(), plan.give_up_after, key_slots.clone()),
+            far_sides: FarSides::new(plan, key_slots.clone()),
             key_slots,
             pace_feedback: PaceFeedback::default(),
             lead: Duration::ZERO,
             quick_ends: Vec::new(),
-            capacity: plan.capacity.max(1),
             halt: plan.halt,
             failures_in_a_row: 0,
             unstarted: Vec::new(),
@@ -133,10 +127,7 @@ impl<E: Executor> Dispatcher<E> {
     fn readiness(&self, now: Time) -> Readiness {
         let free_slots = self.slots.free(self.busy_slots(now));
         let room = free_slots.min(self.far_sides.room(now));
-        let backing_off = self.far_sides.backoff_load();
-        let is_full =
-            backing_off.lines >= self.capacity || backing_off.bytes > MOST_BYTES_BACKING_OFF;
-        if room == 0 || is_full {
+        if room == 0 || self.far_sides.is_full() {
             return Readiness::Stalled;
         }
         Readiness::Ready(Cost {

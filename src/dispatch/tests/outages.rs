@@ -306,3 +306,14 @@ fn a_line_of_a_key_that_was_given_up_on_does_not_wait_for_that_key() {
     assert_eq!(record.ends.len(), 3);
     assert!(record.requests.iter().all(|request| request.line == 1));
 }
+
+#[test]
+fn the_time_runs_out_for_jobs_whose_backoff_fills_the_bucket() {
+    let (server, lines) = dead_keys(1, 2, Status(429));
+    let options = "-r 3/s -j 2 -c 1 --retries 1 --give-up-after 5m";
+    let mut scenario = Scenario::new(options.into(), lines, server, 0);
+    scenario.seconds = 400.0;
+    let record = scenario.run();
+    assert_eq!(record.failed.len(), 2);
+    assert!(record.failed.iter().all(|&(_, time)| time >= 300.0));
+}
