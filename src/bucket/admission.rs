@@ -385,8 +385,8 @@ impl<T: Item> Bucket<T> for Admission<T> {
         self.queue.is_empty() && self.incoming.is_empty() && self.channel.is_empty()
     }
 
-    fn has_key(&self, key: Key) -> bool {
-        self.queue.contains(key)
+    fn lines_of(&self, key: Key) -> u64 {
+        self.queue.load_of(key).lines
     }
 
     fn has_line_with_slot(&self, slots: &KeySlots, now: Time) -> bool {

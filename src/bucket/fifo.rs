@@ -68,8 +68,8 @@ impl<T: Item> Bucket<T> for Fifo<T> {
     }
 
     /// No line in a plain bucket has a key.
-    fn has_key(&self, _: Key) -> bool {
-        false
+    fn lines_of(&self, _: Key) -> u64 {
+        0
     }
 
     fn has_line_with_slot(&self, _: &KeySlots, _: Time) -> bool {

@@ -83,6 +83,10 @@ impl KeySlots {
         self.0.borrow().caps
     }
 
+    pub fn taken_by(&self, key: Key) -> usize {
+        self.0.borrow().taken_by(key)
+    }
+
     pub fn set_caps(&self, caps: Caps) {
         let slots = &mut *self.0.borrow_mut();
         slots.caps = caps;

@@ -52,8 +52,8 @@ pub trait Bucket<T> {
 
     fn is_empty(&self) -> bool;
 
-    /// Whether lines wait under a key.
-    fn has_key(&self, key: Key) -> bool;
+    /// How many lines wait under a key.
+    fn lines_of(&self, key: Key) -> u64;
 
     /// Whether a line waits whose key may have a job slot.
     fn has_line_with_slot(&self, slots: &KeySlots, now: Time) -> bool;

@@ -6,7 +6,6 @@ use super::breaker::{Breaker, Failure};
 use super::retry_queue::RetryQueue;
 use super::retry_rule::Context;
 use super::stopwatch::Stopwatch;
-use crate::model::chunk::Chunk;
 use crate::model::job::Job;
 use crate::pace::Time;
 
@@ -21,8 +20,8 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub struct Failing {
     pub breaker: Breaker,
     pub stopwatch: Stopwatch,
-    /// A line whose job has failed, from which messages take the text of the key.
-    pub line: Chunk,
+    /// The job that has failed last.
+    pub job: Job,
     last_failure: Time,
     has_started_since: bool,
 }
@@ -94,15 +93,16 @@ impl FarSide {
         }
     }
 
-    pub fn record_failure(&mut self, line: &Chunk, failure: Failure) {
+    pub fn record_failure(&mut self, job: &Job, failure: Failure) {
         let failing = self.failing.get_or_insert_with(|| Failing {
             breaker: Breaker::new(failure.ended),
             stopwatch: Stopwatch::default(),
-            line: line.clone(),
+            job: job.clone(),
             last_failure: failure.ended,
             has_started_since: false,
         });
         failing.breaker.record_failure(failure);
+        failing.job = job.clone();
         failing.last_failure = failure.ended;
         failing.has_started_since = false;
     }

@@ -131,7 +131,7 @@ impl FarSides {
         observer: &mut dyn Observer,
     ) -> Sequel {
         let (id, now) = (id_of(job.key, pacer), ending.ended);
-        let is_blocking = self.key_slots.caps().per_key == 1 && pacer.bucket.has_key(job.key);
+        let is_blocking = self.has_line_behind(job.key, pacer);
         let side = self.known.entry(id).or_default();
         self.reviews.insert((now, id));
         let was_down = side.is_down();
@@ -145,7 +145,7 @@ impl FarSides {
             is_throttled: cause.throttled && cause.http != Some(503),
         });
         match failure {
-            Some(failure) => side.record_failure(&job.line, failure),
+            Some(failure) => side.record_failure(job, failure),
             None => side.failing = None,
         }
         let is_late = (self.give_up_after).is_some_and(|limit| side.has_failed_for(limit, now));
@@ -333,22 +333,30 @@ impl FarSides {
         if !side.has_failed_for(limit, now) || pacer.is_paused() {
             return Ok(());
         }
-        let is_blocking = |key: &Key| self.blocked.contains_key(key) && pacer.bucket.has_key(*key);
-        let holds_jobs_up = match id {
-            _ if side.is_down() => !side.retries.is_empty() || has_jobs(id, pacer),
-            Some(key) => is_blocking(&key),
-            None => self.blocked.keys().any(is_blocking),
+        let holds_jobs_up = if side.is_down() {
+            !side.retries.is_empty() || has_jobs(id, pacer)
+        } else {
+            let failed_last = side.failing.as_ref().map(|failing| failing.job.key);
+            let blocked = self.blocked.keys().take_while(|_| id.is_none()).copied();
+            let mut keys = failed_last.into_iter().chain(blocked);
+            keys.any(|key| self.has_line_behind(key, pacer))
         };
         match (id, &side.failing) {
             _ if !holds_jobs_up => {}
             (Some(key), Some(failing)) if !self.key_slots.is_closed(key) => {
-                observer.emit(Event::Abandoned(&failing.line, limit));
+                observer.emit(Event::Abandoned(&failing.job.line, limit));
                 self.key_slots.close(key);
             }
             (Some(_), _) => {}
             (None, _) => return Err(Stop::GaveUp(limit)),
         }
         Ok(())
+    }
+
+    /// Whether a key's jobs stay in order, and another waits behind its first.
+    fn has_line_behind(&self, key: Key, pacer: &Pacer<Job>) -> bool {
+        let jobs = self.key_slots.taken_by(key) as u64 + pacer.bucket.lines_of(key);
+        self.key_slots.caps().per_key == 1 && jobs > 1
     }
 
     fn backlog_of(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> Backlog {
@@ -365,7 +373,7 @@ impl FarSides {
     /// Whether a job of a far side waits for its turn that could start in place of a retry.
     fn has_rivals(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> bool {
         match id {
-            Some(key) => self.key_slots.caps().per_key > 1 && pacer.bucket.has_key(key),
+            Some(key) => self.key_slots.caps().per_key > 1 && pacer.bucket.lines_of(key) > 0,
             None => {
                 pacer.limiter.waiting().lines > 0
                     || pacer.bucket.has_line_with_slot(&self.key_slots, now)
@@ -376,7 +384,7 @@ impl FarSides {
 
 /// Whether any job of a far side waits for its turn.
 fn has_jobs(id: FarSideId, pacer: &Pacer<Job>) -> bool {
-    id.map_or(!pacer.is_empty(), |key| pacer.bucket.has_key(key))
+    id.map_or(!pacer.is_empty(), |key| pacer.bucket.lines_of(key) > 0)
 }
 
 fn spent_by(job: &Job) -> Spent {

@@ -94,3 +94,13 @@ fn status_names_a_waiting_job_after_its_fifth_attempt() {
     let names_job = |line: &str| line.contains("refund") && line.contains(cause);
     assert!(text.lines().any(names_job), "{text}");
 }
+
+#[test]
+fn a_second_wait_counts_for_a_job_that_blocks_its_key() {
+    let sandbox = Sandbox::new();
+    let job = "echo Retry-After: $((LEAKY_ATTEMPT == 1 ? 1 : 600)) >&2; exit 75";
+    sandbox.write("job", job);
+    let options = "-k 1 -r 20/s/key -j 1/key --retry-on throttled --give-up-after 2s";
+    let ran = sandbox.run(&format!("printf 'a\\na\\n' | leaky {options} -- sh job"));
+    ran.ends(4, "gave up on").takes(3.0);
+}
