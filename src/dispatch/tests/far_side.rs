@@ -121,7 +121,7 @@ fn worst_tenth(name: &str, headroom: f64, row: impl Fn(&mut Case) -> Figures) ->
             ..
         } = case;
         println!(
-            "  {name}, seed {seed}, {rate}/s, {latency:.3} s, -j {slots}, {keys} keys: {used:.3} used, {refused:.3} refused, {failed} failed"
+            "  {name}, seed {seed}, {rate:.1}/s, {latency:.3} s, -j {slots}, {keys} keys: {used:.3} used, {refused:.3} refused, {failed} failed"
         );
         figures
     };
@@ -159,19 +159,29 @@ fn a_token_bucket_is_found_and_used() {
 }
 
 #[test]
-fn a_fixed_window_of_a_second_fails_no_job() {
-    check_fixed_window(1.0);
+fn a_fixed_window_of_any_length_is_found_and_used() {
+    check_fixed_window("window", 1.0..60.0, 50.0..3000.0, 0.10);
 }
 
 #[test]
-fn a_fixed_window_of_a_minute_fails_no_job() {
-    check_fixed_window(60.0);
+fn a_fixed_window_of_a_second_or_a_minute_is_found_and_used() {
+    check_fixed_window("window of 1 s", 1.0..1.0, 1.0..3000.0, 0.20);
+    check_fixed_window("window of 60 s", 60.0..60.0, 1.0..3000.0, 0.10);
 }
 
-fn check_fixed_window(length: f64) {
-    let worst = worst_tenth(&format!("window of {length} s"), 2.0, |case| {
-        case.rate = case.rate.min(3000.0 / length);
-        let (most, phase) = (case.rate * length, case.random.f64());
+#[test]
+fn a_fixed_window_that_takes_few_jobs_is_found_and_used() {
+    check_fixed_window("small window", 1.0..60.0, 1.0..49.0, 0.20);
+}
+
+/// Draws a window's length and the jobs that it takes. Refusals count from the fifth window on.
+fn check_fixed_window(name: &str, lengths: Range<f64>, sizes: Range<f64>, most_refused: f64) {
+    let worst = worst_tenth(name, 2.0, |case| {
+        let length = case.between(lengths.clone());
+        let most = (case.rate * length).clamp(sizes.start, sizes.end).round();
+        case.rate = most / length;
+        case.latency = case.latency.min(f64::from(case.slots) / (2.0 * case.rate));
+        let phase = case.random.f64();
         let server = Server {
             limit: Limit::FixedWindow {
                 most,
@@ -184,9 +194,13 @@ fn check_fixed_window(length: f64) {
         let seconds = case.seconds().max(10.0 * length);
         let record = case.run(told, RETRIES, &server, seconds);
         let windows = (seconds / length + phase).ceil();
-        Figures::of(&record, 0.0..seconds, windows * most / seconds)
+        let late = record.requests.iter().filter(|it| it.time >= 4.0 * length);
+        Figures {
+            refused: 1.0 - record.served_in(4.0 * length..f64::MAX) / late.count() as f64,
+            ..Figures::of(&record, 0.0..seconds, windows * most / seconds)
+        }
     });
-    assert!(worst.used >= 0.85 && worst.failed == 0);
+    assert!(worst.used >= 0.85 && worst.refused <= most_refused && worst.failed == 0);
 }
 
 #[test]
@@ -271,7 +285,12 @@ fn gap(down: f64) -> f64 {
 
 #[test]
 fn the_full_rate_is_back_one_gap_after_an_outage() {
-    for (name, count, longest) in [("outage", 1, 3600.0), ("flapping", 4, 30.0)] {
+    // Outages of 429s that come one after another are a fixed window.
+    let rows: [(_, _, _, &[u16]); 2] = [
+        ("outage", 1, 3600.0, &[429, 500, 503]),
+        ("flapping", 4, 30.0, &[500, 503]),
+    ];
+    for (name, count, longest, statuses) in rows {
         let worst = worst_tenth(name, 1.3, |case| {
             // Healthy keys would make a long outage slow to play.
             let longest = if case.keys > 1 { 30.0 } else { longest };
@@ -279,7 +298,7 @@ fn the_full_rate_is_back_one_gap_after_an_outage() {
             let outages = (0..count).map(|n| f64::from(n) * (down + up) + 10.0);
             let server = Server {
                 outages: outages.map(|from| from..from + down).collect(),
-                status_when_down: [500, 503][case.random.usize(..2)],
+                status_when_down: statuses[case.random.usize(..statuses.len())],
                 ..case.server()
             };
             let back = server.outages.last().unwrap().end + gap(down) + 2.0 * case.latency;
@@ -288,6 +307,23 @@ fn the_full_rate_is_back_one_gap_after_an_outage() {
         });
         assert!(worst.used >= 0.90 && worst.failed == 0);
     }
+}
+
+#[test]
+fn the_full_rate_is_back_ten_seconds_after_a_brownout() {
+    let worst = worst_tenth("brownout", 1.3, |case| {
+        case.rate = 20.0;
+        case.latency = case.latency.min(f64::from(case.slots) / (1.3 * case.rate));
+        let from = case.between(1.0..20.0);
+        let server = Server {
+            brownout: Some((from..from + 3.0, 0.75)),
+            ..case.server()
+        };
+        let back = from + 3.0 + 10.0;
+        let record = case.run(case.rate, "--retry-on 429", &server, back + 5.0);
+        Figures::of(&record, back..back + 5.0, case.rate)
+    });
+    assert!(worst.used >= 0.95 && worst.failed == 0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What the far side's responses teach one account. A refusal can have four causes:
+//! What the far side's responses teach one account. A refusal can have five causes:
 //!
 //! - A **limit**: the pace is too high. [`search`] finds one that is not.
 //! - **Noise**: refusals that a slower pace does not end. [`search`] tests for that, and then
@@ -6,12 +6,12 @@
 //! - A **bad job**, which is always refused. Only a job's first refusal is a reason to slow down.
 //! - An **outage**: nothing succeeds. The dispatcher's circuit breaker tells of that, and the pace
 //!   is as it was when the far side is back.
+//! - A **fixed window** that is used up: outages of throttling alone, one after another. What was
+//!   served between two openings, over that time, is the limit.
 
 mod search;
 
 use std::time::Duration;
-
-use serde::{Deserialize, Deserializer, Serialize};
 
 use self::search::Search;
 use super::{CATCH_UP, Time};
@@ -56,20 +56,13 @@ pub struct Lesson {
     pub outage: Option<Outage>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// Its fields are public so that a store can lay them out.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Learned {
-    search: Search,
-    /// Where 0.3.0 stored an outage. It is read, and not used.
-    #[serde(deserialize_with = "skip_outage")]
-    unused: Option<()>,
-    last_start: Time,
+    pub search: Search,
+    pub last_start: Time,
     /// When the pace lets the next attempt start.
-    next: Time,
-}
-
-fn skip_outage<'a, D: Deserializer<'a>>(stored: D) -> Result<Option<()>, D::Error> {
-    type StoredOutage = (Time, Vec<u64>, Option<Time>, Option<Time>, Duration);
-    Option::<StoredOutage>::deserialize(stored).map(|_| None)
+    pub next: Time,
 }
 
 fn interval(pace: f64) -> Duration {
@@ -121,10 +114,7 @@ impl Learned {
     }
 
     pub fn learn(&mut self, lesson: Lesson) {
-        match lesson.outage {
-            Some(_) => self.search.wait_out_outage(lesson.ended),
-            None => self.search.learn(lesson, lesson.ended),
-        }
+        self.search.learn(lesson);
     }
 
     pub fn forget_pace(&mut self) {

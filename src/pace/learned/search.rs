@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lesson, Response};
+use super::{Lesson, Outage, Response};
 use crate::pace::Time;
 
 /// An estimate needs this many served jobs, and a test lasts for as many attempts.
@@ -29,6 +29,18 @@ const FIRST_ALARM: f64 = 2.5;
 const STAY: f64 = 150.0;
 const SHORTEST_STAY: Duration = Duration::from_secs(5);
 const LONGEST_STAY: Duration = Duration::from_secs(30);
+
+/// Until a test has confirmed a limit, the refusals may be a spell that soon passes. So an estimate
+/// at most halves the pace, and this many jobs without a refusal count as a sample.
+const DEEPEST_CUT: f64 = 0.5;
+const CLEAN_SAMPLE: f64 = 8.0;
+
+/// Two openings of a fixed window are at most this many times as far apart as it was closed.
+/// A window that is closed for less than that share has few refusals to save.
+const WINDOW_PER_OUTAGE: u32 = 4;
+
+/// A longer window is left to the circuit breaker, whose probes are few beside its jobs.
+const LONGEST_WINDOW: Duration = Duration::from_secs(90);
 
 /// The pace has risen by 5% after one stay, and more than tenfold after two.
 fn rise(stays: f64) -> f64 {
@@ -70,6 +82,15 @@ impl Count {
     }
 }
 
+/// What is known of the far side's fixed window, if it has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FixedWindow {
+    /// About how long it lasts. A pace that is too high may take this long to be refused.
+    length: Duration,
+    /// When an outage of throttling began that has not ended yet.
+    closed: Option<Time>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Search {
     phase: Phase,
@@ -89,6 +110,9 @@ pub struct Search {
     unanswered: Option<Time>,
     /// A moment at which the bucket was empty, and the attempts that have started since.
     span: Option<(Time, Count)>,
+    /// A store keeps this apart from the rest, as 0.3.0 does not know it.
+    #[serde(skip)]
+    pub window: FixedWindow,
 }
 
 impl Search {
@@ -108,14 +132,18 @@ impl Search {
     }
 
     /// How many stays the phase has lasted. One that only measures is short: a sample, and a second.
+    /// With a fixed window, that takes at least one window, and any other stay two.
     fn stays(&self, now: Time) -> f64 {
         let (served, time) = (self.in_phase.served(), now - self.since);
+        let windows = time.div_duration_f64(self.window.length.max(Duration::from_millis(1)));
         if self.phase == Phase::Measuring {
-            return (served / SAMPLE).min(time.as_secs_f64());
+            let is_clean = self.in_phase.refused == 0.0 && !self.is_tested();
+            let sample = if is_clean { CLEAN_SAMPLE } else { SAMPLE };
+            return (served / sample).min(time.as_secs_f64()).min(windows);
         }
         let by_jobs = (served / STAY).min(time.div_duration_f64(SHORTEST_STAY));
         let by_time = time.div_duration_f64(LONGEST_STAY).min(served / SAMPLE);
-        by_jobs.max(by_time)
+        by_jobs.max(by_time).min(windows / 2.0)
     }
 
     /// The share of attempts that are refused at any pace. It cannot be above what is seen now.
@@ -125,6 +153,10 @@ impl Search {
             return tested;
         }
         tested.min(self.in_phase.share_refused())
+    }
+
+    fn is_tested(&self) -> bool {
+        self.noise.attempts > 0.0
     }
 
     fn enter(&mut self, phase: Phase, base: f64, now: Time) {
@@ -145,34 +177,75 @@ impl Search {
         if is_past_ceiling || pace >= self.base * rise(f64::MAX) {
             self.enter(Phase::Free, 0.0, now);
             self.span = None;
+            self.window = FixedWindow::default();
         }
     }
 
     /// Notes that jobs were lacking, so that less was served than could have been.
     pub fn interrupt(&mut self) {
-        self.span = None;
-        self.unanswered = None;
+        // The gaps between the probes of a closed window are no lack of jobs.
+        if self.window.closed.is_none() {
+            self.span = None;
+            self.unanswered = None;
+        }
     }
 
     /// Forgets the refusals that an outage began with.
-    pub fn wait_out_outage(&mut self, now: Time) {
+    fn wait_out_outage(&mut self, now: Time) {
+        self.window.closed = None;
         self.interrupt();
         self.enter(self.phase, self.alarm.unwrap_or(self.base), now);
     }
 
-    pub fn learn(&mut self, lesson: Lesson, now: Time) {
-        let Lesson {
-            started, response, ..
-        } = lesson;
+    pub fn learn(&mut self, lesson: Lesson) {
+        if lesson.outage == Some(Outage::Other) {
+            self.wait_out_outage(lesson.ended);
+        } else if let Some(closed) = self
+            .window
+            .closed
+            .take_if(|_| lesson.response == Response::Served)
+        {
+            self.see_opening(closed, lesson);
+        } else if lesson.outage.is_none() {
+            self.count(lesson);
+        } else if lesson.response != Response::Served {
+            self.window
+                .closed
+                .get_or_insert(self.unanswered.unwrap_or(lesson.started));
+        }
+    }
+
+    /// Takes the job that ends an outage of throttling. One such outage says nothing of the pace,
+    /// but if another follows that is not much longer, they are the ends of fixed windows.
+    fn see_opening(&mut self, closed: Time, lesson: Lesson) {
+        let outage = lesson.started - closed;
+        if outage > self.window.length.saturating_mul(2).min(LONGEST_WINDOW) {
+            self.wait_out_outage(lesson.ended);
+            if outage > LONGEST_WINDOW {
+                return;
+            }
+        }
+        self.window.length = self.window.length.max(outage);
+        self.unanswered = None;
+        self.count_in_span(lesson.started, false);
+        self.see_empty_bucket(lesson.started, lesson.ended);
+    }
+
+    fn count_in_span(&mut self, started: Time, is_refused: bool) {
+        if let Some((_, count)) = self.span.as_mut().filter(|(from, _)| started > *from) {
+            count.add(is_refused);
+        }
+    }
+
+    fn count(&mut self, lesson: Lesson) {
+        let (started, now, response) = (lesson.started, lesson.ended, lesson.response);
         // A measurement follows many refusals, whose retries may be all that is sent for a while.
         let response = match (response, self.phase) {
             (Response::RefusedAgain, Phase::Measuring) => Response::Refused,
             _ => response,
         };
         let is_refused = matches!(response, Response::Refused | Response::RefusedAgain);
-        if let Some((_, count)) = self.span.as_mut().filter(|(from, _)| started > *from) {
-            count.add(is_refused);
-        }
+        self.count_in_span(started, is_refused);
         // An attempt that began in an earlier phase says nothing about this one's pace.
         if started >= self.since {
             self.in_phase.add(is_refused);
@@ -211,7 +284,14 @@ impl Search {
         if self.excess >= enough + SAMPLE * noise.sqrt() {
             self.alarm = Some(self.pace(now).unwrap_or_default());
         } else if self.phase == Phase::Free && self.excess == 0.0 {
-            self.span = None;
+            let longest = self.window.length.saturating_mul(WINDOW_PER_OUTAGE);
+            if self
+                .span
+                .take_if(|(from, _)| now - *from >= longest)
+                .is_some()
+            {
+                self.window = FixedWindow::default();
+            }
         }
     }
 
@@ -235,6 +315,10 @@ impl Search {
         let Some(peak) = self.alarm.filter(|_| at > from) else {
             return;
         };
+        // At full speed every window is used up, so the first span is as long as one.
+        if self.phase == Phase::Free {
+            self.window.length = (at - from).min(LONGEST_WINDOW);
+        }
         let seconds = (at - from).as_secs_f64();
         let served = count.served() / seconds;
         let kept = 1.0 - self.noise();
@@ -250,7 +334,12 @@ impl Search {
             self.enter(Phase::Measuring, self.limit / kept, now);
         } else if count.served() < SAMPLE {
             self.limit = served;
-            self.enter(Phase::Measuring, served * OVERLOAD / kept, now);
+            let floor = if self.is_tested() {
+                0.0
+            } else {
+                DEEPEST_CUT * count.attempts / seconds
+            };
+            self.enter(Phase::Measuring, (served * OVERLOAD / kept).max(floor), now);
         } else {
             // Either end of the span may be out by one attempt.
             self.limit = served;
@@ -261,6 +350,7 @@ impl Search {
 
     pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
         let of_span = self.span.iter_mut().map(|(from, _)| from);
-        of_span.chain(&mut self.unanswered).chain([&mut self.since])
+        let of_refusals = self.unanswered.iter_mut().chain(&mut self.window.closed);
+        of_span.chain(of_refusals).chain([&mut self.since])
     }
 }

@@ -2,17 +2,48 @@
 //!
 //! The list is [`MARK`] and then the bytes of a [`Learned`]. 0.2.0 wrote a list of its own there,
 //! and takes one with this mark to hold nothing, so both can share a name.
+//!
+//! The bytes are those of 0.3.0: the search, an outage, and two times. What is known of a fixed
+//! window follows them, where 0.3.0 does not read.
+
+use std::time::Duration;
 
 use super::offset::Offset;
 use crate::pace::{Learned, Time};
 
 const MARK: [u64; 2] = [0, u64::MAX];
 
+/// An outage as 0.3.0 stored it. None is written, and one that is read is dropped.
+type Outage = (Time, Vec<u64>, Option<Time>, Option<Time>, Duration);
+
+fn to_bytes(learned: &Learned) -> Vec<u8> {
+    let Learned {
+        search,
+        last_start,
+        next,
+    } = learned;
+    let fields = (search, None::<Outage>, last_start, next, search.window);
+    postcard::to_stdvec(&fields).unwrap_or_default()
+}
+
+fn from_bytes(bytes: &[u8]) -> Option<Learned> {
+    let (fields, rest) = postcard::take_from_bytes(bytes).ok()?;
+    let (search, _, last_start, next): (_, Option<Outage>, _, _) = fields;
+    let mut learned = Learned {
+        search,
+        last_start,
+        next,
+    };
+    if !rest.is_empty() {
+        learned.search.window = postcard::from_bytes(rest).ok()?;
+    }
+    Some(learned)
+}
+
 pub fn to_numbers(learned: &Learned, offset: Offset) -> Vec<u64> {
     let mut learned = learned.clone();
     learned.convert_times(|time| offset.to_theirs(time));
-    let bytes = postcard::to_stdvec(&learned).unwrap_or_default();
-    let numbers = bytes.into_iter().map(u64::from);
+    let numbers = to_bytes(&learned).into_iter().map(u64::from);
     MARK.into_iter().chain(numbers).collect()
 }
 
@@ -20,7 +51,7 @@ pub fn from_numbers(numbers: &[u64], offset: Offset) -> Option<Learned> {
     let mut learned = match numbers.strip_prefix(&MARK) {
         Some(numbers) => {
             let bytes: Vec<u8> = numbers.iter().map(|&number| number as u8).collect();
-            postcard::from_bytes(&bytes).ok()?
+            from_bytes(&bytes)?
         }
         None => migrate(numbers)?,
     };
@@ -41,10 +72,9 @@ fn migrate(numbers: &[u64]) -> Option<Learned> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::super::backend::Reading;
     use super::*;
+    use crate::pace::{self, Lesson, Response};
 
     fn at(seconds: u64) -> Time {
         Time::ZERO + Duration::from_secs(seconds)
@@ -74,6 +104,51 @@ mod tests {
     }
 
     #[test]
+    fn a_window_that_is_closed_is_stored() {
+        let closed = |now| {
+            let mut learned = slowed(now);
+            learned.learn(Lesson {
+                started: at(now - 2),
+                ended: at(now - 1),
+                response: Response::Refused,
+                outage: Some(pace::Outage::Throttling),
+            });
+            learned
+        };
+        assert_ne!(closed(100), slowed(100));
+        let numbers = to_numbers(&closed(100), offset(100));
+        assert_eq!(from_numbers(&numbers, offset(700)), Some(closed(700)));
+    }
+
+    /// The parts of a pace of 2.5 at 4,991 s in the layout of 0.3.0, and an outage to go between them.
+    const SEARCH: &[u64] = &[
+        3, 128, 236, 160, 246, 160, 145, 1, 0, 0, 0, 0, 0, 0, 4, 64, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+        0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+        0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+    ];
+    const OUTAGE: &[u64] = &[
+        1, 128, 216, 181, 153, 157, 145, 1, 2, 7, 8, 1, 128, 236, 160, 246, 160, 145, 1, 0, 1, 0,
+    ];
+    const TIMES: &[u64] = &[128, 236, 160, 246, 160, 145, 1, 0];
+
+    #[test]
+    fn a_list_of_0_3_0_is_read_with_or_without_an_outage() {
+        for outage in [&[0], OUTAGE] {
+            let numbers = [&MARK, SEARCH, outage, TIMES].concat();
+            assert_eq!(
+                from_numbers(&numbers, offset(5000)),
+                Some(Learned::at_pace(2.5, at(4991)))
+            );
+        }
+    }
+
+    #[test]
+    fn a_list_begins_with_what_0_3_0_reads() {
+        let numbers = to_numbers(&Learned::at_pace(2.5, at(4991)), offset(5000));
+        assert!(numbers.starts_with(&[&MARK, SEARCH, &[0], TIMES].concat()));
+    }
+
+    #[test]
     fn the_pace_in_a_list_of_0_2_0_is_read() {
         let starts = [at(5001).0, 2, at(4980).0, 10, at(4990).0, 50];
         assert_eq!(from_numbers(&starts, offset(100)), None);
@@ -88,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_damaged_list_holds_nothing() {
-        let numbers = to_numbers(&slowed(100), offset(100));
+        let numbers = [&MARK, SEARCH, &[0], TIMES].concat();
         for length in 0..numbers.len() {
             assert_eq!(from_numbers(&numbers[..length], offset(100)), None);
         }
