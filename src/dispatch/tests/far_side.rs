@@ -164,8 +164,12 @@ fn a_fixed_window_of_any_length_is_found_and_used() {
 }
 
 #[test]
-fn a_fixed_window_of_a_second_or_a_minute_is_found_and_used() {
+fn a_fixed_window_of_a_second_is_found_and_used() {
     check_fixed_window("window of 1 s", 1.0..1.0, 1.0..3000.0, 0.20);
+}
+
+#[test]
+fn a_fixed_window_of_a_minute_is_found_and_used() {
     check_fixed_window("window of 60 s", 60.0..60.0, 1.0..3000.0, 0.10);
 }
 
