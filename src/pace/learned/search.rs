@@ -39,6 +39,9 @@ const CLEAN_SAMPLE: f64 = 8.0;
 /// A window that is closed for less than that share has few refusals to save.
 const WINDOW_PER_OUTAGE: u32 = 4;
 
+/// A shorter window is as good as a token bucket.
+const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
+
 /// A longer window is left to the circuit breaker, whose probes are few beside its jobs.
 const LONGEST_WINDOW: Duration = Duration::from_secs(90);
 
@@ -240,8 +243,11 @@ impl Search {
     fn count(&mut self, lesson: Lesson) {
         let (started, now, response) = (lesson.started, lesson.ended, lesson.response);
         // A measurement follows many refusals, whose retries may be all that is sent for a while.
-        let response = match (response, self.phase) {
-            (Response::RefusedAgain, Phase::Measuring) => Response::Refused,
+        // So does a fixed window that was used up.
+        let are_retries_many =
+            self.phase == Phase::Measuring || self.window.length >= SHORTEST_WINDOW;
+        let response = match response {
+            Response::RefusedAgain if are_retries_many => Response::Refused,
             _ => response,
         };
         let is_refused = matches!(response, Response::Refused | Response::RefusedAgain);
