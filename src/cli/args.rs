@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum, ValueHint, value_parser};
 use clap_complete::Shell;
+use regex::bytes::Regex;
 
 use super::quantity::{self, Capacity, Rate};
 use crate::bucket::Overflow;
@@ -202,6 +203,15 @@ pub struct CommandArgs {
     #[arg(value_delimiter = ',', hide_short_help = true)]
     pub retry_on: Vec<Condition>,
 
+    /// Take an attempt for throttled if its output matches this pattern
+    ///
+    /// The first 64 KiB of stdout and of stderr are searched, on a success too. A group named wait
+    /// gives the time to wait. This adds throttled to --retry-on, unless --retries is given alone.
+    /// It may be given more than once.
+    #[arg(long, value_name = "PATTERN", value_hint = ValueHint::Other, hide_short_help = true)]
+    #[arg(value_parser = throttling_pattern, allow_hyphen_values = true)]
+    pub throttled_if: Vec<Regex>,
+
     /// How long to wait for a far side that is down [default: 2m]
     ///
     /// The jobs that wait then stay undelivered, and leaky exits 4. A worker without --drain waits
@@ -316,6 +326,14 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
             Err("a delimiter is one ASCII character other than a quote, such as , or ';' or '\\t'")
         }
     }
+}
+
+fn throttling_pattern(text: &str) -> Result<Regex, String> {
+    let pattern = Regex::new(text).map_err(|error| error.to_string())?;
+    if pattern.is_match(b"") {
+        return Err("it matches any output, so every job would be repeated".into());
+    }
+    Ok(pattern)
 }
 
 fn spelled_field(text: &str) -> Result<(Field, String), String> {

@@ -121,6 +121,11 @@ fn check_command(args: &Args) -> Result<(), String> {
             "--retry-on",
             "--retry-on 429 -- curl {}",
         ),
+        (
+            !command.throttled_if.is_empty(),
+            "--throttled-if",
+            "--throttled-if RATE_LIMITED -- curl {}",
+        ),
         (command.stdin, "--stdin", "--stdin -- wc -c"),
         (command.fields, "--fields", "--fields -- echo {2}"),
         (

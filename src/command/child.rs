@@ -11,11 +11,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use regex::bytes::Regex;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::headers::HeaderFile;
-use super::reply::Scanner;
+use super::reply::ReplyReader;
 use crate::field::{Passing, Schema, Template};
 use crate::model::job::Job;
 use crate::model::outcome::Outcome;
@@ -52,6 +53,7 @@ pub struct Setup {
     pub template: Template,
     pub schema: Schema,
     pub timeout: Option<Duration>,
+    pub throttled_if: Vec<Regex>,
     pub recipient: Recipient,
     pub stdout: Route,
     pub stderr: Route,
@@ -93,7 +95,7 @@ pub struct Child {
     pub pid: Pid,
     /// The outcome is `NotStarted` until the command ends, or until leaky has a reason to end it.
     attempt: Attempt,
-    scanner: Scanner,
+    reply: ReplyReader,
     headers: Option<HeaderFile>,
     /// When the command has run for too long.
     pub deadline: Time,
@@ -175,7 +177,7 @@ impl Child {
             attempt: Attempt::new(job.clone(), Outcome::NotStarted),
             stdin: process.stdin.take().map(non_blocking),
             unsent: Bytes::new(),
-            scanner: Scanner::default(),
+            reply: ReplyReader::default(),
             headers,
             deadline: setup
                 .timeout
@@ -243,7 +245,7 @@ impl Child {
         let (route, spool) = match stream {
             Stream::Stdout => (setup.stdout, &mut self.attempt.stdout),
             Stream::Stderr => {
-                self.scanner.scan(buffer);
+                self.reply.read_stderr(buffer);
                 (setup.stderr, &mut self.attempt.stderr)
             }
         };
@@ -288,14 +290,13 @@ impl Child {
             }
         }
         let mut attempt = self.attempt;
-        (attempt.outcome, attempt.reply) = match &setup.template.curl {
-            Some(curl) => {
-                let headers = self.headers.as_ref().map(HeaderFile::scan);
-                self.scanner
-                    .finish_curl(curl, headers.unwrap_or_default(), attempt.outcome)
-            }
-            None => self.scanner.finish(attempt.outcome),
-        };
+        let curl = setup.template.curl.as_ref().map(|curl| {
+            let headers = self.headers.as_ref().map(|headers| headers.scan(curl));
+            (curl, headers.unwrap_or_default())
+        });
+        let stdout = attempt.stdout.reader(0);
+        (attempt.outcome, attempt.reply) =
+            (self.reply).judge(attempt.outcome, curl, stdout, &setup.throttled_if);
         attempt
     }
 }

@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::reply::Scanner;
+use crate::field::Curl;
 
 pub struct HeaderFile(File);
 
@@ -42,8 +43,8 @@ impl HeaderFile {
         started
     }
 
-    pub fn scan(&self) -> Scanner {
-        let mut scanner = Scanner::of_headers();
+    pub fn scan<'a>(&self, curl: &'a Curl) -> Scanner<'a> {
+        let mut scanner = Scanner::of_headers(curl);
         let mut block = [0; 4096];
         let mut offset = 0;
         while let Ok(read @ 1..) = self.0.read_at(&mut block, offset) {

@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use regex::bytes::Regex;
 use rustix::stdio::{stderr, stdout};
 use rustix::termios::{LocalModes, tcgetattr};
 
@@ -23,6 +24,8 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     /// How long to bear a far side that is down, if not for ever.
     pub give_up_after: Option<Duration>,
+    /// The output that shows an attempt to be throttled.
+    pub throttled_if: Vec<Regex>,
     /// How many jobs in a row may fail before nothing more starts.
     pub halt: Option<u32>,
     /// The capacity of the bucket, which also covers the jobs that back off.
@@ -42,12 +45,17 @@ impl Plan {
         let recipient = self.recipient;
         let holds_both = self.caps.overall > 1 || recipient == Recipient::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
-        let is_looked_after = self.retry.retries > 0 || self.resume.is_on();
+        let is_looked_after =
+            self.retry.retries > 0 || self.resume.is_on() || !self.throttled_if.is_empty();
+        // The words of a failure are in curl's stdout, or else on stderr.
+        let keeps_reply = self.anchor.is_some() || self.halt.is_some();
+        let keeps_body = keeps_reply && self.template.curl.is_some();
 
-        let holds_stdout = holds_both || is_looked_after || stops_background_writers(stdout());
+        let holds_stdout =
+            holds_both || is_looked_after || keeps_body || stops_background_writers(stdout());
         let stderr_route = if holds_both {
             Route::Hold
-        } else if is_looked_after || self.anchor.is_some() || stops_background_writers(stderr()) {
+        } else if is_looked_after || keeps_reply || stops_background_writers(stderr()) {
             Route::Relay
         } else {
             Route::Inherit
@@ -59,6 +67,7 @@ impl Plan {
             template: self.template.clone(),
             schema: self.schema.clone(),
             timeout: self.timeout,
+            throttled_if: self.throttled_if.clone(),
             recipient,
             stdout: if holds_stdout {
                 Route::Hold

@@ -152,7 +152,7 @@ fn add_results(tasks: &mut [Task], results: &Results, messages: &Stderr) -> Opti
     let new = Vec::from_iter(attempts.iter().map(|attempt| NewResult {
         job: &attempt.job,
         outcome: &attempt.outcome,
-        reply: attempt.reply,
+        reply: &attempt.reply,
         stdout: &attempt.stdout,
         stderr: &attempt.stderr,
     }));

@@ -43,7 +43,7 @@ impl<E: Executor> Dispatcher<E> {
         if self.pacer.limiter.ledger().learning == Learning::Off {
             return Sequel::Done;
         }
-        let failure = Cause::of_failed_command(&attempt.outcome, attempt.reply);
+        let failure = Cause::of_failed_command(&attempt.outcome, &attempt.reply);
         let ending = Ending {
             failure: failure.as_ref(),
             started: attempt.started,
@@ -84,7 +84,7 @@ impl<E: Executor> Dispatcher<E> {
             }
             _ => self.key_slots.give_back(job.key),
         }
-        let cause = (outcome != Outcome::SUCCESS).then(|| Cause::of(&outcome, attempt.reply));
+        let cause = (outcome != Outcome::SUCCESS).then(|| Cause::of(&outcome, &attempt.reply));
         observers.journal.finish(&job, cause.as_ref(), sequel);
         match sequel {
             _ if cause.is_none() => {
@@ -105,6 +105,7 @@ impl<E: Executor> Dispatcher<E> {
                     observers.emit(Event::Failed(&job, &outcome));
                 }
                 self.failures_in_a_row += 1;
+                self.last_failure = cause.unwrap_or_default();
                 observers.emit(Event::Lost(&job.line, LossReason::Failed));
             }
         }

@@ -27,7 +27,7 @@ impl Engine for Dispatcher<Children> {
 
     fn step(&mut self, clock: Clock, observers: &mut Observers) -> Result<Time, Stop> {
         let wake = self.dispatch(clock, observers);
-        self.has_given_up = matches!(wake, Err(Stop::GaveUp(_)));
+        self.has_given_up = matches!(wake, Err(Stop::GaveUp(..)));
         wake
     }
 

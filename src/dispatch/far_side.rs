@@ -6,6 +6,7 @@ use super::breaker::{Breaker, Failure};
 use super::retry_queue::RetryQueue;
 use super::retry_rule::Context;
 use super::stopwatch::Stopwatch;
+use crate::model::cause::Cause;
 use crate::model::job::Job;
 use crate::pace::Time;
 
@@ -20,8 +21,9 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub struct Failing {
     pub breaker: Breaker,
     pub stopwatch: Stopwatch,
-    /// The job that has failed last.
+    /// The job that has failed last, and why.
     pub job: Job,
+    pub cause: Cause,
     last_failure: Time,
     has_started_since: bool,
 }
@@ -93,16 +95,18 @@ impl FarSide {
         }
     }
 
-    pub fn record_failure(&mut self, job: &Job, failure: Failure) {
+    pub fn record_failure(&mut self, job: &Job, cause: &Cause, failure: Failure) {
         let failing = self.failing.get_or_insert_with(|| Failing {
             breaker: Breaker::new(failure.ended),
             stopwatch: Stopwatch::default(),
             job: job.clone(),
+            cause: cause.clone(),
             last_failure: failure.ended,
             has_started_since: false,
         });
         failing.breaker.record_failure(failure);
         failing.job = job.clone();
+        failing.cause = cause.clone();
         failing.last_failure = failure.ended;
         failing.has_started_since = false;
     }

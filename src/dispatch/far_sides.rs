@@ -142,10 +142,10 @@ impl FarSides {
             job: job.line.first,
             started: ending.started,
             ended: now,
-            is_throttled: cause.throttled && cause.http != Some(503),
+            is_throttled: cause.throttled,
         });
-        match failure {
-            Some(failure) => side.record_failure(job, failure),
+        match transient.zip(failure) {
+            Some((cause, failure)) => side.record_failure(job, cause, failure),
             None => side.failing = None,
         }
         let is_late = (self.give_up_after).is_some_and(|limit| side.has_failed_for(limit, now));
@@ -344,11 +344,11 @@ impl FarSides {
         match (id, &side.failing) {
             _ if !holds_jobs_up => {}
             (Some(key), Some(failing)) if !self.key_slots.is_closed(key) => {
-                observer.emit(Event::Abandoned(&failing.job.line, limit));
+                observer.emit(Event::Abandoned(&failing.job.line, limit, &failing.cause));
                 self.key_slots.close(key);
             }
-            (Some(_), _) => {}
-            (None, _) => return Err(Stop::GaveUp(limit)),
+            (None, Some(failing)) => return Err(Stop::GaveUp(limit, failing.cause.with_reply())),
+            _ => {}
         }
         Ok(())
     }

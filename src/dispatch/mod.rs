@@ -28,6 +28,7 @@ use self::slots::Slots;
 use crate::bucket::{KeySlots, Readiness};
 use crate::command::{Executor, Plan, Printer};
 use crate::engine::{Clock, Observers, Pacer};
+use crate::model::cause::Cause;
 use crate::model::event::{Bottleneck, Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::job::Job;
@@ -49,6 +50,7 @@ pub struct Dispatcher<E> {
     /// The run halts after this many failures in a row.
     halt: Option<u32>,
     failures_in_a_row: u32,
+    last_failure: Cause,
     /// The jobs whose turn had come when an error ended the run.
     unstarted: Vec<Job>,
     is_stopping: bool,
@@ -77,6 +79,7 @@ impl<E: Executor> Dispatcher<E> {
             quick_ends: Vec::new(),
             halt: plan.halt,
             failures_in_a_row: 0,
+            last_failure: Cause::default(),
             unstarted: Vec::new(),
             is_stopping: false,
             has_given_up: false,
@@ -89,7 +92,10 @@ impl<E: Executor> Dispatcher<E> {
         self.slots.end_wait(clock());
         self.collect(clock, observers)?;
         if self.is_halted() {
-            return Err(Stop::Halted(self.failures_in_a_row));
+            return Err(Stop::Halted(
+                self.failures_in_a_row,
+                self.last_failure.with_reply(),
+            ));
         }
         self.drop_withdrawn_retries(observers);
 

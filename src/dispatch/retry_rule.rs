@@ -92,8 +92,8 @@ mod tests {
             ..Reply::default()
         };
         match failure {
-            "timeout" => Cause::of(&Outcome::TimedOut, reply),
-            _ => Cause::of(&Outcome::Exited(22), reply),
+            "timeout" => Cause::of(&Outcome::TimedOut, &reply),
+            _ => Cause::of(&Outcome::Exited(22), &reply),
         }
     }
 
@@ -134,6 +134,7 @@ mod tests {
             // Some are free while the far side may be down.
             (COUNT, "429", (3, 99), Failing, Wait),
             (COUNT, "unreachable", (0, 0), Failing, Retry),
+            (COUNT, "503", (0, 0), Failing, Retry),
             (COUNT, "500", (3, 0), Failing, Fail),
             (COUNTED, "unreachable", (3, 0), Failing, Fail),
             (QUEUE, "unreachable", (3, 0), Failing, Wait),

@@ -6,7 +6,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_with::{apply, skip_serializing_none};
 
-use super::outcome::{Outcome, Reply};
+use super::outcome::{EX_TEMPFAIL, Outcome, Reply};
 
 /// Queues and results store its members under these names.
 #[apply(bool => #[serde(skip_serializing_if = "Not::not")])]
@@ -23,34 +23,38 @@ pub struct Cause {
     pub error: Option<String>,
     pub throttled: bool,
     pub unreachable: bool,
-    /// The command failed after one of its requests had been accepted or redirected.
+    /// Another request of the attempt than the one that failed may have done work.
     pub after_work: bool,
     pub timeout: bool,
     /// The command was running when its run was cut off.
     pub cut_off: bool,
     /// The attempt may have taken effect.
     pub uncertain: bool,
-    /// Its last request was refused for its pace, if perhaps after other work.
+    /// The first words of the reply.
+    pub reply: Option<String>,
+    /// It was refused for its pace, if perhaps after other work, or got a 503.
     #[serde(skip)]
     pub slows_pace: bool,
 }
 
 impl Cause {
-    pub fn of(outcome: &Outcome, reply: Reply) -> Self {
+    pub fn of(outcome: &Outcome, reply: &Reply) -> Self {
         let mut cause = Self {
             status: outcome.status(),
             http: reply.http,
             timeout: *outcome == Outcome::TimedOut,
+            reply: reply.excerpt.clone(),
             ..Self::default()
         };
         match *outcome {
             Outcome::SUCCESS => {}
             Outcome::Exited(status) | Outcome::HttpError { status, .. } => {
-                cause.slows_pace = reply.is_refusal(status);
+                let is_refusal = reply.is_refusal(status);
+                cause.slows_pace = is_refusal || reply.http == Some(503);
                 cause.after_work = reply.follows_work;
                 if !cause.after_work {
                     cause.unreachable = reply.is_unreachable;
-                    cause.throttled = cause.slows_pace && !cause.unreachable;
+                    cause.throttled = is_refusal && !cause.unreachable;
                 }
             }
             Outcome::Killed(signal) => cause.signal = Some(signal),
@@ -62,7 +66,7 @@ impl Cause {
     }
 
     /// Gives nothing for a success, or for a failure that is not the command's.
-    pub fn of_failed_command(outcome: &Outcome, reply: Reply) -> Option<Self> {
+    pub fn of_failed_command(outcome: &Outcome, reply: &Reply) -> Option<Self> {
         let cause = Self::of(outcome, reply);
         let is_the_commands = cause.error.is_none() || cause.timeout;
         (*outcome != Outcome::SUCCESS && is_the_commands).then_some(cause)
@@ -84,13 +88,28 @@ impl Cause {
         }
     }
 
+    /// Reads a stored cause by today's rules. Up to 0.3.0, a 503 was stored as throttled.
+    pub fn upgraded(mut self) -> Self {
+        self.throttled &= self.http != Some(503) || self.status == Some(EX_TEMPFAIL);
+        self.uncertain |= self.shows_uncertainty();
+        self
+    }
+
+    /// The cause, and then the words of the reply.
+    pub fn with_reply(&self) -> String {
+        match &self.reply {
+            Some(reply) => format!("{self}: {reply}"),
+            None => self.to_string(),
+        }
+    }
+
     /// Whether it is about an attempt, and not about a line that was refused.
     pub fn is_of_attempt(&self) -> bool {
         self.status.is_some() || self.cut_off
     }
 
     /// Whether its other members show that the attempt may have taken effect.
-    pub fn shows_uncertainty(&self) -> bool {
+    fn shows_uncertainty(&self) -> bool {
         let is_server_error = self.http.is_some_and(|http| http >= 500) && !self.throttled;
         self.timeout || self.signal.is_some() || self.after_work || is_server_error
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::caps::Caps;
+use super::cause::Cause;
 use super::chunk::{Chunk, LineNumber};
 use super::job::Job;
 use super::loss::LossReason;
@@ -32,8 +33,9 @@ pub enum Event<'a> {
     /// The far side is down, or is back: for the key of this line, or else for all.
     Down(Option<(Key, &'a Chunk)>),
     Up(Option<(Key, &'a Chunk)>),
-    /// The far side of this line's key has been down for this long, and gets no more jobs.
-    Abandoned(&'a Chunk, Duration),
+    /// The far side of this line's key has been down for this long, last with this cause, and gets
+    /// no more jobs.
+    Abandoned(&'a Chunk, Duration, &'a Cause),
     /// The user has paused the run, or let it go on.
     Paused,
     Unpaused,

@@ -23,10 +23,10 @@ pub enum InputEnd {
 pub enum Stop {
     Signal(c_int),
     ConsumerGone,
-    /// This many jobs in a row have failed, under `--halt`.
-    Halted(u32),
-    /// The far side has been down for as long as `--give-up-after` allows.
-    GaveUp(Duration),
+    /// This many jobs in a row have failed, under `--halt`, the last for this reason.
+    Halted(u32, String),
+    /// The far side has been down for as long as `--give-up-after` allows, last for this reason.
+    GaveUp(Duration, String),
     Error(anyhow::Error),
 }
 
@@ -86,10 +86,14 @@ impl Display for Stop {
                 )
             }
             Self::ConsumerGone => f.write_str("the reader has gone"),
-            Self::Halted(failures) => write!(f, "halted: {failures} jobs in a row have failed"),
-            Self::GaveUp(after) => write!(
+            Self::Halted(failures, last) => write!(
                 f,
-                "gave up: the far side has been down for {}; --give-up-after sets how long to wait",
+                "halted: {failures} jobs in a row have failed; last failure: {last}"
+            ),
+            Self::GaveUp(after, last) => write!(
+                f,
+                "gave up: the far side has been down for {}; --give-up-after sets how long to wait; \
+                 last failure: {last}",
                 humantime::format_duration(*after)
             ),
             Self::Error(error) => write!(f, "{error:#}"),
@@ -110,7 +114,7 @@ impl Status {
         match stop {
             Stop::Signal(signal) => Self::Signal(*signal),
             Stop::ConsumerGone => Self::Signal(libc::SIGPIPE),
-            Stop::Halted(_) | Stop::GaveUp(_) => Self::CommandFailed,
+            Stop::Halted(..) | Stop::GaveUp(..) => Self::CommandFailed,
             Stop::Error(error) if error.is::<UsageError>() => Self::Usage,
             Stop::Error(_) => Self::Error,
         }

@@ -88,8 +88,8 @@ impl LossReason {
             ),
             Self::LooksLikeOption => (
                 Refused,
-                "it starts with - and would be read as an option; put -- or a long option before \
-                 {}",
+                "it starts with - and would be read as an option; put -- before {}, or write \
+                 --name={}",
             ),
             Self::UnclosedQuote => (Refused, "a quote is not closed"),
             Self::TooManyColumns => (

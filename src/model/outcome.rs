@@ -66,34 +66,39 @@ impl Display for Outcome {
 }
 
 /// The exit status by which a command says that it has been throttled.
-const EX_TEMPFAIL: i32 = 75;
+pub const EX_TEMPFAIL: i32 = 75;
 
 /// What a command has shown of the far side's answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     pub http: Option<u16>,
     /// How long the far side has asked to be left alone, whatever the status.
     pub wait: Option<Duration>,
     /// The far side has said that a limit is reached, if only in words.
     pub is_over_limit: bool,
+    /// The output matches a pattern of `--throttled-if`.
+    pub says_throttled: bool,
     /// No connection was made.
     pub is_unreachable: bool,
     /// A request was sent and its answer did not come, so it may have taken effect.
     pub is_uncertain: bool,
-    /// An earlier request of this attempt was accepted or redirected, so the work may be done.
+    /// Another request of this attempt may have done work.
     pub follows_work: bool,
+    /// The start of the body of a failure, or else the last line of stderr.
+    pub excerpt: Option<String>,
 }
 
 impl Reply {
-    /// Whether the last request of a command that failed with `status` was refused for its pace.
-    pub fn is_refusal(self, status: i32) -> bool {
+    /// Whether the far side turned down the request on which a command failed with `status`, because
+    /// of its pace. A 503 does not say so, as a proxy sends it while the work goes on.
+    pub fn is_refusal(&self, status: i32) -> bool {
         let asks_to_wait = self.wait.is_some();
         let is_refused = match self.http {
-            Some(429 | 503 | 529) => true,
+            Some(429 | 529) => true,
             Some(403) => asks_to_wait || self.is_over_limit,
             Some(_) => false,
             None => asks_to_wait && !self.is_uncertain,
         };
-        is_refused || status == EX_TEMPFAIL
+        is_refused || self.says_throttled || status == EX_TEMPFAIL
     }
 }

@@ -143,7 +143,7 @@ impl Log {
         if !self.has_jobs {
             return;
         }
-        let cause = Cause::of(&Outcome::NotStarted, Reply::default());
+        let cause = Cause::of(&Outcome::NotStarted, &Reply::default());
         let record = Record {
             attempt: Some(job.tries.attempts.saturating_add(1)),
             ..self.about_job(Kind::Finished, &job.line)

@@ -80,6 +80,7 @@ pub struct Record<'a> {
     pub after_work: Option<bool>,
     pub timeout: Option<bool>,
     pub uncertain: Option<bool>,
+    pub reply: Option<Cow<'a, str>>,
     pub rate: Option<f64>,
     pub jobs: Option<usize>,
     pub jobs_per_key: Option<usize>,
@@ -109,6 +110,7 @@ impl Record<'_> {
             after_work: cause.after_work.then_some(true),
             timeout: cause.timeout.then_some(true),
             uncertain: cause.uncertain.then_some(true),
+            reply: cause.reply.clone().map(Cow::Owned),
             ..self
         }
     }
@@ -120,7 +122,7 @@ impl Record<'_> {
 
     /// Why the attempt that it ends has failed.
     pub fn cause(&self) -> Cause {
-        let mut cause = Cause {
+        let cause = Cause {
             status: self.status.flatten(),
             signal: self.signal,
             http: self.http,
@@ -129,10 +131,11 @@ impl Record<'_> {
             unreachable: self.unreachable == Some(true),
             after_work: self.after_work == Some(true),
             timeout: self.timeout == Some(true),
+            uncertain: self.uncertain == Some(true),
+            reply: self.reply.as_deref().map(String::from),
             ..Cause::default()
         };
-        cause.uncertain = self.uncertain == Some(true) || cause.shows_uncertainty();
-        cause
+        cause.upgraded()
     }
 
     /// Why the line was refused, if it was.

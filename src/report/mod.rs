@@ -62,7 +62,7 @@ impl Observer for Report {
             }
             Event::Down(of_key) => self.throttling.down(of_key.map(|(_, line)| line)),
             Event::Up(of_key) => self.throttling.up(of_key.map(|(_, line)| line)),
-            Event::Abandoned(line, after) => self.throttling.abandoned(line, after),
+            Event::Abandoned(line, after, cause) => self.throttling.abandoned(line, after, cause),
             Event::Pace(Some(pace), line) => self.throttling.slowed(pace, line),
             _ => {}
         }

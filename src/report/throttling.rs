@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Position;
 use crate::field::Extractor;
+use crate::model::cause::Cause;
 use crate::model::chunk::Chunk;
 use crate::model::event::WaitCause;
 use crate::os::clock;
@@ -15,6 +16,8 @@ use crate::text::{secret, spelling};
 /// Every command that is running may bring the same pause. One that ends within this of the last
 /// is not told again.
 const SAME_END: Duration = Duration::from_secs(1);
+
+const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 pub struct Throttling {
     stderr: Stderr,
@@ -39,6 +42,9 @@ impl Throttling {
     }
 
     pub fn paused(&mut self, pause: Duration, cause: WaitCause, line: Option<&Chunk>) {
+        if pause < WORTH_TELLING {
+            return;
+        }
         let (whom, now) = (self.whom(line), clock::now());
         let topic = format!("pause{whom}");
         let known_end = self.stderr.hushed_until(&topic);
@@ -83,10 +89,11 @@ impl Throttling {
             .notice(format_args!("the far side{whom} is back"));
     }
 
-    pub fn abandoned(&mut self, line: &Chunk, after: Duration) {
+    pub fn abandoned(&mut self, line: &Chunk, after: Duration, last: &Cause) {
         let (whom, after) = (self.whom(Some(line)), humantime::format_duration(after));
         self.stderr.say(format_args!(
-            "gave up on{whom}, which has been down for {after}; other keys go on"
+            "gave up on{whom}, which has been down for {after}; other keys go on; last failure: {}",
+            last.with_reply()
         ));
     }
 

@@ -1,6 +1,27 @@
 //! Keeps the passwords in a line out of logs and messages.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Each pattern matches a secret, and its first group what comes before that.
+static SECRETS_IN_REPLY: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    let header = r#"(?i)((?:authorization|cookie)\\?["']?\s*[:=]\s*\\?["']?)[^"'\r\n]+"#;
+    let name = r"(?:api[-_ ]?key(?: provided)?|token|password|secret)";
+    let member = format!(r#"(?i)({name}\\?["']?\s*[:=]\s*\\?["']?|\bbearer )[^\s"'&,;]+"#);
+    let query = r#"(/[^\s"'?]*\?)[^\s"']*=[^\s"']*"#;
+    [header, &member, query].map(|pattern| Regex::new(pattern).expect("the pattern is tested"))
+});
+
+/// Hides what may be a secret in the words of a server or a client, which often quote the request.
+pub fn hide_in_reply(text: &str) -> String {
+    let mut shown = hide_passwords(text.into()).into_owned();
+    for secret in &*SECRETS_IN_REPLY {
+        shown = secret.replace_all(&shown, "$1***").into_owned();
+    }
+    shown
+}
 
 /// Replaces the password of every `scheme://user:password@host` in `text` with stars.
 pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
@@ -94,6 +115,32 @@ mod tests {
             ("https://h:80/a@b me@h", "https://h:80/a@b me@h"),
         ] {
             assert_eq!(hide_passwords(text.into()), shown);
+        }
+    }
+
+    #[test]
+    fn a_reply_keeps_no_secret_that_it_quotes() {
+        for (text, shown) in [
+            (
+                "> Authorization: Basic s\r\nA: b",
+                "> Authorization: ***\r\nA: b",
+            ),
+            (
+                r#"{"Cookie":"a=s; b=s","c":1}"#,
+                r#"{"Cookie":"***","c":1}"#,
+            ),
+            (r#"{"access_token": "s"}"#, r#"{"access_token": "***"}"#),
+            ("bad header Bearer s, sorry", "bad header Bearer ***, sorry"),
+            (
+                "404 for url: http://u:s@h/a?k=s",
+                "404 for url: http://u:***@h/a?***",
+            ),
+            (
+                "30000 tokens/min used. Retry?",
+                "30000 tokens/min used. Retry?",
+            ),
+        ] {
+            assert_eq!(hide_in_reply(text), shown);
         }
     }
 

@@ -114,8 +114,8 @@ impl Args {
         } else {
             Braces::LineOnly
         };
-        let template =
-            Template::new(self.words.clone(), passing, braces).map_err(|error| error.0)?;
+        let template = Template::new(self.words.clone(), passing, braces, &schema.table)
+            .map_err(|error| error.0)?;
 
         let has_key_cap = command.jobs.iter().any(|jobs| jobs.scope == Scope::Key);
         let defaults = Caps {
@@ -137,6 +137,7 @@ impl Args {
             give_up_after: command
                 .give_up_after
                 .or((!is_service).then_some(GIVE_UP_AFTER)),
+            throttled_if: command.throttled_if.clone(),
             halt: command.halt,
             capacity: policy.capacity,
             anchor,

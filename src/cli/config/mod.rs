@@ -15,7 +15,7 @@ use crate::engine::Abilities;
 use crate::field::{Field, Schema};
 use crate::input::{Input, Slips, Source};
 use crate::journal::batch::Resume;
-use crate::journal::policy::RetryPolicy;
+use crate::journal::policy::{Condition, RetryPolicy};
 use crate::journal::queue::{Queue, QueueCapacity, Service};
 use crate::model::framing::Framing;
 use crate::os::stderr::Verbosity;
@@ -158,8 +158,13 @@ impl Args {
     }
 
     fn retry(&self) -> RetryPolicy {
-        let conditions = self.command.retry_on.clone();
-        RetryPolicy::new(self.command.retries, conditions, self.origin())
+        let command = &self.command;
+        let mut conditions = command.retry_on.clone();
+        let has_only_count = conditions.is_empty() && command.retries.is_some();
+        if !command.throttled_if.is_empty() && !has_only_count {
+            conditions.push(Condition::Throttled);
+        }
+        RetryPolicy::new(command.retries, conditions, self.origin())
     }
 
     fn input(&self) -> Input {

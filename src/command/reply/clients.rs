@@ -38,6 +38,11 @@ const RULES: &[(&str, Meaning)] = &[
     // curl
     (r"The requested URL returned error: ([0-9]{3})", ERROR),
     (r"curl: \(56\) .*CONNECT", |_| Some(Sign::Unanswered)),
+    (
+        r"curl: \(28\) (?:Failed to connect|Connection time(?:d out|out) after|Resolving timed out|SSL connection timeout)",
+        |_| Some(Sign::Unreachable),
+    ),
+    (r"curl: \(1\) Received HTTP/0.9", |_| Some(Sign::BrokenOff)),
     (r"curl: \(([0-9]+)\)", |status| curl_error(status.into())),
     // wget. It puts the date before its error, which tells that from other programs' messages.
     (r"awaiting response\.\.\. ([0-9]{3})", STATUS),
@@ -97,7 +102,7 @@ pub fn curl_error(status: i32) -> Option<Sign> {
     match status {
         0 | 22 => None,
         6 | 7 => Some(Sign::Unreachable),
-        16 | 18 | 28 | 52 | 55 | 56 | 92 | 95 => Some(Sign::BrokenOff),
+        8 | 16 | 18 | 28 | 52 | 55 | 56 | 92 | 95 | 100 => Some(Sign::BrokenOff),
         _ => Some(Sign::Unanswered),
     }
 }

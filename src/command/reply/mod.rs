@@ -1,19 +1,30 @@
-//! Reads what the far side said out of a command's stderr and curl's headers, in bounded memory.
+//! Judges an attempt by what the far side said: in curl's headers, on stderr, or in the body.
 
 mod clients;
+mod excerpt;
+#[cfg(test)]
+mod properties;
+mod scanner;
 #[cfg(test)]
 mod tests;
 mod waits;
 
-use std::time::SystemTime;
+use std::io::Read;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
+
+use regex::bytes::{Captures, Regex};
+
+pub use scanner::Scanner;
 
 use self::clients::Sign;
-use self::waits::Waits;
+use self::scanner::Summary;
 use crate::field::Curl;
-use crate::model::outcome::{Outcome, Reply};
+use crate::model::cause::Cause;
+use crate::model::outcome::{EX_TEMPFAIL, Outcome, Reply};
 
-/// Only this much of the start of a line is looked at, and as much of its end.
-const KEPT: usize = 160;
+/// Words are looked for in this much of the start of stdout and of stderr.
+const SEARCHED: usize = 64 << 10;
 
 /// The exit status that `curl -f` gives for an HTTP error.
 const CURL_HTTP_ERROR: i32 = 22;
@@ -21,159 +32,86 @@ const CURL_HTTP_ERROR: i32 = 22;
 /// The exit status that curl 8.7 gives in its place over HTTP/2.
 const CURL_RECEIVE_ERROR: i32 = 56;
 
+static RATE_LIMIT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(?i-u)rate limit").expect("the pattern is tested"));
+
+/// Reads one attempt's reply.
 #[derive(Default)]
-pub struct Scanner {
-    /// The text is nothing but response headers, so no client's message is looked for in it.
-    is_headers: bool,
-    line: Vec<u8>,
-    answer: Answer,
-    /// An earlier request may have done the work.
-    follows_work: bool,
-    /// The next status line is a proxy's reply to CONNECT.
-    is_tunnelling: bool,
-    mentions_rate_limit: bool,
+pub struct ReplyReader {
+    stderr: Scanner<'static>,
+    stderr_start: Vec<u8>,
+    last_line: excerpt::LastLine,
 }
 
-/// What has become of the latest request.
-#[derive(Default)]
-struct Answer {
-    http: Option<u16>,
-    waits: Waits,
-    is_broken_off: bool,
-    is_unreachable: bool,
+/// The starts of a command's stdout and stderr.
+struct Output {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
 }
 
-impl Scanner {
-    pub fn of_headers() -> Self {
-        Self {
-            is_headers: true,
-            ..Self::default()
-        }
+impl Output {
+    fn find(&self, pattern: &Regex) -> Option<Captures<'_>> {
+        let in_stdout = pattern.captures(&self.stdout);
+        in_stdout.or_else(|| pattern.captures(&self.stderr))
+    }
+}
+
+impl ReplyReader {
+    pub fn read_stderr(&mut self, bytes: &[u8]) {
+        self.stderr.scan(bytes);
+        self.last_line.read(bytes);
+        let room = SEARCHED - self.stderr_start.len();
+        self.stderr_start.extend(&bytes[..bytes.len().min(room)]);
     }
 
-    pub fn scan(&mut self, bytes: &[u8]) {
-        for piece in bytes.split_inclusive(|byte| b"\r\n".contains(byte)) {
-            self.line.extend_from_slice(piece);
-            if self.line.len() > 2 * KEPT {
-                self.line.drain(KEPT..self.line.len() - KEPT);
-            }
-            if piece.ends_with(b"\n") || piece.ends_with(b"\r") {
-                self.end_line();
-            }
-        }
-    }
-
-    fn end_line(&mut self) {
-        let line = String::from_utf8_lossy(&self.line).into_owned();
-        self.line.clear();
-        // curl -v marks what it has received like this.
-        let line = line.trim().trim_start_matches("< ");
-        let sign = if self.is_headers {
-            clients::status_line(line)
-        } else {
-            self.mentions_rate_limit |= line.to_ascii_lowercase().contains("rate limit");
-            clients::sign_in(line)
-        };
-        if let Some(sign) = sign {
-            self.note(sign);
-        } else if let Some((name, value)) = line.split_once(':') {
-            let name = name.trim().to_ascii_lowercase();
-            let waits = &mut self.answer.waits;
-            waits.read_header(&name, value.trim(), SystemTime::now());
-        }
-    }
-
-    fn note(&mut self, sign: Sign) {
-        match sign {
-            Sign::Tunnelling => self.is_tunnelling = true,
-            Sign::Tunnelled => self.is_tunnelling = false,
-            Sign::Status(200..300) if self.is_tunnelling => self.is_tunnelling = false,
-            Sign::Status(http) => {
-                self.is_tunnelling = false;
-                self.next_answer().http = Some(http).filter(|&http| http >= 200);
-            }
-            Sign::Error(http) => {
-                let answer = &self.answer;
-                let is_of_another = answer.http.is_some_and(|earlier| earlier != http);
-                if is_of_another || answer.is_broken_off || answer.is_unreachable {
-                    self.next_answer();
-                }
-                self.answer.http = Some(http);
-            }
-            Sign::Unreachable => self.next_answer().is_unreachable = true,
-            Sign::BrokenOff => self.next_answer().is_broken_off = true,
-            Sign::Unanswered => {
-                self.next_answer();
-            }
-        }
-    }
-
-    /// Forgets the answer so far, which is not the last word.
-    fn next_answer(&mut self) -> &mut Answer {
-        let earlier = std::mem::take(&mut self.answer);
-        self.follows_work |=
-            earlier.is_broken_off || matches!(earlier.http, Some(200..=299 | 301..=303));
-        &mut self.answer
-    }
-
-    /// Judges an attempt of curl, given this scanner of its stderr and one of its headers.
-    pub fn finish_curl(
+    /// Judges an attempt whose command has ended with `outcome`. If that was `curl`, it comes with
+    /// a scanner of its headers. `throttled_if` has the user's patterns.
+    pub fn judge(
         mut self,
-        curl: &Curl,
-        mut headers: Self,
-        outcome: Outcome,
+        mut outcome: Outcome,
+        curl: Option<(&Curl, Scanner)>,
+        stdout: impl Read,
+        throttled_if: &[Regex],
     ) -> (Outcome, Reply) {
-        self.end_line();
-        let Outcome::Exited(mut status) = outcome else {
-            return self.finish(outcome);
-        };
-        let http = headers.answer.http;
-        let has_headers = http.is_some() || headers.follows_work;
-        if !has_headers {
-            // Under -s, the exit status is all that tells of a connection.
-            let answer = &self.answer;
-            let is_told = answer.http.is_some() || answer.is_broken_off || answer.is_unreachable;
-            if !is_told && let Some(sign) = clients::curl_error(status) {
-                self.note(sign);
+        self.stderr.end_line();
+        let summary = match (curl, &mut outcome) {
+            (Some((curl, headers)), Outcome::Exited(status)) => {
+                summary_of_curl(curl, headers, self.stderr, status)
             }
-            return self.finish(outcome);
-        }
+            _ => self.stderr.summary(),
+        };
+        let response = summary.decisive;
+        let mut reply = Reply {
+            http: response.http,
+            wait: response.waits.asked_for(response.http),
+            is_over_limit: response.waits.is_used_up(),
+            is_unreachable: response.is_unreachable,
+            is_uncertain: response.is_broken_off,
+            follows_work: summary.follows_work,
+            ..Reply::default()
+        };
 
-        let is_http_error = status == CURL_RECEIVE_ERROR
-            && http >= Some(400)
-            && curl.fails_on_errors()
-            && !curl.retries()
-            && !self.answer.is_broken_off;
-        if !is_http_error && let Some(sign) = clients::curl_error(status) {
-            headers.note(sign);
+        let mut output = Output {
+            stdout: Vec::new(),
+            stderr: self.stderr_start,
+        };
+        if outcome != Outcome::SUCCESS || !throttled_if.is_empty() {
+            let _ = stdout.take(SEARCHED as u64).read_to_end(&mut output.stdout);
+            read_words(&output, throttled_if, &mut outcome, &mut reply);
         }
-        if status == 0 && !matches!(http, None | Some(200..=299 | 303 | 304)) {
-            status = CURL_HTTP_ERROR;
-        }
-        headers.mentions_rate_limit = self.mentions_rate_limit;
-        headers.finish(Outcome::Exited(status))
-    }
-
-    /// Judges an attempt whose command has ended with `outcome`.
-    pub fn finish(mut self, outcome: Outcome) -> (Outcome, Reply) {
-        self.end_line();
-        let answer = self.answer;
-        let wait = answer.waits.asked_for(answer.http);
         if outcome == Outcome::SUCCESS {
+            let wait = reply.wait;
             let reply = Reply {
                 wait,
                 ..Reply::default()
             };
             return (outcome, reply);
         }
-        let reply = Reply {
-            http: answer.http,
-            wait,
-            is_over_limit: self.mentions_rate_limit || answer.waits.is_used_up(),
-            is_unreachable: answer.is_unreachable,
-            is_uncertain: answer.is_broken_off,
-            follows_work: self.follows_work,
-        };
+
+        let is_match_in_stdout = throttled_if.iter().any(|it| it.is_match(&output.stdout));
+        let has_body = reply.http >= Some(300) || is_match_in_stdout;
+        let of_body = has_body.then(|| excerpt::of_body(&output.stdout));
+        reply.excerpt = of_body.flatten().or_else(|| self.last_line.excerpt());
         match (outcome, reply.http) {
             (Outcome::Exited(status), Some(http @ 300..)) => {
                 (Outcome::HttpError { status, http }, reply)
@@ -181,4 +119,66 @@ impl Scanner {
             (outcome, _) => (outcome, reply),
         }
     }
+}
+
+/// Looks for the words by which the far side says that it is throttling.
+fn read_words(output: &Output, throttled_if: &[Regex], outcome: &mut Outcome, reply: &mut Reply) {
+    reply.is_over_limit |= reply.http == Some(403) && output.find(&RATE_LIMIT).is_some();
+    let matches = Vec::from_iter(throttled_if.iter().filter_map(|it| output.find(it)));
+    if matches.is_empty() {
+        return;
+    }
+    if *outcome == Outcome::SUCCESS {
+        *outcome = Outcome::Exited(EX_TEMPFAIL);
+    } else if Cause::of(outcome, reply).uncertain {
+        return;
+    }
+    reply.says_throttled = true;
+    reply.wait = reply.wait.max(matches.iter().filter_map(wait_in).max());
+}
+
+fn wait_in(found: &Captures) -> Option<Duration> {
+    let text = str::from_utf8(found.name("wait")?.as_bytes()).ok()?;
+    waits::wait_for(text.trim(), SystemTime::now())
+}
+
+/// Sums up the responses of a curl that has exited with `status`, and makes that a failure if one
+/// of them is.
+fn summary_of_curl(
+    curl: &Curl,
+    mut headers: Scanner,
+    mut stderr: Scanner,
+    status: &mut i32,
+) -> Summary {
+    // The message tells more than the status, but under -s there is none.
+    let error = match clients::curl_error(*status) {
+        Some(Sign::BrokenOff) if stderr.latest.is_unreachable => Some(Sign::Unreachable),
+        Some(Sign::Unanswered) if stderr.latest.is_broken_off => Some(Sign::BrokenOff),
+        error => error,
+    };
+    if !headers.has_status_line {
+        let are_headers_hidden = curl.hides_headers() || stderr.latest.http.is_some();
+        let is_blind = are_headers_hidden && !stderr.has_status_line;
+        if let Some(error) = error.filter(|_| !stderr.latest.is_told()) {
+            stderr.note(error);
+        }
+        let mut summary = stderr.summary();
+        summary.follows_work |= curl.hides_order() || is_blind && curl.may_send_several();
+        return summary;
+    }
+
+    let is_http_error = *status == CURL_RECEIVE_ERROR
+        && headers.latest.http >= Some(400)
+        && curl.fails_on_errors()
+        && !curl.retries()
+        && !stderr.latest.is_broken_off;
+    if let Some(error) = error.filter(|_| !is_http_error) {
+        headers.note(error);
+    }
+    let mut summary = headers.summary();
+    summary.follows_work |= curl.hides_order();
+    if *status == 0 && (summary.decisive.http).is_some_and(|http| !curl.succeeds_with(http)) {
+        *status = CURL_HTTP_ERROR;
+    }
+    summary
 }

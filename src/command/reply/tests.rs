@@ -1,21 +1,18 @@
-use std::time::Duration;
-
 use super::waits::wait_for;
 use super::*;
-use crate::model::cause::Cause;
 
 /// Judges a command that has printed `stderr` and exited with `status`.
 fn reply(stderr: &str, status: i32) -> (Outcome, Reply) {
-    let mut scanner = Scanner::default();
+    let mut reader = ReplyReader::default();
     for piece in stderr.as_bytes().chunks(7) {
-        scanner.scan(piece);
+        reader.read_stderr(piece);
     }
-    scanner.finish(Outcome::Exited(status))
+    reader.judge(Outcome::Exited(status), None, std::io::empty(), &[])
 }
 
 /// Sums up a failure, as in "429 throttled".
 fn verdict((outcome, reply): (Outcome, Reply)) -> String {
-    let cause = Cause::of(&outcome, reply);
+    let cause = Cause::of(&outcome, &reply);
     let words = [
         cause.http.map(|http| http.to_string()),
         cause.throttled.then(|| "throttled".into()),
@@ -65,6 +62,9 @@ fn each_clients_words_are_read() {
         ("HTTP/1.1 429 No\ncurl: (52) Empty reply from server\n", "uncertain"),
         ("< HTTP/2 302\r\n< HTTP/1.1 429 No\r\n", "429 uncertain"),
         ("HTTP/2 303\ncurl: (6) Could not resolve host: h\n", "uncertain"),
+        ("HTTP/2 500\nHTTP/2 429\n", "429 uncertain"),
+        ("curl: (28) Failed to connect to h port 80 after 9 ms: Timeout was reached\n", "unreachable"),
+        ("curl: (28) Operation timed out after 9 milliseconds with 0 bytes received\n", "uncertain"),
         ("HTTP/2 307\nHTTP/2 429\n", "429 throttled"),
         ("HTTP/1.1 100 Continue\nHTTP/1.1 429 No\n", "429 throttled"),
         ("HTTP/1.1 200 Connection established\nHTTP/2 429\n", "429 throttled"),
@@ -75,7 +75,7 @@ fn each_clients_words_are_read() {
         ("HTTP/2 403\nRetry-After: 5\n", "403 throttled"),
         ("HTTP/2 403\nx-ratelimit-remaining: 0\n", "403 throttled"),
         ("Retry-After: 5\n", "throttled"),
-        (&format!("{refused}{sent}503 Service Unavailable\n"), "503 throttled"),
+        (&format!("{refused}{sent}503 Service Unavailable\n"), "503 uncertain"),
         (&format!("{sent}302 Found\n{sent}429 No\n"), "429 uncertain"),
         (&format!("{sent}\n  HTTP/1.1 429 No\n"), "429 throttled"),
         (&format!("{sent}No data received.\n{refused}"), "uncertain"),
@@ -88,7 +88,7 @@ fn each_clients_words_are_read() {
         ("HTTP 404: Not Found (https://example.com)", "404"),
         ("urllib.error.HTTPError: HTTP Error 429: Too Many Requests\n", "429 throttled"),
         ("requests.exceptions.HTTPError: 404 Client Error: Not Found for url: u\n", "404"),
-        ("httpx.HTTPStatusError: Server error '503 Unavailable' for url 'u'\n", "503 throttled"),
+        ("httpx.HTTPStatusError: Server error '503 Unavailable' for url 'u'\n", "503 uncertain"),
         ("\nhttp: warning: HTTP 429 Too Many Requests\n", "429 throttled"),
         ("took 429 ms\nERROR 500 rows\nrate limit\n", ""),
     ] {

@@ -211,10 +211,10 @@ impl Run {
         let began = Instant::now();
         let wake = self.dispatcher.dispatch(&|| now, observers);
         self.record().step_times.push(began.elapsed());
-        report.has_given_up |= matches!(wake, Err(Stop::GaveUp(_)));
+        report.has_given_up |= matches!(wake, Err(Stop::GaveUp(..)));
         report.add_to(self.record(), now);
         match wake {
-            Err(Stop::GaveUp(_)) => None,
+            Err(Stop::GaveUp(..)) => None,
             wake => Some(wake.unwrap()),
         }
     }

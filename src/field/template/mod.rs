@@ -48,7 +48,12 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(words: Vec<OsString>, passing: Passing, braces: Braces) -> Result<Self, UsageError> {
+    pub fn new(
+        words: Vec<OsString>,
+        passing: Passing,
+        braces: Braces,
+        table: &Table,
+    ) -> Result<Self, UsageError> {
         if let Some(name) = words.first().and_then(|word| assigned_variable(word)) {
             return Err(UsageError(format!(
                 "a command runs with no shell, so set its variables with env: -- env {name}=... \
@@ -62,12 +67,14 @@ impl Template {
                  as in: sh -c 'cp \"$1\" \"${{1%.*}}.jpg\"' sh {{}}"
             )));
         }
-        Ok(Self {
-            curl: Curl::of(&words),
+        let mut template = Self {
+            curl: None,
             words,
             passing,
             braces,
-        })
+        };
+        template.curl = Curl::of(&template.words_for(table));
+        Ok(template)
     }
 
     /// The places in the command, as they are under `braces`.
@@ -144,6 +151,7 @@ impl Template {
         {
             return Err(UsageError(Field::needs_header(&column.name)));
         }
+        self.check_unfilled(table)?;
         let words = self.words_for(table);
         let is_filled = |part: &Part<Place>| match part {
             Part::Place(place) => self.is_filled(place, table),
@@ -158,6 +166,27 @@ impl Template {
             }
         }
         Ok(())
+    }
+
+    /// Refuses a place that would stay as written, where that cannot be what is meant.
+    fn check_unfilled(&self, table: &Table) -> Result<(), UsageError> {
+        let is_encoded_line =
+            |place: &Place| matches!(place.value, Value::Line) && !self.is_filled(place, table);
+        if let Some(Place { text, .. }) = self.places().find(is_encoded_line) {
+            return Err(UsageError(format!(
+                "{text} is filled in only with --fields"
+            )));
+        }
+        let is_line_added = self.words_for(table).len() > self.words.len();
+        let is_second_url = |curl: &Curl| curl.is_url(self.words.len()) && curl.count_urls() > 1;
+        match self.doubt(table) {
+            Some(doubt) if is_line_added && self.curl.as_ref().is_some_and(is_second_url) => {
+                Err(UsageError(format!(
+                    "curl would get each line as a second URL, as {doubt}"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The words, with the line as a last one if it has no other place.
@@ -186,7 +215,11 @@ impl Template {
             let parts = place::split(word.as_bytes(), self.braces);
             let parts: Vec<_> = parts.into_iter().map(bind).collect();
             let starts_with_data = matches!(parts.first(), Some(Part::Place(_)));
-            let is_exposed = starts_with_data && words::takes_options_at(&words, at);
+            let takes_dash = self
+                .curl
+                .as_ref()
+                .is_some_and(|curl| curl.takes_dash_at(at));
+            let is_exposed = starts_with_data && !takes_dash && words::takes_options_at(&words, at);
             bound.push(Word { parts, is_exposed });
         }
         bound

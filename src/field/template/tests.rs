@@ -16,7 +16,7 @@ fn filler(command: &str, braces: Braces) -> Result<Filler, UsageError> {
     let table = Table::new(Some(b','), Headers::Present);
     table.add(Header::new(&line("id,Amount,a+b", 1), table.delimiter));
     let words = command.split(' ').map(OsString::from).collect();
-    let template = Template::new(words, Passing::Arguments, braces)?;
+    let template = Template::new(words, Passing::Arguments, braces, &table)?;
     template.check(&table)?;
     Ok(Filler::new(template, table))
 }

@@ -25,16 +25,12 @@ pub fn looks_like_option(argument: &[u8]) -> bool {
     !(starts_like_number && str::from_utf8(rest).is_ok_and(is_number))
 }
 
-/// Whether the word at index `at` could be read as an option. It cannot after `--`, as the value of
-/// a long option, or as an argument of a shell's script.
+/// Whether the word at index `at` could be read as an option. It cannot after `--`, or as an argument
+/// of a shell's script. It can after a long option, which may take no value.
 pub fn takes_options_at(words: &[OsString], at: usize) -> bool {
-    let before = &words[..at];
-    let is_long_option =
-        |word: &OsString| word.as_bytes().starts_with(b"--") && !word.as_bytes().contains(&b'=');
-    let is_value = before.last().is_some_and(is_long_option);
-    let is_operand = before.iter().any(|word| word == "--");
+    let is_operand = words[..at].iter().any(|word| word == "--");
     let is_for_script = scripts(words).iter().any(|&script| script < at);
-    !is_value && !is_operand && !is_for_script
+    !is_operand && !is_for_script
 }
 
 /// The indexes of the words that a shell is given as a script, by `-c`.

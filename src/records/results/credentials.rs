@@ -1,4 +1,4 @@
-//! Keeps the credentials in the HTTP headers that a command prints out of its result.
+//! Keeps the credentials in the HTTP headers and URLs that a command prints out of its result.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use crate::os::spool::Spool;
+use crate::text::secret;
 
 /// A longer line is read in pieces.
 const PIECE: u64 = 64 << 10;
@@ -29,12 +30,17 @@ pub fn hidden_in_stderr(stderr: &Spool) -> impl Read {
     }
 }
 
-/// Reads a command's stdout. That is data, and stays as it is unless it starts with headers.
+/// Matches output that starts with headers, or that has curl's account of a transfer in it.
+static HAS_HEADERS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?-u)\A(?:HTTP/|\*   Try|\* Host )|> [A-Z]+ \S+ HTTP/[0-9.]+\r\n";
+    Regex::new(pattern).expect("the pattern is tested")
+});
+
+/// Reads a command's stdout. That is data, and stays as it is unless its start shows headers.
 pub fn hidden_in_stdout(stdout: &Spool) -> io::Result<Box<dyn Read + '_>> {
     let mut start = Vec::new();
-    stdout.reader(0).take(8).read_to_end(&mut start)?;
-    let openings = ["HTTP/", "*   Try", "* Host "];
-    if openings.iter().any(|it| start.starts_with(it.as_bytes())) {
+    stdout.reader(0).take(PIECE).read_to_end(&mut start)?;
+    if HAS_HEADERS.is_match(&start) {
         return Ok(Box::new(hidden_in_stderr(stdout)));
     }
     Ok(Box::new(stdout.reader(0)))
@@ -62,6 +68,9 @@ impl<R: BufRead> Read for Hiding<R> {
                 break;
             }
             if !self.is_in_secret {
+                if let Ok(text) = str::from_utf8(&piece) {
+                    piece = secret::hide_passwords(text.into()).into_owned().into();
+                }
                 let Some(before) = BEFORE_SECRET.find(&piece) else {
                     self.shown.extend(&piece);
                     break;
@@ -96,6 +105,10 @@ mod tests {
             ),
             ("  Set-Cookie: s", "  Set-Cookie: ***"),
             ("* Added cookie a=\"s\"\n", "* Added cookie ***\n"),
+            (
+                "* to this URL: 'http://a:s@h'\n",
+                "* to this URL: 'http://a:***@h'\n",
+            ),
             ("bad cookie: stale\n", "bad cookie: stale\n"),
             (&long, "Cookie: ***\nrest"),
         ] {

@@ -81,7 +81,7 @@ struct Recording {
 pub struct NewResult<'a> {
     pub job: &'a Job,
     pub outcome: &'a Outcome,
-    pub reply: Reply,
+    pub reply: &'a Reply,
     pub stdout: &'a Spool,
     pub stderr: &'a Spool,
 }

@@ -75,7 +75,7 @@ impl StoredResult {
 
     /// Why the attempt failed, if it did.
     pub fn cause(&self) -> Option<Cause> {
-        (self.outcome != Verdict::Ok).then(|| self.cause.clone())
+        (self.outcome != Verdict::Ok).then(|| self.cause.clone().upgraded())
     }
 }
 

@@ -28,6 +28,7 @@ pub struct JobStatus {
     attempts: u16,
     /// Why its last attempt did not succeed, in words and by its statuses.
     cause: Option<String>,
+    reply: Option<String>,
     http: Option<u16>,
     status: Option<i32>,
     uncertain: bool,
@@ -45,6 +46,7 @@ impl From<Listed> for JobStatus {
             state: job.life.state,
             attempts: job.life.tries.attempts,
             cause: words,
+            reply: cause.and_then(|cause| cause.reply.clone()),
             http: cause.and_then(|cause| cause.http),
             status: cause.and_then(|cause| cause.status),
             uncertain: cause.is_some_and(|cause| cause.uncertain),
@@ -61,6 +63,9 @@ impl Display for JobStatus {
             text += &format!(": {line}");
         }
         let mut cause = self.cause.clone();
+        if let (Some(cause), Some(reply)) = (&mut cause, &self.reply) {
+            *cause += &format!(": {reply}");
+        }
         if let Some(cause) = cause.as_mut().filter(|_| self.state == JobState::Waiting) {
             *cause += &format!(
                 ", after {}",

@@ -9,6 +9,7 @@ use super::{Database, micros};
 use crate::journal::life::{JobState, Life};
 use crate::journal::queue::JobId;
 use crate::journal::settling::Counts;
+use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
 use crate::model::job::Tries;
@@ -51,6 +52,7 @@ fn job_in(row: &Row) -> Result<StoredJob> {
     let stored_checksum: Option<i32> = row.get(3)?;
     let state = JobState::ALL.get(row.get::<_, usize>(4)?);
     let cause: Option<String> = row.get(7)?;
+    let cause = cause.map(|json| serde_json::from_str(&json)).transpose()?;
     Ok(StoredJob {
         id: LineNumber(row.get(0)?),
         place: row.get(1)?,
@@ -61,7 +63,7 @@ fn job_in(row: &Row) -> Result<StoredJob> {
                 attempts: row.get(5)?,
                 retries_used: row.get(6)?,
             },
-            cause: cause.map(|json| serde_json::from_str(&json)).transpose()?,
+            cause: cause.map(|cause| Cause::upgraded(cause).into()),
         },
     })
 }

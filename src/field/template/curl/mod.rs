@@ -1,14 +1,33 @@
 //! What leaky knows of curl's command line: the options that it adds, and where data names a file.
 
-use std::ffi::{OsStr, OsString};
+mod options;
+
+use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use memchr::memmem;
 
-/// The short options that take a value, which may follow in the same word.
-const TAKES_VALUE: &[u8] = b"AbcCdDeEFHKmoPQrtTuUwxXyYz";
+use self::options::{Role, SHORT_WITH_VALUE};
+
+/// Where a process finds its descriptors. Linux's `/dev/fd` is only a link, which may be missing.
+#[cfg(target_os = "linux")]
+const DESCRIPTORS: &str = "/proc/self/fd";
+#[cfg(not(target_os = "linux"))]
+const DESCRIPTORS: &str = "/dev/fd";
+
+/// The options under which curl answers a 401 or 407 with another request.
+const AUTHENTICATING: [&str; 8] = [
+    "--anyauth",
+    "--digest",
+    "--negotiate",
+    "--ntlm",
+    "--proxy-anyauth",
+    "--proxy-digest",
+    "--proxy-negotiate",
+    "--proxy-ntlm",
+];
 
 /// The options for which a value that starts with `@` is just text.
 const TAKES_LITERALLY: [&str; 11] = [
@@ -28,58 +47,80 @@ const TAKES_LITERALLY: [&str; 11] = [
 /// A command whose program is curl.
 #[derive(Clone, Debug)]
 pub struct Curl {
-    /// The user's options, each with the index of its word. `-fs` counts as `-f` and `-s`.
-    options: Vec<(usize, String)>,
-    /// The indexes of the words that cannot take the next as a value, such as `-ofile`.
-    self_contained: Vec<usize>,
-}
-
-/// The options in one word, and whether the next word is known to be a value.
-fn options_in(word: &OsStr) -> (Vec<String>, bool) {
-    match word.as_bytes() {
-        [b'-', b'-', ..] => (vec![word.to_string_lossy().into_owned()], false),
-        [b'-', letters @ ..] => {
-            let with_value = letters.iter().position(|it| TAKES_VALUE.contains(it));
-            let count = with_value.map_or(letters.len(), |at| at + 1);
-            let spell = |&letter| format!("-{}", char::from(letter));
-            let options = letters[..count].iter().map(spell).collect();
-            (options, with_value.is_some() && count == letters.len())
-        }
-        _ => (Vec::new(), false),
-    }
+    roles: Vec<Role>,
 }
 
 impl Curl {
     pub(super) fn of(words: &[OsString]) -> Option<Self> {
-        if Path::new(words.first()?).file_name()? != "curl" {
-            return None;
-        }
-        let mut options = Vec::new();
-        let mut self_contained = Vec::new();
-        let mut rest = words.iter().enumerate().skip(1);
-        while let Some((at, word)) = rest.next() {
-            let (found, has_value) = options_in(word);
-            options.extend(found.into_iter().map(|option| (at, option)));
-            if has_value {
-                rest.next();
-            } else if !word.as_bytes().starts_with(b"--") {
-                self_contained.push(at);
-            }
-        }
-        Some(Self {
-            options,
-            self_contained,
+        let is_curl = Path::new(words.first()?).file_name()? == "curl";
+        is_curl.then(|| Self {
+            roles: options::roles(words),
         })
     }
 
     fn has(&self, names: &[&str]) -> bool {
-        let is_named = |(_, option): &(usize, String)| names.contains(&option.as_str());
-        self.options.iter().any(is_named)
+        (0..self.roles.len()).any(|at| self.has_at(at, names))
     }
 
     fn has_at(&self, index: usize, names: &[&str]) -> bool {
-        let is_named = |(at, option): &(usize, String)| *at == index && names.contains(&&**option);
-        self.options.iter().any(is_named)
+        let Some(Role::Options(options)) = self.roles.get(index) else {
+            return false;
+        };
+        options.iter().any(|option| names.contains(&&**option))
+    }
+
+    /// The option whose value is the whole word at index `at`.
+    fn value_at(&self, at: usize) -> Option<&str> {
+        match self.roles.get(at)? {
+            Role::ValueOf(option) => Some(option),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_url(&self, at: usize) -> bool {
+        self.roles.get(at) == Some(&Role::Url) || self.value_at(at) == Some("--url")
+    }
+
+    pub(super) fn count_urls(&self) -> usize {
+        (0..self.roles.len()).filter(|&at| self.is_url(at)).count()
+    }
+
+    /// Whether the word at index `at` is a value for which a leading `-` means nothing special.
+    pub(super) fn takes_dash_at(&self, at: usize) -> bool {
+        self.value_at(at).is_some_and(|option| {
+            let others = ["--url", "--json", "--form-string", "--header"];
+            option.starts_with("--data") || others.contains(&option)
+        })
+    }
+
+    fn follows_redirects(&self) -> bool {
+        self.has(&["-L", "--location", "--location-trusted", "--follow"])
+    }
+
+    /// Whether one attempt may be several requests, of which an earlier one does work. A `-K` file
+    /// may hold any option.
+    pub fn may_send_several(&self) -> bool {
+        self.follows_redirects() || self.count_urls() > 1 || self.has(&["-K", "--config"])
+    }
+
+    /// Whether leaky cannot tell which requests had been sent when one failed.
+    pub fn hides_order(&self) -> bool {
+        self.has(&["-:", "--next", "-Z", "--parallel"])
+    }
+
+    /// Whether a last response with this status is a success. A download that is to be continued
+    /// gets a 416 if it is complete.
+    pub fn succeeds_with(&self, http: u16) -> bool {
+        matches!(http, 200..=299 | 303 | 304) || http == 416 && self.has(&["-C", "--continue-at"])
+    }
+
+    /// Whether a response with this status is in order if another follows it.
+    pub fn goes_on_after(&self, http: u16) -> bool {
+        match http {
+            300..=399 if self.follows_redirects() => true,
+            401 | 407 => self.has(&AUTHENTICATING),
+            _ => self.succeeds_with(http),
+        }
     }
 
     /// Whether the user's options keep the response headers from leaky.
@@ -106,13 +147,14 @@ impl Curl {
                 words.insert(at + 1, "--globoff".into());
             }
         }
-        // A retry in ~/.curlrc would repeat requests unasked, and outside the limits.
-        let mut own = Vec::from(["--globoff", "--retry", "0"].map(OsString::from));
+        // A retry in ~/.curlrc would repeat requests unasked, and outside the limits. Without
+        // --fail-early, the exit status would tell of the last URL alone.
+        let mut own = Vec::from(["--globoff", "--retry", "0", "--fail-early"].map(OsString::from));
         if let Some(descriptor) = headers {
             // A proxy's 200 for a CONNECT must not pass for the far side's.
             own.push("--suppress-connect-headers".into());
             own.push("--dump-header".into());
-            own.push(format!("/dev/fd/{descriptor}").into());
+            own.push(format!("{DESCRIPTORS}/{descriptor}").into());
         }
         // -q counts only as the first argument.
         let disables_config =
@@ -132,18 +174,19 @@ impl Curl {
     /// The option that the word at index `at` gives a value to, if any, and where in the word that
     /// value begins. `written` is the part of the word that comes before any data.
     fn option_of(&self, at: usize, written: &[u8]) -> (Option<String>, usize) {
-        let earlier = self.options.iter().rfind(|(index, _)| index + 1 == at);
-        let earlier = earlier.filter(|(index, _)| !self.self_contained.contains(index));
+        if let Some(option) = self.value_at(at) {
+            return (Some(option.into()), 0);
+        }
         let attached_at = match written {
             [b'-', b'-', ..] => written.iter().position(|&it| it == b'='),
-            [b'-', ..] => written.iter().position(|it| TAKES_VALUE.contains(it)),
+            [b'-', ..] => written.iter().position(|it| SHORT_WITH_VALUE.contains(it)),
             _ => None,
         };
         let Some(end) = attached_at else {
-            return (earlier.map(|(_, option)| option.clone()), 0);
+            return (None, 0);
         };
         let option = match written[end] {
-            b'=' => String::from_utf8_lossy(&written[..end]).into_owned(),
+            b'=' => options::long_option(&String::from_utf8_lossy(&written[..end])).0,
             letter => format!("-{}", char::from(letter)),
         };
         (Some(option), end + 1)
@@ -161,12 +204,20 @@ impl Curl {
         match option.as_deref().unwrap_or_default() {
             "-F" | "--form" => {
                 let content = memchr::memchr(b'=', value).map(|equals| equals + 1);
-                let headers = memmem::find_iter(value, "headers=");
-                let mut places = headers.map(|at| at + "headers=".len()).chain(content);
-                places.any(|place| is_data_at(place, b"@<"))
+                let lowered = value.to_ascii_lowercase();
+                let headers = memmem::find_iter(&lowered, "headers=");
+                let places = headers.map(|at| at + "headers=".len()).chain(content);
+                let after_blanks =
+                    |place: usize| value.len() - value[place..].trim_ascii_start().len();
+                places
+                    .map(after_blanks)
+                    .any(|place| is_data_at(place, b"@<"))
             }
             // These read a file for name@file.
-            "--data-urlencode" | "--url-query" | "--variable" => {
+            "--variable" => {
+                memchr::memchr2(b'@', b'=', value).is_some_and(|at| is_data_at(at, b"@"))
+            }
+            "--data-urlencode" | "--url-query" => {
                 let mark = memchr::memchr(b'@', value);
                 !value.contains(&b'=') && mark.is_some_and(|mark| mark >= written)
             }
@@ -186,12 +237,21 @@ mod tests {
     #[test]
     fn leakys_options_come_first_but_after_a_leading_q() {
         for (command, expected) in [
-            ("/bin/curl -s u", "/bin/curl --globoff --retry 0 -s u"),
-            ("curl -q -s u", "curl -q --globoff --retry 0 -s u"),
-            ("curl -qo x u", "curl -q --globoff --retry 0 -qo x u"),
+            (
+                "/bin/curl -s u",
+                "/bin/curl --globoff --retry 0 --fail-early -s u",
+            ),
+            (
+                "curl -q -s u",
+                "curl -q --globoff --retry 0 --fail-early -s u",
+            ),
+            (
+                "curl -qo x u",
+                "curl -q --globoff --retry 0 --fail-early -qo x u",
+            ),
             (
                 "curl u --next v",
-                "curl --globoff --retry 0 u --next --globoff v",
+                "curl --globoff --retry 0 --fail-early u --next --globoff v",
             ),
         ] {
             let mut command = words(command);
@@ -216,6 +276,17 @@ mod tests {
     }
 
     #[test]
+    fn urls_are_told_from_values() {
+        for (command, urls) in [
+            ("curl -sS -m 30 --referer http://a --head u", 1),
+            ("curl --url a --data-bin b --fail c -ofile d", 3),
+        ] {
+            let curl = Curl::of(&words(command)).unwrap();
+            assert_eq!(curl.count_urls(), urls, "{command}");
+        }
+    }
+
+    #[test]
     fn data_may_not_name_a_file() {
         for (option, written, data, reads_file) in [
             ("--url", "", "@x", true),
@@ -229,7 +300,11 @@ mod tests {
             ("-s", "-Fa=", "@x", true),
             ("-F", "", "a=@x", true),
             ("-F", "a=", "b;headers=@x", true),
-            ("--variable", "a", "@x", true),
+            ("-F", "a=", "b;HEADERS= @x", true),
+            ("--variable", "a", "@x=y", true),
+            ("--expand-data-urlencode", "", "a@x", true),
+            ("--data-url", "", "a@x", true),
+            ("--expand-data-raw", "", "@x", false),
             ("-F", "a=", "b@x", false),
             ("-s", "-o", "@x", false),
             ("--data-urlencode", "", "a@x", true),

@@ -1,0 +1,146 @@
+//! Follows the responses that a command's stderr or curl's headers show, in bounded memory.
+
+use std::time::SystemTime;
+
+use super::clients::{self, Sign};
+use super::waits::Waits;
+use crate::field::Curl;
+
+/// Only this much of the start of a line is looked at, and as much of its end.
+const KEPT: usize = 160;
+
+/// What has become of one request.
+#[derive(Default)]
+pub struct Response {
+    pub http: Option<u16>,
+    pub waits: Waits,
+    pub is_broken_off: bool,
+    pub is_unreachable: bool,
+}
+
+impl Response {
+    /// Whether the far side may have acted on the request. A 529 says that it has not.
+    fn may_have_worked(&self) -> bool {
+        let is_telling = |http| matches!(http, 200..=299 | 301..=303 | 500..) && http != 529;
+        self.is_broken_off || self.http.is_some_and(is_telling)
+    }
+
+    /// Whether anything is known of it.
+    pub fn is_told(&self) -> bool {
+        self.http.is_some() || self.is_broken_off || self.is_unreachable
+    }
+}
+
+/// What the responses of one attempt come to.
+pub struct Summary {
+    /// The first response that has failed the attempt, or else the last.
+    pub decisive: Response,
+    /// Another request may have done work.
+    pub follows_work: bool,
+}
+
+#[derive(Default)]
+pub struct Scanner<'a> {
+    /// The curl whose response headers the text is. No client's message is looked for in those.
+    headers_of: Option<&'a Curl>,
+    line: Vec<u8>,
+    pub latest: Response,
+    first_failure: Option<Response>,
+    follows_work: bool,
+    pub has_status_line: bool,
+    /// The next status line is a proxy's reply to CONNECT.
+    is_tunnelling: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn of_headers(curl: &'a Curl) -> Self {
+        Self {
+            headers_of: Some(curl),
+            ..Self::default()
+        }
+    }
+
+    pub fn scan(&mut self, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|byte| b"\r\n".contains(byte)) {
+            self.line.extend_from_slice(piece);
+            if self.line.len() > 2 * KEPT {
+                self.line.drain(KEPT..self.line.len() - KEPT);
+            }
+            if piece.ends_with(b"\n") || piece.ends_with(b"\r") {
+                self.end_line();
+            }
+        }
+    }
+
+    pub fn end_line(&mut self) {
+        let line = String::from_utf8_lossy(&self.line).into_owned();
+        self.line.clear();
+        // curl -v marks what it has received like this.
+        let line = line.trim().trim_start_matches("< ");
+        let sign = match self.headers_of {
+            Some(_) => clients::status_line(line),
+            None => clients::sign_in(line),
+        };
+        if let Some(sign) = sign {
+            self.note(sign);
+        } else if let Some((name, value)) = line.split_once(':') {
+            let name = name.trim().to_ascii_lowercase();
+            let waits = &mut self.latest.waits;
+            waits.read_header(&name, value.trim(), SystemTime::now());
+        }
+    }
+
+    pub fn note(&mut self, sign: Sign) {
+        match sign {
+            Sign::Tunnelling => self.is_tunnelling = true,
+            Sign::Tunnelled => self.is_tunnelling = false,
+            Sign::Status(200..300) if self.is_tunnelling => self.is_tunnelling = false,
+            Sign::Status(http) => {
+                self.is_tunnelling = false;
+                self.has_status_line = true;
+                self.next_response().http = Some(http).filter(|&http| http >= 200);
+            }
+            Sign::Error(http) => {
+                let latest = &self.latest;
+                if latest.is_told() && latest.http != Some(http) {
+                    self.next_response();
+                }
+                self.latest.http = Some(http);
+            }
+            Sign::Unreachable => self.next_response().is_unreachable = true,
+            Sign::BrokenOff => self.next_response().is_broken_off = true,
+            Sign::Unanswered => {
+                self.next_response();
+                // Nothing says that this was not a further request, which was sent.
+                self.follows_work |= self.first_failure.is_some();
+            }
+        }
+    }
+
+    /// Puts away the latest response, which is not the last. Other clients than curl retry by
+    /// themselves, so with those only the last can fail the attempt.
+    fn next_response(&mut self) -> &mut Response {
+        let earlier = std::mem::take(&mut self.latest);
+        let checked = self.headers_of.zip(earlier.http);
+        let has_failed = checked.is_some_and(|(curl, http)| !curl.goes_on_after(http));
+        if has_failed && self.first_failure.is_none() {
+            self.first_failure = Some(earlier);
+        } else {
+            self.follows_work |= earlier.may_have_worked();
+        }
+        &mut self.latest
+    }
+
+    pub fn summary(self) -> Summary {
+        match self.first_failure {
+            Some(failure) => Summary {
+                decisive: failure,
+                follows_work: self.follows_work || self.latest.may_have_worked(),
+            },
+            None => Summary {
+                decisive: self.latest,
+                follows_work: self.follows_work,
+            },
+        }
+    }
+}
