@@ -23,7 +23,7 @@ fn a_line_with_a_leading_dash_passes_where_it_cannot_be_an_option() {
         ("-1.5", "-- printf '[%s]'", "[-1.5]"),
         ("-x", "-- printf '[%s]' --", "[--][-x]"),
         ("-x", "-- printf '[%s]' -- a {}", "[--][a][-x]"),
-        ("-x", "-- printf '[%s]' --url {}", "[--url][-x]"),
+        ("-x", "-- printf '[%s]' --url={}", "[--url=-x]"),
         ("-x", "-- printf '[%s]' ./{}", "[./-x]"),
         ("-x", r#"-- sh -c 'printf "[%s]" "$1"' sh"#, "[-x]"),
         ("-x", "--stdin -- cat", "-x\n"),
@@ -51,4 +51,10 @@ fn a_command_that_gets_no_line_is_not_skipped_in_silence() {
         sandbox.output("leaky -q -r 1/s -- echo URL < /dev/null"),
         ""
     );
+}
+
+#[test]
+fn a_line_that_looks_like_an_option_is_refused_after_a_long_option() {
+    let ran = Sandbox::new().run("echo -r | leaky -r 1k -- printf '[%s]' --force {}");
+    assert_eq!(ran.ends(3, "line 1").out, "");
 }

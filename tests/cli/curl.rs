@@ -186,3 +186,57 @@ fn a_server_that_gives_no_answer_is_down() {
         assert!(requests < 20, "{requests}");
     }
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn a_line_never_becomes_an_option_or_a_file_by_another_spelling() {
+    let (sandbox, server) = (Sandbox::new(), Server::start());
+    sandbox.write("notes", "X-Note: private\n");
+    for (line, arguments) in [
+        ("-d@notes", "--fail {}"),
+        ("hi;HEADERS=@notes", "-F a={}"),
+        ("a@notes", "--expand-data-urlencode {}"),
+        ("a@notes", "--data-url {}"),
+    ] {
+        sandbox.write("in", line);
+        let script = format!("leaky -r 1k in -- curl -s {arguments} {}", server.url);
+        sandbox.run(&script).ends(3, "line 1");
+    }
+    assert_eq!(server.requests().len(), 0);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn options_that_take_text_accept_a_leading_dash() {
+    let (sandbox, server) = (Sandbox::new(), Server::start());
+    for option in ["--data", "--data-raw", "--json"] {
+        let url = &server.url;
+        sandbox.output(&format!(
+            "echo -x | leaky -r 1k -- curl -s {option} {{}} {url}"
+        ));
+        assert_eq!(server.requests().pop().unwrap().body, "-x");
+    }
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_field_without_the_option_does_not_make_the_line_a_second_url() {
+    let (sandbox, server) = (Sandbox::new(), Server::start());
+    for field in ["{:url}", "{:json}", "{1}", "{.id}"] {
+        let url = &server.url;
+        let script = format!("echo {url}/a | leaky -r 1k -- curl -s {url}/{field}");
+        sandbox.run(&script).ends(2, "--fields");
+    }
+    assert_eq!(server.requests().len(), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn leakys_own_options_come_first() {
+    let sandbox = Sandbox::new();
+    sandbox.write("curl", "#!/bin/sh\necho \"$@\"\n");
+    let out = sandbox.output("chmod +x curl; echo a | leaky -r 1k -- ./curl -s {}");
+    let options = "--globoff --retry 0 --fail-early --suppress-connect-headers --dump-header";
+    let expected = format!("{options} /proc/self/fd/");
+    assert!(out.starts_with(&expected), "{out}");
+}

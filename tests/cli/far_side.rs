@@ -55,10 +55,10 @@ fn other_numbers_and_successful_attempts_show_no_status() {
 }
 
 #[test]
-fn only_429_503_529_and_exit_75_are_throttled_without_a_wait() {
+fn only_429_529_and_exit_75_are_throttled_without_a_wait() {
     for http in [403, 404, 408, 429, 500, 502, 503, 529] {
         let record = finished(&format!("gh: HTTP {http}\n"), 1);
-        let expected = [429, 503, 529].contains(&http);
+        let expected = [429, 529].contains(&http);
         assert_eq!(record["throttled"] == true, expected, "{record}");
     }
     assert_eq!(finished("", 75)["throttled"], true);

@@ -18,6 +18,7 @@ mod crashes;
 mod curl;
 mod docs;
 mod dry_run;
+mod effects;
 mod ending;
 mod far_side;
 mod fields;
@@ -58,6 +59,7 @@ mod recovery;
 #[cfg(feature = "redis")]
 #[path = "../support/redis.rs"]
 mod redis;
+mod replies;
 mod report;
 #[cfg(target_os = "linux")]
 mod restarts;
@@ -92,6 +94,7 @@ mod stream;
 mod stress;
 #[cfg(target_os = "linux")]
 mod terminal;
+mod throttled_if;
 mod usage;
 mod waiting;
 mod waiting_jobs;

@@ -74,7 +74,7 @@ fn the_list_takes_classes_and_exit_statuses_and_may_be_repeated() {
 
 #[test]
 fn throttled_and_timeout_name_their_outcomes() {
-    check("--retry-on Throttled", "429 503 529 exit75", "502 exit1");
+    check("--retry-on Throttled", "429 529 exit75", "502 503 exit1");
     check("--retry-on timeout --timeout 1s", "hang", "429 killed");
 }
 
