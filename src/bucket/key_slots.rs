@@ -133,6 +133,11 @@ impl KeySlots {
         is_full
     }
 
+    /// Ends the rest of a key whose turn has been refunded.
+    pub fn ask_again(&self, key: Key) {
+        self.0.borrow_mut().unparked.push(key);
+    }
+
     pub(super) fn take_unparked(&self) -> Vec<Key> {
         std::mem::take(&mut self.0.borrow_mut().unparked)
     }

@@ -112,6 +112,11 @@ impl<E: Executor> Dispatcher<E> {
             self.pacer.limiter.commit(batch.reservation, turn);
             started?;
             if !unused.is_empty() {
+                if !self.pacer.limiter.ledger().rules.per_key.is_empty() {
+                    unused
+                        .iter()
+                        .for_each(|it| self.key_slots.ask_again(it.key));
+                }
                 self.pacer.refund(unused, turn);
                 return Ok(now);
             }
