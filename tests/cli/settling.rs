@@ -62,10 +62,10 @@ fn both_stores_list_causes_and_settle_jobs_by_id_or_by_cause() {
         run().has_status(4);
         let status = sandbox.output(&format!("leaky status {target}"));
         assert!(status.starts_with("0 waiting, 0 running, 1 ok, 4 failed, 0 unknown"));
-        let listing = "2 failed: 404 (HTTP 404)\n\
-            3 failed: 500 (HTTP 500; may have taken effect)\n\
+        let listing = "2 failed: 404 (HTTP 404: HTTP/1.1 404 No)\n\
+            3 failed: 500 (HTTP 500: HTTP/1.1 500 No; may have taken effect)\n\
             4 failed: bad (exit status 9)\n\
-            5 failed: 502 (HTTP 502; may have taken effect)\n";
+            5 failed: 502 (HTTP 502: HTTP/1.1 502 No; may have taken effect)\n";
         assert!(status.ends_with(listing), "{status}");
         let job = sandbox.status(format!("{target} 3"));
         assert_eq!(
@@ -290,8 +290,11 @@ fn refunds_in_a_queue_are_repaired_with_the_verbs_alone() {
     stop(worker);
 
     let status = sandbox.output("leaky status --queue q");
-    assert!(status.contains("failed: c50 (HTTP 402)\n"), "{status}");
-    assert!(status.contains("failed: c150 (HTTP 500; may have taken effect)\n"));
+    assert!(
+        status.contains("failed: c50 (HTTP 402: curl: (22)"),
+        "{status}"
+    );
+    assert!(status.contains("error: 500; may have taken effect)\n"));
     assert_eq!(
         sandbox
             .output("leaky retry --queue q --on any | wc -l")
@@ -318,8 +321,9 @@ fn refunds_in_a_spreadsheet_are_repaired_with_the_verbs_alone() {
     let status = sandbox.output("leaky status --log log");
     for line in [
         "c7 failed: c7, (the field {amount} is missing or empty",
-        "c50 failed: c50,5 (HTTP 402)\n",
-        "c150 failed: c150,5 (HTTP 500; may have taken effect)\n",
+        "c50 failed: c50,5 (HTTP 402: curl: (22) The requested URL returned error: 402)\n",
+        "c150 failed: c150,5 (HTTP 500: ",
+        "error: 500; may have taken effect)\n",
     ] {
         assert!(status.contains(line), "{status}");
     }

@@ -130,7 +130,8 @@ fn read_words(output: &Output, throttled_if: &[Regex], outcome: &mut Outcome, re
     }
     if *outcome == Outcome::SUCCESS {
         *outcome = Outcome::Exited(EX_TEMPFAIL);
-    } else if Cause::of(outcome, reply).uncertain {
+    } else if Cause::of(outcome, reply).uncertain || matches!(reply.http, Some(301..=303)) {
+        // Such a redirect may be the answer to work that is done.
         return;
     }
     reply.says_throttled = true;
