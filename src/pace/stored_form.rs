@@ -120,3 +120,56 @@ fn read_amount(text: &str) -> Option<(Unit, u64)> {
         None => Some((Unit::Lines, text.parse().ok()?)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::{Charge, Cost, Key, Ledger, Moment, Reservation, Time};
+    use crate::text::hostile::Hostile;
+    use crate::text::spelling;
+
+    #[test]
+    fn a_limit_of_nothing_or_in_no_time_is_refused() {
+        for limit in ["0/1s", "0points/1s", "1/0s", "1/1e-320s", "1/1e19s"] {
+            for option in ["--rate", "--quota"] {
+                assert!(format!("{option} {limit}").parse::<Rules>().is_err());
+            }
+        }
+    }
+
+    #[test]
+    fn hostile_limits_are_refused_or_can_be_enforced() {
+        let mut hostile = Hostile::new(1);
+        let mut ledger = Ledger::default();
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let [amount, period, burst] = [(); 3].map(|()| hostile.number());
+            let unit = hostile.pick(&["", "B", "points"]);
+            let scope = hostile.pick(&["", "/key"]);
+            let limit = format!("{amount}{unit}/{period}s{scope}");
+            let text = match hostile.0.bool() {
+                true => format!("--quota {limit}"),
+                false => format!("--rate {limit} --burst {burst}{unit}{scope}"),
+            };
+            let Ok(rules) = hostile.maybe_damaged(&text).parse::<Rules>() else {
+                continue;
+            };
+            assert!(rules.to_string().parse::<Rules>().is_ok(), "{text}");
+            assert_eq!(spelling::rules(&rules).is_empty(), rules.is_empty());
+
+            let now = Time(1 << 60) + Duration::from_secs(accepted);
+            let cost = Cost {
+                lines: 1,
+                bytes: hostile.integer(),
+                points: hostile.integer(),
+            };
+            let mut reservation = Reservation::default();
+            ledger.change_rules(rules.with_calendar_periods(), now);
+            let charge = Charge::new(Key::default(), cost);
+            let _ = ledger.reserve(charge, Moment::at(now), &mut reservation);
+            ledger.commit(reservation, now);
+            accepted += 1;
+        }
+        assert!(accepted > 1000, "{accepted}");
+    }
+}

@@ -8,6 +8,9 @@ use crate::pace::{Burst, Forecast, Limit, POINT, Rule, Rules, Time, Unit};
 const DAY: u64 = 86_400;
 const LONG_SILENCE: Duration = Duration::from_secs(30);
 
+/// The end of the year 9999, counted from 1970. humantime cannot write a time outside that range.
+const LAST_MOMENT: Duration = Duration::from_secs(253_402_300_799);
+
 /// A number of seconds, written as hours, minutes and seconds.
 pub struct Clock(pub f64);
 
@@ -42,8 +45,11 @@ pub fn span(span: Duration) -> String {
 
 /// The moment `wait` after `now`, with its date unless it is within half a day.
 pub fn moment(now: SystemTime, wait: Duration) -> String {
-    let wait = wait.min(Duration::from_secs(100 * 366 * DAY));
-    let text = humantime::format_rfc3339_seconds(now + wait).to_string();
+    let now = now
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    let end = SystemTime::UNIX_EPOCH + now.saturating_add(wait).min(LAST_MOMENT);
+    let text = humantime::format_rfc3339_seconds(end).to_string();
     let (date, time) = text
         .trim_end_matches('Z')
         .split_once('T')
@@ -135,4 +141,23 @@ pub fn rules(rules: &Rules) -> String {
 /// A wait as JSON gives it: in seconds, to the millisecond.
 pub fn seconds(wait: Duration) -> f64 {
     (wait.as_secs() as f64 * 1000.0 + f64::from(wait.subsec_millis())) / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text::hostile::Hostile;
+
+    #[test]
+    fn any_wait_can_be_spelled_at_any_time() {
+        let mut hostile = Hostile::new(1);
+        for _ in 0..1000 {
+            let distance = Duration::from_secs(hostile.integer() / 2);
+            let epoch = SystemTime::UNIX_EPOCH;
+            let now = hostile.pick(&[epoch + distance, epoch - distance]);
+            let wait = Duration::new(hostile.integer(), 999_999_999);
+            assert!(moment(now, wait).ends_with(" UTC"));
+            assert!(!span(wait).is_empty());
+        }
+    }
 }

@@ -19,36 +19,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     if has_capital_m {
         return Err("'M' could mean month or minute: write month or m".into());
     }
-    // humantime panics on sums near the end of its range, which so few digits cannot reach.
+    // So few digits keep the arithmetic on a time far from overflow.
     if text.bytes().filter(u8::is_ascii_digit).count() > 11 {
         return Err("the time has too many digits".into());
     }
-    // humantime needs a leading digit, so `.5s` becomes `0.5s` and `s` becomes `1s`.
+    // A term needs a leading digit, so `.5s` becomes `0.5s` and `s` becomes `1s`.
     let leading_digit = match text.chars().next() {
         Some('.') => "0",
         Some('0'..='9') => "",
         _ => "1",
     };
-    sum_of_terms(&format!("{leading_digit}{}", text.to_lowercase()))
+    crate::text::duration::parse(&format!("{leading_digit}{}", text.to_lowercase()))
         .ok_or_else(|| format!("'{text}' is not a time such as s, 30s, 1.5m, h or d"))
-}
-
-/// Adds up terms such as `1h 30m`. A month and a year have their greatest lengths, not humantime's
-/// averages, so that no calendar month or year holds more than the limit.
-fn sum_of_terms(mut text: &str) -> Option<Duration> {
-    let mut sum = Duration::ZERO;
-    while !text.is_empty() {
-        let (number, rest) = text.split_at(text.find(char::is_alphabetic)?);
-        let unit_end = rest.find(|c: char| !c.is_alphabetic());
-        let (unit, rest) = rest.split_at(unit_end.unwrap_or(rest.len()));
-        let (unit, multiple) = match unit {
-            "month" | "months" => ("d", 31),
-            "y" | "yr" | "yrs" | "year" | "years" => ("d", 366),
-            _ => (unit, 1),
-        };
-        let term = humantime::parse_duration(&format!("{number}{unit}")).ok()?;
-        sum = sum.saturating_add(term.saturating_mul(multiple));
-        text = rest;
-    }
-    Some(sum)
 }

@@ -1,5 +1,8 @@
+use std::time::SystemTime;
+
 use super::*;
-use crate::pace::Rule;
+use crate::pace::{Change, Rule, Rules};
+use crate::text::hostile::Hostile;
 
 #[test]
 fn every_spelling_means_its_limit() {
@@ -146,5 +149,58 @@ fn a_burst_has_a_unit_and_a_scope() {
     );
     for text in ["0", "1.5", "5/s", "-1"] {
         assert!(burst(text).is_err(), "{text}");
+    }
+}
+
+fn hostile_quantity(hostile: &mut Hostile) -> String {
+    let amount = hostile.number() + hostile.pick(&["", "", "k", "Gi", "B", "MB", "tokens", "rps"]);
+    let period = match hostile.0.u8(..3) {
+        0 => String::new(),
+        1 => hostile.pick(&["/s", "/ns", " per year", "/10y"]).into(),
+        _ => format!("/{}", hostile.duration()),
+    };
+    let scope = hostile.pick(&["", "/key"]);
+    hostile.maybe_damaged(&format!("{amount}{period}{scope}"))
+}
+
+#[test]
+fn a_hostile_limit_is_refused_or_can_be_enforced_and_stored() {
+    let mut hostile = Hostile::new(1);
+    let mut accepted = 0;
+    for _ in 0..20_000 {
+        let text = hostile_quantity(&mut hostile);
+        let mut change = Change::default();
+        change.rates.extend(rate(&text).map(|rate| rate.limit));
+        change.quotas.extend(quota(&text));
+        let rules = Rules::default().changed(&change).expect(&text);
+        assert!(rules.to_string().parse::<Rules>().is_ok(), "{text}");
+        assert_eq!(spelling::rules(&rules).is_empty(), change.is_empty());
+        accepted += change.rates.len();
+    }
+    assert!(accepted > 1000, "{accepted}");
+}
+
+#[test]
+fn any_other_hostile_quantity_is_refused_or_in_range() {
+    let mut hostile = Hostile::new(2);
+    for _ in 0..10_000 {
+        for text in [hostile_quantity(&mut hostile), hostile.value()] {
+            if let Ok(burst) = burst(&text) {
+                assert!(burst.amount > 0, "{text}");
+            }
+            if let Ok(jobs) = jobs(&text) {
+                assert!((1..=MOST_JOBS).contains(&jobs.count), "{text}");
+            }
+            if let Ok(Capacity::Lines(lines)) = capacity(&text) {
+                assert!(lines <= LARGEST_CAPACITY, "{text}");
+            }
+            if let Ok(Size::Lines(total) | Size::Bytes(total)) = size(&text) {
+                assert!(total < u64::MAX / 2, "{text}");
+            }
+            if let Ok(timeout) = timeout(&text) {
+                assert!(!timeout.is_zero(), "{text}");
+                assert!(SystemTime::now().checked_add(timeout).is_some(), "{text}");
+            }
+        }
     }
 }

@@ -5,6 +5,8 @@ mod log_store;
 mod overview;
 mod replay;
 mod resumption;
+#[cfg(test)]
+mod tests;
 
 pub use history::History;
 pub use log_store::LogStore;

@@ -10,6 +10,8 @@ mod record;
 #[cfg(feature = "redis")]
 mod redis;
 mod state;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};
