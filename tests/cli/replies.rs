@@ -95,7 +95,7 @@ fn the_start_of_an_errors_body_is_kept_and_shown() {
 #[test]
 #[ignore = "needs curl"]
 fn giving_up_and_halting_end_in_the_last_reply() {
-    for options in ["--retry-on 429 --give-up-after 1s", "--halt 2"] {
+    for options in ["--retry-on 429 --give-up-after 5s", "--halt 2"] {
         let (_, ran) = run(10, options, || {
             Reply::status(429).body("insufficient_quota")
         });
