@@ -18,7 +18,7 @@
 //! |---|---|
 //! | `run.rs` | Puts a run together from its configuration |
 //! | `splice.rs` | Lets the kernel move a stream between pipes |
-//! | `verbs/` | Carries out `status`, `set`, `pause`, `unpause`, `wait`, `add`, `retry` and `cancel` |
+//! | `verbs/` | Carries out the verbs, such as `status`, `add` and `results` |
 //! | `cli/` | Turns arguments into each part's configuration, and makes the help and the completions |
 //! | `writer/` | Sends lines to the sink, one step at a time |
 //! | `dispatch/` | Takes each job from its turn to its end, with its retries and the circuit breaker |

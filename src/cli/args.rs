@@ -21,7 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   cat jobs.txt | leaky --rate 10/s --capacity 300 | xargs -n1 curl
   leaky -r 10/s -j 8 urls.txt -- curl -sS {}
-Verbs (see VERB --help): status, set, pause, unpause, wait, add, retry, cancel";
+Verbs: status, set, pause, unpause, wait, add, results, retry, confirm, cancel";
 
 /// Pass lines on at an even rate, never over the limit
 #[derive(Parser)]
@@ -90,10 +90,11 @@ pub struct BucketArgs {
     ///
     /// A duration means the lines that leave in that time at the slowest --rate in lines, so 30s at
     /// 10/s is 300. The default is at least 1 line and at most 100,000. It is 100,000 with --key,
-    /// or if no --rate counts lines.
+    /// or if no --rate counts lines. With --queue and --key, N/key caps the waiting jobs of each
+    /// key, and may be given beside an overall capacity.
     #[arg(short, long, value_name = "N|DURATION", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::capacity, allow_hyphen_values = true)]
-    pub capacity: Option<Capacity>,
+    pub capacity: Vec<Capacity>,
 
     /// If full: block (default), drop, drop-oldest, fail
     ///
@@ -119,6 +120,20 @@ pub struct BucketArgs {
     pub ignore_reader: bool,
 }
 
+impl BucketArgs {
+    pub fn overall_capacity(&self) -> Option<Capacity> {
+        let mut all = self.capacity.iter().copied();
+        all.find(|capacity| !matches!(capacity, Capacity::PerKey(_)))
+    }
+
+    pub fn key_capacity(&self) -> Option<u64> {
+        self.capacity.iter().find_map(|capacity| match capacity {
+            Capacity::PerKey(jobs) => Some(*jobs),
+            _ => None,
+        })
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Lines and fields")]
 pub struct InputArgs {
@@ -127,7 +142,8 @@ pub struct InputArgs {
     /// FIELD is a column's number or name, a .json.path, a /pattern/, host or line. A limit that
     /// ends in /key applies to each group separately.
     #[arg(short, long, value_name = "FIELD", value_hint = ValueHint::Other)]
-    pub key: Option<Field>,
+    #[arg(value_parser = spelled_field)]
+    pub key: Option<(Field, String)>,
 
     /// Read each line's cost from this field
     ///

@@ -7,6 +7,7 @@ use crate::pace::{Scope, Unit};
 
 pub fn check(args: &Args) -> Result<(), String> {
     check_limits(args)?;
+    check_capacity(args)?;
     check_queue(args)?;
     check_fields(args)?;
     check_command(args)?;
@@ -42,6 +43,24 @@ fn check_limits(args: &Args) -> Result<(), String> {
     refuse(
         has_cost && !counts_points,
         "--cost needs a limit that counts it, such as --rate 30000tokens/m",
+    )
+}
+
+fn check_capacity(args: &Args) -> Result<(), String> {
+    let bucket = &args.bucket;
+    let has_key_capacity = bucket.key_capacity().is_some();
+    let kinds = usize::from(has_key_capacity) + usize::from(bucket.overall_capacity().is_some());
+    refuse(
+        bucket.capacity.len() > kinds,
+        "give --capacity once overall and once for each key, as in -c 10k -c 100/key",
+    )?;
+    refuse(
+        has_key_capacity && bucket.queue.is_none(),
+        "--capacity N/key needs --queue: without one, dropping is fair to keys already",
+    )?;
+    refuse(
+        has_key_capacity && args.input.key.is_none(),
+        "--capacity N/key needs --key, as in --key .customer --capacity 100/key",
     )
 }
 

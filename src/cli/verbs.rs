@@ -1,7 +1,7 @@
 //! The verbs, which watch and steer runs in place of starting one.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use super::check::check_sharing;
 use super::quantity;
 use crate::field::{self, Field};
 use crate::journal::life::Move;
-use crate::journal::settling::{Choice, Selector};
+use crate::journal::policy::Condition;
+use crate::journal::settling::{Choice, JobName, Selector};
 use crate::model::caps::Jobs;
 use crate::pace::{Change, Rules, Scope, Unit};
 use crate::shared::Sharing;
@@ -104,6 +105,12 @@ pub enum Verbs {
         )
     )]
     Cancel(SettleArgs),
+    /// Mark jobs as ok that you have seen to take effect
+    #[command(override_usage = "leaky confirm <--queue <DIR>|--log <FILE>> <ID>...")]
+    Confirm(NamedJobsArgs),
+    /// Print each job's state and last result as JSON, in the order of the input
+    #[command(override_usage = "leaky results <--queue <DIR>|--log <FILE>> [ID]...")]
+    Results(NamedJobsArgs),
 }
 
 /// Gives an option that several commands have the help that fits one verb.
@@ -112,29 +119,42 @@ fn help(text: &'static str) -> impl FnOnce(Arg) -> Arg {
 }
 
 #[derive(clap::Args)]
-#[group(id = "jobs_in", multiple = false)]
 pub struct JobsInArgs {
     /// The folder of a queue
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "log")]
     queue: Option<PathBuf>,
 
     /// The log of a batch of commands
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     log: Option<PathBuf>,
+
+    /// In a queue, the job with this value of the producer's or the worker's --id
+    #[arg(long, value_name = "VALUE", value_hint = ValueHint::Other)]
+    job: Vec<String>,
+
+    /// In a queue, keep to the jobs of this key
+    #[arg(short, long, value_name = "VALUE", value_hint = ValueHint::Other)]
+    key: Option<OsString>,
 }
 
 #[derive(clap::Args)]
-pub struct SettleArgs {
+pub struct NamedJobsArgs {
     #[command(flatten)]
     place: JobsInArgs,
 
     /// The id that add printed; in a batch the job's --id, or else its line in the last run
     #[arg(value_name = "ID", value_hint = ValueHint::Other)]
     ids: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct SettleArgs {
+    #[command(flatten)]
+    jobs: NamedJobsArgs,
 
     /// The jobs that ended so, as for --retry-on: 429, 5xx, unreachable, unknown, any
     #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
-    #[arg(value_delimiter = ',', conflicts_with = "ids")]
+    #[arg(value_delimiter = ',', conflicts_with_all = ["ids", "job"])]
     on: Vec<Selector>,
 }
 
@@ -197,7 +217,8 @@ pub enum Target {
 
 /// Where jobs are kept.
 pub enum JobsIn {
-    Queue(PathBuf),
+    /// A queue's folder, and the key to keep to.
+    Queue(PathBuf, Option<Vec<u8>>),
     Log(PathBuf),
 }
 
@@ -227,7 +248,8 @@ pub struct Addition {
 pub enum Verb {
     Add(Addition),
     /// Shows all the jobs, or the one with this id.
-    JobStatus(JobsIn, Option<String>, Style),
+    JobStatus(JobsIn, Option<JobName>, Style),
+    Results(JobsIn, Vec<JobName>),
     Settle(JobsIn, Choice, Move),
     Status(Target, Style),
     Set(Target, Change, Vec<Jobs>),
@@ -251,18 +273,7 @@ impl TryFrom<Verbs> for Verb {
                 place,
                 name,
                 json,
-            } => match place.resolve() {
-                Some(_) if name.shared.is_some() => return Err("give one target".into()),
-                Some(place) => Self::JobStatus(place, id, style(json)),
-                None => {
-                    let target = TargetArgs {
-                        pid: id,
-                        queue: None,
-                        name,
-                    };
-                    Self::Status(target.resolve()?, style(json))
-                }
-            },
+            } => status(id, place, name, style(json))?,
             Verbs::Add {
                 queue,
                 id,
@@ -302,6 +313,14 @@ impl TryFrom<Verbs> for Verb {
             }
             Verbs::Retry(args) => args.resolve(Move::Retry)?,
             Verbs::Cancel(args) => args.resolve(Move::Cancel)?,
+            Verbs::Confirm(args) => match args.resolve()? {
+                (_, names) if names.is_empty() => return Err("say which jobs, by their ids".into()),
+                (place, names) => Self::Settle(place, Choice::Names(names), Move::Confirm),
+            },
+            Verbs::Results(args) => {
+                let (place, names) = args.resolve()?;
+                Self::Results(place, names)
+            }
             Verbs::Wait(wait) => Self::Wait(wait.resolve()?),
         })
     }
@@ -349,23 +368,72 @@ impl TargetArgs {
     }
 }
 
-impl JobsInArgs {
-    fn resolve(self) -> Option<JobsIn> {
-        self.queue.map(JobsIn::Queue).or(self.log.map(JobsIn::Log))
+impl NamedJobsArgs {
+    fn resolve(self) -> Result<(JobsIn, Vec<JobName>), String> {
+        let JobsInArgs {
+            queue,
+            log,
+            job,
+            key,
+        } = self.place;
+        let place = match (queue, log) {
+            (Some(folder), _) => JobsIn::Queue(folder, key.map(OsString::into_vec)),
+            _ if key.is_some() || !job.is_empty() => {
+                return Err(
+                    "--job and --key need --queue; in a batch, a job's ID is its --id".into(),
+                );
+            }
+            (None, Some(path)) => JobsIn::Log(path),
+            (None, None) => {
+                return Err("say where the jobs are, with --queue DIR or --log FILE".into());
+            }
+        };
+        let ids = self.ids.into_iter().map(JobName::Id);
+        Ok((
+            place,
+            ids.chain(job.into_iter().map(JobName::Field)).collect(),
+        ))
     }
 }
 
 impl SettleArgs {
     fn resolve(self, step: Move) -> Result<Verb, String> {
-        let place = self.place.resolve();
-        let place = place.ok_or("say where the jobs are, with --queue DIR or --log FILE")?;
-        let choice = match (self.ids.is_empty(), self.on.is_empty()) {
-            (true, true) => return Err("say which jobs, by their ids or as in --on 5xx".into()),
-            (true, false) => Choice::On(self.on),
-            (false, _) => Choice::Ids(self.ids),
+        let (place, names) = self.jobs.resolve()?;
+        let choice = match (&place, &step) {
+            _ if !names.is_empty() => Choice::Names(names),
+            _ if !self.on.is_empty() => Choice::On(self.on),
+            (JobsIn::Queue(_, Some(_)), Move::Cancel) => {
+                Choice::On(vec![Selector::Waiting, Selector::After(Condition::Any)])
+            }
+            _ => return Err("say which jobs, by their ids or as in --on 5xx".into()),
         };
         Ok(Verb::Settle(place, choice, step))
     }
+}
+
+fn status(
+    id: Option<String>,
+    place: JobsInArgs,
+    name: NameArgs,
+    style: Style,
+) -> Result<Verb, String> {
+    let is_about_jobs = place.queue.is_some()
+        || place.log.is_some()
+        || place.key.is_some()
+        || !place.job.is_empty();
+    if !is_about_jobs {
+        let (pid, queue) = (id, None);
+        return Ok(Verb::Status(
+            TargetArgs { pid, queue, name }.resolve()?,
+            style,
+        ));
+    }
+    let ids = Vec::from_iter(id);
+    let (place, mut names) = NamedJobsArgs { place, ids }.resolve()?;
+    if name.shared.is_some() || names.len() > 1 {
+        return Err("give one target".into());
+    }
+    Ok(Verb::JobStatus(place, names.pop(), style))
 }
 
 impl WaitArgs {

@@ -54,4 +54,16 @@ pub struct RunStatus {
     pub limits: Vec<String>,
     pub program: Option<String>,
     pub shared: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub down: Vec<DownFarSide>,
+}
+
+/// A far side that is down: that of a key, or else of all jobs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DownFarSide {
+    pub key: Option<String>,
+    pub since: String,
+    /// Why the last attempt failed.
+    pub cause: String,
+    pub reply: Option<String>,
 }

@@ -66,9 +66,13 @@ impl Server {
         };
         let mut has_served = false;
         for (request, mut client) in calls.try_iter() {
-            // The answer is written from here, as the request may be what lets the run end. It is
-            // small enough for the socket's buffer, and the socket does not block.
+            // The answer is written from here, as the request may be what lets the run end. The socket
+            // does not block, so its buffer has to take all of it.
             let text = serde_json::to_vec(&answer(request)).unwrap_or_default();
+            let _ = rustix::net::sockopt::set_socket_send_buffer_size(
+                &client,
+                2 * text.len().max(4096),
+            );
             let _ = client.write_all(&text);
             has_served = true;
         }

@@ -30,7 +30,7 @@ pub struct Snapshot {
     /// The lines a second that the far side has slowed the run to, or how many keys it has slowed.
     pub slowed_to: Option<f64>,
     pub slowed_keys: usize,
-    pub held_by: Bottleneck,
+    pub held_by: Option<Bottleneck>,
     /// The limit that causes a long wait, and the seconds until that ends.
     pub limit: Option<String>,
     pub wait: Option<f64>,
@@ -107,7 +107,7 @@ impl Snapshot {
         }
         let is_long = self.wait.is_some() || self.paused;
         let need = if is_long { Need::Delay } else { Need::Cause };
-        parts.push((need, self.cause()));
+        parts.extend(self.held_by.map(|held_by| (need, self.cause(held_by))));
     }
 
     /// A count of lines, or of a stream's bytes.
@@ -119,8 +119,8 @@ impl Snapshot {
         }
     }
 
-    fn cause(&self) -> String {
-        let mut cause = format!("held by {}", self.held_by);
+    fn cause(&self, held_by: Bottleneck) -> String {
+        let mut cause = format!("held by {held_by}");
         if let Some(limit) = &self.limit {
             cause += &format!(" ({limit})");
         }

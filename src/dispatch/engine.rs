@@ -4,7 +4,7 @@ use rustix::event::PollFd;
 
 use super::Dispatcher;
 use crate::command::{Children, Executor};
-use crate::engine::{Clock, Engine, Observers, Pacer};
+use crate::engine::{Clock, DownSince, Engine, Observers, Pacer};
 use crate::model::caps::Jobs;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Stop};
@@ -63,6 +63,10 @@ impl Engine for Dispatcher<Children> {
 
     fn running(&self) -> usize {
         self.executor.running()
+    }
+
+    fn outages(&self) -> Vec<DownSince<'_>> {
+        self.far_sides.outages()
     }
 
     fn set_jobs(&mut self, jobs: &[Jobs], observer: &mut dyn Observer) {

@@ -9,7 +9,7 @@ use super::far_side::{Backlog, FarSide};
 use super::retry_rule::{self, Context, Decision, Spent};
 use crate::bucket::KeySlots;
 use crate::command::Plan;
-use crate::engine::Pacer;
+use crate::engine::{DownSince, Pacer};
 use crate::journal::policy::RetryPolicy;
 use crate::model::cause::Cause;
 use crate::model::event::{Event, Observer, Sequel};
@@ -105,6 +105,25 @@ impl FarSides {
     pub fn outage(&self, key: Key, pacer: &Pacer<Job>) -> Option<Outage> {
         let failing = self.known.get(&id_of(key, pacer))?.failing.as_ref()?;
         failing.breaker.outage()
+    }
+
+    /// The far sides that are down, the longest first. One that is tried by a single job, as under
+    /// `-j 1/key`, counts once that job's tries are suspicious.
+    pub fn outages(&self) -> Vec<DownSince<'_>> {
+        let mut outages = Vec::new();
+        for (id, side) in &self.known {
+            if let Some(failing) = &side.failing
+                && (side.is_down() || failing.job.tries.are_suspicious())
+            {
+                outages.push(DownSince {
+                    line: id.map(|_| &failing.job.line),
+                    since: failing.breaker.first_failure(),
+                    last_failure: &failing.cause,
+                });
+            }
+        }
+        outages.sort_by_key(|outage| outage.since);
+        outages
     }
 
     /// Whether a job may start whose turn has come. If not, it goes to [`Self::hold`].

@@ -17,6 +17,8 @@ pub use sync_ahead::Room;
 
 use crate::journal::Journal;
 use crate::model::caps::Jobs;
+use crate::model::cause::Cause;
+use crate::model::chunk::Chunk;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Stop};
 use crate::model::item::Item;
@@ -36,6 +38,13 @@ impl Observer for Observers<'_> {
         self.report.emit(event);
         self.journal.record(event);
     }
+}
+
+/// A far side that is down: that of the key of a line, or else of all.
+pub struct DownSince<'a> {
+    pub line: Option<&'a Chunk>,
+    pub since: Time,
+    pub last_failure: &'a Cause,
 }
 
 /// What the poll loop needs of the writer or the dispatcher.
@@ -71,6 +80,11 @@ pub trait Engine {
     /// How many commands are running.
     fn running(&self) -> usize {
         0
+    }
+
+    /// The far sides that are down, the longest first.
+    fn outages(&self) -> Vec<DownSince<'_>> {
+        Vec::new()
     }
 
     /// Changes how many commands may run at once.

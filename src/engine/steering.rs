@@ -1,10 +1,15 @@
 //! Carries out what `leaky status`, `set`, `pause` and `unpause` ask of a run.
 
+use std::time::SystemTime;
+
 use super::{Engine, Run};
-use crate::control::{Answer, Request, RunStatus, Snapshot};
+use crate::control::{Answer, DownFarSide, Request, RunStatus, Snapshot};
 use crate::model::caps::Jobs;
 use crate::pace::{Change, Limit, Rules, Scope, Time, Unit};
 use crate::text::spelling;
+
+/// An answer has to fit into the buffer of its socket.
+const MOST_OUTAGES_LISTED: usize = 100;
 
 /// What a run has been set up to do, which a change cannot go beyond.
 pub struct Abilities {
@@ -93,10 +98,20 @@ impl<E: Engine> Run<E> {
 
     fn status(&mut self, now: Time) -> RunStatus {
         let snapshot = self.snapshot(now);
+        let outages = self.engine.outages().into_iter().take(MOST_OUTAGES_LISTED);
+        let down = outages.map(|outage| DownFarSide {
+            key: outage.line.and_then(|line| self.report.key_of(line)),
+            since: humantime::format_rfc3339_seconds(SystemTime::now() - (now - outage.since))
+                .to_string(),
+            cause: outage.last_failure.to_string(),
+            reply: outage.last_failure.reply.clone(),
+        });
+        let down = down.collect();
         let rules = &self.engine.pacer().limiter.ledger().rules;
         RunStatus {
             pid: std::process::id(),
             snapshot,
+            down,
             limits: rules.iter().map(spelling::rule).collect(),
             program: self.abilities.program.clone(),
             shared: self.abilities.shared.clone(),

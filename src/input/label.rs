@@ -99,6 +99,8 @@ pub struct JobLabeler {
     relies_on_columns: bool,
     filler: Option<Filler>,
     history: History,
+    /// How many rows have an id that has run with other text, and do not run again.
+    changed_and_skipped: u64,
     doubts: Doubts,
     /// An empty list that is kept for its memory.
     single_lines: Vec<Chunk>,
@@ -125,6 +127,7 @@ impl JobLabeler {
             doubts: Doubts::new(&labels, stderr.clone()),
             labels,
             history,
+            changed_and_skipped: 0,
             single_lines: Vec::new(),
             stderr,
         }
@@ -174,16 +177,18 @@ impl JobLabeler {
                 return Err(LossReason::Blank);
             }
             if let Err(reason) = self.identifier.find(line).map(drop) {
-                let life = self.history.take(self.identifier.identity(line));
-                return Err(match life.map(|life| life.state) {
+                let earlier = self.history.take(self.identifier.identity(line));
+                return Err(match earlier.map(|earlier| earlier.life.state) {
                     Some(JobState::Cancelled) => LossReason::Cancelled,
                     _ => reason,
                 });
             }
             if !self.history.is_empty()
-                && let Some(life) = self.history.take(self.identifier.identity(line))
+                && let Some(earlier) = self.history.take(self.identifier.identity(line))
             {
-                job.tries = recovery::resume(life, retry)?;
+                let resumed = recovery::resume(earlier.life, retry);
+                self.changed_and_skipped += u64::from(earlier.has_changed && resumed.is_err());
+                job.tries = resumed?;
             }
         }
         if self.relies_on_columns {
@@ -277,5 +282,11 @@ impl Labeler<Job> for JobLabeler {
 
     fn finish(&mut self) {
         self.doubts.mention_missing_key();
+        let changed = match self.changed_and_skipped {
+            0 => return,
+            1 => "1 row has changed since it ran, and was".into(),
+            rows => format!("{rows} rows have changed since they ran, and were"),
+        };
+        (self.stderr).notice(format_args!("{changed} skipped, as --id is the same"));
     }
 }

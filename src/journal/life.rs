@@ -13,6 +13,8 @@
 //!     │ └─ Cancel ─┐         v
 //!     └─── Retry ──┴──── cancelled
 //! ```
+//!
+//! `Confirm` makes any job ok that has been started and is not running.
 
 use std::fmt::{self, Display};
 
@@ -22,7 +24,7 @@ use crate::model::cause::Cause;
 use crate::model::job::Tries;
 
 /// A queue stores these numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
     #[default]
@@ -68,6 +70,8 @@ pub enum Move {
     /// A person has asked for another attempt.
     Retry,
     Cancel,
+    /// A person has seen that an attempt took effect.
+    Confirm,
 }
 
 /// How a job stands.
@@ -119,6 +123,10 @@ impl Life {
                 Waiting
             }
             (Waiting | Failed | Unknown, Move::Cancel) => Cancelled,
+            (Waiting | Failed | Unknown | Cancelled, Move::Confirm) if self.tries.attempts > 0 => {
+                self.cause = None;
+                Ok
+            }
             _ => return false,
         };
         true
@@ -147,5 +155,16 @@ mod tests {
         assert_eq!(sources_of(Move::Repeat(1)), [Failed, Unknown]);
         assert_eq!(sources_of(Move::Retry), [Failed, Unknown, Cancelled]);
         assert_eq!(sources_of(Move::Cancel), [Waiting, Failed, Unknown]);
+    }
+
+    #[test]
+    fn only_a_job_that_has_been_started_and_is_not_running_is_confirmed() {
+        assert_eq!(sources_of(Move::Confirm), []);
+        let mut life = Life::default();
+        life.apply(Move::Start);
+        assert!(!life.apply(Move::Confirm));
+        life.apply(Move::CutOff);
+        assert!(life.apply(Move::Confirm));
+        assert_eq!((life.state, life.cause), (Ok, None));
     }
 }

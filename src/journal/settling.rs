@@ -1,4 +1,4 @@
-//! Lets a person look at the jobs in either store, and retry or cancel them.
+//! Lets a person look at the jobs in either store, and retry, cancel or confirm them.
 
 use std::str::FromStr;
 
@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::life::{JobState, Life, Move};
 use super::policy::Condition;
+use crate::records::results::{ResultOwner, ResultsMark};
 
 /// A job as the verbs see it. One that a killed run left running has been recovered.
 #[derive(Clone)]
@@ -31,16 +32,43 @@ impl Listed {
     }
 }
 
+/// What the user calls a job.
+pub enum JobName {
+    /// The id that `add` printed; in a batch the job's `--id`, or else its line.
+    Id(String),
+    /// The `--id` that a queue's producer or worker knows it by.
+    Field(String),
+}
+
+impl JobName {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Id(text) | Self::Field(text) => text,
+        }
+    }
+}
+
 /// How many jobs are in each state, in the order of [`JobState::ALL`].
 pub type Counts = [u64; JobState::ALL.len()];
 
 pub trait JobStore {
     fn counts(&self) -> Result<Counts>;
 
-    fn named(&self, id: &str) -> Result<Option<Listed>>;
+    /// Whether a batch's last run has read all of its input, so that no more jobs are to come.
+    fn is_input_complete(&self) -> Option<bool> {
+        None
+    }
+
+    fn named(&self, name: &JobName) -> Result<Option<Listed>>;
 
     /// Says why `named` has found nothing.
-    fn explain_absence(&self, id: &str) -> String;
+    fn explain_absence(&self, name: &JobName) -> String;
+
+    /// Takes a name that `named` has not found for that of a waiting job, if a later run could read
+    /// one that has it.
+    fn add_unread(&mut self, _name: &JobName) -> Option<Listed> {
+        None
+    }
 
     /// The jobs in one state, in the order of their ids. This is not asked of those that are ok.
     fn listed(&self, state: JobState) -> Result<Vec<Listed>>;
@@ -52,7 +80,15 @@ pub trait JobStore {
         Ok(jobs)
     }
 
-    /// Stores a job that has been retried or cancelled.
+    /// Visits every job, in the order in which they were first read.
+    fn each(&self, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()>;
+
+    /// Where the runs have put their results, the earliest first.
+    fn results(&self) -> Result<Vec<ResultsMark>>;
+
+    fn as_result_owner(&self, job: &Listed) -> ResultOwner;
+
+    /// Stores a job that a person has changed.
     fn save(&mut self, job: &Listed) -> Result<()>;
 
     /// Puts what has been saved on the disk.
@@ -89,14 +125,14 @@ impl Selector {
 }
 
 pub enum Choice {
-    Ids(Vec<String>),
+    Names(Vec<JobName>),
     On(Vec<Selector>),
 }
 
 #[derive(Default)]
 pub struct Settled {
     pub changed: Vec<String>,
-    /// For each job that was left as it is, a sentence that says why.
+    /// For each thing that was not done as asked, a sentence that says why.
     pub left: Vec<String>,
 }
 
@@ -104,11 +140,11 @@ pub struct Settled {
 pub fn settle(store: &mut dyn JobStore, choice: &Choice, step: &Move) -> Result<Settled> {
     let mut settled = Settled::default();
     match choice {
-        Choice::Ids(ids) => {
-            for id in ids {
-                match store.named(id)? {
+        Choice::Names(names) => {
+            for name in names {
+                match store.named(name)? {
                     Some(job) => settled.apply(store, job, step)?,
-                    None => settled.left.push(store.explain_absence(id)),
+                    None => settled.apply_to_absent(store, name, step)?,
                 }
             }
         }
@@ -116,6 +152,11 @@ pub fn settle(store: &mut dyn JobStore, choice: &Choice, step: &Move) -> Result<
             let mut jobs = needing_a_person(store)?;
             if selectors.contains(&Selector::Waiting) {
                 jobs.extend(store.listed(JobState::Waiting)?);
+                if store.is_input_complete() == Some(false) {
+                    let why = "the last run did not read all of its input, so the next --resume \
+                               runs the rest; remove those lines from the input";
+                    settled.left.push(why.into());
+                }
             }
             jobs.retain(|job| selectors.iter().any(|on| on.matches(&job.life)));
             for job in jobs {
@@ -136,11 +177,31 @@ pub fn needing_a_person(store: &dyn JobStore) -> Result<Vec<Listed>> {
 }
 
 impl Settled {
+    fn apply_to_absent(
+        &mut self,
+        store: &mut dyn JobStore,
+        name: &JobName,
+        step: &Move,
+    ) -> Result<()> {
+        let unread = matches!(step, Move::Cancel).then(|| store.add_unread(name));
+        let Some(job) = unread.flatten() else {
+            self.left.push(store.explain_absence(name));
+            return Ok(());
+        };
+        self.left.push(format!(
+            "no run has read a job {} yet: it will never run, but check that the id is right",
+            name.text()
+        ));
+        self.apply(store, job, step)
+    }
+
     fn apply(&mut self, store: &mut dyn JobStore, mut job: Listed, step: &Move) -> Result<()> {
         let (name, state) = (job.name(), job.life.state);
         let is_so_already = matches!(
             (step, state),
-            (Move::Retry, JobState::Waiting) | (Move::Cancel, JobState::Cancelled)
+            (Move::Retry, JobState::Waiting)
+                | (Move::Cancel, JobState::Cancelled)
+                | (Move::Confirm, JobState::Ok)
         );
         if job.has_survivor {
             let why = format!(
@@ -151,8 +212,12 @@ impl Settled {
             store.save(&job)?;
             self.changed.push(name);
         } else if !is_so_already {
+            let why = match step {
+                Move::Confirm if state != JobState::Running => "has never been started".into(),
+                _ => format!("is {state}"),
+            };
             self.left
-                .push(format!("job {name} is {state}, so it was not changed"));
+                .push(format!("job {name} {why}, so it was not changed"));
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossReason {
     Dropped,
@@ -54,7 +56,43 @@ pub enum Class {
     Skipped,
 }
 
+/// What the log calls a reason. Unlike the reason's text, this stays the same in every release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LossCode {
+    Dropped,
+    Overflow,
+    Stopped,
+    FarSideDown,
+    Unread,
+    Refused,
+    Failed,
+    FailedEarlier,
+    Unknown,
+    Damaged,
+    Cancelled,
+    #[serde(other)]
+    Other,
+}
+
 impl LossReason {
+    pub fn code(self) -> LossCode {
+        match self {
+            Self::Dropped | Self::Evicted => LossCode::Dropped,
+            Self::Overflow => LossCode::Overflow,
+            Self::Stopped => LossCode::Stopped,
+            Self::FarSideDown => LossCode::FarSideDown,
+            Self::Unread => LossCode::Unread,
+            Self::Failed => LossCode::Failed,
+            Self::FailedEarlier { .. } => LossCode::FailedEarlier,
+            Self::OutcomeUnknown => LossCode::Unknown,
+            Self::Damaged => LossCode::Damaged,
+            Self::Cancelled => LossCode::Cancelled,
+            _ if self.class() == Class::Refused => LossCode::Refused,
+            _ => LossCode::Other,
+        }
+    }
+
     pub fn class(self) -> Class {
         self.describe().0
     }

@@ -238,6 +238,7 @@ impl Log {
                 about(Kind::Rejected, line.first, line.text())
             };
             record.reason = Some(reason.text().into());
+            record.code = Some(reason.code());
             record.key = self.key_of(&line).map(Cow::Owned);
             record.unfit = (reason.class() == Class::Refused).then_some(true);
             self.write(record);

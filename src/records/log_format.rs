@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 use super::results::ResultsMark;
 use crate::model::cause::Cause;
 use crate::model::digest::Digest;
+use crate::model::loss::LossCode;
 use crate::pace::{Charge, Cost, POINT};
 
 pub const VERSION: u32 = 1;
@@ -26,6 +27,7 @@ pub enum Kind {
     Recovered,
     Retried,
     Cancelled,
+    Confirmed,
     Paused,
     Unpaused,
     Changed,
@@ -61,6 +63,7 @@ pub struct Record<'a> {
     pub id: Option<u64>,
     pub wait: Option<f64>,
     pub reason: Option<Cow<'a, str>>,
+    pub code: Option<LossCode>,
     pub digest: Option<Digest>,
     pub job: Option<Digest>,
     pub name: Option<Cow<'a, str>>,
@@ -89,6 +92,9 @@ pub struct Record<'a> {
     pub line: Option<Cow<'a, str>>,
     pub bytes: Option<u64>,
 
+    /// This is read from a summary, and written as part of that.
+    #[serde(skip_serializing)]
+    pub input_complete: Option<bool>,
     #[serde(flatten, skip_deserializing)]
     pub summary: Option<Summary>,
 }
@@ -138,9 +144,15 @@ impl Record<'_> {
         cause.upgraded()
     }
 
-    /// Why the line was refused, if it was.
+    /// Why a run would not start the line: it is unfit, or the run's options do not repeat its
+    /// failure. Up to 0.3.0 a record had no code, and gave the latter in these words.
     pub fn refusal(&self) -> Option<Cause> {
-        self.unfit.and(self.reason.as_deref()).map(Cause::refusal)
+        let reason = self.reason.as_deref()?;
+        let has_failed_earlier = match self.code {
+            Some(code) => code == LossCode::FailedEarlier,
+            None => reason.starts_with("failed in an earlier run"),
+        };
+        (self.unfit.is_some() || has_failed_earlier).then(|| Cause::refusal(reason))
     }
 
     /// What the start that it records was charged.

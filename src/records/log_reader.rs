@@ -85,6 +85,7 @@ fn could_come_first(text: &[u8]) -> bool {
         r#""recovered""#,
         r#""retried""#,
         r#""cancelled""#,
+        r#""confirmed""#,
     ];
     events.iter().map(|event| event.as_bytes()).any(|event| {
         let packed = text.iter().filter(|byte| **byte != b' ');

@@ -100,8 +100,8 @@ impl Report {
         }
         if self.tally.failed > 0 && self.files.options.resume.is_on() {
             self.stderr.notice(
-                "leaky status --log FILE shows why jobs failed, and leaky retry or cancel settles \
-                 them",
+                "leaky status --log FILE shows why jobs failed, and leaky retry, confirm or cancel \
+                 settles them",
             );
         }
         if self.files.is_queue() {

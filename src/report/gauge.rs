@@ -240,17 +240,17 @@ impl Gauge {
             eta: work.and_then(|(_, work)| self.eta(work, position.ledger, now)),
             slowed_to: position.ledger.learned_pace(None),
             slowed_keys: slowed_keys(position.ledger),
-            held_by: self.cause(now),
+            held_by: Some(self.cause(now)),
             limit: None,
             wait: None,
         };
         // A pause holds even the lines that are backing off, which the bucket does not have.
         let is_paused = !snapshot.paused && position.ledger.common.waits_until > now + LONG_WAIT;
-        if is_paused && snapshot.held_by != Bottleneck::Outage {
-            snapshot.held_by = Bottleneck::Limit;
+        if is_paused && snapshot.held_by != Some(Bottleneck::Outage) {
+            snapshot.held_by = Some(Bottleneck::Limit);
         }
         let any_line = is_paused.then(|| Charge::new(Key::default(), Cost::default()));
-        if snapshot.held_by == Bottleneck::Limit
+        if snapshot.held_by == Some(Bottleneck::Limit)
             && let Some(next) = position.next.or(any_line)
         {
             let forecast = position.ledger.forecast_next(next, now);

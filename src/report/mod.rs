@@ -32,6 +32,7 @@ use crate::model::outcome::Outcome;
 use crate::os::clock;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
+use crate::records::log;
 
 pub struct Report {
     tally: Tally,
@@ -130,6 +131,12 @@ impl Report {
             _ => {}
         }
         self.files.add_loss(lines, reason);
+    }
+
+    /// The key of a line, as the log quotes it.
+    pub fn key_of(&self, line: &Chunk) -> Option<String> {
+        let mut key = self.files.options.schema.key_extractor()?;
+        Some(log::excerpt(key.find(line).ok()?).into())
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -34,6 +34,7 @@ pub fn add(addition: Addition) -> Result<Status> {
         identifier: schema.identifier(),
         style: addition.style,
         has_refused: false,
+        has_full_key: false,
         is_full: false,
     };
     if addition.lines.is_empty() {
@@ -51,13 +52,17 @@ struct Adder {
     producer: Producer,
     identifier: Identifier,
     style: Style,
+    /// A line has been refused that it is no use to offer again.
     has_refused: bool,
+    has_full_key: bool,
     is_full: bool,
 }
 
 impl Adder {
     fn status(&self) -> Status {
-        if self.has_refused || self.is_full {
+        if self.has_refused {
+            Status::Usage
+        } else if self.is_full || self.has_full_key {
             Status::Rejected
         } else {
             Status::Success
@@ -99,7 +104,7 @@ impl Adder {
     fn add_group(&mut self, lines: &[Chunk]) -> Result<()> {
         let new_job = |line| NewJob {
             name: self.identifier.id(line).map(Digest::of),
-            line: Chunk::text(line),
+            line,
         };
         let jobs: Vec<_> = lines.iter().map(new_job).collect();
         let added = match self.producer.add(&jobs) {
@@ -113,6 +118,10 @@ impl Adder {
         for (line, added) in lines.iter().zip(&added) {
             match added {
                 Added::Job(receipt) => receipts += &self.spell(receipt, line),
+                Added::KeyIsFull => {
+                    say_not_added(line, "rate limit exceeded: its key is full");
+                    self.has_full_key = true;
+                }
                 Added::Differs(id) => {
                     self.refuse(
                         line,
@@ -135,7 +144,7 @@ impl Adder {
     }
 
     fn refuse(&mut self, line: &Chunk, why: impl Display) {
-        Stderr::default().say(format_args!("line {} was not added: {why}", line.first));
+        say_not_added(line, why);
         self.has_refused = true;
     }
 
@@ -161,6 +170,10 @@ impl Adder {
             }
         }
     }
+}
+
+fn say_not_added(line: &Chunk, why: impl Display) {
+    Stderr::default().say(format_args!("line {} was not added: {why}", line.first));
 }
 
 fn not_taken(line: &Chunk) -> String {

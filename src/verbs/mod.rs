@@ -1,6 +1,7 @@
 //! Carries out the verbs.
 
 mod add;
+mod results;
 mod settle;
 mod status;
 
@@ -10,20 +11,26 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 
-use crate::cli::{Process, Target, Verb, WantedTurn};
+use crate::cli::{JobsIn, Process, Target, Verb, WantedTurn};
 use crate::control::{self, Request};
-use crate::journal::queue::Queue;
+use crate::journal::batch::LogStore;
+use crate::journal::queue::{Queue, QueueStore};
+use crate::journal::settling::JobStore;
 use crate::model::digest::Digest;
 use crate::model::exit::{Status, Stop};
 use crate::os::stderr::Stderr;
 use crate::pace::{Charge, Cost};
 use crate::shared::{self, Waited};
 
+const INCOMPLETE_INPUT: &str =
+    "the last run did not read all of its input, so there may be more jobs";
+
 pub fn carry_out(verb: Verb) -> Result<Status> {
     match verb {
         Verb::Status(target, style) => status::show(target, style),
         Verb::JobStatus(place, None, style) => status::show_jobs(&place, style),
-        Verb::JobStatus(place, Some(id), style) => status::show_job(&place, &id, style),
+        Verb::JobStatus(place, Some(name), style) => status::show_job(&place, &name, style),
+        Verb::Results(place, names) => results::print(&place, &names),
         Verb::Add(addition) => add::add(addition),
         Verb::Settle(place, choice, step) => settle::settle(&place, &choice, &step),
         Verb::Wait(turn) => wait(turn),
@@ -32,6 +39,14 @@ pub fn carry_out(verb: Verb) -> Result<Status> {
         Verb::Pause(target) => steer(target, &Request::Pause),
         Verb::Unpause(target) => steer(target, &Request::Unpause),
     }
+}
+
+/// Opens a store in order to read it.
+fn look_at(place: &JobsIn) -> Result<Box<dyn JobStore>> {
+    Ok(match place {
+        JobsIn::Queue(folder, key) => Box::new(QueueStore::look_at(folder, key.as_deref())?),
+        JobsIn::Log(path) => Box::new(LogStore::look_at(path)?),
+    })
 }
 
 fn steer(target: Target, request: &Request) -> Result<Status> {

@@ -1,4 +1,4 @@
-//! `leaky retry` and `leaky cancel`.
+//! `leaky retry`, `cancel` and `confirm`.
 
 use std::io::{IsTerminal, stderr};
 
@@ -15,7 +15,7 @@ use crate::os::stderr::Stderr;
 
 pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
     let mut store: Box<dyn JobStore> = match place {
-        JobsIn::Queue(folder) => Box::new(QueueStore::take(folder)?),
+        JobsIn::Queue(folder, key) => Box::new(QueueStore::take(folder, key.as_deref())?),
         JobsIn::Log(path) => Box::new(LogStore::take(path)?),
     };
     let settled = settling::settle(&mut *store, choice, step)?;

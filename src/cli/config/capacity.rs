@@ -33,11 +33,11 @@ impl Args {
 
     fn capacity_and_depth(&self) -> Result<(u64, Option<Depth>), String> {
         let rules = self.limits.rules()?;
-        let depth = match self.bucket.capacity {
+        let depth = match self.bucket.overall_capacity() {
             Some(Capacity::Lines(lines)) => return Ok((lines, None)),
-            None if self.input.key.is_some() => return Ok((LARGEST_DEFAULT_CAPACITY, None)),
             Some(Capacity::Wait(wait)) => depth_for_wait(wait, &rules)?,
-            None => self.default_depth(),
+            _ if self.input.key.is_some() => return Ok((LARGEST_DEFAULT_CAPACITY, None)),
+            _ => self.default_depth(),
         };
         let capacity = depth.capacity_under(&rules).unwrap_or(depth.most);
         Ok((capacity, Some(depth)))

@@ -16,7 +16,7 @@ use crate::field::{Field, Schema};
 use crate::input::{Input, Slips, Source};
 use crate::journal::batch::Resume;
 use crate::journal::policy::{Condition, RetryPolicy};
-use crate::journal::queue::{Queue, QueueCapacity, Service};
+use crate::journal::queue::{LabelFields, Queue, QueueCapacity, Service};
 use crate::model::framing::Framing;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Learning, Limit, Rules, Scope, Unit};
@@ -115,8 +115,8 @@ impl TryFrom<Args> for Config {
 impl Args {
     /// Every field that an option names.
     pub(super) fn fields(&self) -> impl Iterator<Item = &Field> {
-        let id = self.records.id.as_ref().map(|(field, _)| field);
-        self.input.key.iter().chain(&self.input.cost).chain(id)
+        let [key, id] = [&self.input.key, &self.records.id].map(|it| it.iter().map(|(it, _)| it));
+        key.chain(&self.input.cost).chain(id)
     }
 
     /// Whether an option needs each line to be looked at on its own.
@@ -131,7 +131,7 @@ impl Args {
     fn is_stream(&self) -> bool {
         let counts_lines = self.input.null
             || self.records.log.is_some()
-            || self.bucket.capacity.is_some()
+            || !self.bucket.capacity.is_empty()
             || self.overflow() != Overflow::Block;
         self.limits.all().all(|limit| limit.unit == Unit::Bytes)
             && !counts_lines
@@ -206,7 +206,7 @@ impl Args {
         };
         Schema {
             table: Table::new(self.input.delimiter, headers),
-            key: self.input.key.clone(),
+            key: self.input.key.clone().map(|(field, _)| field),
             id: self.records.id.clone().map(|(field, _)| field),
         }
     }
@@ -263,12 +263,12 @@ impl Args {
         let Some(folder) = self.bucket.queue.clone() else {
             return Ok(None);
         };
-        let capacity = match self.bucket.capacity {
+        let capacity = match self.bucket.overall_capacity() {
             Some(given) => Some(QueueCapacity {
                 jobs: self.capacity()?,
                 wait: match given {
                     Capacity::Wait(wait) => Some(wait),
-                    Capacity::Lines(_) => None,
+                    _ => None,
                 },
             }),
             None => None,
@@ -281,7 +281,12 @@ impl Args {
             capacity,
             retry: self.retry(),
             timeout: self.command.timeout,
-            schema: self.schema(),
+            key_capacity: self.bucket.key_capacity(),
+            fields: LabelFields {
+                key: self.input.key.clone().map(|(_, spelling)| spelling),
+                id: self.records.id.clone().map(|(_, spelling)| spelling),
+                delimiter: self.input.delimiter,
+            },
             framing,
         }))
     }

@@ -23,6 +23,8 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
 pub enum Capacity {
     Lines(u64),
     Wait(Duration),
+    /// The waiting jobs of each key in a queue.
+    PerKey(u64),
 }
 
 /// The value of a `--rate`.
@@ -228,6 +230,16 @@ fn parse_burst(text: &str) -> Result<Burst, String> {
 }
 
 fn parse_capacity(text: &str) -> Result<Capacity, String> {
+    match split_scope(text) {
+        (text, Scope::Common) => parse_overall_capacity(text),
+        (text, Scope::Key) => match parse_overall_capacity(text)? {
+            Capacity::Lines(jobs @ 1..) => Ok(Capacity::PerKey(jobs)),
+            _ => Err("a key's capacity is a number of jobs from 1, as in 100/key".into()),
+        },
+    }
+}
+
+fn parse_overall_capacity(text: &str) -> Result<Capacity, String> {
     let amount = match Amount::parse(text) {
         Ok(amount) => amount,
         Err(_) if looks_like_duration(text) => return duration(text).map(Capacity::Wait),

@@ -3,10 +3,12 @@
 //! Lines with the same id, or else the same text, are interchangeable. So the history keeps the
 //! occurrences of each, and the order of the input does not matter.
 
+use std::collections::BTreeMap;
+
 use crate::journal::life::{JobState, Life, Move};
 use crate::journal::recovery;
 use crate::model::chunk::LineNumber;
-use crate::model::digest::{DigestMap, Identity};
+use crate::model::digest::{Digest, Identity};
 use crate::records::log_format::{Kind, Record};
 use crate::records::results::{self, ResultsMark};
 
@@ -39,94 +41,154 @@ impl BatchJob {
     }
 }
 
-#[derive(Clone, Default)]
-struct Occurrences {
-    /// Most jobs succeed, and are then only counted.
-    ok: u32,
-    others: Vec<BatchJob>,
+/// What the occurrences of one job have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum KnownBy {
+    Id(Digest),
+    /// Its id is not known, which without `--id` holds for all jobs.
+    Text(Digest),
+}
+
+impl KnownBy {
+    pub fn of(job: Identity) -> Self {
+        job.id.map_or(Self::Text(job.text), Self::Id)
+    }
+
+    /// A job may have run before its batch was given an `--id`.
+    pub fn each_of(job: Identity) -> impl Iterator<Item = Self> {
+        (job.id.map(Self::Id).into_iter()).chain([Self::Text(job.text)])
+    }
+}
+
+/// Which occurrences of a job are looked for. A line is given only together with the attempts.
+#[derive(Clone, Copy)]
+pub(super) struct Query<'a> {
+    pub states: &'a [JobState],
+    pub attempts: Option<u16>,
+    pub line: Option<LineNumber>,
+}
+
+/// Orders the occurrences so that a [`Query`] is a range, however many equal lines there are. The
+/// last member tells apart those that are alike in all else.
+type Position = (KnownBy, JobState, u16, LineNumber, u64);
+
+#[derive(Clone, Copy)]
+struct Successes {
+    count: u32,
+    /// The digest of the line that has succeeded.
+    text: Digest,
+}
+
+/// An earlier occurrence of a job.
+pub struct Earlier {
+    pub life: Life,
+    /// It is known by its id, and its line was another.
+    pub has_changed: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct History {
-    by_id: DigestMap<Occurrences>,
-    /// The jobs whose id is not known, which without `--id` is all of them.
-    by_text: DigestMap<Occurrences>,
+    /// Most jobs succeed, and a resumed run only has to count those.
+    successes: foldhash::HashMap<KnownBy, Successes>,
+    others: BTreeMap<Position, BatchJob>,
+    added: u64,
+    /// If this is there, the jobs that succeed are listed in it in place of being counted.
+    pub(super) listed_successes: Option<Vec<BatchJob>>,
 }
 
 impl History {
     pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty() && self.by_text.is_empty()
+        self.successes.is_empty() && self.others.is_empty()
     }
 
     pub(super) fn add(&mut self, job: BatchJob) {
-        let all = match job.identity.id {
-            Some(_) => &mut self.by_id,
-            None => &mut self.by_text,
-        };
-        let occurrences = all.entry(job.identity.digest()).or_default();
-        if job.life.state == JobState::Ok {
-            occurrences.ok = occurrences.ok.saturating_add(1);
-        } else if job.life != Life::default() {
-            occurrences.others.push(job);
+        let (known_by, life) = (KnownBy::of(job.identity), &job.life);
+        match (life.state, &mut self.listed_successes) {
+            (JobState::Ok, Some(list)) => list.push(job),
+            (JobState::Ok, None) => {
+                let text = job.identity.text;
+                let none = Successes { count: 0, text };
+                let successes = self.successes.entry(known_by).or_insert(none);
+                successes.count = successes.count.saturating_add(1);
+            }
+            _ if *life == Life::default() => {}
+            (state, _) => {
+                self.added += 1;
+                let position = (known_by, state, life.tries.attempts, job.line, self.added);
+                self.others.insert(position, job);
+            }
         }
     }
 
-    fn occurrences(&mut self, job: Identity) -> impl Iterator<Item = &mut Occurrences> {
-        let by_id = job.id.and_then(|id| self.by_id.get_mut(&id));
-        by_id.into_iter().chain(self.by_text.get_mut(&job.text))
-    }
-
-    /// Takes out an occurrence that has not succeeded, if one `fits`.
+    /// Takes out an occurrence that has not succeeded, if one matches the `query` and `fits`.
     pub(super) fn remove(
         &mut self,
         job: Identity,
+        query: Query,
         fits: impl Fn(&BatchJob) -> bool,
     ) -> Option<BatchJob> {
-        self.occurrences(job).find_map(|occurrences| {
-            let index = occurrences.others.iter().rposition(&fits)?;
-            Some(occurrences.others.swap_remove(index))
-        })
+        let Query { attempts, line, .. } = query;
+        let find = |known_by, state| {
+            let at = |count, number| {
+                let (count, line) = (
+                    attempts.unwrap_or(count),
+                    line.unwrap_or(LineNumber(number)),
+                );
+                (known_by, state, count, line, number)
+            };
+            let mut matching = self.others.range(at(0, 0)..=at(u16::MAX, u64::MAX));
+            matching.find_map(|(&position, job)| fits(job).then_some(position))
+        };
+        let in_any_state = |known_by| query.states.iter().find_map(|&it| find(known_by, it));
+        let position = KnownBy::each_of(job).find_map(in_any_state)?;
+        self.others.remove(&position)
     }
 
     pub fn successes(&self, job: Identity) -> u32 {
-        let by_id = job.id.and_then(|id| self.by_id.get(&id));
-        let both = by_id.into_iter().chain(self.by_text.get(&job.text));
-        both.map(|found| found.ok).fold(0, u32::saturating_add)
+        let both = KnownBy::each_of(job).filter_map(|known_by| self.successes.get(&known_by));
+        both.map(|found| found.count).fold(0, u32::saturating_add)
     }
 
     /// Uses up one earlier occurrence of a job, if there is one left, and says how it stands.
-    pub fn take(&mut self, job: Identity) -> Option<Life> {
-        if let Some(found) = self.occurrences(job).find(|found| found.ok > 0) {
-            found.ok -= 1;
-            return Some(Life {
-                state: JobState::Ok,
-                ..Life::default()
-            });
+    pub fn take(&mut self, job: Identity) -> Option<Earlier> {
+        for known_by in KnownBy::each_of(job) {
+            if let Some(found) = self.successes.get_mut(&known_by).filter(|it| it.count > 0) {
+                found.count -= 1;
+                let life = Life {
+                    state: JobState::Ok,
+                    ..Life::default()
+                };
+                let has_changed = found.text != job.text;
+                return Some(Earlier { life, has_changed });
+            }
         }
-        Some(self.remove(job, |_| true)?.life)
+        let any = Query {
+            states: &JobState::ALL,
+            attempts: None,
+            line: None,
+        };
+        let found = self.remove(job, any, |_| true)?;
+        Some(Earlier {
+            has_changed: found.life.tries.attempts > 0 && found.identity.text != job.text,
+            life: found.life,
+        })
     }
 
     /// How many occurrences that have run are known by nothing but their text.
     pub fn known_by_text(&self) -> u64 {
-        let count = |found: &Occurrences| {
-            let others = found.others.iter();
-            u64::from(found.ok) + others.filter(|job| job.life.tries.attempts > 0).count() as u64
-        };
-        self.by_text.values().map(count).sum()
-    }
-
-    pub(super) fn count_ok(&self) -> u64 {
-        let all = self.by_id.values().chain(self.by_text.values());
-        all.map(|found| u64::from(found.ok)).sum()
+        let is_text = |known_by: &KnownBy| matches!(known_by, KnownBy::Text(_));
+        let successes = self.successes.iter().filter(|(it, _)| is_text(it));
+        let others = self.others.keys();
+        let have_run = others.filter(|(it, _, attempts, ..)| is_text(it) && *attempts > 0);
+        successes.map(|(_, it)| u64::from(it.count)).sum::<u64>() + have_run.count() as u64
     }
 
     /// Takes out all the jobs that have not succeeded, and whose state is `wanted`.
     pub(super) fn extract(&mut self, wanted: impl Fn(JobState) -> bool) -> Vec<BatchJob> {
-        let mut jobs = Vec::new();
-        for found in self.by_id.values_mut().chain(self.by_text.values_mut()) {
-            jobs.extend(found.others.extract_if(.., |job| wanted(job.life.state)));
-        }
-        jobs
+        let all = std::mem::take(&mut self.others).into_iter();
+        let (taken, kept): (BTreeMap<_, _>, _) = all.partition(|(_, job)| wanted(job.life.state));
+        self.others = kept;
+        taken.into_values().collect()
     }
 
     /// Ends the jobs that killed runs left running, and returns those whose result told how.

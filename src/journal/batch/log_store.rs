@@ -1,38 +1,46 @@
-//! A batch's log as `leaky status`, `retry` and `cancel` use it.
+//! A batch's log as the verbs use it.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
-use super::history::{BatchJob, History};
-use super::overview::{self, Overview};
+use super::history::{BatchJob, KnownBy};
+use super::overview::{self, FirstReads, Overview};
 use crate::field::Schema;
 use crate::journal::life::{JobState, Life, Move};
 use crate::journal::locks::Survivor;
-use crate::journal::settling::{Counts, JobStore, Listed};
+use crate::journal::settling::{Counts, JobName, JobStore, Listed};
 use crate::model::chunk::LineNumber;
-use crate::model::digest::{Digest, Identity};
+use crate::model::digest::{Digest, DigestMap, Identity};
 use crate::model::framing::Framing;
 use crate::records::append::AppendFile;
 use crate::records::log::Log;
 use crate::records::log_format::Kind;
+use crate::records::results::{ResultOwner, ResultsMark};
 
 /// In a batch with `--id`, a job whose id is not known is called this, and then its line number.
 const LINE_PREFIX: &str = "line-";
 
+/// The line of a job that was cancelled before any run had read it.
+const UNREAD: LineNumber = LineNumber(0);
+
 pub struct LogStore {
     /// This is there if jobs are to be changed.
     log: Option<Log>,
-    /// What is left of the history: the jobs that have succeeded.
-    done: History,
-    done_lines: HashSet<LineNumber>,
     has_ids: bool,
-    /// The other jobs, in the order of their lines.
+    is_input_complete: bool,
+    /// The jobs that have not succeeded, in the order of their lines, and then those that have.
     jobs: Vec<Numbered>,
+    first_reads: FirstReads,
+    results: Vec<ResultsMark>,
+    /// These are made when they are first needed.
+    names: OnceCell<Names>,
+    twins: OnceCell<HashSet<Digest>>,
 }
 
 struct Numbered {
@@ -40,6 +48,52 @@ struct Numbered {
     /// Its line in the last run, if that run got as far as reading it.
     last_line: Option<LineNumber>,
     has_survivor: bool,
+}
+
+/// The index of each job, by what the user may call it.
+#[derive(Default)]
+struct Names {
+    by_id: DigestMap<usize>,
+    by_line: HashMap<LineNumber, usize>,
+}
+
+/// Lists every job once. The last run gives new numbers to those that it read and did not start.
+fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<(BatchJob, Option<LineNumber>)> {
+    let own_line = |job: BatchJob| {
+        let last_line = (job.run == last_run && job.line != UNREAD).then_some(job.line);
+        (job, last_line)
+    };
+    let mut unfinished = overview.history.extract(|_| true);
+    unfinished.sort_by_key(|job| job.line);
+    let (mut jobs, mut earlier) = (Vec::new(), HashMap::<_, VecDeque<_>>::default());
+    for (job, last_line) in unfinished.into_iter().map(own_line) {
+        if let Some(line) = last_line {
+            overview.unstarted.remove(&line);
+            jobs.push((job, last_line));
+        } else {
+            let equal_lines = earlier.entry(KnownBy::of(job.identity)).or_default();
+            equal_lines.push_back(job);
+        }
+    }
+    for (line, read) in std::mem::take(&mut overview.unstarted) {
+        let mut names = KnownBy::each_of(read.identity);
+        let Some(mut known) = names.find_map(|name| earlier.get_mut(&name)?.pop_front()) else {
+            jobs.push((read, Some(line)));
+            continue;
+        };
+        // A waiting job that the last run refused will not start without a person.
+        if let Some(refusal) = read.life.cause {
+            let cause = known.life.cause.clone().unwrap_or(refusal);
+            known.life.apply(Move::Fail(*cause));
+        }
+        known.excerpt = known.excerpt.or(read.excerpt);
+        jobs.push((known, Some(line)));
+    }
+    jobs.extend(earlier.into_values().flatten().map(|job| (job, None)));
+    jobs.sort_by_key(|(job, last_line)| (last_line.unwrap_or(job.line), job.identity.digest()));
+    let successes = overview.history.listed_successes.take();
+    jobs.extend(successes.into_iter().flatten().map(own_line));
+    jobs
 }
 
 impl LogStore {
@@ -61,64 +115,26 @@ impl LogStore {
 
     fn read(path: &Path, log: Option<Log>, is_in_use: bool) -> Result<Self> {
         let overview = overview::read(path, is_in_use);
-        let overview = overview.with_context(|| format!("cannot read {}", path.display()))?;
-        let Overview {
-            mut history,
-            last_run,
-            unstarted,
-            done_lines,
-            id_field,
-        } = overview;
+        let mut overview = overview.with_context(|| format!("cannot read {}", path.display()))?;
+        let last_run = overview.last_run;
         let last_run = last_run.context("that is not the log of a batch of commands")?;
-
-        let mut jobs = Vec::new();
         let survivors = Survivor::find(path);
-        let mut add = |job: BatchJob, last_line| {
-            let has_survivor = job.life.state == JobState::Unknown
-                && survivors.iter().any(|survivor| survivor.line == job.line);
-            jobs.push(Numbered {
-                job,
-                last_line,
-                has_survivor,
-            });
+        let numbered = |(job, last_line): (BatchJob, _)| Numbered {
+            has_survivor: job.life.state == JobState::Unknown
+                && survivors.iter().any(|survivor| survivor.line == job.line),
+            job,
+            last_line,
         };
-        // The last run gives new numbers to the jobs that it read and did not start.
-        let (started, mut earlier): (Vec<_>, Vec<_>) = history
-            .extract(|_| true)
-            .into_iter()
-            .partition(|job| job.run == last_run);
-        let taken_lines: HashSet<_> = started.iter().map(|job| job.line).collect();
-        for job in started {
-            add(job.clone(), Some(job.line));
-        }
-        // Equal lines keep their order, as the history gives out its last occurrence first.
-        earlier.sort_by_key(|job| Reverse(job.line));
-        earlier.into_iter().for_each(|job| history.add(job));
-        for (line, read) in unstarted {
-            if !taken_lines.contains(&line) {
-                let Some(mut known) = history.remove(read.identity, |_| true) else {
-                    add(read, Some(line));
-                    continue;
-                };
-                // A waiting job that the last run refused will not start without a person.
-                if let Some(refusal) = read.life.cause {
-                    let cause = known.life.cause.clone().unwrap_or(refusal);
-                    known.life.apply(Move::Fail(*cause));
-                }
-                add(known, Some(line));
-            }
-        }
-        for job in history.extract(|_| true) {
-            add(job, None);
-        }
-        jobs.sort_by_key(|entry| entry.last_line.unwrap_or(entry.job.line));
-
+        let jobs = number_jobs(&mut overview, last_run);
         Ok(Self {
             log,
-            done: history,
-            done_lines,
-            has_ids: id_field.is_some(),
-            jobs,
+            has_ids: overview.id_field.is_some(),
+            is_input_complete: overview.is_input_complete,
+            jobs: jobs.into_iter().map(numbered).collect(),
+            first_reads: overview.first_reads,
+            results: overview.results,
+            names: OnceCell::new(),
+            twins: OnceCell::new(),
         })
     }
 
@@ -140,72 +156,125 @@ impl LogStore {
         }
     }
 
-    /// The job that is listed under this line number, which one with a known `--id` never is.
-    fn at_line(&self, line: LineNumber) -> Option<usize> {
-        let find = |has_line: &dyn Fn(&Numbered) -> bool| {
-            let is_nameless = |entry: &Numbered| !self.has_ids || entry.job.name.is_none();
-            let mut jobs = self.jobs.iter();
-            jobs.position(|entry| is_nameless(entry) && has_line(entry))
-        };
-        find(&|entry| entry.last_line == Some(line))
-            .or_else(|| find(&|entry| entry.last_line.is_none() && entry.job.line == line))
+    /// A job with a known `--id` has no line number, and one of the last run comes before another.
+    fn find_names(&self) -> Names {
+        let mut names = Names::default();
+        for is_in_last_run in [true, false] {
+            let all = self.jobs.iter().enumerate();
+            for (index, it) in all.filter(|(_, it)| it.last_line.is_some() == is_in_last_run) {
+                if let Some(id) = it.job.identity.id {
+                    names.by_id.entry(id).or_insert(index);
+                }
+                if !self.has_ids || it.job.name.is_none() {
+                    let line = it.last_line.unwrap_or(it.job.line);
+                    names.by_line.entry(line).or_insert(index);
+                }
+            }
+        }
+        names
+    }
+
+    /// Whether another job has an equal line.
+    fn has_twins(&self, job: &BatchJob) -> bool {
+        let twins = self.twins.get_or_init(|| {
+            let mut seen = HashSet::default();
+            let digests = self.jobs.iter().map(|it| it.job.identity.digest());
+            digests.filter(|&digest| !seen.insert(digest)).collect()
+        });
+        twins.contains(&job.identity.digest())
+    }
+
+    fn line_called(&self, id: &str) -> Option<LineNumber> {
+        let number = id.strip_prefix(if self.has_ids { LINE_PREFIX } else { "" })?;
+        number.parse().ok().map(LineNumber)
     }
 }
 
 impl JobStore for LogStore {
     fn counts(&self) -> Result<Counts> {
         let mut counts = Counts::default();
-        counts[JobState::Ok as usize] = self.done.count_ok();
         for entry in &self.jobs {
             counts[entry.job.life.state as usize] += 1;
         }
         Ok(counts)
     }
 
-    fn named(&self, id: &str) -> Result<Option<Listed>> {
-        let digest = Digest::of(id.as_bytes());
-        let number = id.strip_prefix(if self.has_ids { LINE_PREFIX } else { "" });
-        let line = number.and_then(|it| it.parse().ok()).map(LineNumber);
-        let identity = Identity {
-            id: Some(digest),
-            text: Digest::default(),
-        };
-        let has_id = |entry: &Numbered| entry.job.identity.id == Some(digest);
-        if let Some(index) = self.jobs.iter().position(has_id) {
-            return Ok(Some(self.describe(index)));
-        }
-        let done = |id| Listed {
-            id,
-            handle: 0,
-            life: Life {
-                state: JobState::Ok,
-                ..Life::default()
-            },
-            line: None,
-            has_survivor: false,
-        };
-        if self.done.successes(identity) > 0 {
-            return Ok(Some(done(id.into())));
-        }
-        let Some(line) = line else { return Ok(None) };
-        if let Some(index) = self.at_line(line) {
-            return Ok(Some(self.describe(index)));
-        }
-        let is_done = !self.has_ids && self.done_lines.contains(&line);
-        Ok(is_done.then(|| done(line.0.into())))
+    fn is_input_complete(&self) -> Option<bool> {
+        Some(self.is_input_complete)
     }
 
-    fn explain_absence(&self, id: &str) -> String {
+    fn named(&self, name: &JobName) -> Result<Option<Listed>> {
+        let (id, names) = (name.text(), self.names.get_or_init(|| self.find_names()));
+        let by_id = names.by_id.get(&Digest::of(id.as_bytes()));
+        let index = by_id.or_else(|| names.by_line.get(&self.line_called(id)?));
+        Ok(index.map(|&index| self.describe(index)))
+    }
+
+    fn explain_absence(&self, name: &JobName) -> String {
         let rule = match self.has_ids {
             true => "a job goes by its --id",
             false => "a job goes by its line number in the last run",
         };
+        let id = name.text();
         format!("the log has no job {id}: {rule}, and is logged once a run has read it")
+    }
+
+    fn add_unread(&mut self, name: &JobName) -> Option<Listed> {
+        let id = name.text();
+        if !self.has_ids || id.is_empty() || self.line_called(id).is_some() {
+            return None;
+        }
+        let (digest, index) = (Digest::of(id.as_bytes()), self.jobs.len());
+        let job = BatchJob {
+            identity: Identity {
+                id: Some(digest),
+                text: Digest::default(),
+            },
+            life: Life::default(),
+            line: UNREAD,
+            run: 0,
+            name: Some(id.into()),
+            excerpt: None,
+        };
+        self.jobs.push(Numbered {
+            job,
+            last_line: None,
+            has_survivor: false,
+        });
+        self.names.get_mut()?.by_id.insert(digest, index);
+        Some(self.describe(index))
     }
 
     fn listed(&self, state: JobState) -> Result<Vec<Listed>> {
         let indexes = (0..self.jobs.len()).filter(|&at| self.jobs[at].job.life.state == state);
         Ok(indexes.map(|index| self.describe(index)).collect())
+    }
+
+    fn each(&self, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()> {
+        let mut indexes = Vec::from_iter(0..self.jobs.len());
+        indexes.sort_by_cached_key(|&index| {
+            let job = &self.jobs[index].job;
+            let run = if job.line == UNREAD {
+                usize::MAX
+            } else {
+                job.run
+            };
+            let first_read = self.first_reads.of(job, self.has_twins(job));
+            first_read.unwrap_or((run, job.line))
+        });
+        (indexes.into_iter()).try_for_each(|index| visit(self.describe(index)))
+    }
+
+    fn results(&self) -> Result<Vec<ResultsMark>> {
+        Ok(self.results.clone())
+    }
+
+    fn as_result_owner(&self, listed: &Listed) -> ResultOwner {
+        let job = &self.jobs[listed.handle as usize].job;
+        match self.has_twins(job) {
+            true => ResultOwner::EqualLine(job.identity.digest(), job.line),
+            false => ResultOwner::Line(job.identity),
+        }
     }
 
     fn save(&mut self, changed: &Listed) -> Result<()> {
@@ -216,6 +285,7 @@ impl JobStore for LogStore {
         let was = std::mem::replace(&mut job.life, changed.life.clone()).state;
         let mut record = job.record(match job.life.state {
             JobState::Cancelled => Kind::Cancelled,
+            JobState::Ok => Kind::Confirmed,
             _ => Kind::Retried,
         });
         record.reason = Some(was.to_string().into());

@@ -9,11 +9,11 @@ use super::history::{BatchJob, History};
 use super::replay::Replay;
 use crate::field::Schema;
 use crate::journal::life::{JobState, Life, Move};
-use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
-use crate::model::loss::LossReason;
+use crate::model::digest::{Digest, DigestMap};
 use crate::records::log_format::{Kind, Record};
 use crate::records::log_reader::{self, Wanted};
+use crate::records::results::ResultsMark;
 
 pub(super) struct Overview {
     pub history: History,
@@ -21,8 +21,41 @@ pub(super) struct Overview {
     pub last_run: Option<usize>,
     /// The lines that the last run read and did not start.
     pub unstarted: BTreeMap<LineNumber, BatchJob>,
-    pub done_lines: HashSet<LineNumber>,
+    /// Whether the last run is known to have read all of its input.
+    pub is_input_complete: bool,
+    pub first_reads: FirstReads,
+    pub results: Vec<ResultsMark>,
     pub id_field: Option<String>,
+}
+
+/// The index of a run, and a line in it.
+pub(super) type ReadAt = (usize, LineNumber);
+
+/// Where each job was first read.
+#[derive(Default)]
+pub(super) struct FirstReads {
+    first: DigestMap<ReadAt>,
+    /// The run that first read a job at another line, which is what equal lines go by.
+    at_other_lines: foldhash::HashMap<(Digest, LineNumber), usize>,
+}
+
+impl FirstReads {
+    fn note(&mut self, job: &BatchJob) {
+        let digest = job.identity.digest();
+        let (_, line) = *self.first.entry(digest).or_insert((job.run, job.line));
+        if line != job.line {
+            (self.at_other_lines.entry((digest, job.line))).or_insert(job.run);
+        }
+    }
+
+    /// A job that `has_twins` is one of several equal lines. There is nothing for one that was only
+    /// cancelled, or that 0.2.0 has read.
+    pub fn of(&self, job: &BatchJob, has_twins: bool) -> Option<ReadAt> {
+        let digest = job.identity.digest();
+        let own = has_twins.then(|| self.at_other_lines.get(&(digest, job.line)));
+        let own = own.flatten().map(|&run| (run, job.line));
+        own.or_else(|| self.first.get(&digest).copied())
+    }
 }
 
 pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
@@ -37,39 +70,11 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
 
     let schema = Schema::default();
     let mut replay = Replay::new(&schema, id_field.as_deref());
-    let (mut unstarted, mut done_lines) = (BTreeMap::new(), HashSet::new());
-    let mut started = HashSet::new();
+    replay.history.listed_successes = Some(Vec::new());
+    let mut reads = Reads::default();
     log_reader::read(path, Wanted::All, |record| {
         replay.follow(record)?;
-        let line = LineNumber(record.id.unwrap_or_default());
-        match record.event {
-            Kind::Run => (unstarted, started) = Default::default(),
-            Kind::Started => {
-                unstarted.remove(&line);
-                started.insert(line);
-            }
-            Kind::Finished if record.status == Some(Some(0)) => drop(done_lines.insert(line)),
-            Kind::Finished if record.is_take_back() && record.attempt == Some(1) => {
-                started.remove(&line);
-                unstarted.extend(replay.job_in(record).map(|job| (line, job)));
-            }
-            Kind::Accepted | Kind::Rejected if !started.contains(&line) => {
-                let mut job = replay.job_in(record);
-                if let (Some(job), Some(cause)) = (&mut job, why_refused(record)) {
-                    job.life.apply(Move::Fail(cause));
-                }
-                unstarted.extend(job.map(|job| (line, job)));
-            }
-            // A refusal no longer stands once its line is retried, as the next run reads it afresh.
-            Kind::Retried => {
-                if let Some(job) = unstarted.get_mut(&line)
-                    && record.job.or(record.digest) == Some(job.identity.digest())
-                {
-                    job.life = Life::default();
-                }
-            }
-            _ => {}
-        }
+        reads.follow(record, &mut replay);
         Ok(())
     })?;
 
@@ -78,23 +83,70 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
         .into_values()
         .partition(|job| is_in_use && job.life.state == JobState::Running);
     ended.into_iter().for_each(|job| replay.history.add(job));
+    for mark in replay.marks.iter_mut().flatten() {
+        mark.look_beside(path);
+    }
     replay.history.recover(&replay.marks);
     running.into_iter().for_each(|job| replay.history.add(job));
     Ok(Overview {
         last_run: replay.marks.len().checked_sub(1).filter(|_| has_command),
         history: replay.history,
-        unstarted,
-        done_lines,
+        unstarted: reads.unstarted,
+        is_input_complete: reads.is_input_complete,
+        first_reads: reads.first_reads,
+        results: replay.marks.into_iter().flatten().collect(),
         id_field,
     })
 }
 
-/// Why a run would not start a line: it is unfit, or the run's options do not repeat its failure.
-fn why_refused(record: &Record) -> Option<Cause> {
-    let reason = record.reason.as_deref()?;
-    let says = |is_uncertain| reason == LossReason::FailedEarlier { is_uncertain }.text();
-    if says(false) || says(true) {
-        return Some(Cause::refusal(reason));
+/// Follows what the runs have read.
+#[derive(Default)]
+struct Reads {
+    first_reads: FirstReads,
+    /// The rest is about the latest run.
+    started: HashSet<LineNumber, foldhash::fast::RandomState>,
+    unstarted: BTreeMap<LineNumber, BatchJob>,
+    is_input_complete: bool,
+}
+
+impl Reads {
+    fn follow(&mut self, record: &Record, replay: &mut Replay) {
+        let line = LineNumber(record.id.unwrap_or_default());
+        match record.event {
+            Kind::Run => {
+                (self.started, self.unstarted, self.is_input_complete) = Default::default()
+            }
+            Kind::Summary => self.is_input_complete = record.input_complete == Some(true),
+            Kind::Started => {
+                self.unstarted.remove(&line);
+                self.started.insert(line);
+            }
+            Kind::Finished if record.is_take_back() && record.attempt == Some(1) => {
+                self.started.remove(&line);
+                (self.unstarted).extend(replay.job_in(record).map(|job| (line, job)));
+            }
+            Kind::Accepted | Kind::Rejected if !self.started.contains(&line) => {
+                let Some(mut job) = replay.job_in(record) else {
+                    return;
+                };
+                if let Some(cause) = record.refusal() {
+                    job.life.apply(Move::Fail(cause));
+                }
+                self.first_reads.note(&job);
+                self.unstarted.insert(line, job);
+            }
+            // A refusal no longer stands once its line is retried, as the next run reads it afresh.
+            // A job that is confirmed has nothing left to start.
+            Kind::Retried | Kind::Confirmed => {
+                let digest = record.job.or(record.digest);
+                let job = self.unstarted.get_mut(&line);
+                match job.filter(|job| digest == Some(job.identity.digest())) {
+                    Some(job) if record.event == Kind::Retried => job.life = Life::default(),
+                    Some(_) => drop(self.unstarted.remove(&line)),
+                    None => {}
+                }
+            }
+            _ => {}
+        }
     }
-    record.refusal()
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
-use super::history::{BatchJob, History};
+use super::history::{BatchJob, History, Query};
 use crate::field::{Identifier, Schema};
 use crate::journal::life::{JobState, Life, Move};
 use crate::model::chunk::{Chunk, LineNumber};
@@ -15,6 +15,13 @@ use crate::records::log_format::{Kind, Record, VERSION};
 use crate::records::log_reader;
 use crate::records::results::ResultsMark;
 use crate::table::{Header, Headers};
+
+const NOT_CANCELLED: [JobState; 4] = [
+    JobState::Waiting,
+    JobState::Running,
+    JobState::Failed,
+    JobState::Unknown,
+];
 
 pub struct Replay<'a> {
     schema: &'a Schema,
@@ -52,6 +59,7 @@ impl<'a> Replay<'a> {
             Kind::Recovered => self.move_between_runs(record, end_in(record)),
             Kind::Retried => self.move_between_runs(record, Move::Retry),
             Kind::Cancelled => self.move_between_runs(record, Move::Cancel),
+            Kind::Confirmed => self.move_between_runs(record, Move::Confirm),
             _ => Some(()),
         };
         followed.context(log_reader::Damaged)
@@ -69,7 +77,7 @@ impl<'a> Replay<'a> {
     }
 
     pub fn end_run(&mut self) {
-        for (_, job) in self.started.drain() {
+        for job in std::mem::take(&mut self.started).into_values() {
             self.history.add(job);
         }
     }
@@ -129,10 +137,20 @@ impl<'a> Replay<'a> {
         let earlier = match self.started.remove(&job.line) {
             // A repeat stands in for an occurrence that an earlier run has left.
             None if attempts > 0 => {
-                let has_run = |it: &BatchJob| it.life.state != JobState::Cancelled;
-                let is_next = |it: &BatchJob| has_run(it) && it.life.tries.attempts == attempts;
-                let is_due = |it: &BatchJob| is_next(it) && it.life.state == JobState::Waiting;
-                self.remove_first_of(job.identity, [&is_due, &is_next, &has_run])
+                let queries = [
+                    (&[JobState::Waiting][..], Some(attempts)),
+                    (&NOT_CANCELLED, Some(attempts)),
+                    (&NOT_CANCELLED, None),
+                ];
+                queries.into_iter().find_map(|(states, attempts)| {
+                    let line = None;
+                    let query = Query {
+                        states,
+                        attempts,
+                        line,
+                    };
+                    self.history.remove(job.identity, query, |_| true)
+                })
             }
             earlier => earlier,
         };
@@ -163,15 +181,6 @@ impl<'a> Replay<'a> {
         Some(())
     }
 
-    /// Takes out the occurrence of a job that passes the earliest of the `tests`.
-    fn remove_first_of(
-        &mut self,
-        job: Identity,
-        tests: [&dyn Fn(&BatchJob) -> bool; 3],
-    ) -> Option<BatchJob> {
-        tests.iter().find_map(|test| self.history.remove(job, test))
-    }
-
     /// Makes a move with the occurrence that the record describes. Among equal lines, the state that
     /// it had before, which is the record's reason, tells which one is meant.
     fn move_between_runs(&mut self, record: &Record, step: Move) -> Option<()> {
@@ -191,20 +200,26 @@ impl<'a> Replay<'a> {
         };
         let has_state = |state: JobState| record.reason.as_deref() == Some(&state.to_string());
         let was = JobState::ALL.into_iter().find(|&state| has_state(state));
-        let fits = |it: &BatchJob| {
-            (it.life.state == JobState::Cancelled) == (was == Some(JobState::Cancelled))
-                && it.life.tries.attempts == attempts
-                && make(&mut it.life.clone())
+        let possible = match was {
+            Some(JobState::Cancelled) => &[JobState::Cancelled][..],
+            _ => &NOT_CANCELLED,
         };
-        let is_alike = |it: &BatchJob| {
-            let state = match it.life.state {
-                JobState::Running => JobState::Unknown,
-                state => state,
+        let alike = match was {
+            Some(JobState::Unknown) => &[JobState::Unknown, JobState::Running],
+            Some(ref state) => std::slice::from_ref(state),
+            None => possible,
+        };
+        let queries = [(alike, Some(new.line)), (alike, None), (possible, None)];
+        let found = queries.into_iter().find_map(|(states, line)| {
+            let attempts = Some(attempts);
+            let query = Query {
+                states,
+                attempts,
+                line,
             };
-            was.is_none_or(|was| was == state) && fits(it)
-        };
-        let is_same = |it: &BatchJob| it.line == new.line && is_alike(it);
-        let found = self.remove_first_of(new.identity, [&is_same, &is_alike, &fits]);
+            let fits = |it: &BatchJob| make(&mut it.life.clone());
+            self.history.remove(new.identity, query, fits)
+        });
         let mut job = found.unwrap_or(new);
         make(&mut job.life);
         self.history.add(job);

@@ -5,7 +5,7 @@ use std::fs;
 use super::{LogStore, Resume, Resumption};
 use crate::field::Schema;
 use crate::journal::life::JobState;
-use crate::journal::settling::JobStore;
+use crate::journal::settling::{JobName, JobStore};
 use crate::model::digest::Digest;
 use crate::pace::Ledger;
 use crate::records::results::{ResultsMark, StoredResult};
@@ -91,7 +91,7 @@ fn a_hostile_log_is_refused_or_read() {
             assert_eq!(jobs.len() as u64, counts[state as usize], "seed {seed}");
             listed += jobs.len();
         }
-        store.named(&hostile.number()).unwrap();
+        store.named(&JobName::Id(hostile.number())).unwrap();
     }
     assert!((100..1000).contains(&resumed), "{resumed}");
     assert!(listed > 100, "{listed}");

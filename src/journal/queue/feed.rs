@@ -103,7 +103,7 @@ impl Feed {
         {
             for survivor in &duties.survivors {
                 if let Some(job) = database.job(survivor.line)? {
-                    windows.hold(&line_of(&job, framing));
+                    windows.hold(&job);
                 }
             }
         }
@@ -164,7 +164,7 @@ impl Feed {
                 }
                 match &mut duties.windows {
                     Some(windows) if duties.keeps_order => {
-                        windows.release(&line_of(&job, self.framing), job.place);
+                        windows.release(&job);
                     }
                     _ if is_repeated => self.database.move_to_back(job.id)?,
                     _ => {}
@@ -186,20 +186,15 @@ impl Feed {
             let is_due =
                 |job: &StoredJob| job.life.state == JobState::Waiting && job.place == place;
             if let Some(job) = self.database.job(id)?.filter(is_due) {
-                let line = line_of(&job, self.framing);
-                windows.enter(&line);
-                fed.add(line, &job);
+                windows.enter(&job);
+                fed.add(line_of(&job, self.framing), &job);
             }
         }
 
         let mut looked_at = 0;
         self.database.waiting_behind(self.place, |job| {
-            let line = line_of(&job, self.framing);
-            if windows
-                .as_mut()
-                .is_none_or(|windows| windows.admits(&line, job.place))
-            {
-                fed.add(line, &job);
+            if windows.as_mut().is_none_or(|windows| windows.admits(&job)) {
+                fed.add(line_of(&job, self.framing), &job);
             }
             self.place = job.place;
             looked_at += 1;

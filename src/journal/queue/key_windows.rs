@@ -6,8 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use crossbeam_channel::Receiver;
 
 use super::JobId;
-use crate::field::Extractor;
-use crate::model::chunk::Chunk;
+use super::database::StoredJob;
 use crate::model::digest::{Digest, DigestMap};
 
 /// How many jobs of one key may be in the bucket, and how many bytes before the last of them.
@@ -31,7 +30,6 @@ impl KeyWindow {
 }
 
 pub struct KeyWindows {
-    key: Extractor,
     windows: DigestMap<KeyWindow>,
     /// The key and the size of each job in the bucket.
     inside: HashMap<JobId, (Digest, usize)>,
@@ -41,10 +39,13 @@ pub struct KeyWindows {
     opened: Vec<Digest>,
 }
 
+fn key_of(job: &StoredJob) -> Digest {
+    job.labels.key.unwrap_or_default()
+}
+
 impl KeyWindows {
-    pub fn new(key: Extractor, departures: Receiver<JobId>) -> Self {
+    pub fn new(departures: Receiver<JobId>) -> Self {
         Self {
-            key,
             windows: DigestMap::default(),
             inside: HashMap::new(),
             departures,
@@ -53,44 +54,40 @@ impl KeyWindows {
     }
 
     /// Whether a job that is new to the feed may go into the bucket. If not, its turn will come.
-    pub fn admits(&mut self, line: &Chunk, place: u64) -> bool {
-        let key = self.key_of(line);
+    pub fn admits(&mut self, job: &StoredJob) -> bool {
+        let key = key_of(job);
         let window = self.windows.entry(key).or_default();
         if window.is_full() || !window.behind.is_empty() {
-            window.behind.push_back((line.first, place));
+            window.behind.push_back((job.id, job.place));
             return false;
         }
-        self.enter(line);
+        self.enter(job);
         true
     }
 
-    fn key_of(&mut self, line: &Chunk) -> Digest {
-        self.key.find(line).map(Digest::of).unwrap_or_default()
-    }
-
     /// Counts a job that goes into the bucket.
-    pub fn enter(&mut self, line: &Chunk) {
-        let (key, bytes) = (self.key_of(line), line.bytes.len());
-        if self.inside.insert(line.first, (key, bytes)).is_none() {
+    pub fn enter(&mut self, job: &StoredJob) {
+        let (key, bytes) = (key_of(job), job.line.as_ref().map_or(0, Vec::len));
+        if self.inside.insert(job.id, (key, bytes)).is_none() {
             let window = self.windows.entry(key).or_default();
             window.jobs += 1;
             window.bytes += bytes;
         }
     }
 
-    /// Keeps the jobs of a key out of the bucket, because a killed worker's command for `line` is
+    /// Keeps the jobs of a key out of the bucket, because a killed worker's command for `job` is
     /// still running.
-    pub fn hold(&mut self, line: &Chunk) {
-        let key = self.key_of(line);
+    pub fn hold(&mut self, job: &StoredJob) {
+        let key = key_of(job);
         self.windows.entry(key).or_default().survivors += 1;
     }
 
     /// Ends that hold. The command's job is the first to be due, if it waits again.
-    pub fn release(&mut self, line: &Chunk, place: u64) {
-        let key = self.key_of(line);
+    pub fn release(&mut self, job: &StoredJob) {
+        let key = key_of(job);
         let window = self.windows.entry(key).or_default();
         window.survivors = window.survivors.saturating_sub(1);
-        window.behind.push_front((line.first, place));
+        window.behind.push_front((job.id, job.place));
         self.opened.push(key);
     }
 

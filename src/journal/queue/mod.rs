@@ -4,7 +4,9 @@
 mod database;
 mod doorbell;
 mod feed;
+mod format_1;
 mod key_windows;
+mod labels;
 mod migration;
 mod producer;
 mod queue_store;
@@ -19,8 +21,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
+use tempfile::TempDir;
 
 pub use feed::Feed;
+pub use labels::LabelFields;
 pub use producer::{Added, NewJob, Producer, Receipt, Unconfirmed};
 pub use queue_store::QueueStore;
 pub use recorder::Recorder;
@@ -33,7 +37,7 @@ use crate::os::disk;
 /// A job's id is the number of its line, in an input that never ends.
 pub type JobId = crate::model::chunk::LineNumber;
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 const VERSION: &str = "version";
 const DATABASE: &str = "jobs.db";
@@ -50,12 +54,26 @@ impl Queue {
         let queue = Self {
             folder: folder.into(),
         };
-        if queue.version()? < FORMAT_VERSION || migration::has_leftovers(&queue) {
+        if migration::is_needed(&queue)? {
             let context = || format!("cannot migrate the queue {}", folder.display());
             let migrated = migration::migrate(&queue).map_err(database::reword);
             migrated.with_context(context)?;
         }
         Ok(queue)
+    }
+
+    /// Opens a queue without changing it. One of an older format is copied, and the copy lasts as
+    /// long as the folder that is returned.
+    fn open_unchanged(folder: &Path) -> Result<(Self, Option<TempDir>)> {
+        let queue = Self {
+            folder: folder.into(),
+        };
+        if !migration::is_needed(&queue)? {
+            return Ok((queue, None));
+        }
+        let copy = migration::scratch_copy(folder);
+        let copy = copy.with_context(|| format!("cannot copy the queue {}", folder.display()))?;
+        Ok((Self::open(copy.path())?, Some(copy)))
     }
 
     fn version(&self) -> Result<u32> {

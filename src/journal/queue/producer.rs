@@ -1,5 +1,6 @@
 //! Adds jobs to a queue.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::time::Duration;
@@ -7,16 +8,17 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::database::{Database, FailedSync};
-use super::{JobId, Queue, doorbell};
+use super::labels::LabelFinder;
+use super::{JobId, Queue, Settings, doorbell};
 use crate::journal::Durability;
 use crate::journal::life::JobState;
-use crate::model::chunk::LineNumber;
-use crate::model::digest::Digest;
+use crate::model::chunk::{Chunk, LineNumber};
+use crate::model::digest::{Digest, DigestMap};
 use crate::os::clock;
 use crate::pace::{Cost, Ledger};
 
 pub struct NewJob<'a> {
-    pub line: &'a [u8],
+    pub line: &'a Chunk,
     /// The digest of its `--id`.
     pub name: Option<Digest>,
 }
@@ -34,6 +36,7 @@ pub enum Added {
     Job(Receipt),
     /// This job has the same `--id` and another line.
     Differs(JobId),
+    KeyIsFull,
 }
 
 /// The error for jobs that were written, but that the disk has not confirmed.
@@ -53,6 +56,9 @@ pub struct Producer {
     database: Database,
     /// The limits in force at the last addition, with nothing spent.
     ledger: Ledger,
+    /// The keys that have been found full. They stay so, as a later line must not overtake one that
+    /// was refused.
+    full_keys: HashSet<Digest>,
 }
 
 impl Producer {
@@ -62,16 +68,17 @@ impl Producer {
             database: queue.database()?,
             queue,
             ledger: Ledger::default(),
+            full_keys: HashSet::new(),
         })
     }
 
-    /// Adds `jobs` up to the first that there is no room for. After an error none has been added,
+    /// Adds `jobs` up to the first that the whole queue has no room for. After an error none has been added,
     /// unless it is [`Unconfirmed`].
     pub fn add(&mut self, jobs: &[NewJob]) -> Result<Vec<Added>> {
         let added = self.database.write(Durability::Synced, || {
             let settings = self.database.settings()?;
             self.ledger = Ledger::new(settings.rules());
-            insert(&self.database, jobs, settings.capacity())
+            insert(&self.database, jobs, &settings, &mut self.full_keys)
         });
         doorbell::ring(&self.queue);
         added.map_err(|error| {
@@ -95,14 +102,58 @@ impl Producer {
     }
 }
 
-fn insert(database: &Database, jobs: &[NewJob], capacity: u64) -> Result<Vec<Added>> {
+/// The room that each key has for waiting jobs, within one transaction.
+struct KeyRoom<'a> {
+    database: &'a Database,
+    capacity: Option<u64>,
+    waiting: DigestMap<u64>,
+    full: &'a mut HashSet<Digest>,
+}
+
+impl KeyRoom<'_> {
+    /// Counts one more job of a key, unless that is full.
+    fn take_place(&mut self, key: Option<Digest>) -> Result<bool> {
+        let (Some(key), Some(capacity)) = (key, self.capacity) else {
+            return Ok(true);
+        };
+        if self.full.contains(&key) {
+            return Ok(false);
+        }
+        let waiting = match self.waiting.get(&key) {
+            Some(&waiting) => waiting,
+            None => self.database.count_of_key(key, JobState::Waiting)?,
+        };
+        if waiting >= capacity {
+            self.full.insert(key);
+            return Ok(false);
+        }
+        self.waiting.insert(key, waiting + 1);
+        Ok(true)
+    }
+}
+
+fn insert(
+    database: &Database,
+    jobs: &[NewJob],
+    settings: &Settings,
+    full_keys: &mut HashSet<Digest>,
+) -> Result<Vec<Added>> {
+    let capacity = settings.capacity();
+    let mut finder = LabelFinder::new(&settings.fields)?;
+    let mut key_room = KeyRoom {
+        database,
+        capacity: settings.key_capacity,
+        waiting: DigestMap::default(),
+        full: full_keys,
+    };
     let mut waiting = database.count(JobState::Waiting)?;
     let mut last = database.last_given()?;
     let mut added = Vec::with_capacity(jobs.len());
     for job in jobs {
+        let (line, labels) = (job.line.text(), finder.labels_of(job.line));
         let first = job.name.map(|name| database.job_added_as(name));
         added.push(match first.transpose()?.flatten() {
-            Some(first) if first.line.as_deref() != Some(job.line) => Added::Differs(first.id),
+            Some(first) if first.line.as_deref() != Some(line) => Added::Differs(first.id),
             Some(first) => {
                 let state = first.life.state;
                 let behind = last.place.saturating_sub(first.place) + 1;
@@ -114,11 +165,12 @@ fn insert(database: &Database, jobs: &[NewJob], capacity: u64) -> Result<Vec<Add
                 })
             }
             None if waiting >= capacity => break,
+            None if !key_room.take_place(labels.key)? => Added::KeyIsFull,
             None => {
                 last.id += 1;
                 last.place += 1;
                 let id = LineNumber(last.id);
-                database.insert(id, last.place, Some(job.line), job.name)?;
+                database.insert(id, last.place, Some(line), job.name, labels)?;
                 waiting += 1;
                 Added::Job(Receipt {
                     id,

@@ -1,9 +1,9 @@
 //! A queue as the verbs use it.
 
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::database::{Database, StoredJob};
 use super::{Queue, Settings, WORKER, doorbell};
@@ -11,14 +11,17 @@ use crate::control::Request;
 use crate::journal::Durability;
 use crate::journal::life::JobState;
 use crate::journal::locks::Survivor;
-use crate::journal::settling::{Counts, JobStore, Listed};
+use crate::journal::settling::{Counts, JobName, JobStore, Listed};
 use crate::model::chunk::LineNumber;
+use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
+use crate::records::results::{ResultOwner, ResultsMark};
 use crate::text::secret;
 
 pub struct QueueStore {
     queue: Queue,
     database: Database,
+    key: Option<Digest>,
     /// The process id of the worker, if one is running.
     pub worker: Option<u32>,
     /// With no worker, the jobs that the last one left running, as the next will find them.
@@ -26,29 +29,39 @@ pub struct QueueStore {
     survivors: Vec<Survivor>,
 }
 
+fn has_key(job: &StoredJob, key: Option<Digest>) -> bool {
+    key.is_none() || job.labels.key == key
+}
+
 impl QueueStore {
-    pub fn look_at(folder: &Path) -> Result<Self> {
-        Self::open(folder, Database::freeze)
+    /// With a `key`, the store has only the jobs of that key.
+    pub fn look_at(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
+        Self::open(folder, key, Database::freeze)
     }
 
     /// Keeps others from changing any job until the commit.
-    pub fn take(folder: &Path) -> Result<Self> {
-        Self::open(folder, Database::begin)
+    pub fn take(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
+        Self::open(folder, key, Database::begin)
     }
 
-    fn open(folder: &Path, begin: impl FnOnce(&Database) -> Result<()>) -> Result<Self> {
+    fn open(folder: &Path, key: Option<&[u8]>, begin: fn(&Database) -> Result<()>) -> Result<Self> {
         let queue = Queue::open(folder)?;
         let mut store = Self {
             database: queue.database()?,
             queue,
+            key: key.map(Digest::of),
             worker: None,
             cut_off: Vec::new(),
             survivors: Vec::new(),
         };
         store.explained(begin(&store.database))?;
+        if key.is_some() && store.settings()?.fields.key.is_none() {
+            bail!("the jobs have no keys, as the queue's last worker had no --key");
+        }
         store.worker = store.queue.keep_workers_out().err();
         if store.worker.is_none() {
             store.cut_off = store.explained(store.queue.cut_off_jobs(&store.database))?;
+            store.cut_off.retain(|job| has_key(job, store.key));
         }
         store.survivors = Survivor::find(&store.queue.file(WORKER));
         Ok(store)
@@ -60,6 +73,12 @@ impl QueueStore {
 
     pub fn settings(&self) -> Result<Settings> {
         self.explained(self.database.settings())
+    }
+
+    /// For how long the first of the waiting jobs has had its place.
+    pub fn oldest_wait(&self) -> Result<Option<Duration>> {
+        let first = self.explained(self.database.first_waiting(self.key))?;
+        Ok(first.map(|job| job.since.elapsed().unwrap_or_default()))
     }
 
     fn describe(&self, job: &StoredJob) -> Listed {
@@ -84,7 +103,13 @@ impl QueueStore {
 
 impl JobStore for QueueStore {
     fn counts(&self) -> Result<Counts> {
-        let mut counts = self.explained(self.database.counts())?;
+        let mut counts = Counts::default();
+        for state in JobState::ALL {
+            counts[state as usize] = self.explained(match self.key {
+                Some(key) => self.database.count_of_key(key, state),
+                None => self.database.count(state),
+            })?;
+        }
         for job in &self.cut_off {
             counts[JobState::Running as usize] = 0;
             counts[job.life.state as usize] += 1;
@@ -92,24 +117,32 @@ impl JobStore for QueueStore {
         Ok(counts)
     }
 
-    fn named(&self, id: &str) -> Result<Option<Listed>> {
-        let Ok(id) = id.trim().parse() else {
-            return Ok(None);
-        };
-        let job = self.explained(self.database.job(LineNumber(id)))?;
+    fn named(&self, name: &JobName) -> Result<Option<Listed>> {
+        let job = self.explained(match (name, name.text().trim().parse()) {
+            (JobName::Field(value), _) => self.database.job_known_as(Digest::of(value.as_bytes())),
+            (JobName::Id(_), Ok(id)) => self.database.job(LineNumber(id)),
+            (JobName::Id(_), Err(_)) => Ok(None),
+        })?;
+        let job = job.filter(|job| has_key(job, self.key));
         Ok(job.map(|job| self.describe(&job)))
     }
 
-    fn explain_absence(&self, id: &str) -> String {
-        let why = match id.trim().parse::<u64>() {
-            Ok(_) => "the id was never given, or has been forgotten",
-            Err(_) => "a job's id is the number that leaky add printed",
+    fn explain_absence(&self, name: &JobName) -> String {
+        let why = match (name, name.text().trim().parse::<u64>()) {
+            (JobName::Field(_), _) => "none has that --id, or it has been forgotten",
+            (JobName::Id(_), Ok(_)) => "the id was never given, or has been forgotten",
+            (JobName::Id(_), Err(_)) => {
+                "a job's id is the number that leaky add printed; for an --id, write --job VALUE"
+            }
         };
-        format!("the queue has no job {id}: {why}")
+        match self.key {
+            Some(_) => format!("that key has no job {}", name.text()),
+            None => format!("the queue has no job {}: {why}", name.text()),
+        }
     }
 
     fn listed(&self, state: JobState) -> Result<Vec<Listed>> {
-        let stored = self.explained(self.database.jobs_in(state))?;
+        let stored = self.explained(self.database.jobs_in(state, self.key))?;
         let all = stored
             .iter()
             .chain(&self.cut_off)
@@ -118,8 +151,25 @@ impl JobStore for QueueStore {
     }
 
     fn suspects(&self) -> Result<Vec<Listed>> {
-        let stored = self.explained(self.database.suspects())?;
+        let mut stored = self.explained(self.database.suspects())?;
+        stored.retain(|job| has_key(job, self.key));
         Ok(stored.iter().map(|job| self.describe(job)).collect())
+    }
+
+    fn each(&self, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()> {
+        (self.database).each_job(self.key, |job| visit(self.describe(&job)))
+    }
+
+    /// Earlier workers may have written to the same file, so all of it counts.
+    fn results(&self) -> Result<Vec<ResultsMark>> {
+        let mark = self.settings()?.results;
+        Ok(Vec::from_iter(
+            mark.map(|it| ResultsMark { length: 0, ..it }),
+        ))
+    }
+
+    fn as_result_owner(&self, job: &Listed) -> ResultOwner {
+        ResultOwner::QueueId(job.handle)
     }
 
     fn save(&mut self, job: &Listed) -> Result<()> {
@@ -132,6 +182,7 @@ impl JobStore for QueueStore {
     fn commit(&mut self) -> Result<()> {
         self.explained(self.database.commit_and_sync())?;
         doorbell::ring(&self.queue);
+        self.database.shrink_log();
         Ok(())
     }
 }

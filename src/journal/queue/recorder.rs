@@ -10,14 +10,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use crossbeam_channel::Sender;
 
-use super::database::{Database, StartRow};
+use super::database::{Database, StartRow, StoredJob};
 use super::{JobId, Queue};
 use crate::control::Request;
-use crate::field::Identifier;
 use crate::journal::Permit;
 use crate::journal::life::{JobState, Move};
 use crate::model::cause::Cause;
-use crate::model::digest::Digest;
 use crate::model::event::Event;
 use crate::model::item::Item;
 use crate::model::job::Job;
@@ -44,7 +42,6 @@ pub struct Recorder {
     database: Database,
     /// Keeps other workers out for as long as it is open.
     _lock: File,
-    identifier: Identifier,
     feed: FeedLink,
     updates: Vec<Update>,
     /// The jobs that have been started, and whose command is not running or whose line is not out.
@@ -58,19 +55,24 @@ pub struct Recorder {
     failure: Option<String>,
 }
 
+/// Says how a job that has been read has been changed since, if it has.
+fn withdrawal(job: &Job, stored: Option<&StoredJob>) -> Option<LossReason> {
+    let Some(stored) = stored else {
+        return Some(LossReason::Cancelled);
+    };
+    match stored.life.state {
+        JobState::Cancelled => Some(LossReason::Cancelled),
+        JobState::Waiting | JobState::Running if stored.short_place() == job.place => None,
+        _ => Some(LossReason::Superseded),
+    }
+}
+
 impl Recorder {
-    pub(super) fn new(
-        queue: Queue,
-        database: Database,
-        lock: File,
-        identifier: Identifier,
-        feed: FeedLink,
-    ) -> Self {
+    pub(super) fn new(queue: Queue, database: Database, lock: File, feed: FeedLink) -> Self {
         Self {
             queue,
             database,
             _lock: lock,
-            identifier,
             feed,
             updates: Vec::new(),
             unlaunched: HashMap::new(),
@@ -107,7 +109,7 @@ impl Recorder {
             }
             self.make(id, Move::Start)?;
         } else if !self.unlaunched.contains_key(&id) {
-            let withdrawal = self.find_withdrawal(job)?;
+            let withdrawal = self.withdrawal_of(job);
             return Ok(Permit::Refused(withdrawal.unwrap_or(LossReason::Cancelled)));
         }
         let row = self.database.add_start(job.charge(), None)?;
@@ -115,31 +117,22 @@ impl Recorder {
         Ok(Permit::Granted)
     }
 
-    fn refusal_of(&mut self, job: &Job) -> Result<Option<LossReason>> {
-        if let Some(reason) = self.find_withdrawal(job)? {
+    fn refusal_of(&self, job: &Job) -> Result<Option<LossReason>> {
+        let stored = self.database.job(job.line.first)?;
+        if let Some(reason) = withdrawal(job, stored.as_ref()) {
             return Ok(Some(reason));
         }
-        let is_repeated = match self.identifier.id(&job.line) {
-            Some(name) => !self.database.claim_name(job.line.first, Digest::of(name))?,
+        let is_repeated = match stored.and_then(|stored| stored.labels.name) {
+            Some(name) => !self.database.claim_name(job.line.first, name)?,
             None => false,
         };
         Ok(is_repeated.then_some(LossReason::IdRepeated))
     }
 
-    fn find_withdrawal(&self, job: &Job) -> Result<Option<LossReason>> {
-        let Some(stored) = self.database.job(job.line.first)? else {
-            return Ok(Some(LossReason::Cancelled));
-        };
-        Ok(match stored.life.state {
-            JobState::Cancelled => Some(LossReason::Cancelled),
-            JobState::Waiting | JobState::Running if stored.short_place() == job.place => None,
-            _ => Some(LossReason::Superseded),
-        })
-    }
-
     /// Says why a job that has been read is no longer to run, if a person has cancelled or moved it.
     pub fn withdrawal_of(&self, job: &Job) -> Option<LossReason> {
-        self.find_withdrawal(job).ok()?
+        let stored = self.database.job(job.line.first).ok()?;
+        withdrawal(job, stored.as_ref())
     }
 
     pub fn has_new_withdrawals(&mut self) -> bool {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
 
+use super::LabelFields;
 use crate::bucket::Depth;
 use crate::control::Request;
 use crate::model::caps::Jobs;
@@ -31,6 +32,9 @@ pub struct Settings {
     #[serde_as(as = "DisplayFromStr")]
     pub limits: Rules,
     pub results: Option<ResultsMark>,
+    /// Its cap on the waiting jobs of each key, and the fields that the stored labels come from.
+    pub key_capacity: Option<u64>,
+    pub fields: LabelFields,
     pub is_paused: bool,
     /// Each `leaky set` since the last `--clear`. They are made again to every worker's own limits.
     #[serde_as(as = "Vec<(DisplayFromStr, _)>")]

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
+use tempfile::TempDir;
 
 use super::database::{Database, StoredJob};
 use super::doorbell::Doorbell;
 use super::feed::Duties;
 use super::key_windows::KeyWindows;
+use super::labels::{LabelFields, LabelFinder};
 use super::recorder::FeedLink;
 use super::settings::{QueueCapacity, Settings};
 use super::{Feed, Queue, Recorder, WORKER};
-use crate::field::Schema;
 use crate::journal::Durability;
 use crate::journal::life::JobState;
 use crate::journal::locks::Survivor;
@@ -41,7 +42,8 @@ pub struct Service {
     pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
     pub framing: Framing,
-    pub schema: Schema,
+    pub key_capacity: Option<u64>,
+    pub fields: LabelFields,
 }
 
 /// A worker that has its queue, and has yet to change it.
@@ -51,6 +53,8 @@ pub struct Shift {
     database: Database,
     /// A dry run has none.
     lock: Option<File>,
+    /// The copy that a dry run has made of an older queue.
+    _copy: Option<TempDir>,
     pub settings: Settings,
 }
 
@@ -59,16 +63,16 @@ impl Service {
     pub fn take_over(self) -> Result<Shift> {
         let queue = Queue::open_or_make(&self.folder)?;
         let lock = queue.lock()?;
-        self.open(queue, Some(lock))
+        self.open(queue, Some(lock), None)
     }
 
     /// For a dry run, which changes no job.
     pub fn preview(self) -> Result<Shift> {
-        let queue = Queue::open(&self.folder)?;
-        self.open(queue, None)
+        let (queue, copy) = Queue::open_unchanged(&self.folder)?;
+        self.open(queue, None, copy)
     }
 
-    fn open(self, queue: Queue, lock: Option<File>) -> Result<Shift> {
+    fn open(self, queue: Queue, lock: Option<File>, copy: Option<TempDir>) -> Result<Shift> {
         let database = queue.database()?;
         // A verb that found no worker may still be writing, and a transaction waits for it.
         let settings = database.write(Durability::Written, || database.settings());
@@ -78,6 +82,7 @@ impl Service {
             queue,
             database,
             lock,
+            _copy: copy,
         })
     }
 }
@@ -110,7 +115,7 @@ impl Shift {
         let Self {
             service,
             queue,
-            database,
+            mut database,
             ..
         } = self;
         let mut survivors = Survivor::find(&queue.file(WORKER));
@@ -127,11 +132,17 @@ impl Shift {
             settings.capacity = service.capacity.or(settings.capacity);
             settings.limits = own_limits;
             settings.results = results;
+            settings.key_capacity = service.key_capacity;
+            if settings.fields != service.fields {
+                database.relabel(&mut LabelFinder::new(&service.fields)?)?;
+                settings.fields = service.fields.clone();
+            }
             database.set_settings(&settings)?;
             database.date_starts(SystemTime::now())?;
             Ok(unknown)
         });
         let unknown = unknown.map_err(|error| queue.explain(error))?;
+        database.shrink_log();
 
         let doorbell = Doorbell::install(&queue).map_err(|error| queue.explain(error.into()))?;
         let mut link = FeedLink {
@@ -139,10 +150,10 @@ impl Shift {
             is_recovered: Arc::default(),
         };
         let mut windows = None;
-        if let Some(key) = service.schema.key_extractor() {
+        if service.fields.key.is_some() {
             let (sender, receiver) = crossbeam_channel::unbounded();
             link.departures = Some((sender, doorbell.fifo.try_clone()?));
-            windows = Some(KeyWindows::new(key, receiver));
+            windows = Some(KeyWindows::new(receiver));
         }
         let duties = Duties {
             doorbell,
@@ -156,11 +167,7 @@ impl Shift {
             forget_at: clock::now() + FORGET_AFTER,
         };
         let feed = Feed::new(queue.clone(), service.framing, Some(duties))?;
-        let identifier = service.schema.identifier();
-        Ok((
-            feed,
-            Some(Recorder::new(queue, database, lock, identifier, link)),
-        ))
+        Ok((feed, Some(Recorder::new(queue, database, lock, link))))
     }
 }
 
@@ -175,7 +182,7 @@ fn recover(
     survivors: &mut Vec<Survivor>,
 ) -> Result<Vec<StoredJob>> {
     let cut_off = queue.cut_off_jobs(database)?;
-    let unknown = database.jobs_in(JobState::Unknown)?;
+    let unknown = database.jobs_in(JobState::Unknown, None)?;
     let is_new = std::iter::repeat_n(true, cut_off.len()).chain(std::iter::repeat(false));
     let (mut to_name, mut awaited) = (Vec::new(), Vec::new());
     for (job, is_new) in cut_off.into_iter().chain(unknown).zip(is_new) {
@@ -201,7 +208,7 @@ fn recover(
 impl Queue {
     /// The jobs that are stored as running, each as it has ended if its worker is gone.
     pub(super) fn cut_off_jobs(&self, database: &Database) -> Result<Vec<StoredJob>> {
-        let mut jobs = database.jobs_in(JobState::Running)?;
+        let mut jobs = database.jobs_in(JobState::Running, None)?;
         if jobs.is_empty() {
             return Ok(jobs);
         }

@@ -2,6 +2,7 @@
 //! job done.
 
 mod credentials;
+mod index;
 mod result_format;
 mod results_file;
 
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::index::{ResultIndex, ResultOwner};
 pub use self::result_format::StoredResult;
 
 use self::result_format::{ResultHead, VERSION, Verdict};
@@ -36,6 +38,16 @@ pub struct ResultsMark {
     pub spare: Option<PathBuf>,
 }
 
+impl ResultsMark {
+    /// Finds the file beside a log, if the two have been moved together.
+    pub fn look_beside(&mut self, log: &Path) {
+        let beside = log.with_file_name(self.path.file_name().unwrap_or_default());
+        if !self.path.exists() && beside.is_file() {
+            self.path = beside;
+        }
+    }
+}
+
 /// The `wanted` results of attempts that have been written since a mark. A file that cannot be read
 /// has none, which leaves their jobs unknown.
 pub fn written_since(
@@ -46,7 +58,7 @@ pub fn written_since(
     let Some(mark) = mark else { return found };
     let spare = mark.spare.iter().map(|path| (path, 0));
     for (path, offset) in [(&mark.path, mark.length)].into_iter().chain(spare) {
-        let _ = results_file::each_result(path, offset, |result| {
+        let _ = results_file::each_result(path, offset, |result, _| {
             if result.is_of_attempt() && wanted(&result) {
                 found.push(result);
             }
@@ -133,7 +145,7 @@ impl Results {
             spare.forget(&kept, kept.len())?;
         }
         if inner.origin == Origin::Batch {
-            results_file::each_result(&inner.file.path, 0, |result| {
+            results_file::each_result(&inner.file.path, 0, |result, _| {
                 inner.earlier.insert(result.digest, result.outcome);
             })?;
         }

@@ -73,6 +73,10 @@ impl StoredResult {
         self.cause.is_of_attempt()
     }
 
+    pub fn is_outdated(&self) -> bool {
+        self.cause.throttled && !self.cause.clone().upgraded().throttled
+    }
+
     /// Why the attempt failed, if it did.
     pub fn cause(&self) -> Option<Cause> {
         (self.outcome != Verdict::Ok).then(|| self.cause.clone().upgraded())

@@ -33,7 +33,8 @@ pub fn open_spare(path: &Path) -> io::Result<AppendFile> {
 /// Removes a last result that a kill has cut off.
 fn mended(mut results: AppendFile) -> io::Result<AppendFile> {
     if results.is_regular
-        && let Some(start) = start_of_torn_result(&File::open(&results.path)?)?
+        && let Some(start) =
+            start_of_torn_result(&File::open(&results.path)?, results.file.metadata()?.len())?
     {
         results.file.set_len(start)?;
     }
@@ -62,40 +63,60 @@ fn ends_with(mut file: File, end: &Spool) -> io::Result<bool> {
     Ok(true)
 }
 
+/// Where a record lies in its file, without its newline.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
 /// Visits the whole records of a regular file, from `offset` on.
 pub fn each_result(
     path: &Path,
     offset: u64,
-    mut visit: impl FnMut(StoredResult),
+    mut visit: impl FnMut(StoredResult, Span),
 ) -> io::Result<()> {
     if !path.is_file() {
         return Ok(());
     }
     let file = File::open(path)?;
-    let end = start_of_torn_result(&file)?.unwrap_or(u64::MAX);
+    // A run may be adding to the file, so only what is there now is read.
+    let length = file.metadata()?.len();
+    let end = start_of_torn_result(&file, length)?.unwrap_or(length);
+    let is_last_terminated = start_of_last_line(&file, end)? == end;
     (&file).seek(SeekFrom::Start(offset))?;
     let mut reader = BufReader::with_capacity(BUFFER, file.take(end.saturating_sub(offset)));
-    let mut start = Vec::new();
+    let (mut start, mut position) = (Vec::new(), offset);
     while reader
         .by_ref()
         .take(START_LENGTH)
         .read_until(b'\n', &mut start)?
         > 0
     {
+        let mut length = start.len() as u64;
         if !start.ends_with(b"\n") {
-            reader.skip_until(b'\n')?;
+            length += reader.skip_until(b'\n')? as u64;
         }
+        let next = position + length;
         if let Some(result) = StoredResult::of(&start) {
-            visit(result);
+            let is_terminated = next < end || is_last_terminated;
+            let end = next - u64::from(is_terminated);
+            visit(
+                result,
+                Span {
+                    start: position,
+                    end,
+                },
+            );
         }
+        position = next;
         start.clear();
     }
     Ok(())
 }
 
-/// Where the last line begins, if it is a result that a kill has cut off.
-fn start_of_torn_result(readable: &File) -> io::Result<Option<u64>> {
-    let length = readable.metadata()?.len();
+/// Where the last line of the first `length` bytes begins, if it is a result that a kill has cut off.
+fn start_of_torn_result(readable: &File, length: u64) -> io::Result<Option<u64>> {
     let start = start_of_last_line(readable, length)?;
     if start == length {
         return Ok(None);
@@ -104,6 +125,7 @@ fn start_of_torn_result(readable: &File) -> io::Result<Option<u64>> {
     readable.read_exact_at(&mut first_bytes, start)?;
     let mut rest = BufReader::new(readable);
     rest.seek_relative(start as i64)?;
+    let rest = rest.take(length - start);
     let is_whole = serde_json::from_reader::<_, serde::de::IgnoredAny>(rest).is_ok();
     let is_torn = START.starts_with(&first_bytes) && !is_whole;
     Ok(is_torn.then_some(start))

@@ -2,18 +2,18 @@
 
 mod of_jobs;
 mod of_name;
+mod of_queue;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use self::of_jobs::{Census, JobStatus, QueueStatus};
+use self::of_jobs::{Census, JobStatus};
 use self::of_name::NameStatus;
-use super::print;
+use self::of_queue::QueueStatus;
+use super::{look_at, print};
 use crate::cli::{JobsIn, Process, Style, Target};
 use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};
-use crate::journal::batch::LogStore;
-use crate::journal::queue::QueueStore;
-use crate::journal::settling::JobStore;
+use crate::journal::settling::JobName;
 use crate::model::exit::Status;
 use crate::os::stderr::Stderr;
 
@@ -23,24 +23,26 @@ pub fn show(target: Target, style: Style) -> Result<Status> {
         Target::Run(Process::WithId(pid)) => {
             show_as(style, &ask(&control::find(pid)?)?, describe_run)
         }
-        Target::Queue(folder) => show_jobs(&JobsIn::Queue(folder), style),
+        Target::Queue(folder) => show_jobs(&JobsIn::Queue(folder, None), style),
         Target::Name(sharing) => show_as(style, &NameStatus::of(&sharing)?, NameStatus::describe),
     }
 }
 
 pub fn show_jobs(place: &JobsIn, style: Style) -> Result<Status> {
     match place {
-        JobsIn::Queue(folder) => show_as(style, &QueueStatus::of(folder)?, QueueStatus::describe),
-        JobsIn::Log(path) => show_as(style, &Census::of_log(path)?, Census::describe),
+        JobsIn::Queue(folder, key) => {
+            let status = QueueStatus::of(folder, key.as_deref())?;
+            show_as(style, &status, QueueStatus::describe)
+        }
+        JobsIn::Log(_) => show_as(style, &Census::of(&*look_at(place)?)?, Census::describe),
     }
 }
 
-pub fn show_job(place: &JobsIn, id: &str, style: Style) -> Result<Status> {
-    let store: Box<dyn JobStore> = match place {
-        JobsIn::Queue(folder) => Box::new(QueueStore::look_at(folder)?),
-        JobsIn::Log(path) => Box::new(LogStore::look_at(path)?),
-    };
-    let job = store.named(id)?.with_context(|| store.explain_absence(id));
+pub fn show_job(place: &JobsIn, name: &JobName, style: Style) -> Result<Status> {
+    let store = look_at(place)?;
+    let job = store
+        .named(name)?
+        .with_context(|| store.explain_absence(name));
     show_as(style, &JobStatus::from(job?), JobStatus::to_string)
 }
 

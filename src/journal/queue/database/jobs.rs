@@ -1,6 +1,6 @@
 //! The rows of the jobs.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use rusqlite::{Params, Row, params};
@@ -8,14 +8,13 @@ use rusqlite::{Params, Row, params};
 use super::{Database, micros};
 use crate::journal::life::{JobState, Life};
 use crate::journal::queue::JobId;
-use crate::journal::settling::Counts;
+use crate::journal::queue::labels::JobLabels;
 use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
 use crate::model::job::Tries;
 
-const SELECT_JOB: &str =
-    "SELECT id, place, line, checksum, state, attempts, retries_used, cause FROM jobs";
+const SELECT_JOB: &str = "SELECT id, place, line, checksum, state, attempts, retries_used, cause, since, key, name FROM jobs";
 
 /// Selects the waiting jobs whose tries are suspicious. An index has the same condition.
 pub(super) const SUSPECT: &str = "state = 0 AND attempts > 4";
@@ -27,6 +26,9 @@ pub struct StoredJob {
     /// There is none if it is damaged, or was forgotten under format 1.
     pub line: Option<Vec<u8>>,
     pub life: Life,
+    /// When it was given its place.
+    pub since: SystemTime,
+    pub labels: JobLabels,
 }
 
 impl StoredJob {
@@ -47,16 +49,30 @@ fn checksum(line: &[u8]) -> i32 {
     Digest::of(line).0 as i32
 }
 
+/// The condition that keeps to one key, if one is given.
+fn of_key(key: Option<Digest>) -> String {
+    key.map_or(String::new(), |key| format!("AND key = x'{key}'"))
+}
+
 fn job_in(row: &Row) -> Result<StoredJob> {
     let line: Option<Vec<u8>> = row.get(2)?;
     let stored_checksum: Option<i32> = row.get(3)?;
     let state = JobState::ALL.get(row.get::<_, usize>(4)?);
     let cause: Option<String> = row.get(7)?;
     let cause = cause.map(|json| serde_json::from_str(&json)).transpose()?;
+    let digest_in = |column| {
+        row.get(column)
+            .map(|it: Option<_>| it.map(Digest::from_bytes))
+    };
     Ok(StoredJob {
         id: LineNumber(row.get(0)?),
         place: row.get(1)?,
         line: line.filter(|line| Some(checksum(line)) == stored_checksum),
+        since: UNIX_EPOCH + Duration::from_micros(row.get(8)?),
+        labels: JobLabels {
+            key: digest_in(9)?,
+            name: digest_in(10)?,
+        },
         life: Life {
             state: *state.context("a job's state is damaged")?,
             tries: Tries {
@@ -81,14 +97,6 @@ impl Database {
         self.run(sql, [last.id, last.place]).map(drop)
     }
 
-    pub fn counts(&self) -> Result<Counts> {
-        let mut counts = Counts::default();
-        for state in JobState::ALL {
-            counts[state as usize] = self.count(state)?;
-        }
-        Ok(counts)
-    }
-
     pub fn count(&self, state: JobState) -> Result<u64> {
         self.value("SELECT jobs FROM counts WHERE state = ?", [state as u8])
     }
@@ -99,13 +107,16 @@ impl Database {
         id: JobId,
         place: u64,
         line: Option<&[u8]>,
-        name: Option<Digest>,
+        added_as: Option<Digest>,
+        labels: JobLabels,
     ) -> Result<()> {
-        let sql = "INSERT INTO jobs (id, state, place, line, checksum, added_as) \
-                   VALUES (?, 0, ?, ?, ?, ?)";
-        let name = name.map(Digest::to_bytes);
-        self.run(sql, params![id.0, place, line, line.map(checksum), name])?;
-        Ok(())
+        let sql = "INSERT INTO jobs (id, state, place, line, checksum, since, added_as, key, name) \
+                   VALUES (?, 0, ?, ?, ?, ?, ?, ?, ?)";
+        let [added_as, key, name] =
+            [added_as, labels.key, labels.name].map(|it| it.map(Digest::to_bytes));
+        let (sum, now) = (line.map(checksum), micros(SystemTime::now()));
+        let values = params![id.0, place, line, sum, now, added_as, key, name];
+        self.run(sql, values).map(drop)
     }
 
     /// Visits the jobs that `condition` selects, for as long as `visit` returns true.
@@ -125,9 +136,16 @@ impl Database {
         Ok(())
     }
 
-    fn select_one(&self, condition: &str, values: impl Params) -> Result<Option<StoredJob>> {
+    pub(super) fn select_one(
+        &self,
+        condition: &str,
+        values: impl Params,
+    ) -> Result<Option<StoredJob>> {
         let mut found = None;
-        self.select(condition, values, |job| found.replace(job).is_some())?;
+        self.select(condition, values, |job| {
+            found = Some(job);
+            false
+        })?;
         Ok(found)
     }
 
@@ -135,22 +153,36 @@ impl Database {
         self.select_one("id = ?", [i64::try_from(id.0).unwrap_or(-1)])
     }
 
-    pub fn job_added_as(&self, name: Digest) -> Result<Option<StoredJob>> {
-        self.select_one("added_as = ?", [name.to_bytes()])
+    /// The jobs in one state, of one key or else of all.
+    pub fn jobs_in(&self, state: JobState, key: Option<Digest>) -> Result<Vec<StoredJob>> {
+        let condition = format!("state = {} {} ORDER BY place", state as u8, of_key(key));
+        self.select_all(&condition, [])
     }
 
-    pub fn jobs_in(&self, state: JobState) -> Result<Vec<StoredJob>> {
-        self.select_all("state = ? ORDER BY place", [state as u8])
+    /// The waiting job that has the first place.
+    pub fn first_waiting(&self, key: Option<Digest>) -> Result<Option<StoredJob>> {
+        self.select_one(&format!("state = 0 {} ORDER BY place", of_key(key)), [])
     }
 
     pub fn suspects(&self) -> Result<Vec<StoredJob>> {
-        // The index is there once a worker has served the queue.
-        let condition = format!("id IN (SELECT id FROM jobs INDEXED BY suspects WHERE {SUSPECT})");
-        let sql = "SELECT count(*) FROM sqlite_schema WHERE name = 'suspects'";
-        match self.value(sql, [])? {
-            true => self.select_all(&condition, []),
-            false => self.select_all(SUSPECT, []),
-        }
+        let ids = format!("SELECT id FROM jobs INDEXED BY suspects WHERE {SUSPECT}");
+        self.select_all(&format!("id IN ({ids})"), [])
+    }
+
+    /// Visits the jobs in the order of their ids.
+    pub fn each_job(
+        &self,
+        key: Option<Digest>,
+        mut visit: impl FnMut(StoredJob) -> Result<()>,
+    ) -> Result<()> {
+        let mut visited = Ok(());
+        let ids = format!("id IN (SELECT id FROM jobs WHERE true {})", of_key(key));
+        let condition = key.map_or("true", |_| &ids);
+        self.select(&format!("{condition} ORDER BY id"), [], |job| {
+            visited = visit(job);
+            visited.is_ok()
+        })?;
+        visited
     }
 
     fn select_all(&self, condition: &str, values: impl Params) -> Result<Vec<StoredJob>> {
@@ -189,13 +221,8 @@ impl Database {
     /// Puts a job behind all that wait, where a worker that has passed it finds it again.
     pub fn move_to_back(&self, id: JobId) -> Result<()> {
         self.run("UPDATE queue SET last_place = last_place + 1", [])?;
-        let sql = "UPDATE jobs SET place = (SELECT last_place FROM queue) WHERE id = ?";
-        self.run(sql, [id.0]).map(drop)
-    }
-
-    /// Gives a job the `--id` that a worker knows it by. Returns false if another job has that.
-    pub fn claim_name(&self, id: JobId, name: Digest) -> Result<bool> {
-        let sql = "UPDATE OR IGNORE jobs SET run_as = ? WHERE id = ?";
-        Ok(self.run(sql, params![name.to_bytes(), id.0])? > 0)
+        let sql = "UPDATE jobs SET place = (SELECT last_place FROM queue), since = ? WHERE id = ?";
+        self.run(sql, params![micros(SystemTime::now()), id.0])
+            .map(drop)
     }
 }

@@ -1,6 +1,7 @@
 //! A queue's database: its tables, the connection, and transactions.
 
 mod jobs;
+mod labels;
 mod spending;
 mod witness;
 
@@ -15,7 +16,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, ensure};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Params, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, ffi, params};
 
 pub use jobs::{LastGiven, StoredJob};
 pub use spending::StartRow;
@@ -28,8 +29,8 @@ use crate::journal::Durability;
 use crate::journal::life::JobState;
 use crate::os::disk;
 
-/// Times are microseconds since 1970.
-const TABLES: &str = "
+/// The tables of format 2. Times are microseconds since 1970.
+const FORMAT_2: &str = "
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
         state INTEGER NOT NULL,
@@ -70,12 +71,30 @@ const TABLES: &str = "
     PRAGMA user_version = 2;
 ";
 
+/// What format 3 adds. A job that is there already has been waiting since `now`.
+fn format_3(now: SystemTime) -> String {
+    let now = micros(now);
+    format!(
+        "ALTER TABLE jobs ADD since INTEGER DEFAULT {now};  -- When it was given its place.
+        ALTER TABLE jobs ADD key BLOB;   -- The digests of the last worker's --key and --id.
+        ALTER TABLE jobs ADD name BLOB;
+        CREATE INDEX by_key ON jobs (key, state, place) WHERE key IS NOT NULL;
+        CREATE INDEX by_name ON jobs (name) WHERE name IS NOT NULL;
+        CREATE INDEX suspects ON jobs (place) WHERE {SUSPECT};
+        PRAGMA user_version = 3;"
+    )
+}
+
 /// Whoever opens the database alone has to read its write-ahead log, and emptying that takes
 /// syncs. So it is emptied at the end only once it is larger than this.
 const SHORT_LOG: u64 = 256 << 10;
 
 /// Emptying that log holds a worker up for three syncs, so a worker lets it grow to 32 MB.
 const WORKERS_LOG_PAGES: u32 = 8192;
+
+/// A change of more rows than this leaves a log that is worth emptying, and waiting a moment for.
+const LARGE_CHANGE: u64 = 10_000;
+const SHRINK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Another process's transaction is waited for in these steps, for about a minute.
 const BUSY_STEP: Duration = Duration::from_micros(500);
@@ -107,12 +126,17 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
     }
 }
 
+/// SQLite calls it an I/O error if it is the index of its log that cannot grow.
+fn is_full_disk(error: &rusqlite::Error) -> bool {
+    error.sqlite_error().is_some_and(|error| {
+        error.code == ErrorCode::DiskFull || error.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE
+    })
+}
+
 /// Gives an error of SQLite as one message, and a full disk in the system's own words.
 pub fn reword(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<rusqlite::Error>() {
-        Some(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
-            io::Error::from_raw_os_error(libc::ENOSPC).into()
-        }
+        Some(error) if is_full_disk(error) => io::Error::from_raw_os_error(libc::ENOSPC).into(),
         Some(error) => anyhow!("{error}"),
         None => error,
     }
@@ -130,6 +154,11 @@ impl Display for FailedSync {
 
 impl std::error::Error for FailedSync {}
 
+fn wait_while_busy(steps: i32) -> bool {
+    std::thread::sleep(BUSY_STEP);
+    steps < MOST_BUSY_STEPS
+}
+
 fn micros(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH)
         .unwrap_or_default()
@@ -146,13 +175,23 @@ impl Database {
         database
             .connection
             .pragma_update(None, "journal_mode", "WAL")?;
-        let version: u32 = database.value("PRAGMA user_version", [])?;
-        if version == 0 {
-            database.write(Durability::Synced, || {
-                Ok(database.connection.execute_batch(TABLES)?)
-            })?;
-        }
+        database.upgrade()?;
         Ok(database)
+    }
+
+    /// Makes the tables, or adds what the present format has, in one transaction.
+    pub fn upgrade(&self) -> Result<()> {
+        self.write(Durability::Synced, || {
+            let version: u32 = self.value("PRAGMA user_version", [])?;
+            if version < 2 {
+                self.connection.execute_batch(FORMAT_2)?;
+            }
+            if version < 3 {
+                self.connection
+                    .execute_batch(&format_3(SystemTime::now()))?;
+            }
+            Ok(())
+        })
     }
 
     /// Opens the database, unless it has lost something that was synced.
@@ -179,10 +218,7 @@ impl Database {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         // A relative path that starts with `file:` would be read as a URI.
         let mut connection = Connection::open_with_flags(Path::new(".").join(path), flags)?;
-        connection.busy_handler(Some(|steps| {
-            std::thread::sleep(BUSY_STEP);
-            steps < MOST_BUSY_STEPS
-        }))?;
+        connection.busy_handler(Some(wait_while_busy))?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.set_prepared_statement_cache_capacity(32);
         connection.execute_batch(
@@ -247,11 +283,18 @@ impl Database {
         path
     }
 
-    /// Sets the database up for a worker.
+    /// Lets the write-ahead log grow as a worker needs.
     pub fn prepare_for_worker(&self) -> Result<()> {
-        (self.connection).pragma_update(None, "wal_autocheckpoint", WORKERS_LOG_PAGES)?;
-        let index = format!("CREATE INDEX IF NOT EXISTS suspects ON jobs (place) WHERE {SUSPECT}");
-        self.run(&index, []).map(drop)
+        Ok((self.connection).pragma_update(None, "wal_autocheckpoint", WORKERS_LOG_PAGES)?)
+    }
+
+    /// Empties the file of the write-ahead log after a large change, unless others are using it.
+    pub fn shrink_log(&mut self) {
+        if self.connection.total_changes() > LARGE_CHANGE {
+            let _ = self.connection.busy_timeout(SHRINK_TIMEOUT);
+            let _ = self.value::<i64>("PRAGMA wal_checkpoint(TRUNCATE)", []);
+            let _ = self.connection.busy_handler(Some(wait_while_busy));
+        }
     }
 
     /// Makes all the changes of `change`, or none.
