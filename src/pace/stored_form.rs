@@ -19,8 +19,14 @@ fn amount(unit: Unit, amount: u64) -> String {
     }
 }
 
+/// A float has too few digits for the nanoseconds of a long period.
+fn seconds(period: Duration) -> String {
+    let exact = format!("{}.{:09}", period.as_secs(), period.subsec_nanos());
+    exact.trim_end_matches('0').trim_end_matches('.').into()
+}
+
 fn limit_option(kind: &str, limit: &Limit) -> String {
-    let (amount, period) = (amount(limit.unit, limit.amount), limit.period.as_secs_f64());
+    let (amount, period) = (amount(limit.unit, limit.amount), seconds(limit.period));
     format!("--{kind} {amount}/{period}s{}", limit.scope.suffix())
 }
 
@@ -89,13 +95,20 @@ fn read_limit(text: &str) -> Option<Limit> {
     let (text, scope) = read_scope(text);
     let (amount, period) = text.split_once('/')?;
     let (unit, amount) = read_amount(amount)?;
-    let seconds = period.strip_suffix('s')?.parse().ok()?;
     Some(Limit {
         scope,
         unit,
-        period: Duration::try_from_secs_f64(seconds).ok()?,
+        period: read_seconds(period.strip_suffix('s')?)?,
         amount,
     })
+}
+
+/// The fraction is rounded, as earlier releases wrote such periods as 1.1179999999999999.
+fn read_seconds(text: &str) -> Option<Duration> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    let fraction = format!("0.{fraction}").parse().ok()?;
+    let fraction = Duration::try_from_secs_f64(fraction).ok()?;
+    Duration::from_secs(whole.parse().ok()?).checked_add(fraction)
 }
 
 fn read_burst(text: &str) -> Option<Burst> {
@@ -154,7 +167,7 @@ mod tests {
             let Ok(rules) = hostile.maybe_damaged(&text).parse::<Rules>() else {
                 continue;
             };
-            assert!(rules.to_string().parse::<Rules>().is_ok(), "{text}");
+            assert_eq!(rules.to_string().parse(), Ok(rules.clone()), "{text}");
             assert_eq!(spelling::rules(&rules).is_empty(), rules.is_empty());
 
             let now = Time(1 << 60) + Duration::from_secs(accepted);

@@ -277,3 +277,12 @@ mod with_redis {
         );
     }
 }
+
+#[test]
+fn a_long_period_with_a_fraction_is_the_same_limit_each_time() {
+    let sandbox = Sandbox::new();
+    for (name, period) in ["200d1ms", "3000d1ns", "1s118ms"].iter().enumerate() {
+        let script = format!("echo a | leaky --quota 5/{period} --shared {name}");
+        assert_eq!(sandbox.output(&format!("{script} && {script}")), "a\na\n");
+    }
+}
