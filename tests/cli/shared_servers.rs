@@ -118,16 +118,30 @@ fn a_full_or_read_only_server_is_quoted_and_waited_for() {
 /// Starts a server with a certificate from a new authority, which is left in `ca.pem`. Returns the
 /// server and the address of its TLS port.
 fn tls_server(sandbox: &Sandbox, wants_client_certificate: bool) -> (Redis, String) {
+    certify(sandbox, "IP:127.0.0.1");
+    let (redis, port) = start_with_tls(sandbox, wants_client_certificate, &[]);
+    (redis, format!("127.0.0.1:{port}"))
+}
+
+fn certify(sandbox: &Sandbox, subject: &str) {
     let request = "openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
     let certify = format!(
         "{request} -subj /CN=authority -keyout ca.key -out ca.pem && {request} -subj /CN=server \
          -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key -addext \
-         subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+         subjectAltName={subject} -addext basicConstraints=CA:FALSE"
     );
     sandbox.run(&certify).has_status(0);
+}
+
+/// Returns the server and its TLS port.
+fn start_with_tls(
+    sandbox: &Sandbox,
+    wants_client_certificate: bool,
+    more: &[&str],
+) -> (Redis, String) {
     let path = |name| sandbox.path(name).display().to_string();
     let port = free_port().to_string();
-    let redis = Redis::start(&[
+    let options = [
         "--tls-port",
         &port,
         "--tls-cert-file",
@@ -142,8 +156,41 @@ fn tls_server(sandbox: &Sandbox, wants_client_certificate: bool) -> (Redis, Stri
         } else {
             "no"
         },
-    ]);
-    (redis, format!("127.0.0.1:{port}"))
+    ];
+    (Redis::start(&[&options, more].concat()), port)
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_redirect_to_the_address_of_the_given_name_is_checked_against_that_name() {
+    let sandbox = Sandbox::new();
+    certify(&sandbox, "DNS:localhost");
+    let [(full, _, bus), (empty, port, _)] = ["a", "b"].map(|name| {
+        let config = sandbox.path(name).display().to_string();
+        let bus = free_port().to_string();
+        let options = [
+            "--cluster-enabled",
+            "yes",
+            "--tls-cluster",
+            "yes",
+            "--cluster-config-file",
+            &config,
+            "--cluster-port",
+            &bus,
+        ];
+        let (redis, port) = start_with_tls(&sandbox, false, &options);
+        (redis, port, bus)
+    });
+    full.ask("CLUSTER ADDSLOTSRANGE 0 16383").unwrap();
+    let meet = format!("CLUSTER MEET 127.0.0.1 {} {bus}", full.port);
+    empty.ask(&meet).unwrap();
+    for node in [&full, &empty] {
+        until(|| node.ask("CLUSTER INFO").unwrap().contains("state:ok"));
+    }
+    let script = format!(
+        "echo a | SSL_CERT_FILE=ca.pem leaky -r 1k --shared x --store rediss://localhost:{port}"
+    );
+    assert_eq!(sandbox.output(&script), "a\n");
 }
 
 #[test]

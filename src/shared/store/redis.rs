@@ -6,6 +6,7 @@
 
 use std::error::Error;
 use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,6 +68,18 @@ fn is_interrupted(error: &RedisError) -> bool {
 
 fn parse<T: FromRedisValue>(reply: Option<Value>) -> RedisResult<T> {
     Ok(T::from_redis_value(reply.unwrap_or(Value::Nil))?)
+}
+
+/// Whether `name` leads to the IP address `address`, and to no other of its family.
+fn is_name_of(name: &str, address: &str) -> bool {
+    let Ok(address) = address.parse::<IpAddr>() else {
+        return false;
+    };
+    let found = (name, 0).to_socket_addrs().into_iter().flatten();
+    let mut found: Vec<_> = found.map(|socket| socket.ip()).collect();
+    found.retain(|other| other.is_ipv4() == address.is_ipv4());
+    found.dedup();
+    found == [address]
 }
 
 impl Redis {
@@ -211,6 +224,11 @@ impl Redis {
             .map(|(host, port)| (host, port.parse()))
         else {
             return false;
+        };
+        // A certificate is checked against the host that is dialled, and seldom lists addresses.
+        let new_host = match self.named.addr() {
+            ConnectionAddr::TcpTls { host, .. } if is_name_of(host, new_host) => host,
+            _ => new_host,
         };
         let mut node = self
             .node
