@@ -77,8 +77,4 @@ impl<'a> Recall<'a> {
             .far_side_mut(key)
             .wait_until(clock::at(asked) + wait);
     }
-
-    pub fn end_waits(&mut self) {
-        self.ledger.end_waits();
-    }
 }

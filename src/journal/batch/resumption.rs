@@ -38,6 +38,8 @@ impl Resumption<'_> {
         let mut spending = Spending {
             recall: Recall::new(ledger, None),
             unlaunched: BTreeMap::new(),
+            postdated: Vec::new(),
+            waits: BTreeMap::new(),
         };
         let mut commands = CommandCheck::default();
         log_reader::read(path, Wanted::NoReceipts, |record| {
@@ -45,7 +47,7 @@ impl Resumption<'_> {
             spending.follow(record)?;
             replay.follow(record)
         })?;
-        spending.launch_all(None);
+        spending.finish();
         commands.finish(self.resume)?;
 
         replay.end_run();
@@ -75,6 +77,10 @@ struct Spending<'a> {
     recall: Recall<'a>,
     /// The starts by their lines, until a record shows by when each had been launched.
     unlaunched: BTreeMap<Option<u64>, Charge>,
+    /// The starts that lie in the future because the clock was set back, until a run dates them.
+    postdated: Vec<Charge>,
+    /// For each far side, when the wait that ends last was asked for, and its length.
+    waits: BTreeMap<Option<Key>, (SystemTime, Duration)>,
 }
 
 impl Spending<'_> {
@@ -92,25 +98,60 @@ impl Spending<'_> {
             // 0.2.0 logged no launches.
             (Kind::Launched | Kind::Finished, _) => {
                 if let Some(charge) = self.unlaunched.remove(&record.id) {
-                    self.recall.start(charge, Some(latest()?));
+                    self.launch(charge, latest()?);
                 }
             }
-            (Kind::Run, _) if !self.unlaunched.is_empty() => self.launch_all(Some(latest()?)),
+            (Kind::Run, _) => self.date_all(latest()?),
             (Kind::Paused, Some(wait)) => {
                 let by_text = || Some(Digest::of(record.key.as_ref()?.as_bytes()));
                 let key = record.key_digest.or_else(by_text).map(Key::from);
                 let wait = Duration::try_from_secs_f64(wait).context(log_reader::Damaged)?;
-                self.recall.wait(key, time()?, wait);
+                self.add_wait(key, time()?, wait);
             }
-            (Kind::Unpaused, _) => self.recall.end_waits(),
+            (Kind::Unpaused, _) => self.waits.clear(),
             _ => {}
         }
         Ok(())
     }
 
-    fn launch_all(&mut self, time: Option<SystemTime>) {
-        for charge in std::mem::take(&mut self.unlaunched).into_values() {
-            self.recall.start(charge, time);
+    fn launch(&mut self, charge: Charge, time: SystemTime) {
+        if time > SystemTime::now() {
+            self.postdated.push(charge);
+        } else {
+            self.recall.start(charge, Some(time));
+        }
+    }
+
+    fn add_wait(&mut self, key: Option<Key>, asked: SystemTime, wait: Duration) {
+        let known = self.waits.entry(key).or_insert((asked, wait));
+        let passed = asked.duration_since(known.0).unwrap_or_default();
+        if wait >= known.1.saturating_sub(passed) {
+            *known = (asked, wait);
+        }
+    }
+
+    /// Whatever the clock showed before, all that is above a run's record had happened by its time.
+    fn date_all(&mut self, time: SystemTime) {
+        for charge in self.take_undated() {
+            self.launch(charge, time);
+        }
+        for (asked, _) in self.waits.values_mut() {
+            *asked = time.min(*asked);
+        }
+    }
+
+    fn take_undated(&mut self) -> Vec<Charge> {
+        let mut undated = std::mem::take(&mut self.postdated);
+        undated.extend(std::mem::take(&mut self.unlaunched).into_values());
+        undated
+    }
+
+    fn finish(mut self) {
+        for charge in self.take_undated() {
+            self.recall.start(charge, None);
+        }
+        for (key, (asked, wait)) in self.waits {
+            self.recall.wait(key, asked, wait);
         }
     }
 }

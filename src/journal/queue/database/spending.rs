@@ -50,9 +50,12 @@ impl Database {
         self.run(sql, [row.0]).map(drop)
     }
 
-    /// Says that the starts with no time yet had been launched by `time`.
+    /// Says that every start had been launched, and every wait asked for, by `time`. That dates the
+    /// starts with no time yet, and whatever lies in the future because the clock was set back.
     pub fn date_starts(&self, time: SystemTime) -> Result<()> {
-        let sql = "UPDATE starts SET launched = ? WHERE launched IS NULL";
+        let sql = "UPDATE starts SET launched = ?1 WHERE launched IS NULL OR launched > ?1";
+        self.run(sql, [micros(time)])?;
+        let sql = "UPDATE waits SET asked = ?1 WHERE asked > ?1";
         self.run(sql, [micros(time)]).map(drop)
     }
 
