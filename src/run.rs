@@ -307,13 +307,14 @@ impl Parts {
         Ok(match (self.sharing.take(), self.mode) {
             (None, _) => Box::new(Local::new(own, intake)),
             (Some(sharing), Mode::Dry) => {
-                let ledger = sharing.ledger_for(&own.rules, clock::now())?;
+                let mut ledger = sharing.ledger_for(&own.rules, clock::now())?;
+                ledger.merge(own, clock::now());
                 Box::new(Local::new(ledger, intake))
             }
             (Some(sharing), Mode::Real) => {
                 let (waker, stderr) = (self.signals.waker.clone(), self.stderr.clone());
                 let policy = self.policy;
-                Box::new(Shared::open(sharing, &own, policy, intake, waker, stderr)?)
+                Box::new(Shared::open(sharing, own, policy, intake, waker, stderr)?)
             }
         })
     }

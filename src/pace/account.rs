@@ -155,6 +155,15 @@ impl Account {
         }
     }
 
+    /// Takes in another account under the same rules. What both have spent counts once.
+    pub fn merge(&mut self, other: &Self) {
+        self.wait_until(other.waits_until);
+        for (state, other) in self.states.iter_mut().zip(&other.states) {
+            state.window.merge(&other.window);
+            state.spacing = state.spacing.max(other.spacing);
+        }
+    }
+
     /// Makes lines that were committed at `since` or later count from `now` instead.
     pub fn postpone(&mut self, rules: &[Rule], cost: Cost, since: Time, now: Time) {
         for (rule, state, amount) in self.rules_that_count(rules, cost) {

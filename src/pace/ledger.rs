@@ -88,6 +88,8 @@ pub enum Wait {
 pub enum Adjustment {
     /// Lines that were sent at `since` have reached the far side only now, so they count from now.
     Late { charges: Vec<Charge>, since: Time },
+    /// Earlier runs have spent this, of which some or all may have been counted already.
+    Recalled(Box<Ledger>),
     /// Other rules are in force from now on.
     Rules(Rules),
     /// A pause that the user began at `since` has ended.
@@ -110,6 +112,7 @@ impl Adjustment {
             Self::Late { charges, .. } | Self::Refund { charges, .. } => {
                 charges.iter().map(|charge| charge.key).collect()
             }
+            Self::Recalled(earlier) => earlier.keys.keys().copied().collect(),
             Self::Lesson { key, .. } => vec![*key],
             Self::Rules(_) | Self::Unpaused { .. } => Vec::new(),
         }
@@ -134,7 +137,7 @@ pub(super) fn account_of<'a>(
         .or_insert_with(|| Account::new(&rules.per_key))
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Ledger {
     pub rules: Rules,
     pub learning: Learning,
@@ -231,6 +234,23 @@ impl Ledger {
         self.forget_idle_keys(time);
     }
 
+    /// Turns what still counts of this ledger into an adjustment to another, if anything does.
+    pub fn into_adjustment(mut self, now: Time) -> Option<Adjustment> {
+        self.keys
+            .retain(|_, account| account.expires(&self.rules.per_key) > now);
+        let counts = !self.keys.is_empty() || self.common.expires(&self.rules.common) > now;
+        counts.then(|| Adjustment::Recalled(Box::new(self)))
+    }
+
+    /// Takes in what another ledger has spent and waits for. What both have spent counts once.
+    pub fn merge(&mut self, mut other: Self, now: Time) {
+        other.change_rules(self.rules.clone(), now);
+        self.common.merge(&other.common);
+        for (&key, account) in &other.keys {
+            account_of(&mut self.keys, key, &self.rules).merge(account);
+        }
+    }
+
     /// Notes that a line may be due sooner than was worked out.
     pub fn revise(&mut self) {
         self.revision = self.revision.wrapping_add(1);
@@ -269,6 +289,7 @@ impl Ledger {
                     account.refund(rules, cost, turn, now);
                 });
             }
+            Adjustment::Recalled(ref earlier) => self.merge(Ledger::clone(earlier), now),
             Adjustment::Rules(ref rules) => {
                 self.change_rules(rules.clone(), now);
                 let accounts = self.keys.values_mut().chain([&mut self.common]);

@@ -79,7 +79,7 @@ impl SpacingSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spacing {
     /// When everything charged so far is paid off.
     paid: u128,

@@ -116,6 +116,25 @@ impl Window {
         *self = history.into_iter().collect();
     }
 
+    /// Takes in another history, which may hold some of the same lines. From any time on, the
+    /// result has spent as much as whichever of the two has spent more.
+    pub fn merge(&mut self, other: &Self) {
+        let own = self.history().map(|(time, spent)| (time, spent, 0));
+        let others = other.history().map(|(time, spent)| (time, 0, spent));
+        let mut entries: Vec<_> = own.chain(others).collect();
+        entries.sort_unstable();
+
+        let (mut own_total, mut other_total) = (0u64, 0u64);
+        let mut newest_first = Vec::new();
+        for (time, own, other) in entries.into_iter().rev() {
+            let counted = own_total.max(other_total);
+            own_total = own_total.saturating_add(own);
+            other_total = other_total.saturating_add(other);
+            newest_first.push((time, own_total.max(other_total) - counted));
+        }
+        *self = newest_first.into_iter().rev().collect();
+    }
+
     /// When the window is empty again.
     pub fn expires(&self, spec: &WindowSpec) -> Time {
         let latest = self.entries.back();

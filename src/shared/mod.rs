@@ -91,9 +91,10 @@ pub struct Shared<T: Item> {
 }
 
 impl<T: Item> Shared<T> {
+    /// `own` has the run's limits, and what earlier runs of its queue or batch have spent.
     pub fn open(
         sharing: Sharing,
-        own: &Ledger,
+        own: Ledger,
         policy: Policy,
         intake: Intake,
         writer: Waker,
@@ -104,6 +105,7 @@ impl<T: Item> Shared<T> {
         let mut mirror = Ledger::new(own.rules.clone());
         let unheard = client.join()?.map(Box::new);
         mirror.learning = own.learning;
+        let recalled = own.into_adjustment(clock::now());
         Ok(Self {
             latency: 2 * client.store.round_trip,
             agent: client.spawn(writer)?,
@@ -114,8 +116,8 @@ impl<T: Item> Shared<T> {
             turns: BookedTurns::default(),
             outflow: Outflow::new(intake),
             asked: None,
-            adjustments: Vec::new(),
-            has_news: false,
+            has_news: recalled.is_some(),
+            adjustments: Vec::from_iter(recalled),
             in_use: None,
             tolerance: Tolerance::default(),
             // A meter's lines leave now or never.

@@ -34,7 +34,7 @@ fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLi
     };
     Ok(Box::new(Shared::open(
         sharing,
-        &Ledger::new(rules),
+        Ledger::new(rules),
         Config::of(limits).policy,
         Intake::PLAIN,
         Waker::new()?,

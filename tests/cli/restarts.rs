@@ -74,8 +74,7 @@ fn a_burst_that_was_spent_stays_spent() {
 
 #[test]
 fn a_wait_that_the_server_asked_for_goes_on_until_unpause() {
-    let script = "echo $1 >> ran; test -e open && exit
-        printf 'HTTP/1.1 429 Too Many Requests\\nRetry-After: 3600\\n' >&2; exit 22";
+    let script = &throttled_for(3600);
     let options = "-r 100/s -j 1 --retries 2";
     on_both_stores(2, |jobs| {
         let sandbox = &jobs.sandbox;
@@ -92,6 +91,109 @@ fn a_wait_that_the_server_asked_for_goes_on_until_unpause() {
         sandbox.output(&format!("leaky unpause {}", second.pid()));
         assert_eq!(second.wait_within(4.0), 0);
         assert_eq!(sandbox.lines("ran"), 3);
+    });
+}
+
+#[test]
+fn what_was_spent_counts_once_under_a_shared_name() {
+    for limit in ["--quota 3/h", "-k '/^/' --quota 3/h/key"] {
+        on_both_stores(9, |jobs| {
+            let run = |options: &str, total: usize| {
+                let run = jobs.start(options, NOTE);
+                jobs.await_starts(total);
+                jobs.sandbox.status(run.pid());
+                pause(300);
+                stop(run);
+                assert_eq!(jobs.sandbox.lines("ran"), total, "{options}");
+            };
+            run(limit, 3);
+            run(&format!("{limit} --shared x"), 3);
+            let higher = limit.replace('3', "7");
+            jobs.sandbox.output(&format!(
+                "leaky set --shared x {}",
+                higher.replace("-k '/^/'", "")
+            ));
+            run(&format!("{higher} --shared x"), 7);
+        });
+    }
+}
+
+/// A job that is asked to wait, until the file `open` exists.
+fn throttled_for(seconds: u32) -> String {
+    format!(
+        "echo $1 >> ran; test -e open && exit
+        printf 'HTTP/1.1 429 Too Many Requests\\nRetry-After: {seconds}\\n' >&2; exit 22"
+    )
+}
+
+#[test]
+fn a_wait_goes_on_under_a_shared_name() {
+    let script = throttled_for(3600);
+    on_both_stores(2, |jobs| {
+        let first = jobs.start("-r 100/s -j 1 --retries 2", &script);
+        within(4.0, || jobs.sandbox.read("err").contains("429"));
+        pause(200);
+        stop(first);
+
+        jobs.sandbox.write("open", "");
+        let mut second = jobs.start("-r 100/s -j 1 --retries 2 --shared x", &script);
+        jobs.sandbox.status(second.pid());
+        pause(1000);
+        assert_eq!(jobs.sandbox.read("ran"), "1\n");
+        jobs.sandbox.output("leaky unpause --shared x");
+        assert_eq!(second.wait_within(4.0), 0);
+    });
+}
+
+/// Moves what either store has recorded into the future.
+fn set_clock_back(jobs: &Jobs) {
+    if jobs.target == "--log log" {
+        let log = jobs.sandbox.read("log");
+        jobs.sandbox
+            .write("log", log.replace(r#""time":"20"#, r#""time":"21"#));
+        return;
+    }
+    let database = rusqlite::Connection::open(jobs.sandbox.path("q/jobs.db")).unwrap();
+    let sql = "UPDATE waits SET asked = asked + 86400000000;
+               UPDATE starts SET launched = launched + 86400000000";
+    database.execute_batch(sql).unwrap();
+}
+
+#[test]
+fn a_clock_that_was_set_back_repeats_a_wait_only_once() {
+    let (options, script) = ("--quota 1/4s --retries 2", throttled_for(4));
+    on_both_stores(1, |jobs| {
+        let first = jobs.start(options, &script);
+        within(4.0, || jobs.sandbox.read("err").contains("429"));
+        pause(200);
+        stop(first);
+        set_clock_back(jobs);
+
+        jobs.sandbox.write("open", "");
+        let second = jobs.start(options, &script);
+        jobs.sandbox.status(second.pid());
+        stop(second);
+        assert_eq!(jobs.sandbox.lines("ran"), 1);
+
+        pause(4000);
+        let began = std::time::Instant::now();
+        assert_eq!(jobs.start(options, &script).wait(), 0);
+        assert!(began.elapsed().as_secs() < 4);
+    });
+}
+
+#[test]
+fn a_restart_counts_what_was_spent_before_the_old_period() {
+    on_both_stores(14, |jobs| {
+        let first = jobs.start("--quota 2/100ms", NOTE);
+        jobs.await_starts(6);
+        stop(first);
+        let started = jobs.sandbox.lines("ran");
+        let second = jobs.start("--quota 6/m", NOTE);
+        jobs.sandbox.status(second.pid());
+        pause(300);
+        stop(second);
+        assert_eq!(jobs.sandbox.lines("ran"), started);
     });
 }
 
