@@ -53,9 +53,10 @@ pub struct Rule {
 
 impl Rule {
     pub fn rate(limit: Limit, burst: u64) -> Self {
+        let burst = burst.min(u64::MAX - limit.amount);
         Self {
             limit,
-            window: WindowSpec::new(limit.amount.saturating_add(burst), limit.period),
+            window: WindowSpec::new(limit.amount + burst, limit.period),
             spacing: Some(SpacingSpec::new(limit, burst)),
         }
     }
