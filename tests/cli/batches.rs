@@ -68,12 +68,11 @@ fn refunds_survive_ctrl_c_kill_and_the_file_being_saved_again() {
     }
 
     let mut examples = manual_examples().into_iter();
-    let jq = examples.find(|example| example.starts_with("jq")).unwrap();
+    let jq = examples.find(|example| example.contains("@csv")).unwrap();
     let listed = sandbox.output(&jq);
-    let not_ok = results.values().filter(|result| result["outcome"] != "ok");
-    assert_eq!(listed.lines().count(), not_ok.count(), "{listed}");
-    assert!(listed.contains("ch/2\tfailed\t402"), "{listed}");
-    assert!(listed.contains("ch/20\tunknown"), "{listed}");
+    assert_eq!(listed.lines().count(), 40, "{listed}");
+    assert!(listed.contains(r#""ch/2","failed",402"#), "{listed}");
+    assert!(listed.contains(r#""ch/20","unknown""#), "{listed}");
 }
 
 /// Echoes each prompt to a client with the right key, but hangs on a prompt that asks for it.

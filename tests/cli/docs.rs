@@ -80,7 +80,6 @@ fn run(example: &str, server: &Server) {
     }
     sandbox.write("refunds.txt", format!("{url}/busy\n{url}/b\n"));
     sandbox.write("refunds.csv", "id,amount\nch_1,5\nch_2,7\n");
-    sandbox.write("refunds.jsonl", include_str!("../data/version-1.results"));
     sandbox.write("orders.csv", "Order,Shop\n1,north\n2,south\n");
     for name in ["prompts.jsonl", "events.jsonl"] {
         sandbox.write(
@@ -89,6 +88,9 @@ fn run(example: &str, server: &Server) {
         );
     }
     sandbox.write("auth.txt", "Authorization: Bearer key\n");
+    if example.starts_with("leaky results") {
+        sandbox.output("echo a | leaky -q -r 1k --log refunds.log --results replies -- true");
+    }
     let example = example
         .replace("tail -F", "cat")
         .replace("/dev/ttyUSB0", "serial");

@@ -49,11 +49,13 @@ mod proxy;
 mod queue_adding;
 mod queue_folder;
 mod queue_migration;
+mod queue_service;
 mod queue_worker;
 mod queues;
 #[cfg(target_os = "linux")]
 mod reaching;
 mod reader;
+mod reading_out;
 mod records;
 mod recovery;
 #[cfg(feature = "redis")]
@@ -98,4 +100,5 @@ mod throttled_if;
 mod usage;
 mod waiting;
 mod waiting_jobs;
+mod walkthroughs;
 mod watching;

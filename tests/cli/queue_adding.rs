@@ -14,7 +14,7 @@ fn each_line_gets_the_next_id_with_no_worker() {
         "waiting": 4, "running": 0, "ok": 0, "failed": 0, "unknown": 0, "cancelled": 0,
         "capacity": 100_000, "pid": null, "paused": false, "set": false, "jobs": [],
     });
-    assert_eq!(sandbox.queue(), expected);
+    crate::results::assert_has(&sandbox.queue(), expected);
 }
 
 #[test]
@@ -187,10 +187,10 @@ fn a_known_id_on_another_line_is_refused_alone() {
     let sandbox = Sandbox::new();
     sandbox.add(r#"--id .id '{"id":7,"pay":5}'"#);
     let ran = sandbox.run(r#"leaky add --queue q --id .id '{"id":7,"pay":9}' '{"id":8}'"#);
-    assert_eq!(ran.ends(3, "line 1 was not added: job 1").out, "2\n");
+    assert_eq!(ran.ends(2, "line 1 was not added: job 1").out, "2\n");
     assert_eq!(sandbox.job(1)["line"], r#"{"id":7,"pay":5}"#);
     let ran = sandbox.run("leaky add --queue q --id .id {}");
-    assert_eq!(ran.ends(3, "--id").out, "");
+    assert_eq!(ran.ends(2, "--id").out, "");
     assert_eq!(sandbox.queue()["waiting"], 2);
 }
 

@@ -44,8 +44,8 @@ fn as_root_another_users_queue_is_refused() {
 fn a_newer_format_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.add("a");
-    assert_eq!(sandbox.read("q/version"), "2\n");
-    sandbox.write("q/version", "3\n");
+    assert_eq!(sandbox.read("q/version"), "3\n");
+    sandbox.write("q/version", "4\n");
     for arguments in ["add --queue q b", "--queue q -r 1k", "status --queue q"] {
         let ran = sandbox.run(&format!("timeout 5 leaky {arguments}"));
         assert_eq!(ran.ends(1, "version").out, "");

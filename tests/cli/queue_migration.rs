@@ -1,10 +1,11 @@
-//! A queue of format 1 is migrated whole.
+//! A queue of format 1 or 2 is migrated whole.
 
 use std::fs::File;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
+use crate::reading_out::column;
 use crate::sandbox::{Sandbox, pause};
 
 /// The state, the line and the attempts of each job of the fixture, which 0.2.0 wrote. It had kept
@@ -52,7 +53,7 @@ fn assert_whole(sandbox: &Sandbox) {
     let counts = ["waiting", "ok", "failed", "unknown", "capacity"].map(|name| &queue[name]);
     assert_eq!(counts, [3, 3, 1, 2, 20]);
     assert_eq!(sandbox.add("new"), "11\n");
-    assert_eq!(sandbox.read("q/version"), "2\n");
+    assert_eq!(sandbox.read("q/version"), "3\n");
     assert_eq!(
         sandbox.output("ls q | grep -v -e jobs.db -e worker.running"),
         "version\nworker\n"
@@ -124,10 +125,15 @@ fn it_is_left_alone_while_an_old_worker_holds_it() {
 /// Does `harm` at the first of each of `calls`, then at the second, and so on to the last.
 #[cfg(target_os = "linux")]
 fn survives(harm: &str, calls: &[&str]) {
+    survives_from(harm, calls, copy_old_queue, assert_whole);
+}
+
+#[cfg(target_os = "linux")]
+fn survives_from(harm: &str, calls: &[&str], copy: fn(&Sandbox), check: fn(&Sandbox)) {
     let sandbox = Sandbox::new();
     for call in calls {
         for nth in 1.. {
-            copy_old_queue(&sandbox);
+            copy(&sandbox);
             sandbox.run(&format!(
                 "strace -o calls -e 'trace={call}' -e 'inject={call}:{harm}:when={nth}' \
                  leaky status --queue q"
@@ -138,7 +144,7 @@ fn survives(harm: &str, calls: &[&str]) {
                 break;
             }
             println!("{harm} at {call} number {nth}");
-            assert_whole(&sandbox);
+            check(&sandbox);
         }
     }
 }
@@ -178,4 +184,47 @@ fn a_full_disk_puts_it_off() {
     );
     assert_eq!(ran.ends(0, "No space").out, "status 1\n");
     assert_whole(&sandbox);
+}
+
+#[track_caller]
+fn assert_format_2_is_whole(sandbox: &Sandbox) {
+    let out = sandbox.run("leaky results --queue q").out;
+    assert_eq!(column(&out, "state"), "ok failed unknown cancelled waiting");
+    assert_eq!(sandbox.add("new"), "6\n");
+    assert_eq!(sandbox.read("q/version"), "3\n");
+    assert_eq!(sandbox.drain("-r 1k").out, "waiting\nnew\n");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs strace"]
+fn format_2_survives_a_kill_at_any_write_or_sync() {
+    let calls = ["write", "pwrite64", "/sync$", "/^rename"];
+    let copy = |sandbox: &Sandbox| sandbox.copy_queue("version-2");
+    survives_from("signal=KILL", &calls, copy, assert_format_2_is_whole);
+}
+
+#[test]
+fn format_2_is_migrated_while_an_old_worker_holds_it() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_queue("version-2");
+    let lock = File::open(sandbox.path("q/worker")).unwrap();
+    lock.lock().unwrap();
+    sandbox.output("leaky status --queue q 5");
+    assert_eq!(sandbox.read("q/version"), "3\n");
+    lock.unlock().unwrap();
+    assert_format_2_is_whole(&sandbox);
+}
+
+#[test]
+fn a_dry_run_leaves_an_older_queue_as_it_is() {
+    for fixture in ["version-1-every-state", "version-2"] {
+        let sandbox = Sandbox::new();
+        sandbox.copy_queue(fixture);
+        let files = "find q -type f | sort | xargs cksum";
+        let before = sandbox.output(files);
+        let ran = sandbox.run("leaky --queue q -r 1k -n -- echo");
+        assert!(ran.has_status(0).out.contains("echo waiting"), "{ran:?}");
+        assert_eq!(sandbox.output(files), before, "{fixture}");
+    }
 }

@@ -1,4 +1,4 @@
-//! Many crashes in a row, under limits, while jobs are added and cancelled.
+//! Many crashes in a row, under limits, while jobs are added, cancelled and confirmed.
 
 use std::io::Read;
 use std::ops::Range;
@@ -16,6 +16,7 @@ const CRASHES: usize = 14;
 const JOBS: u64 = 30;
 
 const PACE: &str = "-r 10/s -b 5 --quota 16/2s -j 3";
+const PACE_WITH_CAPS: &str = "-r 10/s -b 5 --quota 16/2s -j 3 -k 1 -c 1/key";
 const RATE: f64 = 10.0;
 const BURST: usize = 5;
 const QUOTA: usize = 16;
@@ -79,7 +80,10 @@ fn crash_after_crash_keeps_the_jobs_and_the_limits(store: Store) {
         let line = |number| format!("{}{number}", random.choice(kinds).unwrap());
         let lines: Vec<_> = (1..=JOBS).map(line).collect();
         let mut trial = Trial::new(store, &lines.join(" "));
-        trial.pace = PACE;
+        trial.pace = match store {
+            Store::Batch => PACE,
+            Store::Queue => PACE_WITH_CAPS,
+        };
         if seed % 2 == 1 {
             trial.cut_off = CutOff::IsRepeated;
         }
@@ -94,8 +98,16 @@ fn crash_after_crash_keeps_the_jobs_and_the_limits(store: Store) {
             if round % 3 == 0 {
                 trial.cancel(random.u64(1..=JOBS));
             }
+            if round % 3 == 1 {
+                trial.confirm(random.u64(1..=round as u64));
+            }
         }
         trial.finish(CRASHES * SLOTS);
+        if store == Store::Queue {
+            // Each line is a key, whose count of waiting jobs must be back at zero.
+            let ran = trial.sandbox.run("cat input input | leaky add --queue q");
+            assert_eq!(ran.has_status(3).out.lines().count(), lines.len());
+        }
         assert_within_limits(&trial.starts());
     }
 }

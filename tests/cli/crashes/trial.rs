@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
+use crate::reading_out::rows;
 use crate::sandbox::{Ran, Sandbox};
 
 /// The command notes each attempt, and then ends as the start of its line says.
@@ -119,6 +120,7 @@ pub struct Trial {
     /// The line of each acknowledged job, by its id.
     pub jobs: BTreeMap<u64, String>,
     cancelled: Vec<u64>,
+    confirmed: Vec<u64>,
     /// How often a line had run when it was cancelled or was seen to have succeeded.
     settled: HashMap<String, usize>,
     /// What has been done so far, for the message of a failure.
@@ -140,6 +142,7 @@ impl Trial {
             pace: "-r 1000/s",
             jobs: (1..).zip(lines.split(' ').map(String::from)).collect(),
             cancelled: Vec::new(),
+            confirmed: Vec::new(),
             settled: HashMap::new(),
             story: String::new(),
         }
@@ -208,13 +211,29 @@ impl Trial {
 
     /// Asks for a job to be cancelled, which leaky may refuse.
     pub fn cancel(&mut self, id: u64) {
-        let script = format!("leaky cancel {} {id}", self.store.target());
-        let ran = self.sandbox.run(&script);
-        if ran.out == format!("{id}\n") {
+        if self.ask("cancel", id) {
             self.cancelled.push(id);
+        }
+    }
+
+    /// Asks for a job to be confirmed, which leaky may refuse.
+    pub fn confirm(&mut self, id: u64) {
+        if self.ask("confirm", id) {
+            self.cancelled.retain(|other| *other != id);
+            self.confirmed.push(id);
+        }
+    }
+
+    /// Returns whether a verb has settled the job.
+    fn ask(&mut self, verb: &str, id: u64) -> bool {
+        let script = format!("leaky {verb} {} {id}", self.store.target());
+        let ran = self.sandbox.run(&script);
+        let is_settled = ran.out == format!("{id}\n");
+        if is_settled {
             self.settle(self.jobs[&id].clone());
         }
         self.story += &format!("{script}\n{ran:?}\n");
+        is_settled
     }
 
     /// The numbers of the attempts that the command has seen of a line.
@@ -251,9 +270,12 @@ impl Trial {
         assert!([0, 4].contains(&last.status), "{story}");
         assert!(census["waiting"] == 0 && census["running"] == 0, "{story}");
         let successes = results.iter().filter(|result| result["outcome"] == "ok");
-        assert_eq!(census["ok"], successes.count(), "{story}");
+        let ok = successes.count() + self.confirmed.len();
+        assert_eq!(census["ok"], ok, "{story}");
         assert_eq!(census["cancelled"], self.cancelled.len(), "{story}");
 
+        let script = format!("leaky results {}", self.store.target());
+        let report = rows(&self.sandbox.run(&script).out);
         let mut cut_off = 0;
         for (id, line) in &self.jobs {
             let story = format!("job {id}, {line}:\n{story}");
@@ -270,7 +292,14 @@ impl Trial {
             }
 
             let own: Vec<_> = results.iter().filter(|it| it["line"] == *line).collect();
+            let reported: Vec<_> = report.iter().filter(|it| it["id"] == *id).collect();
+            assert_eq!(reported.len(), 1, "{story}");
+            if self.confirmed.contains(id) {
+                assert_eq!(reported[0]["state"], "ok", "{story}");
+                continue;
+            }
             if self.cancelled.contains(id) {
+                assert_eq!(reported[0]["state"], "cancelled", "{story}");
                 assert!(own.iter().all(|it| it["outcome"] != "ok"), "{story}");
                 continue;
             }
@@ -278,6 +307,7 @@ impl Trial {
             let listed = listed.find(|job| job["id"] == *id);
             let state = listed.map_or("ok", |job| job["state"].as_str().unwrap());
             assert!(own.iter().all(|it| it["outcome"] == state), "{story}");
+            assert_eq!(reported[0]["state"], state, "{story}");
             if state == "unknown" {
                 let is_spent = listed.unwrap()["attempts"] == 2;
                 assert!(is_spent || self.cut_off == CutOff::Stays, "{story}");
@@ -287,6 +317,7 @@ impl Trial {
             assert_eq!(state == "failed", line.starts_with("bad"), "{story}");
             assert!(own.len() == 1 && !attempts.is_empty(), "lost: {story}");
             assert_eq!(own[0]["attempts"], *attempts.last().unwrap(), "{story}");
+            assert_eq!(reported[0]["stdout"], own[0]["stdout"], "{story}");
             cut_off += usize::from(!is_flaky && attempts != [1]);
         }
         assert!(cut_off <= most_cut_off, "{story}");

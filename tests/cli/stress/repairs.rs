@@ -1,5 +1,5 @@
-//! Takes a queue or a batch through outages, restarts, `retry` and `cancel`, and judges it by what
-//! the far side got.
+//! Takes a queue or a batch through outages, restarts, `retry`, `cancel` and `confirm`, and judges it
+//! by what the far side got.
 
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use super::case::{one_in, pick};
 use super::drive::{await_end, has_ended};
 use super::far_side::FarSide;
+use crate::reading_out::rows;
 use crate::sandbox::{Running, Sandbox, pause, sorted, until};
 
 const KEYS: usize = 2;
@@ -62,7 +63,7 @@ impl Plan {
 
     fn options(&self) -> String {
         let source = if self.is_queue {
-            "--drain"
+            "--drain -c 5/key"
         } else {
             "--resume in"
         };
@@ -214,7 +215,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Stops or kills a run. Like a careful person, it then asks the far side about each unknown
-    /// job, and cancels those that were done.
+    /// job, and confirms or cancels those that were done.
     fn cut_off(&mut self, mut run: Running) {
         let signal = pick(&mut self.rng, &[Signal::TERM, Signal::KILL]);
         if !has_ended(&mut run) {
@@ -233,6 +234,10 @@ impl<'a> Trial<'a> {
             let id = listed["id"].to_string();
             let job = id.trim_matches('"').parse().unwrap();
             if listed["state"] == "unknown" && self.far_side.times_done(job) > 0 {
+                if self.rng.bool() {
+                    assert_eq!(self.settle("confirm", &id), [job], "{listed}");
+                    continue;
+                }
                 self.cancel(&id);
                 assert!(self.is_done_and_cancelled(job), "{listed}");
             }
@@ -267,12 +272,17 @@ impl<'a> Trial<'a> {
     }
 
     fn check_jobs(&self) {
+        let script = format!("leaky results {}", self.plan.target());
+        let report = rows(&self.sandbox.output(&script));
+        assert_eq!(report.len(), self.plan.jobs);
         let mut cancelled = 0;
         for job in 1..=self.plan.jobs {
             self.assert_not_sent_while_cancelled(job, Instant::now());
             let (visits, receipts) = (self.far_side.visits_of(job), &self.receipts[job]);
             let is_cancelled = receipts.cancelled_since.is_some();
             cancelled += usize::from(is_cancelled);
+            let state = if is_cancelled { "cancelled" } else { "ok" };
+            assert_eq!(report[job - 1]["state"], state, "job {job}");
 
             let done = self.far_side.times_done(job);
             assert!(done <= 1, "job {job} was done twice: {visits:?}");
@@ -284,6 +294,11 @@ impl<'a> Trial<'a> {
         let status = self.sandbox.status(self.plan.target());
         assert_eq!(status["cancelled"], cancelled, "{status}");
         assert_eq!(status["ok"], self.plan.jobs - cancelled, "{status}");
+        if self.plan.is_queue {
+            // No job waits, so each key has room for exactly its cap.
+            let ran = self.sandbox.run("sed 's/^/new/' in | leaky add --queue q");
+            assert_eq!(ran.has_status(3).out.lines().count(), 5 * KEYS);
+        }
     }
 
     /// Any span of time may hold what the rate allows, and the jobs that were on their way.
