@@ -24,6 +24,8 @@ mod queue;
 #[path = "../../tests/support/redis.rs"]
 #[allow(dead_code)]
 mod redis;
+#[cfg(target_os = "linux")]
+mod results;
 #[path = "../../tests/support/server.rs"]
 #[allow(dead_code)]
 mod server;
@@ -60,6 +62,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("queue", queue::all),
     #[cfg(target_os = "linux")]
     ("disk", disk::all),
+    #[cfg(target_os = "linux")]
+    ("results", results::all),
     ("features", speed::features),
 ];
 

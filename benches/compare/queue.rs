@@ -13,7 +13,8 @@ pub fn all(bench: &Bench) {
     bulk(bench);
     one_by_one(bench);
     idle_start(bench);
-    long_queue(bench);
+    long_queue(bench, "", "");
+    long_queue(bench, " with 100,000 keys", "-k 1 -c 100/key");
 }
 
 /// Adds a row for what `measure` gives for leaky and for the released one.
@@ -103,10 +104,11 @@ fn idle_start(bench: &Bench) {
     row("From `add` to an idle worker's job", times[10], " ms", &[]);
 }
 
-fn long_queue(bench: &Bench) {
+fn long_queue(bench: &Bench, with: &str, options: &str) {
     for (queue, jobs) in [("long", 1_000_000), ("short", 1000)] {
-        let make = format!("leaky --queue {queue} -r 1/s -c 2M --drain");
-        let fill = format!("seq {jobs} | leaky add --queue {queue}");
+        let make = format!("rm -rf {queue}; leaky --queue {queue} -r 1/s -c 2M {options} --drain");
+        let fill =
+            format!("seq {jobs} | awk '{{ print $1 % 100000 }}' | leaky add --queue {queue}");
         milliseconds(bench.shell(&format!("{make} && {fill}")));
     }
     let compare = |case: &str, measure: &dyn Fn(&str, u64) -> f64| {
@@ -117,7 +119,7 @@ fn long_queue(bench: &Bench) {
         };
         let short = [("1,000 waiting", Some(median("short")))];
         row(
-            &format!("{case}, 1M waiting"),
+            &format!("{case}, 1M waiting{with}"),
             median("long"),
             " ms",
             &short,
@@ -133,6 +135,11 @@ fn long_queue(bench: &Bench) {
     compare("`cancel`", &|queue, round| {
         verb(&["cancel", "--queue", queue, &(900 + round).to_string()])
     });
+    if !options.is_empty() {
+        return compare("`cancel -k`", &|queue, round| {
+            verb(&["cancel", "--queue", queue, "-k", &round.to_string()])
+        });
+    }
     compare("A new worker's first job", &|queue, _| {
         let start = Instant::now();
         let mut worker = Worker::start(bench, "leaky", queue);

@@ -180,6 +180,20 @@ pub fn features(bench: &Bench) {
         scale(case, 100_000, "", &format!("{add}; {then}"));
     }
 
+    for (case, options) in [
+        ("`--throttled-if`", "--throttled-if 'slow down'"),
+        ("`--retry-on transient`", "--retry-on transient"),
+    ] {
+        let script = format!("seq $N | leaky -r 1G/s -j 4 {options} -- echo");
+        scale(case, 2000, "", &script);
+    }
+    scale(
+        "`confirm`",
+        2000,
+        "seq $N | leaky -r 1G/s -j 4 --log failed$N -- false 2> /dev/null; true",
+        "cp failed$N out; leaky confirm --log out $(seq $N)",
+    );
+
     // One real run is multiplied, as a million commands would take a quarter of an hour.
     let log = "echo x | leaky -r 1G/s --log out -- true; { head -1 out; yes \"$(sed '1d;$d' \
                out)\" | head -$((4 * N)); } > log$N; yes x | head -$N > done$N; true";
