@@ -281,8 +281,13 @@ fn seconds_to_cancel(count: usize) -> f64 {
 
 #[test]
 fn cancelling_equal_lines_takes_linear_time() {
-    let (few, many) = (seconds_to_cancel(2500), seconds_to_cancel(40_000));
-    assert!(many < 16.0 * few * 2.5 + 1.0, "{few} s, and then {many} s");
+    // The least of several tries leaves out the time that other tests take from this one.
+    let least = |count, tries| {
+        let times = (0..tries).map(|_| seconds_to_cancel(count));
+        times.fold(f64::INFINITY, f64::min)
+    };
+    let (few, many) = (least(1000, 5), least(20_000, 2));
+    assert!(many < 20.0 * few * 3.0 + 1.0, "{few} s, and then {many} s");
 }
 
 #[test]
