@@ -59,7 +59,7 @@ impl Framing {
         };
         // Counting the lines of a block is far quicker than visiting each of them.
         let mut start = 0;
-        for block in bytes.chunks_exact(2048) {
+        for block in bytes.as_chunks::<2048>().0 {
             if lines <= 64 {
                 break;
             }
