@@ -2,8 +2,8 @@
 
 use crate::sandbox::Sandbox;
 
-const VERBS: [&str; 8] = [
-    "status", "set", "pause", "unpause", "wait", "add", "retry", "cancel",
+const VERBS: [&str; 10] = [
+    "status", "set", "pause", "unpause", "wait", "add", "retry", "cancel", "confirm", "results",
 ];
 
 /// Runs bash's completion function on `$LINE`. Like bash, it falls back on file names if the
@@ -102,7 +102,7 @@ fn check_verbs(shell: &Shell) {
     // `add` is a verb only as the first argument.
     shell.assert_offers("-r 1 a", &["app.log"]);
 
-    shell.assert_offers("status --j", &["--json"]);
+    shell.assert_offers("status --j", &["--job", "--json"]);
     shell.assert_offers("set --cl", &["--clear"]);
     shell.assert_offers("pause --qu", &["--queue"]);
     shell.assert_offers("unpause --qu", &["--queue"]);

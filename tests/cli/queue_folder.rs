@@ -57,7 +57,7 @@ fn a_version_1_queue_is_served() {
     let sandbox = Sandbox::new();
     sandbox.copy_queue("version-1");
     assert_eq!(
-        sandbox.output("leaky status --queue q"),
+        sandbox.output("leaky status --queue q | grep -v 'oldest job'"),
         "2 waiting, 0 running, 0 ok, 1 failed, 1 unknown; capacity 5\nno worker is running\n1 \
          failed: one (0.2.0 did not keep the cause; may have taken effect)\n2 unknown: two (its run \
          was cut off; may have taken effect)\n"
@@ -101,6 +101,19 @@ fn a_version_2_queue_is_served() {
     assert_eq!(sandbox.queue()["capacity"], 20);
     assert_eq!(sandbox.add("--id 1 waiting new"), "5\n6\n");
     assert_eq!(sandbox.drain("-r 1k -- echo").out, "waiting\nnew\n");
+}
+
+#[test]
+fn a_version_3_queue_keeps_its_keys_ids_and_caps() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_queue("version-3");
+    let of_key = sandbox.status("--queue q -k y");
+    assert_eq!([&of_key["failed"], &of_key["waiting"]], [1, 1]);
+    assert_eq!(sandbox.status("--queue q --job confirmed")["state"], "ok");
+    let ran = sandbox.run("leaky add --queue q new,x second,y third,y");
+    assert_eq!(ran.has_status(3).out, "6\n7\n");
+    let served = sandbox.drain("-r 1k -- echo").out;
+    assert_eq!(served, "waiting,y\nnew,x\nsecond,y\n");
 }
 
 #[test]

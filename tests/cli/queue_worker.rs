@@ -92,10 +92,11 @@ fn options_that_do_not_go_with_a_queue_are_refused() {
 fn a_dry_run_shows_the_waiting_jobs_and_leaves_them() {
     let sandbox = Sandbox::new();
     sandbox.add("one two");
-    let before = sandbox.queue();
+    let status = "leaky status --queue q | grep -v 'oldest job'";
+    let before = sandbox.output(status);
     let ran = sandbox.run("timeout 5 leaky --queue q -r 1k -c 9 -n -- touch");
     assert_eq!(ran.has_status(0).out, "touch one\ntouch two\n");
-    assert_eq!(sandbox.queue(), before);
+    assert_eq!(sandbox.output(status), before);
 }
 
 #[test]

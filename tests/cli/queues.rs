@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::sandbox::{Ran, Running, Sandbox, within};
+use crate::sandbox::{Ran, Running, Sandbox, until, within};
 
 impl Sandbox {
     /// Adds the blank-separated `lines`, and returns the receipts.
@@ -62,7 +62,8 @@ impl Sandbox {
     #[track_caller]
     pub fn worker(&self, options: &str) -> Running {
         let worker = self.start_group(&format!("exec leaky --queue q {options} >> out"));
-        self.status(worker.pid());
+        let status = format!("leaky status {}", worker.pid());
+        until(|| self.run(&status).status == 0);
         worker
     }
 }

@@ -337,6 +337,7 @@ fn every_stored_queue_is_read_out_whole() {
             "ok ok ok failed unknown waiting unknown waiting waiting",
         ),
         ("version-2", "ok failed unknown cancelled waiting"),
+        ("version-3", "ok failed cancelled ok waiting"),
         ("throttled-503", "failed"),
     ] {
         let sandbox = Sandbox::new();
@@ -350,11 +351,7 @@ fn every_stored_queue_is_read_out_whole() {
 fn every_stored_log_is_read_out_whole() {
     for (fixture, states, lines) in [
         ("version-1", "ok failed unknown", "ok bad kill"),
-        (
-            "version-1-with-ids",
-            "ok failed unknown waiting",
-            "ok bad kill later",
-        ),
+        ("version-1-with-ids", "ok failed unknown", "ok bad kill"),
         ("throttled-503", "failed", "a"),
     ] {
         let sandbox = Sandbox::new();

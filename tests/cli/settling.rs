@@ -214,6 +214,7 @@ fn the_logs_and_results_of_both_releases_can_be_settled_and_resumed() {
         sandbox.output(&format!("cp '{data}'/{fixture}.results results"));
         let expected = format!(
             "0 waiting, 0 running, 1 ok, 1 failed, 1 unknown\n\
+             the last run did not read all of its input, so there may be more jobs\n\
              {failed} failed: bad (exit status 1)\n\
              {unknown} unknown: kill (its run was cut off; may have taken effect)\n"
         );
