@@ -27,7 +27,10 @@ fn write_batch(bench: &Bench, jobs: u64, reply_bytes: usize) -> String {
     let log = format!("batch-{jobs}-{reply_bytes}.log");
     let results = format!("batch-{jobs}-{reply_bytes}.jsonl");
     let time = r#""time":"2027-01-01T00:00:00.000Z""#;
-    let job = |id: u64| format!(r#""id":{id},"digest":"{id:032x}","line":"row {id}""#);
+    let job = |id: u64| {
+        let digest = fastrand::Rng::with_seed(id).u128(..);
+        format!(r#""id":{id},"digest":"{digest:032x}","line":"row {id}""#)
+    };
     let file = json!({"path": results, "length": 0, "spare": format!("{log}.results")});
     bench.input(&log, jobs + 2, |id| match id {
         0 => format!(
