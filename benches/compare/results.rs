@@ -27,10 +27,8 @@ fn write_batch(bench: &Bench, jobs: u64, reply_bytes: usize) -> String {
     let log = format!("batch-{jobs}-{reply_bytes}.log");
     let results = format!("batch-{jobs}-{reply_bytes}.jsonl");
     let time = r#""time":"2027-01-01T00:00:00.000Z""#;
-    let job = |id: u64| {
-        let digest = fastrand::Rng::with_seed(id).u128(..);
-        format!(r#""id":{id},"digest":"{digest:032x}","line":"row {id}""#)
-    };
+    let digest = |id| format!("{:032x}", fastrand::Rng::with_seed(id).u128(..));
+    let job = |id| format!(r#""id":{id},"digest":"{}","line":"row {id}""#, digest(id));
     let file = json!({"path": results, "length": 0, "spare": format!("{log}.results")});
     bench.input(&log, jobs + 2, |id| match id {
         0 => format!(
@@ -52,10 +50,11 @@ fn write_batch(bench: &Bench, jobs: u64, reply_bytes: usize) -> String {
     });
     let reply = "x".repeat(reply_bytes);
     bench.input(&results, jobs, |index| {
+        let id = index + 1;
         format!(
-            r#"{{"version":1,"outcome":"ok",{},"status":0,"attempts":1,"stdout":"{reply}","stderr":""}}
+            r#"{{"version":1,"digest":"{}","outcome":"ok","id":{id},"status":0,"attempts":1,"line":"row {id}","stdout":"{reply}","stderr":""}}
 "#,
-            job(index + 1)
+            digest(id)
         )
     });
     log
