@@ -17,7 +17,6 @@
 //! | In `src` | Job |
 //! |---|---|
 //! | `run.rs` | Puts a run together from its configuration |
-//! | `splice.rs` | Lets the kernel move a stream between pipes |
 //! | `verbs/` | Carries out the verbs, such as `status`, `add` and `results` |
 //! | `cli/` | Turns arguments into each part's configuration, and makes the help and the completions |
 //! | `writer/` | Sends lines to the sink, one step at a time |
@@ -60,8 +59,6 @@ mod report;
 mod run;
 mod shared;
 mod sink;
-#[cfg(target_os = "linux")]
-mod splice;
 mod table;
 mod text;
 mod verbs;

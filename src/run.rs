@@ -14,7 +14,7 @@ use crate::journal::queue::{Feed, Settings, Shift};
 use crate::journal::{Journal, locks};
 use crate::limiter::{self, Limiter, Local};
 use crate::model::cause::Cause;
-use crate::model::exit::{InputEnd, Status, UsageError};
+use crate::model::exit::{Status, UsageError};
 use crate::model::item::Item;
 use crate::os::signals::Signals;
 use crate::os::stderr::Stderr;
@@ -24,30 +24,15 @@ use crate::pace::Ledger;
 use crate::records::results::Results;
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
-#[cfg(target_os = "linux")]
-use crate::sink::Lag;
 use crate::sink::{Dry, Output, Sink};
-#[cfg(target_os = "linux")]
-use crate::splice;
 use crate::table::RowsGoBelow;
 use crate::writer::{self, Writer};
 
 pub fn run(config: Config) -> Result<Status> {
     let (framing, table) = (config.input.framing, config.schema.table.clone());
-    #[cfg(target_os = "linux")]
-    let spills = config.files.spill.is_some();
     let (mut parts, destination) = Parts::open(config)?;
     let stderr = parts.stderr.clone();
     match (destination, parts.mode) {
-        #[cfg(target_os = "linux")]
-        (Destination::Stdout(Lag::Wait, None), Mode::Real)
-            if !spills && splice::suits(&parts.input) =>
-        {
-            splice::fit(&mut parts.policy);
-            let (sink, held) = splice::Splicer::new(stderr)?;
-            let pacer = parts.start_reader(None, move |_, _, links| splice::read(&held, links))?;
-            Ok(parts.until_done(Writer::new(pacer, Box::new(sink))))
-        }
         (Destination::Stdout(lag, None), Mode::Real) => {
             parts.write(NoLabels, Output::new(framing, table, lag, stderr))
         }
@@ -234,7 +219,7 @@ impl Parts {
         labeler: impl Labeler<T> + 'static,
         sink: impl Sink<T> + 'static,
     ) -> Result<Status> {
-        let pacer = self.start_reading(labeler, None)?;
+        let pacer = self.start_reader(labeler, None)?;
         let writer = Writer::new(pacer, Box::new(sink));
         Ok(match self.mode {
             Mode::Real => self.until_done(writer),
@@ -258,26 +243,16 @@ impl Parts {
         let children = Children::new(plan, stderr.clone());
         let slots = KeySlots::new(plan.caps);
         let has_keys = self.policy.order == Order::ByKey;
-        let pacer = self.start_reading(labeler, has_keys.then(|| slots.clone()))?;
+        let pacer = self.start_reader(labeler, has_keys.then(|| slots.clone()))?;
         let dispatcher = Dispatcher::new(plan, pacer, slots, children, printer, stderr);
         Ok(self.until_done(dispatcher))
-    }
-
-    fn start_reading<T: Item>(
-        &mut self,
-        labeler: impl Labeler<T> + 'static,
-        slots: Option<KeySlots>,
-    ) -> Result<Pacer<T>> {
-        self.start_reader(slots, |input, feed, links| {
-            input::read(input, feed, Box::new(labeler), links)
-        })
     }
 
     /// Starts the reader thread, and returns the other end of the bucket with its limiter.
     fn start_reader<T: Item>(
         &mut self,
+        labeler: impl Labeler<T> + 'static,
         slots: Option<KeySlots>,
-        read: impl FnOnce(Input, Option<Feed>, &Links<T>) -> Result<InputEnd> + Send + 'static,
     ) -> Result<Pacer<T>> {
         let policy = self.policy;
         let cutting = policy.cutting;
@@ -298,7 +273,7 @@ impl Parts {
             self.signals.catch_stops()?;
         }
         let (input, feed) = (self.input.clone(), self.feed.take());
-        links.spawn(move |links| read(input, feed, links))?;
+        input::spawn_reader(input, feed, Box::new(labeler), links)?;
         Ok(Pacer::new(bucket::new(outlet, policy), limiter))
     }
 

@@ -184,7 +184,7 @@ impl Delivery {
                 memchr::memchr(b'\n', &written[last..]).map_or(written.len(), |rest| read + rest)
             }
         };
-        unread::take_back(written.len(), Some(&written), end_of_line) as u64
+        unread::take_back(&written, end_of_line) as u64
     }
 
     /// Drops the parcels that the consumer has taken whole, given that the last `unread` bytes

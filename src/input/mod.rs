@@ -33,9 +33,6 @@ use crate::pace::Time;
 use crate::report::Size;
 use crate::table::{Demands, Row, Rows, Table, Then};
 
-/// An input that has given this much is worth a larger pipe.
-pub const FLOOD: u64 = 4 << 20;
-
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
 
@@ -106,16 +103,6 @@ impl<T: Item> Links<T> {
         self.writer.wake();
     }
 
-    /// Starts the reader thread, which does `read` and then tells how the input has ended.
-    pub fn spawn(
-        self,
-        read: impl FnOnce(&Self) -> Result<InputEnd> + Send + 'static,
-    ) -> Result<()> {
-        let thread = std::thread::Builder::new().spawn(move || self.end(read(&self)));
-        thread.context("cannot start the reader")?;
-        Ok(())
-    }
-
     fn end(&self, end: Result<InputEnd>) {
         let end = end.unwrap_or_else(|error| {
             self.stderr.say(format_args!("{error:#}"));
@@ -140,8 +127,21 @@ struct Reader<'a, T> {
     lookout: Lookout,
 }
 
-/// Reads the `queue` if there is one, and otherwise the files of `input`.
-pub fn read<T: Item>(
+/// Starts the reader thread. It reads the `queue` if there is one, and otherwise the files of
+/// `input`, and then tells how the input has ended.
+pub fn spawn_reader<T: Item>(
+    input: Input,
+    queue: Option<Feed>,
+    labeler: Box<dyn Labeler<T>>,
+    links: Links<T>,
+) -> Result<()> {
+    let work = move || links.end(read(input, queue, labeler, &links));
+    let thread = std::thread::Builder::new().spawn(work);
+    thread.context("cannot start the reader")?;
+    Ok(())
+}
+
+fn read<T: Item>(
     input: Input,
     queue: Option<Feed>,
     labeler: Box<dyn Labeler<T>>,
@@ -180,7 +180,6 @@ impl<T: Item> Reader<'_, T> {
 
     /// Sends the rows of one file, until it ends or the bucket is closed.
     fn read_file(&mut self, file: &File) -> Result<InputEnd> {
-        let mut flood_at = self.rows.bytes_read() + FLOOD;
         let mut last_bytes = 0;
         while !self.rows.has_ended() {
             let mut most = self.bytes_for(self.links.inlet.wait_for_room());
@@ -199,10 +198,6 @@ impl<T: Item> Reader<'_, T> {
                 self.labeler.label(rows, self.links)?;
             }
             read?;
-            if self.rows.bytes_read() > flood_at {
-                fd::grow_pipe(file);
-                flood_at = u64::MAX;
-            }
         }
         Ok(InputEnd::Complete)
     }

@@ -104,12 +104,6 @@ pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
     ftruncate(&fd, start).is_ok() && seek(&fd, SeekFrom::Start(start)).is_ok()
 }
 
-/// Raises a pipe's size as far as users may by default. It halves the wake-ups of a fast pipeline.
-pub fn grow_pipe(fd: impl AsFd) -> Option<usize> {
-    let size = pipe_size(&fd).max(1 << 20);
-    resize_pipe(fd, size)
-}
-
 /// Returns the new size.
 #[cfg(target_os = "linux")]
 pub fn resize_pipe(fd: impl AsFd, bytes: usize) -> Option<usize> {

@@ -28,29 +28,21 @@ pub fn await_consumer(give_up_at: Time) -> usize {
     }
 }
 
-/// Takes the unread end of the last `written` bytes back out of the pipe, and returns its length.
-/// Nothing is taken if another writer's bytes are among them, or off Linux. Spliced bytes have no
-/// `text`, and are known only by their number.
+/// Takes the unread end of what was last `written` back out of the pipe, and returns its length.
+/// Nothing is taken if another writer's bytes are among them, or off Linux.
 ///
-/// `end_of_line` is told how many of them the consumer has read. It returns how much the
+/// `end_of_line` is told how many of those bytes the consumer has read. It returns how much the
 /// consumer must get so as not to be left with half a line.
-pub fn take_back(
-    written: usize,
-    text: Option<&[u8]>,
-    end_of_line: impl FnOnce(usize) -> usize,
-) -> usize {
-    let is_ours = |unread: &[u8]| match text {
-        Some(text) => text.ends_with(unread) || unread.ends_with(text),
-        None => unread.len() <= written,
-    };
+pub fn take_back(written: &[u8], end_of_line: impl FnOnce(usize) -> usize) -> usize {
+    let is_ours = |unread: &[u8]| written.ends_with(unread) || unread.ends_with(written);
     let Ok(unread) = drain_if(is_ours) else {
         return 0;
     };
     // Another writer may have come between the look at the pipe and the read.
     let mut taken_back = 0;
     if is_ours(&unread) {
-        let read = written.saturating_sub(unread.len());
-        taken_back = written.saturating_sub(end_of_line(read));
+        let read = written.len().saturating_sub(unread.len());
+        taken_back = written.len().saturating_sub(end_of_line(read));
     }
     let _ = Descriptor::inherited(stdout()).write_all(&unread[..unread.len() - taken_back]);
     taken_back

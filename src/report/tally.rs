@@ -85,17 +85,9 @@ impl Tally {
         }
     }
 
-    /// A stream's chunk may stand for bytes that it does not hold.
-    fn bytes_in(&self, chunk: &Chunk) -> u64 {
-        match self.is_stream() {
-            true => chunk.count.into(),
-            false => chunk.bytes.len() as u64,
-        }
-    }
-
     fn deliver(&mut self, chunk: &Chunk) {
         self.delivered += u64::from(chunk.count);
-        self.bytes_delivered += self.bytes_in(chunk);
+        self.bytes_delivered += chunk.bytes.len() as u64;
         self.is_in_order &= chunk.first.0 > self.last_delivered;
         self.last_delivered = self.last_delivered.max(chunk.end().0 - 1);
     }
@@ -123,7 +115,7 @@ impl Tally {
         if reason == LossReason::Unread {
             self.left_unread = true;
             self.delivered -= lines;
-            self.bytes_delivered -= self.bytes_in(chunk);
+            self.bytes_delivered -= chunk.bytes.len() as u64;
             if self.is_in_order {
                 self.last_delivered = self.last_delivered.min(chunk.first.0 - 1);
             }

@@ -11,8 +11,6 @@ use rustix::event::PollFd;
 pub use dry::Dry;
 pub use output::Output;
 pub use pipe::Lag;
-#[cfg(target_os = "linux")]
-pub use {output::BATCH, pipe::Pipe};
 
 use crate::bucket::Readiness;
 use crate::model::event::Observer;

@@ -25,7 +25,7 @@ use crate::pace::{Cost, Time};
 use crate::table::{Headers, Table};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
-pub const BATCH: Cost = Cost {
+const BATCH: Cost = Cost {
     bytes: 1 << 20,
     ..Cost::UNLIMITED
 };

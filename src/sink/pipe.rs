@@ -22,6 +22,9 @@ pub const PATIENCE: Duration = Duration::from_millis(10);
 /// After lagging for this long, a consumer is waited for without looking again and again.
 const STUCK: Duration = Duration::from_secs(1);
 
+/// Linux lets any user raise a pipe's size this far.
+const LARGEST_SIZE: usize = 1 << 20;
+
 /// What to do while the consumer lags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lag {
@@ -40,7 +43,8 @@ struct Written<T> {
 pub struct Pipe<T> {
     lag: Lag,
     size: usize,
-    may_grow: bool,
+    /// The size that it may grow to.
+    largest_size: usize,
     /// Another process has been seen to write to the pipe, at any time.
     has_other_writer: bool,
     /// Bytes of another writer may be in the pipe now, so it cannot be told whose are unread.
@@ -76,7 +80,7 @@ impl<T: Item> Pipe<T> {
             size: fd::pipe_size(stdout()),
             has_other_writer: false,
             holds_foreign_bytes: false,
-            may_grow: true,
+            largest_size: LARGEST_SIZE,
             is_shrunk: false,
             writes: VecDeque::new(),
             late: 0,
@@ -108,21 +112,25 @@ impl<T: Item> Pipe<T> {
         self.is_shrunk
     }
 
-    /// Lets the pipe grow if it is small for what is `wanted`.
-    pub fn prepare_for(&mut self, wanted: usize) {
-        if wanted > self.size / 4 && self.may_grow {
-            self.may_grow = false;
-            self.size = fd::grow_pipe(stdout()).unwrap_or(self.size);
-        }
-        // Until the first write, the pipe may hold what another command has put there.
-        if self.count == 0 {
-            self.count_unread();
+    /// Lets the pipe grow until it holds two batches of this size, and no further: all of a user's
+    /// pipes share one allowance of memory.
+    fn grow_for(&mut self, batch: usize) {
+        let needed = (2 * batch).min(self.largest_size);
+        if needed > self.size {
+            match fd::resize_pipe(stdout(), needed) {
+                Some(size) => self.size = size,
+                None => self.largest_size = self.size,
+            }
         }
     }
 
     /// How much is sure to fit.
     pub fn room(&mut self, wanted: usize) -> usize {
-        self.prepare_for(wanted);
+        self.grow_for(wanted);
+        // Until the first write, the pipe may hold what another command has put there.
+        if self.count == 0 {
+            self.count_unread();
+        }
         // A write of more than PIPE_BUF could be torn by another writer's, and the caller falls back on that size.
         if self.has_other_writer {
             return 0;
@@ -269,7 +277,7 @@ impl<T: Item> Pipe<T> {
             let begun: Vec<T> = items.iter().chain(next).cloned().collect();
             let bytes = item::join(&begun);
             let end_of_line = |read| end_of_line(begun, read);
-            unread = unread::take_back(written, bytes.get(..written), end_of_line);
+            unread = unread::take_back(&bytes[..written.min(bytes.len())], end_of_line);
             if unread == 0 {
                 return None;
             }
