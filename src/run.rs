@@ -267,6 +267,7 @@ impl Parts {
             inlet,
             waker,
             writer: self.signals.waker.clone(),
+            file_starts: self.report.file_starts.clone(),
             stderr: self.stderr.clone(),
         };
         if self.mode == Mode::Real {

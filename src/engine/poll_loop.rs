@@ -10,10 +10,16 @@ use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
+use crate::os::descriptor::PATIENCE_AFTER_SIGNAL;
 use crate::os::signals::Signals;
 use crate::os::{clock, fd};
 use crate::pace::Time;
 use crate::report::Report;
+
+/// Whether this is a line with no terminator, of which nothing has left.
+fn is_fragment(item: &mut impl Item) -> bool {
+    !item.chunk().is_terminated() && !item.has_begun() && item.attempts() == 0
+}
 
 /// An engine at work in real time.
 pub struct Run<E> {
@@ -42,9 +48,10 @@ impl<E: Engine> Run<E> {
         // Dropping the engine makes the last of its output safe.
         drop(self.engine);
 
-        // Ctrl-C reaches the consumer too, which may be quicker to die than leaky is to notice. A
-        // write that was given up after a signal is no error of its own either.
-        if (stop.is_some() || self.report.has_unread_lines())
+        // Ctrl-C reaches the producer and the consumer too, which may be quicker to die than leaky
+        // is to notice. A write that was given up after a signal is no error of its own either.
+        let is_producer_stopped = matches!(input_end, InputEnd::PipeClosed(_));
+        if (stop.is_some() || is_producer_stopped || self.report.has_unread_lines())
             && let Some(signal) = self.signals.first_stop()
         {
             stop = Some(Stop::Signal(signal));
@@ -102,8 +109,17 @@ impl<E: Engine> Run<E> {
     fn account_for_the_rest(&mut self) -> InputEnd {
         let (engine, mut observers) = self.parts();
         observers.journal.take_back_early_starts();
-        let (mut left, input_end) = engine.close(&mut observers);
+        let (mut left, mut input_end) = engine.close(&mut observers);
         left.sort_unstable_by_key(|item| item.chunk().first);
+        if let InputEnd::PipeClosed(time) = input_end {
+            if time + PATIENCE_AFTER_SIGNAL < self.signals.stopped_at() {
+                input_end = InputEnd::Complete;
+            } else if let Some(fragment) = left.pop_if(is_fragment) {
+                self.report.unread(fragment.chunk());
+            }
+        }
+
+        let (_, mut observers) = self.parts();
         // Of a line in pieces, only the last piece stands for the line.
         for item in left.iter().filter(|item| item.cost().lines > 0) {
             let withdrawal = observers.journal.withdrawal_of(item);

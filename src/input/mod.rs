@@ -3,6 +3,7 @@
 mod doubts;
 mod extent;
 mod from_queue;
+mod gather;
 mod label;
 mod slips;
 mod source;
@@ -12,12 +13,14 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
 
 pub use label::{JobLabeler, Labels, Purpose};
 pub use slips::{Slips, Spellings};
 pub use source::Source;
 pub use survey::{check_files, check_unchanged};
 
+use self::gather::Gathering;
 use self::slips::Lookout;
 use crate::bucket::{Arrival, Inlet};
 use crate::journal::queue::Feed;
@@ -26,11 +29,11 @@ use crate::model::exit::{InputEnd, UsageError};
 use crate::model::framing::Framing;
 use crate::model::item::Item;
 use crate::model::job::Job;
-use crate::os::fd;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
+use crate::os::{clock, fd};
 use crate::pace::Time;
-use crate::report::Size;
+use crate::report::{FileStarts, Size};
 use crate::table::{Demands, Row, Rows, Table, Then};
 
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
@@ -94,6 +97,7 @@ pub struct Links<T> {
     /// Wakes the reader when the bucket is closed.
     pub waker: Waker,
     pub writer: Waker,
+    pub file_starts: FileStarts,
     pub stderr: Stderr,
 }
 
@@ -163,7 +167,12 @@ fn read<T: Item>(
 
 impl<T: Item> Reader<'_, T> {
     fn read_all(&mut self, sources: &[Source]) -> Result<InputEnd> {
+        let mut input_end = InputEnd::Complete;
         for (index, source) in sources.iter().enumerate() {
+            if sources.len() > 1 {
+                let first = self.rows.next_line();
+                self.links.file_starts.add(source.to_string(), first);
+            }
             let file = source.open()?;
             self.rows.begin_file(if index + 1 < sources.len() {
                 Then::AnotherFile
@@ -174,8 +183,11 @@ impl<T: Item> Reader<'_, T> {
             if end.with_context(|| format!("cannot read {source}"))? == InputEnd::Cut {
                 return Ok(InputEnd::Cut);
             }
+            if matches!(fd::file_type(&file), FileType::Fifo | FileType::Socket) {
+                input_end = InputEnd::PipeClosed(clock::now());
+            }
         }
-        Ok(InputEnd::Complete)
+        Ok(input_end)
     }
 
     /// Sends the rows of one file, until it ends or the bucket is closed.
@@ -192,7 +204,9 @@ impl<T: Item> Reader<'_, T> {
             }
 
             let mut rows = Vec::new();
-            let read = self.rows.read(self.lookout.watch(file), most, &mut rows);
+            let read = self
+                .rows
+                .read(self.lookout.watch(Gathering(file)), most, &mut rows);
             self.lookout.check()?;
             if !rows.is_empty() {
                 self.labeler.label(rows, self.links)?;

@@ -21,6 +21,8 @@ pub enum Event<'a> {
     Accepted(&'a Chunk, Duration),
     /// Lines have been written to stdout.
     Released(&'a Chunk),
+    /// The process that reads those lines has gone.
+    ConsumerGone,
     Succeeded(&'a Job),
     /// A job's last attempt has failed. The job is then lost.
     Failed(&'a Job, &'a Outcome),

@@ -7,10 +7,15 @@ use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
+use crate::pace::Time;
+
 /// How the input ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputEnd {
     Complete,
+    /// A pipe ended at this time. That is the end of the input, unless a signal that stops the run
+    /// has ended the producer too.
+    PipeClosed(Time),
     /// The writer closed the bucket first.
     Cut,
     Failed,

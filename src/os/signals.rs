@@ -44,7 +44,7 @@ pub struct Signals {
     suspend: Arc<AtomicBool>,
     continued: Arc<AtomicBool>,
     resized: Arc<AtomicBool>,
-    first_stop: Option<c_int>,
+    first_stop: Option<(c_int, Time)>,
     last_stop: Time,
     stop_requests: u32,
 }
@@ -103,7 +103,7 @@ impl Signals {
         let signal = self.stop.swap(0, SeqCst) as c_int;
         if signal != 0 && clock::now() >= self.last_stop + ECHO {
             self.last_stop = clock::now();
-            self.first_stop.get_or_insert(signal);
+            self.first_stop.get_or_insert((signal, self.last_stop));
             self.stop_requests += 1;
         }
         self.stop_requests
@@ -112,7 +112,13 @@ impl Signals {
     /// The signal that first asked the run to end.
     pub fn first_stop(&mut self) -> Option<c_int> {
         self.stop_requests();
-        self.first_stop
+        self.first_stop.map(|(signal, _)| signal)
+    }
+
+    /// When that signal was noticed, which is never if there has been none.
+    pub fn stopped_at(&mut self) -> Time {
+        self.stop_requests();
+        self.first_stop.map_or(Time::NEVER, |(_, time)| time)
     }
 
     pub fn take_suspend_request(&self) -> bool {

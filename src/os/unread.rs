@@ -28,6 +28,13 @@ pub fn await_consumer(give_up_at: Time) -> usize {
     }
 }
 
+/// Waits until the consumer has gone.
+pub fn await_exit(give_up_at: Time) {
+    while !fd::consumer_is_gone() && clock::now() < give_up_at {
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
 /// Takes the unread end of what was last `written` back out of the pipe, and returns its length.
 /// Nothing is taken if another writer's bytes are among them, or off Linux.
 ///

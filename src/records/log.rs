@@ -97,7 +97,7 @@ impl Log {
             },
             Event::Down(of_key) => self.about_far_side(Kind::Down, of_key),
             Event::Up(of_key) => self.about_far_side(Kind::Up, of_key),
-            Event::Abandoned(..) | Event::LeftWaiting(_) => return,
+            Event::Abandoned(..) | Event::LeftWaiting(_) | Event::ConsumerGone => return,
             Event::Pace(rate, line) => Record {
                 event: Kind::Pace,
                 rate,

@@ -181,13 +181,15 @@ impl Report {
     fn advise(&self, input: InputEnd) {
         let tally = &self.tally;
         let noun = tally.noun();
+        let place = |line| self.file_starts.describe(noun, line);
         let mut advice = String::from(match input {
             InputEnd::Complete => "the input was read to its end",
+            InputEnd::PipeClosed(_) => "the input ended with the stop, perhaps before its end",
             _ => "the input was not read to its end",
         });
         if let Some(line) = tally.continue_at(input) {
-            advice += &format!("; continue at {noun} {line}");
-            if tally.last_delivered > line {
+            advice += &format!("; continue at {}", place(line));
+            if tally.last_delivered > line.0 {
                 advice += " (some later lines were delivered)";
             }
             if self.files.is_resumable() {
@@ -195,10 +197,16 @@ impl Report {
             } else if tally.undelivered > 0 && tally.spilled >= Some(tally.undelivered) {
                 advice += &format!(", or with the spilled {noun}s");
                 if input != InputEnd::Complete {
-                    advice += &format!(" and then {noun} {}", tally.next_unread);
+                    advice += &format!(" and then {}", place(tally.next_unread));
                 }
             }
         }
         self.stderr.say(advice);
+        if tally.is_consumer_gone && tally.delivered > 0 {
+            self.stderr.say(format_args!(
+                "the reader has ended, and may not have handled the last {noun}s that it took: \
+                 check where it got to before you continue"
+            ));
+        }
     }
 }

@@ -6,12 +6,11 @@ use std::time::Duration;
 use super::tally::Tally;
 use crate::control::Snapshot;
 use crate::model::event::Bottleneck;
-use crate::model::framing::Framing;
 use crate::pace::{Charge, Cost, Key, Learning, Ledger, Scope, Time, Unit};
 use crate::text::spelling;
 
-/// Rates and causes are those of the last five to ten seconds, or of the last few lines if longer.
-const SPAN: Duration = Duration::from_secs(5);
+/// Rates and causes are those of the last two to four seconds, or of the last few lines if longer.
+const SPAN: Duration = Duration::from_secs(2);
 
 /// A wait this long is shown with its limit and its end.
 const LONG_WAIT: Duration = Duration::from_secs(2);
@@ -67,8 +66,6 @@ struct Mark {
 
 pub struct Gauge {
     extent: Option<Extent>,
-    /// The newlines that a stream has delivered. They are counted only for a size in lines.
-    newlines: u64,
     started: Time,
     /// Two earlier marks and the latest, each taken when a line was delivered.
     older: Mark,
@@ -86,7 +83,6 @@ impl Gauge {
         let mark = Mark::default();
         Self {
             extent,
-            newlines: 0,
             started: now,
             older: mark,
             old: mark,
@@ -105,13 +101,6 @@ impl Gauge {
     /// Leaves out the time since the last update, during which the process was stopped.
     pub fn skip_to(&mut self, now: Time) {
         self.updated = now;
-    }
-
-    /// Is shown each part of a stream that has been delivered.
-    pub fn streamed(&mut self, bytes: &[u8]) {
-        if let Some(Extent::Expected(Size::Lines(_))) = self.extent {
-            self.newlines += Framing::Newline.count(bytes) as u64;
-        }
     }
 
     pub fn update(&mut self, tally: &Tally, position: Position, now: Time) {
@@ -154,21 +143,28 @@ impl Gauge {
             .then(|| (since(&self.latest) / lines).max(since(&self.totals) / (lines + 1.0)))
     }
 
+    /// The lines a second of late. It is zero once none has left for a span, unless lines have been
+    /// about that far apart anyway.
+    fn rate(&self) -> f64 {
+        let lines = self.latest.lines.saturating_sub(self.older.lines).max(1);
+        let usual_gap = (self.latest.time - self.older.time).div_f64(lines as f64);
+        let idle = self.totals.time - self.latest.time;
+        match self.seconds_per_line(|_| Duration::ZERO) {
+            Some(seconds) if idle < SPAN.max(2 * usual_gap) => 1.0 / seconds.max(1e-12),
+            _ => 0.0,
+        }
+    }
+
     /// The size of the whole input. What was not given is worked out from the input so far.
     fn whole(&self, tally: &Tally) -> Option<Cost> {
         let read = tally.size_read;
         let times_read = match self.extent.as_ref().filter(|_| read.lines > 0)? {
             Extent::Measured(whole) => return Some(**whole),
             Extent::Expected(Size::Bytes(bytes)) => *bytes as f64 / read.bytes as f64,
-            Extent::Expected(Size::Lines(lines)) if tally.is_stream() => {
-                let line_length = tally.bytes_delivered as f64 / self.newlines as f64;
-                *lines as f64 * line_length / read.bytes as f64
-            }
             Extent::Expected(Size::Lines(lines)) => *lines as f64 / read.lines as f64,
         };
         let scale = |amount: u64| (amount as f64 * times_read.max(1.0)).round() as u64;
-        // Until a stream has shown a newline, nothing tells how long its lines are.
-        times_read.is_finite().then(|| Cost {
+        Some(Cost {
             lines: scale(read.lines),
             bytes: scale(read.bytes),
             points: 0,
@@ -217,9 +213,7 @@ impl Gauge {
     }
 
     pub fn snapshot(&self, tally: &Tally, position: Position, now: Time) -> Snapshot {
-        let rate = self
-            .seconds_per_line(|_| Duration::ZERO)
-            .map_or(0.0, |seconds| 1.0 / seconds.max(1e-12));
+        let rate = self.rate();
         let lines = self.latest.lines.saturating_sub(self.older.lines).max(1);
         let bytes_per_line =
             self.latest.bytes.saturating_sub(self.older.bytes) as f64 / lines as f64;

@@ -3,6 +3,7 @@
 mod complaints;
 mod drops;
 mod ending;
+mod file_starts;
 mod files;
 mod gauge;
 mod progress;
@@ -12,6 +13,7 @@ mod throttling;
 use anyhow::Result;
 
 pub use ending::Estimate;
+pub use file_starts::FileStarts;
 pub use files::{FileOptions, Files, InUse};
 pub use gauge::{Extent, Hold, Position, Size};
 pub use progress::Show;
@@ -42,6 +44,7 @@ pub struct Report {
     throttling: Throttling,
     complaints: Complaints,
     progress: Option<Progress>,
+    pub file_starts: FileStarts,
     stderr: Stderr,
 }
 
@@ -54,7 +57,6 @@ impl Observer for Report {
                     spill.settle(&job.line);
                 }
             }
-            Event::Released(bytes) if self.tally.is_stream() => self.gauge.streamed(&bytes.bytes),
             Event::Failed(job, outcome) => self.failed(job, outcome),
             Event::LeftWaiting(job) => self.left_waiting(job),
             Event::MustWait(wait, cause, of_key) => {
@@ -82,6 +84,7 @@ impl Report {
             throttling: Throttling::new(files.options.schema.key_extractor(), stderr.clone()),
             complaints: Complaints::new(files.options.schema.identifier(), stderr.clone()),
             progress: (show == Show::Progress).then(|| Progress::new(stderr.clone(), now)),
+            file_starts: FileStarts::default(),
             files,
             stderr,
         }
@@ -131,6 +134,12 @@ impl Report {
             _ => {}
         }
         self.files.add_loss(lines, reason);
+    }
+
+    /// Takes back the last line that was read, which has turned out to be only the start of one.
+    pub fn unread(&mut self, fragment: &Chunk) {
+        self.tally.size_read -= fragment.size();
+        self.tally.next_unread = fragment.first;
     }
 
     /// The key of a line, as the log quotes it.

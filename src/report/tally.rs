@@ -29,6 +29,7 @@ pub struct Tally {
     /// The far side of some key has stayed down.
     gave_up: bool,
     pub left_unread: bool,
+    pub is_consumer_gone: bool,
     /// The first line that has not been read.
     pub next_unread: LineNumber,
     first_undelivered: Option<LineNumber>,
@@ -56,6 +57,7 @@ impl Tally {
             overflowed: false,
             gave_up: false,
             left_unread: false,
+            is_consumer_gone: false,
             next_unread: LineNumber(1),
             first_undelivered: None,
             last_delivered: 0,
@@ -79,6 +81,7 @@ impl Tally {
                 self.next_unread = self.next_unread.max(next_unread);
             }
             Event::Released(lines) => self.deliver(lines),
+            Event::ConsumerGone => self.is_consumer_gone = true,
             Event::Succeeded(job) => self.deliver(&job.line),
             Event::Lost(lines, reason) => self.lose(lines, reason),
             _ => {}
@@ -144,11 +147,11 @@ impl Tally {
     }
 
     /// The first line that the end of the run kept from being delivered, if there is one.
-    pub fn continue_at(&self, input: InputEnd) -> Option<u64> {
+    pub fn continue_at(&self, input: InputEnd) -> Option<LineNumber> {
         match (self.first_undelivered, input) {
-            (Some(line), _) => Some(line.0),
+            (Some(line), _) => Some(line),
             (None, InputEnd::Complete) => None,
-            (None, _) => Some(self.next_unread.0),
+            (None, _) => Some(self.next_unread),
         }
     }
 
@@ -163,7 +166,7 @@ impl Tally {
             skipped: self.blank + self.done_earlier + self.cancelled,
             spilled: self.spilled.unwrap_or(0),
             input_complete: input == InputEnd::Complete,
-            continue_at: self.continue_at(input),
+            continue_at: self.continue_at(input).map(|line| line.0),
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::model::item::{self, Item};
 use crate::model::loss::LossReason;
 use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
 use crate::os::stderr::Stderr;
-use crate::os::{alarm, fd, process, signals};
+use crate::os::{alarm, fd, process, signals, unread};
 use crate::pace::{Cost, Time};
 use crate::table::{Headers, Table};
 
@@ -319,6 +319,14 @@ impl<T: Item> Sink<T> for Output<T> {
             StdoutKind::Pipe(pipe) => pipe.close(self.staged.front(), self.partial, give_up_at),
             _ => None,
         };
+        if fd::watch_consumer().is_some() {
+            if let Some(give_up_at) = give_up_at {
+                unread::await_exit(give_up_at);
+            }
+            if fd::consumer_is_gone() {
+                observer.emit(Event::ConsumerGone);
+            }
+        }
         let begun = self.begun.map(|(line, _)| line);
         let cut = begun.or(self.staged.front().map(|first| first.chunk().first));
         if let Some(unread) = unread {

@@ -87,6 +87,7 @@ fn run(example: &str, server: &Server) {
             "{\"tenant\":\"a\",\"tokens\":5,\"body\":{}}\n{\"tenant\":\"b\",\"tokens\":7,\"body\":{}}\n",
         );
     }
+    sandbox.write("rows.sql", "SELECT 1;\n");
     sandbox.write("auth.txt", "Authorization: Bearer key\n");
     if example.starts_with("leaky results") {
         sandbox.output("echo a | leaky -q -r 1k --log refunds.log --results replies -- true");
@@ -117,20 +118,21 @@ fn run_examples(is_chosen: impl Fn(&str) -> bool) {
     });
 }
 
-fn needs_curl_or_jq(example: &str) -> bool {
-    example.contains("curl") || example.contains("jq ")
+fn needs_other_programs(example: &str) -> bool {
+    let programs = ["curl", "jq ", "sqlite3"];
+    programs.iter().any(|program| example.contains(program))
 }
 
 #[test]
-fn the_examples_without_curl_or_jq_run() {
-    run_examples(|example| !needs_curl_or_jq(example));
+fn the_examples_that_need_only_leaky_run() {
+    run_examples(|example| !needs_other_programs(example));
 }
 
 #[test]
-#[ignore = "needs curl and jq"]
-fn the_examples_with_curl_or_jq_run() {
+#[ignore = "needs curl, jq and sqlite3"]
+fn the_examples_that_need_other_programs_run() {
     require_curl();
-    run_examples(needs_curl_or_jq);
+    run_examples(needs_other_programs);
 }
 
 /// Runs each example that gives curl a line as its URL, and checks the paths that were requested.

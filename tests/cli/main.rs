@@ -13,6 +13,7 @@ mod batches;
 mod closed_port;
 mod commands;
 mod completions;
+mod continuing;
 #[cfg(target_os = "linux")]
 mod crashes;
 mod curl;
@@ -20,6 +21,8 @@ mod docs;
 mod dry_run;
 mod effects;
 mod ending;
+#[cfg(target_os = "linux")]
+mod exact_bytes;
 mod far_side;
 mod fields;
 mod forecast;

@@ -162,3 +162,27 @@ fn a_reader_that_is_ignored_may_wait_until_leaky_has_exited() {
                   | { until test -e done; do sleep 0.02; done; wc -c; }";
     assert_eq!(Sandbox::new().output(script).trim(), "200");
 }
+
+#[test]
+fn a_stream_at_its_limit_is_held_by_the_limit() {
+    let sandbox = Sandbox::new();
+    let mut leaky = sandbox.start("exec leaky -r 1MB/s < <(cat /dev/zero) > >(cat > out)");
+    until(|| sandbox.read("out").len() > 500_000);
+    let is_held_by_limit = |_: &u32| sandbox.status(leaky.pid())["held_by"] == "limit";
+    let samples = (0..40).filter(is_held_by_limit).count();
+    assert!(samples >= 36, "{samples} of 40");
+    leaky.signal(Signal::TERM);
+    leaky.wait();
+}
+
+#[test]
+fn the_rate_is_zero_while_the_reader_has_stalled() {
+    let sandbox = Sandbox::new();
+    let mut leaky = sandbox.start("exec leaky -r 1MB/s /dev/zero");
+    let mut stdout = leaky.0.stdout.take().unwrap();
+    stdout.read_exact(&mut vec![0; 500_000]).unwrap();
+    pause(4000);
+    let status = sandbox.status(leaky.pid());
+    assert_eq!(status["held_by"], "reader");
+    assert_eq!(status["byte_rate"], 0.0, "{status}");
+}

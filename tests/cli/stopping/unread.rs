@@ -133,7 +133,7 @@ fn a_stream_continues_at_the_first_byte_that_was_not_taken() {
     let (taken, sandbox) = Piped::start("--quota 8B/h", "abcdefghijkl", 8).stop_after(3);
     let err = sandbox.read("err");
     assert_eq!(taken, "abc");
-    assert!(err.contains("continue at byte 4\n"), "{err}");
+    assert!(err.contains("continue at byte 4 (byte 4 of in)\n"), "{err}");
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn the_advice_admits_to_later_lines_that_were_taken() {
     (&run.reader).read_exact(&mut [0; 8]).unwrap();
     until(|| ioctl_fionread(&run.reader).unwrap() == 4);
     let err = run.stop_after(0).1.read("err");
-    let advice = "continue at line 2 (some later lines were delivered)";
+    let advice = "continue at line 2 (line 2 of in) (some later lines were delivered)";
     assert!(err.contains(advice), "{err}");
 }
 
