@@ -64,11 +64,14 @@ impl Field {
     pub fn wanted_column(&self, named_by: NamedBy) -> Option<WantedColumn> {
         let Self::Name(name) = self else { return None };
         let named_by = match Self::built_in(name) {
-            Some(_) => NamedBy::Chance,
+            Some(_) => NamedBy::BuiltIn,
             None => named_by,
         };
-        let name = name.clone();
-        Some(WantedColumn { name, named_by })
+        Some(WantedColumn {
+            name: name.clone(),
+            longer_names: Vec::new(),
+            named_by,
+        })
     }
 }
 

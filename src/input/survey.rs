@@ -7,7 +7,7 @@ use std::io::{Seek, SeekFrom};
 use anyhow::{Context, Result, bail};
 
 use super::{Input, Labels, Source};
-use crate::field::{Field, Schema};
+use crate::field::Schema;
 use crate::journal::batch::History;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::{Digest, DigestMap};
@@ -42,7 +42,7 @@ fn find_odd_columns(input: &Input, labels: &mut Labels) {
         return;
     }
     for column in labels.demands().columns {
-        if column.named_by == NamedBy::Chance && Field::built_in(&column.name).is_none() {
+        if column.named_by == NamedBy::MaybeCode {
             labels.odd_columns.push(column.name);
             if find_headers(input, labels, &labels.schema.fresh()).is_err() {
                 labels.odd_columns.pop();

@@ -10,6 +10,9 @@ use crate::model::loss::LossReason;
 /// A header with more columns than this is surely something else.
 const MOST_COLUMNS: usize = 20_000;
 
+/// A name is nearly a column's from this Jaro similarity on, where 1 means equal.
+const NEAR: f64 = 0.8;
+
 /// Whether a record at the top of each file names the columns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Headers {
@@ -18,6 +21,7 @@ pub enum Headers {
     Present,
 }
 
+#[derive(Clone)]
 pub struct Header {
     pub(super) line: Chunk,
     pub(super) names: Vec<String>,
@@ -51,6 +55,33 @@ impl Header {
         (0..self.names.len()).filter(|&index| is_same_name(&self.names[index], name))
     }
 
+    /// The number of columns up to the last that has a name. A spreadsheet pads a title with
+    /// empty values.
+    pub(super) fn width(&self) -> usize {
+        let last = self.names.iter().rposition(|name| !name.is_empty());
+        last.map_or(0, |index| index + 1)
+    }
+
+    /// The column that `text` most likely misspells. Code may well mention a column, as
+    /// `count++` does, so text with a mark of code is near only to a name that has it too.
+    pub(super) fn nearest(&self, text: &str) -> Option<&str> {
+        let plain = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
+        let typed = plain(text);
+        let has_variable = typed
+            .split('$')
+            .skip(1)
+            .any(|rest| rest.starts_with(char::is_alphanumeric));
+        if has_variable || !typed.contains(char::is_alphabetic) {
+            return None;
+        }
+        let marks = || typed.matches(['"', '=', ';', ':', '+', ',', '|', '!']);
+        let (name, similarity) = (self.names.iter())
+            .filter(|name| marks().all(|mark| name.contains(mark)))
+            .map(|name| (name, strsim::jaro(&typed, &plain(name))))
+            .max_by(|a, b| a.1.total_cmp(&b.1))?;
+        (similarity >= NEAR).then_some(name)
+    }
+
     /// Refuses a row whose values would not be found under their names.
     fn check_row(&self, row: &[u8], columns: &mut Columns) -> Result<(), LossReason> {
         let width = self.names.len();
@@ -76,9 +107,13 @@ impl Header {
     }
 }
 
+/// Ignores letter case, and how words are parted, as a cell may have a line break between them.
 fn is_same_name(column: &str, name: &str) -> bool {
-    let lower = |text| str::chars(text).flat_map(char::to_lowercase);
-    lower(column).eq(lower(name))
+    let letters = |text| {
+        let words = str::split_whitespace(text);
+        words.flat_map(|word| word.chars().flat_map(char::to_lowercase).chain([' ']))
+    };
+    letters(column).eq(letters(name))
 }
 
 /// The last of the `headers` above a line, or else the first.
@@ -150,6 +185,17 @@ impl Table {
     /// Whether the first file has a column of this name.
     pub fn has_column(&self, name: &str) -> bool {
         self.column(name, LineNumber(1)).is_some()
+    }
+
+    /// Whether the first file has a column of this name, or nearly so.
+    pub fn has_column_near(&self, name: &str) -> bool {
+        let is_near = |header: &Header| header.nearest(name).is_some();
+        self.has_column(name) || self.seen().first().is_some_and(is_near)
+    }
+
+    /// The number of columns in the first file's header.
+    pub fn width(&self) -> usize {
+        self.seen().first().map_or(0, |header| header.names.len())
     }
 
     /// The first file's header, once it has been read.

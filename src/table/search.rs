@@ -24,7 +24,17 @@ pub struct Demands {
 #[derive(Clone)]
 pub struct WantedColumn {
     pub name: String,
+    /// Longer names that the same text may stand for, as `{Opted in?}` may for `Opted in?`.
+    pub longer_names: Vec<String>,
     pub named_by: NamedBy,
+}
+
+impl WantedColumn {
+    /// The name by which `header` has this column, if it does.
+    fn name_in(&self, header: &Header) -> Option<&String> {
+        let mut names = self.longer_names.iter().chain([&self.name]);
+        names.find(|name| header.column(name).is_some())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +42,9 @@ pub enum NamedBy {
     Option,
     Command,
     /// The name has another meaning if no column has it, as `host` has.
-    Chance,
+    BuiltIn,
+    /// The text stays in the command if no column has it or nearly has it, as `{print $1}` does.
+    MaybeCode,
 }
 
 /// The header that rows come to stand below when they are written out.
@@ -53,6 +65,10 @@ pub struct HeaderSearch {
     columns: Columns,
     /// The records so far, each of which lacks a column.
     passed_over: Vec<Header>,
+    /// How many of those have a blank row somewhere below them.
+    set_off: usize,
+    /// The record that was taken for the header.
+    header: Option<Header>,
     /// The header has been found.
     pub is_over: bool,
     signature: Option<Signature>,
@@ -65,6 +81,8 @@ impl HeaderSearch {
             columns: Columns::new(table.delimiter),
             table,
             passed_over: Vec::new(),
+            set_off: 0,
+            header: None,
             is_over: false,
             signature: None,
         }
@@ -75,6 +93,7 @@ impl HeaderSearch {
     pub fn offer(&mut self, record: &Chunk) -> Result<Option<usize>, UsageError> {
         let is_note_for_excel = record.text().len() == 5 && record.text().starts_with(b"sep=");
         if is_note_for_excel || self.columns.is_blank(record) {
+            self.set_off = self.passed_over.len();
             return Ok(None);
         }
         let candidate = Header::new(record, self.table.delimiter);
@@ -85,11 +104,60 @@ impl HeaderSearch {
             }
             return Ok(None);
         }
-        let needed = self.needed().map(|column| &column.name);
+        self.check_titles(&candidate)?;
+        self.check_slips(&candidate)?;
+        let needed = self
+            .needed()
+            .filter_map(|column| column.name_in(&candidate));
         self.signature = Signature::of(&candidate, needed);
+        self.header = Some(candidate.clone());
         self.adopt(candidate)?;
         self.is_over = true;
         Ok(Some(std::mem::take(&mut self.passed_over).len()))
+    }
+
+    /// Refuses to skip a record that could be the real header, of which `candidate` would be a row.
+    /// A title is at most half as wide as the header, or is narrower and set off by a blank row.
+    fn check_titles(&self, candidate: &Header) -> Result<(), UsageError> {
+        let width = candidate.width();
+        for (index, record) in self.passed_over.iter().enumerate() {
+            let is_set_off = index < self.set_off && record.width() < width;
+            let is_title = is_set_off || 2 * record.width() <= width;
+            if !is_title && let Some(wanted) = self.lacking(record).next() {
+                return Err(UsageError(format!(
+                    "{}. If line {} is the header, remove the lines above it: line {} is too wide \
+                     for a title",
+                    self.explain(record, wanted),
+                    candidate.line.first,
+                    record.line.first
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses text in braces that would stay as written, though `header` nearly has it as a name,
+    /// or would have it under another delimiter.
+    fn check_slips(&self, header: &Header) -> Result<(), UsageError> {
+        let is_slip = |wanted: &&WantedColumn| {
+            let name = &wanted.name;
+            // Unsplit, a header would have a list such as `{id,name}` as its only name.
+            let is_list = name.bytes().any(|byte| COMMON_DELIMITERS.contains(&byte));
+            let is_missplit = !is_list && self.delimiter_that_finds(header, name).is_some();
+            wanted.name_in(header).is_none() && (is_missplit || header.nearest(name).is_some())
+        };
+        match self.unmatched_code().find(is_slip) {
+            Some(wanted) => Err(UsageError(self.explain(header, wanted))),
+            None => Ok(()),
+        }
+    }
+
+    /// The texts in braces that may be code, without those that the header has as names.
+    fn unmatched_code(&self) -> impl Iterator<Item = &WantedColumn> {
+        self.demands.columns.iter().filter(|wanted| {
+            let is_matched = |header| wanted.name_in(header).is_some();
+            wanted.named_by == NamedBy::MaybeCode && !self.header.as_ref().is_some_and(is_matched)
+        })
     }
 
     fn adopt(&self, header: Header) -> Result<(), UsageError> {
@@ -99,41 +167,94 @@ impl HeaderSearch {
         Ok(())
     }
 
-    /// Whether a header may come again among these lines, as it does where files were joined.
+    /// Whether a header may come again among these lines, as it does where files were joined or
+    /// where a title was taken for one.
     pub fn may_recur_in(&self, lines: &Chunk) -> bool {
+        self.header_just_above(lines).is_some() || self.signature_in(lines).is_some()
+    }
+
+    /// The header, if these lines are so close below it that it could be their title.
+    fn header_just_above(&self, lines: &Chunk) -> Option<&Header> {
+        let is_close =
+            |header: &&Header| lines.first.0 < header.line.first.0 + MOST_CANDIDATES as u64;
+        let header = self.header.as_ref().filter(is_close);
+        header.filter(|_| !self.demands.columns.is_empty())
+    }
+
+    fn signature_in(&self, lines: &Chunk) -> Option<&Signature> {
         let signature = self.signature.as_ref();
-        signature.is_some_and(|signature| signature.word.is_match(&lines.bytes))
+        signature.filter(|signature| signature.word.is_match(&lines.bytes))
     }
 
     /// Looks at a row below the header, and returns whether it is a header too. Its columns then
     /// hold from there on.
     pub fn recurs_in(&self, row: &Chunk) -> Result<bool, UsageError> {
-        let Some(signature) = self.signature.as_ref().filter(|_| self.may_recur_in(row)) else {
-            return Ok(false);
-        };
-        let candidate = Header::new(row, self.table.delimiter);
-        if !signature.matches(&candidate, self.table.delimiter) {
+        if !self.may_recur_in(row) {
             return Ok(false);
         }
-        let adopted = self.adopt(candidate);
-        adopted
-            .map_err(|why| UsageError(format!("line {} is a header too, but {why}", row.first)))?;
-        Ok(true)
+        let candidate = Header::new(row, self.table.delimiter);
+        let signature = self.signature_in(row);
+        let signature = signature.filter(|it| it.matches(&candidate, self.table.delimiter));
+        let number = row.first;
+        if signature.is_some_and(|signature| signature.has_all_names(&candidate)) {
+            let adopted = self.adopt(candidate);
+            adopted
+                .map_err(|why| UsageError(format!("line {number} is a header too, but {why}")))?;
+            return Ok(true);
+        }
+        if let Some(header) = self.header_just_above(row) {
+            self.check_not_title(header, &candidate)?;
+        }
+        if signature.is_some() {
+            return Err(UsageError(format!(
+                "line {number} may be a row or another header, as it has some of the header's \
+                 names: give each table as a FILE of its own, or give the columns by number"
+            )));
+        }
+        Ok(false)
+    }
+
+    /// Refuses to go on if `row` makes a better header than the record that was taken for one.
+    fn check_not_title(&self, header: &Header, row: &Header) -> Result<(), UsageError> {
+        // Between blanks, a wider row may just be a sentence.
+        let is_wider = self.table.delimiter.is_some() && row.width() > header.width();
+        if is_wider {
+            self.check_slips(row)?;
+        }
+        // Text without letters, as in Python's `{0}`, could be any row's value.
+        let is_in_row = |wanted: &WantedColumn| {
+            wanted.name.contains(char::is_alphabetic) && wanted.name_in(row).is_some()
+        };
+        if is_wider && self.demands.columns.iter().any(is_in_row)
+            || self.unmatched_code().any(is_in_row)
+        {
+            return Err(UsageError(format!(
+                "line {} may be the header, and line {} a title: remove the lines above the \
+                 header, or give the columns by number",
+                row.line.first, header.line.first
+            )));
+        }
+        Ok(())
     }
 
     /// The columns without which a record is no header.
     fn needed(&self) -> impl Iterator<Item = &WantedColumn> {
         let wanted = self.demands.columns.iter();
-        wanted.filter(|column| column.named_by != NamedBy::Chance)
+        wanted.filter(|column| matches!(column.named_by, NamedBy::Option | NamedBy::Command))
     }
 
     /// The columns that are needed, and that `header` does not have.
     fn lacking(&self, header: &Header) -> impl Iterator<Item = &WantedColumn> {
-        self.needed().filter(|it| header.column(&it.name).is_none())
+        self.needed().filter(|it| it.name_in(header).is_none())
     }
 
     fn check_twins(&self, header: &Header) -> Result<(), UsageError> {
-        for WantedColumn { name, .. } in &self.demands.columns {
+        for name in self
+            .demands
+            .columns
+            .iter()
+            .filter_map(|it| it.name_in(header))
+        {
             let exact = header.names.iter().filter(|column| *column == name).count();
             let alike = header.columns_like(name).count();
             if exact > 1 || exact == 0 && alike > 1 {
@@ -185,30 +306,34 @@ impl HeaderSearch {
 
     fn explain(&self, header: &Header, wanted: &WantedColumn) -> String {
         let name = &wanted.name;
+        let show = |name: &str| secret::for_message(name.as_bytes());
+        let nearest = match header.nearest(name) {
+            Some(column) => format!(" (the nearest is '{}')", show(column)),
+            None => String::new(),
+        };
         let is_text = |header: &Header| str::from_utf8(header.line.text()).is_ok();
-        if !name.is_ascii() && !self.passed_over.iter().all(is_text) {
+        if !name.is_ascii() && !self.passed_over.iter().chain([header]).all(is_text) {
             return format!(
-                "it is not UTF-8, so the column '{name}' cannot be found: save it as UTF-8, or \
-                 pipe it through iconv -f WINDOWS-1252 -t UTF-8"
+                "it is not UTF-8, so the column '{name}' cannot be found{nearest}: save it as \
+                 UTF-8, or pipe it through iconv -f WINDOWS-1252 -t UTF-8"
             );
         }
         let lacks = format!("the header has no column '{name}'");
-        if let Some(delimiter) = self.delimiter_that_finds(name) {
+        if let Some(delimiter) = self.delimiter_that_finds(header, name) {
             return format!("{lacks} as it is split now; to split it, add -d {delimiter:?}");
         }
-        let show = |name: &String| secret::for_message(name.as_bytes());
-        let names: Vec<_> = header.names.iter().map(show).collect();
-        let message = format!("{lacks}; it has: {}", names.join(", "));
-        if wanted.named_by == NamedBy::Command {
-            return format!("{message}. To pass {{{name}}} as it is, write {{{{{name}}}}}");
+        let names: Vec<_> = header.names.iter().map(|name| show(name)).collect();
+        let message = format!("{lacks}{nearest}; it has: {}", names.join(", "));
+        if wanted.named_by == NamedBy::Option {
+            return message;
         }
-        message
+        format!("{message}. To pass {{{name}}} as it is, write {{{{{name}}}}}")
     }
 
     /// Another delimiter, if there is one at which a record would have the column that all lack.
-    fn delimiter_that_finds(&self, name: &str) -> Option<char> {
+    fn delimiter_that_finds(&self, header: &Header, name: &str) -> Option<char> {
         let finds = |delimiter: Option<u8>| {
-            let mut records = self.passed_over.iter();
+            let mut records = self.passed_over.iter().chain([header]);
             records.any(|record| Header::new(&record.line, delimiter).column(name).is_some())
         };
         if finds(self.table.delimiter) {

@@ -5,9 +5,12 @@ use regex::bytes::Regex;
 use super::header::Header;
 
 pub struct Signature {
+    /// The names that make a row look like a header.
     names: Vec<String>,
+    /// Only a row that has all of the header's names surely is one.
+    all_names: Vec<String>,
     width: usize,
-    /// One word of those names. Looking for it spares most rows from being split.
+    /// One word of `names`. Looking for it spares most rows from being split.
     pub word: Regex,
 }
 
@@ -15,9 +18,10 @@ impl Signature {
     /// Takes the names that the run needs, or else all. There is no signature without two, as a
     /// single name could be a row's value.
     pub fn of<'a>(header: &Header, needed: impl Iterator<Item = &'a String>) -> Option<Self> {
+        let all_names = distinct(header.names.iter());
         let mut names = distinct(needed);
         if names.len() < 2 {
-            names = distinct(header.names.iter());
+            names.clone_from(&all_names);
         }
         if names.len() < 2 {
             return None;
@@ -30,16 +34,21 @@ impl Signature {
         let word = Regex::new(&pattern).ok()?;
         Some(Self {
             names,
+            all_names,
             width: header.names.len(),
             word,
         })
     }
 
-    /// Whether a row is a header. Between blanks, the names could also be words of a sentence, so
-    /// there it must be as wide as the first header.
+    /// Whether a row looks like a header. Between blanks, the names could also be words of a
+    /// sentence, so there it must be as wide as the first header.
     pub fn matches(&self, row: &Header, delimiter: Option<u8>) -> bool {
         let has_names = self.names.iter().all(|name| row.column(name).is_some());
         has_names && (delimiter.is_some() || row.names.len() == self.width)
+    }
+
+    pub fn has_all_names(&self, row: &Header) -> bool {
+        self.all_names.iter().all(|name| row.column(name).is_some())
     }
 }
 

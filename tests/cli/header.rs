@@ -119,7 +119,7 @@ const REFUNDS: &str = "-- echo /refund/{id}";
 #[test]
 fn records_above_the_header_are_skipped_with_one_notice() {
     let sandbox = Sandbox::new();
-    sandbox.write("a", "Statement\n\nAccount,\"12\n34\"\nid,amount\nc1,5\n");
+    sandbox.write("a", "Statement\n\n\"Account\n34\",\nid,amount\nc1,5\n");
     sandbox.write("b", "\"Statement\namount,id\n7,c2\n");
     for input in ["a b", "<(cat a) <(cat b)"] {
         let ran = sandbox.run(&format!("leaky -r 1k --header -d , {input} {REFUNDS}"));
@@ -135,7 +135,7 @@ fn records_above_the_header_are_skipped_with_one_notice() {
 fn the_header_is_among_the_first_twenty_records() {
     let sandbox = Sandbox::new();
     let run = |notes| {
-        sandbox.write("in", "note\n".repeat(notes) + "id\nc1\n");
+        sandbox.write("in", "note\n".repeat(notes) + "id,amount\nc1,5\n");
         sandbox.run(&format!("leaky -r 1k --header -d , in {REFUNDS}"))
     };
     assert_eq!(run(19).has_status(0).out, "/refund/c1\n");
@@ -239,8 +239,8 @@ fn the_delimiter_that_a_message_asks_for_can_be_added_to_the_command() {
 fn a_second_header_is_known_however_it_is_spelled() {
     let sandbox = Sandbox::new();
     for (first, second) in [
-        (&b"id,amount,note"[..], &b"Amount,ID\n2,b"[..]),
-        (b"id,amount,note", b"id,memo,AMOUNT,\nb,7,2"),
+        (&b"id,amount,note"[..], &b"Amount,ID,Note\n2,b"[..]),
+        (b"id,amount,note", b"id,memo,AMOUNT,note,\nb,7,2"),
         (b"id,amount,Empf\xE4nger", b"id,amount,Empf\xE4nger\nb,2,x"),
         (b"id,amount,\"a\nb\"", b"id,amount,\"a\nb\"\nb,2,x"),
     ] {
@@ -278,6 +278,105 @@ fn a_row_between_tabs_that_blanks_would_misread_is_refused() {
 fn a_name_with_symbols_is_found_below_a_title() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "Statement,\nid,Amount (EUR)\na,5\n");
-    let script = "leaky -r 1k --header -d , in -- echo '{Amount (EUR)}' '{print $1}'";
+    let script = "leaky -r 1k --header -d , in -- echo '{amount (eur)}' '{print $1}'";
     assert_eq!(sandbox.run(script).has_status(0).out, "5 {print $1}\n");
+}
+
+/// Checks that a table stops the run before any job, as a FILE and through a pipe.
+#[track_caller]
+fn check_stops(table: &str, arguments: &str, cause: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", table);
+    for input in ["in", "<(cat in)"] {
+        let ran = sandbox.run(&format!("leaky -r 1k --header {input} {arguments}"));
+        assert_eq!(ran.ends(2, cause).out, "", "{table:?}");
+    }
+}
+
+#[test]
+fn a_row_that_has_the_names_as_values_is_not_taken_for_the_header() {
+    for table in [
+        "Email Address,channel\na@x,sms\nb@x,email\nc@x,post\n",
+        "Contacts\n\nEmail Address,channel\nb@x,email\nc@x,post\n",
+        "Email Address,channel\na@x,sms\n,\nb@x,email\nc@x,post\n",
+        "Email Address,channel,\nb@x,email,call first\nc@x,post,\n",
+        "Name,channel\nDoe, Jo,email\nAl,post\n",
+        ",channel\n0,email\n1,post\n",
+        "channel\nsms\nemail\npost\n",
+    ] {
+        check_stops(table, "-d , -- echo {email}", "no column 'email'");
+    }
+    let table = "Address,Number,first,second\na@x,1,email,phone\nb@x,2,post,fax\n";
+    check_stops(table, "-d , -- echo {email} {phone}", "no column 'email'");
+    let table = "name channel\nJo Ann email\nAl Bo post\n";
+    check_stops(table, "-- echo {email}", "no column 'email'");
+}
+
+#[test]
+fn a_title_is_half_as_wide_as_the_header_or_narrower_and_set_off() {
+    let sandbox = Sandbox::new();
+    for table in [
+        "Account,12,,\nPeriod,May,,\nid,day,amount,note\nc1,3,5,x\n",
+        "Statement,,\nAccount,12,\n,,\nid,day,amount\nc1,3,5\n",
+    ] {
+        sandbox.write("in", table);
+        let output = sandbox.output(&format!("leaky -q -r 1k --header -d , in {REFUNDS}"));
+        assert_eq!(output, "/refund/c1\n");
+    }
+    let table = "Account,12\nid,amount\nc1,5\n";
+    check_stops(table, "-d , -- echo {id}", "line 2 is the header");
+}
+
+#[test]
+fn a_title_that_has_the_name_is_not_taken_for_the_header() {
+    let table = "Account,12,\nday,account,amount\n3,a,5\n";
+    check_stops(table, "-d , -- echo {account}", "line 2 may be the header");
+    let table = "Account,12\nid,Amount (EUR)\na,5\n";
+    let arguments = "-d , -- echo '{amount (eur)}'";
+    check_stops(table, arguments, "line 2 may be the header");
+}
+
+#[test]
+fn a_later_row_with_only_some_of_the_names_stops_the_run() {
+    let table = "email,phone,first,second\na@x,1,email,phone\nb@x,2,post,fax\n";
+    check_stops(table, "-d , -- echo {email} {phone}", "line 2 may be a row");
+    let script = format!("printf '{table}' | leaky -r 1k --header -d , -- echo");
+    let sandbox = Sandbox::new();
+    assert_eq!(
+        sandbox.output(&format!("{script} {{1}} {{2}}")),
+        "a@x 1\nb@x 2\n"
+    );
+    assert_eq!(sandbox.output(&format!("{script} {{email}}")), "a@x\nb@x\n");
+}
+
+#[test]
+fn a_name_that_is_nearly_a_column_is_an_error_that_names_the_column() {
+    for title in ["", "Statement,,\n"] {
+        let table = format!("{title}id,Amount (EUR),Amount (USD)\na,4,5\n");
+        for name in [
+            "Amount(USD)",
+            "Amout (USD)",
+            "amount [usd]?",
+            "Amount (US$)",
+            "Amount USD",
+        ] {
+            let arguments = format!("-d , -- echo '{{{name}}}'");
+            check_stops(&table, &arguments, "nearest is 'Amount (USD)'");
+        }
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("in", b"id,Betrag (\x80)\na,5\n");
+    let ran = sandbox.run("leaky -r 1k --header -d , in -- echo '{Betrag (€)}'");
+    assert_eq!(
+        ran.ends(2, "not UTF-8").ends(2, "nearest is 'Betrag (").out,
+        ""
+    );
+}
+
+#[test]
+fn a_name_with_symbols_does_not_pass_as_text_where_no_column_is_near() {
+    let arguments = "-d , -- echo '{Amount (USD)}'";
+    check_stops("id\na\n", arguments, "no column 'Amount (USD)'");
+    let table = "id;customer;day;country;net/gross\na;b;c;d;e\n";
+    check_stops(table, "-d , -- echo {net/gross}", "add -d ';'");
 }

@@ -147,3 +147,82 @@ fn a_command_gets_its_id_and_its_attempt() {
     ran.has_status(4);
     assert_eq!(sandbox.read("seen"), "1/1\n1/2\n");
 }
+
+#[test]
+fn code_that_mentions_a_column_stays_as_written() {
+    let table = "id,amount,count,print\n0,5,6,7\n";
+    for code in [
+        r#"{"amount":1}"#,
+        r#"{"amount"}"#,
+        "{amount: 1}",
+        "{ amount }",
+        "{id,amount}",
+        "{$amount}",
+        "{amount!r}",
+        "{count++}",
+        "{count=0}",
+        "{print $1}",
+        "{print;}",
+        "{exit (1)}",
+        "{0}",
+    ] {
+        let ran = fill(table, "--header -d ,", &format!("{{id}} '{code}'"));
+        assert_eq!(ran.ends_silently(0).out, format!("<0><{code}>"));
+    }
+}
+
+#[test]
+fn doubled_braces_keep_a_name_with_symbols_as_text() {
+    let words = "{id} '{{Amount (USD)}}' '{{Amount(USD)}}'";
+    let ran = fill("id,Amount (USD)\na,5\n", "--header -d ,", words);
+    assert_eq!(
+        ran.ends_silently(0).out,
+        "<a><{Amount (USD)}><{Amount(USD)}>"
+    );
+}
+
+#[test]
+fn a_column_is_filled_in_whatever_its_name() {
+    let as_typed = [
+        "Opted in?",
+        "+0",
+        "+1",
+        "0",
+        "-1",
+        "2024",
+        "#",
+        ".id",
+        "[x]",
+        "/day",
+        "a:url",
+    ];
+    let spelled_otherwise = [
+        (r#""""END""""#, r#""END""#),
+        ("\"Net \r\namount\"", "Net amount"),
+        ("\"Net\n(USD)\"", "net (usd)"),
+        ("\"Net\namount\"", "Net\namount"),
+        ("Net\u{a0}amount", "Net amount"),
+    ];
+    for (cell, name) in as_typed
+        .map(|name| (name, name))
+        .into_iter()
+        .chain(spelled_otherwise)
+    {
+        let table = format!("Statement\nid,{cell}\na,x y\n");
+        let words = format!("{{id}} '{{{name}}}' '{{{name}?}}' '{{{name}:json}}'");
+        let ran = fill(&table, "-q --header -d ,", &words);
+        assert_eq!(ran.ends_silently(0).out, "<a><x y><x y><\"x y\">", "{name}");
+    }
+}
+
+#[test]
+fn a_list_of_all_columns_is_no_sign_of_another_delimiter() {
+    let ran = fill("id,name\na,b\n", "--header -d ,", "{id} '{id,name}'");
+    assert_eq!(ran.ends_silently(0).out, "<a><{id,name}>");
+}
+
+#[test]
+fn the_number_of_a_column_is_never_a_name() {
+    let ran = fill("0,1,2\na,b,c\n", "--header -d ,", "{1} {3}");
+    assert_eq!(ran.ends_silently(0).out, "<a><c>");
+}

@@ -52,7 +52,8 @@ impl Binding {
     pub(super) fn new(place: Place, table: &Table) -> Self {
         let refusal = refusal_for(&place);
         let source = match place.value {
-            Value::Line => Filling::Line,
+            // Unknown text is never filled in.
+            Value::Line | Value::Unknown(_) => Filling::Line,
             Value::LineNumber => Filling::LineNumber,
             Value::Field(field) => Filling::Field(Box::new(Extractor::new(field, table.clone()))),
         };

@@ -78,17 +78,17 @@ impl Template {
     }
 
     /// The places in the command, as they are under `braces`.
-    fn places_under(&self, braces: Braces) -> impl Iterator<Item = Place> {
+    fn places_under(&self, braces: Braces, table: &Table) -> impl Iterator<Item = Place> {
         let words = self.words.iter();
-        let parts = words.flat_map(move |word| place::split(word.as_bytes(), braces));
+        let parts = words.flat_map(move |word| place::split(word.as_bytes(), braces, table));
         parts.filter_map(|part| match part {
             Part::Place(place) => Some(place),
             Part::Text(_) => None,
         })
     }
 
-    fn places(&self) -> impl Iterator<Item = Place> {
-        self.places_under(self.braces)
+    fn places(&self, table: &Table) -> impl Iterator<Item = Place> {
+        self.places_under(self.braces, table)
     }
 
     /// Whether a place is filled in. Any other stays as it was written.
@@ -96,13 +96,15 @@ impl Template {
         if self.braces == Braces::LineOnly {
             return place.is_bare();
         }
-        let Value::Field(field) = &place.value else {
-            return true;
+        let field = match &place.value {
+            Value::Field(field) => field,
+            Value::Line | Value::LineNumber => return true,
+            Value::Unknown(_) => return false,
         };
         match field.column_name() {
             None => true,
             Some(_) if place.encoding != Encoding::Plain => true,
-            Some(name) if place.has_odd_name() => table.has_column(name),
+            Some(name) if place.odd_name().is_some() => table.has_column(name),
             // A slip in a column's name must stop the run, and not go out in every request.
             Some(_) => table.headers == Headers::Present,
         }
@@ -111,30 +113,34 @@ impl Template {
     /// Whether the command gets any part of its line on its own.
     pub fn takes_fields(&self) -> bool {
         let is_field = |place: Place| matches!(place.value, Value::Field(_));
-        self.braces == Braces::Fields && self.places().any(is_field)
+        self.braces == Braces::Fields && self.places(&Table::default()).any(is_field)
     }
 
     /// The columns that the command names.
-    pub fn wanted_columns(&self, table: &Table) -> impl Iterator<Item = WantedColumn> {
-        let table = table.fresh();
-        self.places().filter_map(move |place| {
-            let named_by = if self.is_filled(&place, &table) {
+    pub fn wanted_columns(&self, table: &Table) -> Vec<WantedColumn> {
+        let table = &table.fresh();
+        let wanted = |place: Place| {
+            let named_by = if self.is_filled(&place, table) {
                 NamedBy::Command
             } else {
-                NamedBy::Chance
+                NamedBy::MaybeCode
             };
-            match place.value {
-                Value::Field(field) => field.wanted_column(named_by),
-                Value::Line | Value::LineNumber => None,
-            }
-        })
+            let mut column = match &place.value {
+                Value::Field(field) => field.wanted_column(named_by)?,
+                Value::Unknown(name) => Field::Name(name.clone()).wanted_column(named_by)?,
+                Value::Line | Value::LineNumber => return None,
+            };
+            column.longer_names = place.longer_names();
+            Some(column)
+        };
+        self.places(table).filter_map(wanted).collect()
     }
 
     /// What to tell the user if something looks like a field but stays as it was written.
     pub fn doubt(&self, table: &Table) -> Option<String> {
         let Place { text, .. } = self
-            .places()
-            .find(|place| !self.is_filled(place, table) && !place.has_odd_name())?;
+            .places(table)
+            .find(|place| !self.is_filled(place, table) && place.odd_name().is_none())?;
         Some(match self.braces {
             Braces::LineOnly => format!("{text} stays as written; to fill it in, add --fields"),
             Braces::Fields => {
@@ -145,7 +151,7 @@ impl Template {
 
     /// Refuses a command that does not go with the table, as far as its header is known.
     pub fn check(&self, table: &Table) -> Result<(), UsageError> {
-        let mut wanted = self.wanted_columns(table);
+        let mut wanted = self.wanted_columns(table).into_iter();
         if table.headers == Headers::Absent
             && let Some(column) = wanted.find(|column| column.named_by == NamedBy::Command)
         {
@@ -158,7 +164,7 @@ impl Template {
             Part::Text(_) => false,
         };
         for at in words::scripts(&words) {
-            let parts = place::split(words[at].as_bytes(), self.braces);
+            let parts = place::split(words[at].as_bytes(), self.braces, table);
             if parts.iter().any(is_filled) {
                 let message = "a line inside a shell's script would run as code; pass it as an \
                                argument: sh -c '… \"$1\"' sh {}";
@@ -172,7 +178,7 @@ impl Template {
     fn check_unfilled(&self, table: &Table) -> Result<(), UsageError> {
         let is_encoded_line =
             |place: &Place| matches!(place.value, Value::Line) && !self.is_filled(place, table);
-        if let Some(Place { text, .. }) = self.places().find(is_encoded_line) {
+        if let Some(Place { text, .. }) = self.places(table).find(is_encoded_line) {
             return Err(UsageError(format!(
                 "{text} is filled in only with --fields"
             )));
@@ -193,7 +199,9 @@ impl Template {
     fn words_for(&self, table: &Table) -> Vec<OsString> {
         let mut words = self.words.clone();
         if self.passing == Passing::Arguments
-            && !self.places().any(|place| self.is_filled(&place, table))
+            && !self
+                .places(table)
+                .any(|place| self.is_filled(&place, table))
         {
             words.push("{}".into());
         }
@@ -212,7 +220,7 @@ impl Template {
         let words = self.words_for(table);
         let mut bound = Vec::new();
         for (at, word) in words.iter().enumerate() {
-            let parts = place::split(word.as_bytes(), self.braces);
+            let parts = place::split(word.as_bytes(), self.braces, table);
             let parts: Vec<_> = parts.into_iter().map(bind).collect();
             let starts_with_data = matches!(parts.first(), Some(Part::Place(_)));
             let takes_dash = self
@@ -238,7 +246,9 @@ impl Template {
     /// Tells commands apart in a log. An appended line counts as a last word `{}`.
     pub fn digest(&self) -> Digest {
         let mut words: Vec<_> = self.words.iter().map(|word| word.as_bytes()).collect();
-        let places = || self.places_under(Braces::LineOnly);
+        let table = Table::default();
+        let is_known = |place: &Place| !matches!(place.value, Value::Unknown(_));
+        let places = || self.places_under(Braces::LineOnly, &table).filter(is_known);
         if self.passing == Passing::Arguments && !places().any(|place| place.is_bare()) {
             words.push(b"{}");
         }

@@ -2,6 +2,7 @@
 
 use super::Braces;
 use crate::field::Field;
+use crate::table::Table;
 
 /// How a value is written into its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,8 @@ pub enum Value {
     Line,
     LineNumber,
     Field(Field),
+    /// Text that is no field, such as `"END"`, though a header may yet have it as a name.
+    Unknown(String),
 }
 
 #[derive(Clone, Debug)]
@@ -34,15 +37,34 @@ impl Place {
         self.text == "{}"
     }
 
-    /// Whether it has a name that is more likely a piece of code, such as `{print $1}`, than a
-    /// column's.
-    pub fn has_odd_name(&self) -> bool {
-        let Value::Field(Field::Name(name)) = &self.value else {
-            return false;
-        };
-        let is_ordinary = |c: char| c.is_alphanumeric() || " _-.".contains(c);
-        !name.chars().all(is_ordinary)
+    /// The name, if it is more likely a piece of code, such as `{print $1}`, than a column's.
+    pub fn odd_name(&self) -> Option<&str> {
+        match &self.value {
+            Value::Field(Field::Name(name)) if !is_ordinary_name(name) => Some(name),
+            Value::Unknown(name) => Some(name),
+            _ => None,
+        }
     }
+
+    /// The names that a column could have for this place to be read with fewer suffixes.
+    pub fn longer_names(&self) -> Vec<String> {
+        let mut readings = readings(&self.text[1..self.text.len() - 1]);
+        readings.pop();
+        readings.iter().map(|reading| reading.name.into()).collect()
+    }
+}
+
+/// Whether a name is plain words. If it starts with a capital, which awk's `exit (1)` does not, a
+/// unit in brackets may follow them.
+fn is_ordinary_name(name: &str) -> bool {
+    let has_unit = name.starts_with(char::is_uppercase) && name.ends_with(')');
+    let words = match name.split_once(" (") {
+        Some((words, _)) if has_unit => words,
+        _ => name,
+    };
+    words
+        .chars()
+        .all(|c| c.is_alphanumeric() || " _-.".contains(c))
 }
 
 #[derive(Clone, Debug)]
@@ -60,16 +82,25 @@ fn opens_variable(before: &[u8]) -> bool {
 }
 
 /// Splits a word at everything that looks like a place.
-pub fn split(word: &[u8], braces: Braces) -> Vec<Part<Place>> {
+pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Place>> {
     let mut parts = Vec::new();
     let mut text = Vec::new();
     let mut at = 0;
     while at < word.len() {
         let is_anothers = opens_variable(&word[..at]);
-        let place = place_at(&word[at..]).filter(|place| place.is_bare() || !is_anothers);
-        if let Some(inner) = doubled_at(&word[at..]).filter(|_| braces == Braces::Fields) {
-            text.extend_from_slice(inner);
-            at += inner.len() + 2;
+        let place = place_at(&word[at..], table).filter(|place| place.is_bare() || !is_anothers);
+        if let Some(inner) = doubled_at(&word[at..], table).filter(|_| braces == Braces::Fields) {
+            let doubled = &word[at..at + inner.text.len() + 2];
+            // Code may have doubled braces of its own, and needs no way to keep single ones.
+            let is_code = inner
+                .odd_name()
+                .is_some_and(|name| !table.has_column_near(name));
+            text.extend_from_slice(if is_code {
+                doubled
+            } else {
+                inner.text.as_bytes()
+            });
+            at += doubled.len();
         } else if let Some(place) = place {
             at += place.text.len();
             if !text.is_empty() {
@@ -87,12 +118,10 @@ pub fn split(word: &[u8], braces: Braces) -> Vec<Part<Place>> {
     parts
 }
 
-/// If `rest` starts with a place in doubled braces, returns that with single ones.
-fn doubled_at(rest: &[u8]) -> Option<&[u8]> {
+/// The place in doubled braces that `rest` starts with, if there is one.
+fn doubled_at(rest: &[u8], table: &Table) -> Option<Place> {
     let inner = rest.strip_prefix(b"{")?;
-    let place = place_at(inner).filter(|place| !place.has_odd_name())?;
-    let (single, after) = inner.split_at(place.text.len());
-    after.starts_with(b"}").then_some(single)
+    place_at(inner, table).filter(|place| inner[place.text.len()..].starts_with(b"}"))
 }
 
 /// The first of GNU parallel's places for a part of a path, such as `{.}` or `{2/}`, in a word.
@@ -109,39 +138,90 @@ pub fn path_place_in(word: &[u8]) -> Option<String> {
 }
 
 /// The place that `rest` starts with, if there is one.
-fn place_at(rest: &[u8]) -> Option<Place> {
+fn place_at(rest: &[u8], table: &Table) -> Option<Place> {
     let inside = rest.strip_prefix(b"{")?;
-    // A pattern may have braces of its own.
-    if inside.starts_with(b"/") {
-        return memchr::memchr_iter(b'}', inside)
-            .take(16)
-            .find_map(|end| parse(&inside[..end]).filter(is_pattern));
+    let end = memchr::memchr2(b'{', b'}', inside).filter(|&end| inside[end] == b'}');
+    let place = end.and_then(|end| parse(&inside[..end], table));
+    if !inside.starts_with(b"/") {
+        return place;
     }
-    let end = memchr::memchr2(b'{', b'}', inside).filter(|&end| inside[end] == b'}')?;
-    parse(&inside[..end])
+    // A pattern may have braces of its own.
+    let mut ends = memchr::memchr_iter(b'}', inside).take(16);
+    let pattern = ends.find_map(|end| parse(&inside[..end], table).filter(is_pattern));
+    pattern.or(place)
 }
 
 fn is_pattern(place: &Place) -> bool {
     matches!(place.value, Value::Field(Field::Pattern(_)))
 }
 
-fn parse(inside: &[u8]) -> Option<Place> {
+/// One way to read the text in braces as a name and its suffixes.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    name: &'a str,
+    encoding: Encoding,
+    is_optional: bool,
+}
+
+/// The text as a name, then without its encoding if it has one, then without its `?` too.
+fn readings(inside: &str) -> Vec<Reading<'_>> {
+    let mut reading = Reading {
+        name: inside,
+        encoding: Encoding::Plain,
+        is_optional: false,
+    };
+    let mut readings = vec![reading];
+    for (suffix, encoding) in [("url", Encoding::Url), ("json", Encoding::Json)] {
+        if let Some((name, typed)) = inside.rsplit_once(':')
+            && typed.eq_ignore_ascii_case(suffix)
+        {
+            reading.name = name;
+            reading.encoding = encoding;
+            readings.push(reading);
+        }
+    }
+    if let Some(name) = reading
+        .name
+        .strip_suffix('?')
+        .filter(|name| !name.is_empty())
+    {
+        reading.name = name;
+        reading.is_optional = true;
+        readings.push(reading);
+    }
+    readings
+}
+
+/// A column's name comes before any other meaning, except for the number of a column.
+fn is_column_name(name: &str, table: &Table) -> bool {
+    let is_number =
+        |number: usize| number.to_string() == name && (1..=table.width()).contains(&number);
+    !name.is_empty()
+        && name.trim() == name
+        && table.has_column(name)
+        && !name.parse().is_ok_and(is_number)
+}
+
+fn parse(inside: &[u8], table: &Table) -> Option<Place> {
     let inside = str::from_utf8(inside).ok()?;
-    let (name, encoding) = match inside.rsplit_once(':') {
-        Some((name, suffix)) if suffix.eq_ignore_ascii_case("url") => (name, Encoding::Url),
-        Some((name, suffix)) if suffix.eq_ignore_ascii_case("json") => (name, Encoding::Json),
-        _ => (inside, Encoding::Plain),
-    };
-    let (name, is_optional) = match name.strip_suffix('?') {
-        Some(name) if !name.is_empty() => (name, true),
-        _ => (name, false),
-    };
+    let readings = readings(inside);
+    let column = readings.iter().find(|it| is_column_name(it.name, table));
+    let Reading {
+        name,
+        encoding,
+        is_optional,
+    } = *column.or(readings.last())?;
     let value = match name {
+        _ if column.is_some() => Value::Field(Field::Name(name.into())),
         "" => Value::Line,
         "#" => Value::LineNumber,
-        // JSON and GraphQL have braces around text like this.
-        _ if name.trim() != name || name.starts_with('"') => return None,
-        _ => Value::Field(name.parse().ok()?),
+        // GraphQL and JSON have braces around text like this.
+        _ if name.trim() != name => return None,
+        _ => match name.parse() {
+            Ok(Field::Name(_)) if name.starts_with(['"', '/']) => Value::Unknown(name.into()),
+            Ok(field) => Value::Field(field),
+            Err(_) => Value::Unknown(name.into()),
+        },
     };
     Some(Place {
         value,
