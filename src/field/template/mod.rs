@@ -3,6 +3,7 @@
 mod curl;
 mod filler;
 mod place;
+mod script;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -163,11 +164,22 @@ impl Template {
             Part::Place(place) => self.is_filled(place, table),
             Part::Text(_) => false,
         };
+        let has_data = |word: &OsString| {
+            let parts = place::split(word.as_bytes(), self.braces, table);
+            parts.iter().any(is_filled)
+        };
         for at in words::scripts(&words) {
-            let parts = place::split(words[at].as_bytes(), self.braces, table);
-            if parts.iter().any(is_filled) {
+            if has_data(&words[at]) {
                 let message = "a line inside a shell's script would run as code; pass it as an \
                                argument: sh -c '… \"$1\"' sh {}";
+                return Err(UsageError(message.into()));
+            }
+            if let [script, first, arguments @ ..] = &words[at..]
+                && has_data(first)
+                && script::misses_first_word(script.as_bytes(), arguments.len())
+            {
+                let message = "the word after a shell's script is $0, not $1; put sh before the \
+                               line: sh -c '… \"$1\"' sh {}";
                 return Err(UsageError(message.into()));
             }
         }
