@@ -54,6 +54,7 @@ pub struct Setup {
     pub schema: Schema,
     pub timeout: Option<Duration>,
     pub throttled_if: Vec<Regex>,
+    pub drops_lines: bool,
     pub recipient: Recipient,
     pub stdout: Route,
     pub stderr: Route,
@@ -128,7 +129,13 @@ fn spawn(
         Stdio::null()
     };
     let (program, arguments) = words.split_first().ok_or(ErrorKind::NotFound)?;
-    Command::new(program)
+    let mut command = Command::new(program);
+    if setup.drops_lines {
+        command.env("LEAKY_DROPPED", job.dropped_before.to_string());
+    } else {
+        command.env_remove("LEAKY_DROPPED");
+    }
+    command
         .args(arguments)
         .env("LEAKY_ID", OsStr::from_bytes(name))
         .env("LEAKY_ATTEMPT", job.tries.attempts.to_string())

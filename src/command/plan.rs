@@ -30,6 +30,8 @@ pub struct Plan {
     pub halt: Option<u32>,
     /// The capacity of the bucket, which also covers the jobs that back off.
     pub capacity: u64,
+    /// Whether a full bucket drops lines, of which commands are then told.
+    pub drops_lines: bool,
     /// The log, or the file that stands for a queue. Locks and kept output go beside it.
     pub anchor: Option<PathBuf>,
     pub resume: Resume,
@@ -68,6 +70,7 @@ impl Plan {
             schema: self.schema.clone(),
             timeout: self.timeout,
             throttled_if: self.throttled_if.clone(),
+            drops_lines: self.drops_lines,
             recipient,
             stdout: if holds_stdout {
                 Route::Hold

@@ -7,6 +7,7 @@
 //! ```
 
 mod breaker;
+mod drop_counts;
 mod ending;
 mod engine;
 mod far_side;
@@ -22,10 +23,11 @@ mod tests;
 
 use std::time::Duration;
 
+use self::drop_counts::DropCounts;
 use self::far_sides::FarSides;
 use self::pace_feedback::PaceFeedback;
 use self::slots::Slots;
-use crate::bucket::{KeySlots, Readiness};
+use crate::bucket::{Batch, KeySlots, Readiness};
 use crate::command::{Executor, Plan, Printer};
 use crate::engine::{Clock, Observers, Pacer};
 use crate::model::cause::Cause;
@@ -44,6 +46,7 @@ pub struct Dispatcher<E> {
     key_slots: KeySlots,
     far_sides: FarSides,
     pace_feedback: PaceFeedback,
+    drop_counts: DropCounts,
     /// The journal's lead, and when attempts have lately ended that took less time than that.
     lead: Duration,
     quick_ends: Vec<Time>,
@@ -75,6 +78,7 @@ impl<E: Executor> Dispatcher<E> {
             far_sides: FarSides::new(plan, key_slots.clone()),
             key_slots,
             pace_feedback: PaceFeedback::default(),
+            drop_counts: DropCounts::new(&plan.schema),
             lead: Duration::ZERO,
             quick_ends: Vec::new(),
             halt: plan.halt,
@@ -103,8 +107,7 @@ impl<E: Executor> Dispatcher<E> {
         self.far_sides.review(&mut self.pacer, now, observers)?;
         self.lead = observers.journal.lead();
         let readiness = self.readiness(now);
-        let retries = self.far_sides.load();
-        let batch = self.pacer.reserve(readiness, retries, now, observers)?;
+        let batch = self.reserve(readiness, now, observers)?;
         if !batch.items.is_empty() {
             let mut unused = Vec::new();
             let started = self.start_all(batch.items, &mut unused, clock, observers);
@@ -129,6 +132,20 @@ impl<E: Executor> Dispatcher<E> {
         let sync_at = self.sync_ahead(clock(), observers)?;
         let own_deadline = self.far_sides.deadline().min(self.executor.deadline());
         Ok(batch.wake.min(sync_at).min(own_deadline))
+    }
+
+    /// Takes the jobs whose turn has come, and counts the lines that the bucket drops meanwhile.
+    fn reserve(
+        &mut self,
+        readiness: Readiness,
+        now: Time,
+        observers: &mut Observers,
+    ) -> anyhow::Result<Batch<Job>> {
+        self.drop_counts
+            .add_up(self.pacer.limiter.waiting().lines > 0);
+        let observer = &mut self.drop_counts.watch(observers);
+        self.pacer
+            .reserve(readiness, self.far_sides.load(), now, observer)
     }
 
     fn busy_slots(&self, now: Time) -> usize {

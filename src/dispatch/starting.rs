@@ -66,6 +66,9 @@ impl<E: Executor> Dispatcher<E> {
                 return Err(error.into());
             }
         }
+        if job.retry.is_none() {
+            job.dropped_before += self.drop_counts.take(&job);
+        }
         if let Err(error) = self.executor.start(&job) {
             self.fail_to_start(job, error, clock(), observers)?;
             return Ok(false);

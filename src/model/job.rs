@@ -46,6 +46,8 @@ pub struct Job {
     pub points: u64,
     pub tries: Tries,
     pub retry: Option<Box<RetryState>>,
+    /// How many lines of its key were dropped since that key's last job. Its first start sets this.
+    pub dropped_before: u64,
     /// The last bits of its place in a queue when it was read. A person who cancels or retries the
     /// job gives it another, which shows that this copy is out of date.
     pub place: u32,
@@ -62,6 +64,7 @@ impl Job {
             points: 0,
             tries: Tries::default(),
             retry: None,
+            dropped_before: 0,
             place: 0,
             before: 0,
             after: 0,

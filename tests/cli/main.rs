@@ -18,6 +18,7 @@ mod continuing;
 mod crashes;
 mod curl;
 mod docs;
+mod dropped;
 mod dry_run;
 mod effects;
 mod ending;

@@ -140,6 +140,7 @@ impl Args {
             throttled_if: command.throttled_if.clone(),
             halt: command.halt,
             capacity: policy.capacity,
+            drops_lines: policy.overflow.drops(),
             anchor,
             resume,
             recipient: match self.records.results {
