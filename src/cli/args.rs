@@ -9,13 +9,12 @@ use clap::{Parser, ValueEnum, ValueHint, value_parser};
 use clap_complete::Shell;
 use regex::bytes::Regex;
 
-use super::quantity::{self, Capacity, Rate};
+use super::quantity::{self, Capacity, Total};
 use crate::bucket::Overflow;
 use crate::field::Field;
 use crate::journal::policy::Condition;
 use crate::model::caps::Jobs;
 use crate::pace::{Burst, Limit};
-use crate::report::Size;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,7 +64,7 @@ pub struct LimitArgs {
     /// Give it more than once to keep to several limits.
     #[arg(short, long, value_name = "LIMIT", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::rate, allow_hyphen_values = true)]
-    pub rate: Vec<Rate>,
+    pub rate: Vec<Limit>,
 
     /// Allow this many in any period, with no spacing
     ///
@@ -259,11 +258,11 @@ pub struct RecordArgs {
 
     /// Expect this much input, in lines or bytes: 5000, 20MB
     ///
-    /// This gives a pipe the share done and the ETA that a FILE has. A wrong size changes nothing
-    /// else.
+    /// This gives a pipe the share done and the ETA that a FILE has. With no unit it counts bytes in
+    /// a stream, and lines otherwise. A wrong size changes nothing else.
     #[arg(short, long, value_name = "N", value_hint = ValueHint::Other, hide_short_help = true)]
     #[arg(value_parser = quantity::size, allow_hyphen_values = true)]
-    pub size: Option<Size>,
+    pub size: Option<Total>,
 
     /// Save lines that were read but not delivered
     ///

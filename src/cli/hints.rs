@@ -119,6 +119,9 @@ impl Seen {
             ));
         }
         if quantity::limit(word).is_ok() && (limits.is_empty() || word.contains('/')) {
+            if let Err(why) = quantity::rate(word) {
+                return Some(format!("a limit follows -r, and {why}"));
+            }
             let limit = quoted(word);
             return Some(format!(
                 "a limit follows -r, as in: leaky{limits}{others} -r {limit}{more}"
@@ -225,6 +228,11 @@ fn foreign_option(name: &str, value: &str, words: &[OsString]) -> Option<String>
         _ => return None,
     };
     quantity::limit(&limit).ok()?;
+    if let Err(why) = quantity::rate(&limit) {
+        return Some(format!(
+            "there is no option {name}; use --rate, where {why}"
+        ));
+    }
     let limit = quoted(&limit);
     Some(format!(
         "there is no option {name}; write: leaky --rate {limit}"

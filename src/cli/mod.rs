@@ -82,7 +82,7 @@ fn take_limits_from_name(args: &mut Args) -> Result<()> {
     if state.standing == Standing::Set {
         let change = state.ledger.rules.as_change();
         args.limits = LimitArgs {
-            rate: change.rates.into_iter().map(Into::into).collect(),
+            rate: change.rates,
             quota: change.quotas,
             burst: change.bursts,
         };

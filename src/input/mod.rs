@@ -5,7 +5,7 @@ mod extent;
 mod from_queue;
 mod gather;
 mod label;
-mod slips;
+mod nul_check;
 mod source;
 mod survey;
 
@@ -16,12 +16,11 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
 
 pub use label::{JobLabeler, Labels, Purpose};
-pub use slips::{Slips, Spellings};
 pub use source::Source;
 pub use survey::{check_files, check_unchanged};
 
 use self::gather::Gathering;
-use self::slips::Lookout;
+use self::nul_check::NulCheck;
 use crate::bucket::{Arrival, Inlet};
 use crate::journal::queue::Feed;
 use crate::model::chunk::Chunk;
@@ -45,7 +44,8 @@ pub struct Input {
     pub framing: Framing,
     /// The total that `--size` tells of.
     pub expected: Option<Size>,
-    pub slips: Slips,
+    /// Whether to refuse an input that starts with NULs and no newline.
+    pub checks_for_nul: bool,
 }
 
 impl Input {
@@ -128,7 +128,7 @@ struct Reader<'a, T> {
     links: &'a Links<T>,
     labeler: Box<dyn Labeler<T>>,
     rows: Rows,
-    lookout: Lookout,
+    nul_check: NulCheck,
 }
 
 /// Starts the reader thread. It reads the `queue` if there is one, and otherwise the files of
@@ -153,7 +153,7 @@ fn read<T: Item>(
 ) -> Result<InputEnd> {
     let mut reader = Reader {
         rows: labeler.rows(input.framing),
-        lookout: Lookout::new(input.slips),
+        nul_check: NulCheck::new(input.checks_for_nul),
         labeler,
         links,
     };
@@ -204,10 +204,9 @@ impl<T: Item> Reader<'_, T> {
             }
 
             let mut rows = Vec::new();
-            let read = self
-                .rows
-                .read(self.lookout.watch(Gathering(file)), most, &mut rows);
-            self.lookout.check()?;
+            let watched = self.nul_check.watch(Gathering(file));
+            let read = self.rows.read(watched, most, &mut rows);
+            self.nul_check.check()?;
             if !rows.is_empty() {
                 self.labeler.label(rows, self.links)?;
             }

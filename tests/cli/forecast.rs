@@ -93,8 +93,9 @@ fn the_summary_gives_the_time_and_the_rate_reached() {
 #[test]
 fn a_size_in_either_unit_gives_a_pipe_its_eta_under_a_limit_in_either() {
     // The input is 1000 lines of 5 bytes, which take 100 seconds.
-    let runs = ["10/s", "50B/s", "50B/s -c 100"].map(|rate| {
-        ["1000", "5kB"].map(|size| {
+    // A size with no unit counts bytes in a stream, and lines in any other run.
+    let runs = [("10/s", "1000"), ("50B/s", "5k"), ("50B/s -c 100", "1k")].map(|(rate, bare)| {
+        [bare, "1000lines", "5kB"].map(|size| {
             let sandbox = with_lines(1000);
             let script = format!("exec leaky -r {rate} -p -s {size} < <(cat in) > out");
             (sandbox.start(&script), sandbox, script)

@@ -9,7 +9,7 @@ fn a_usage_error_names_its_cause_and_a_right_spelling() {
         ("-r -5", "negative"),
         ("-r 10/M", "month or minute"),
         ("-r 1 -c 11M", "10,000,000"),
-        ("-r 1M -c 1m", "10,000,000"),
+        ("-r 1M/s -c 1m", "10,000,000"),
         ("--quota 1 -c 30s", "--capacity 300"),
         ("-r 1 -s 5tokens", "20MB"),
         ("-r 1 -o spill", "drop-oldest"),
@@ -110,27 +110,64 @@ fn a_file_is_not_taken_for_a_slip() {
 }
 
 #[test]
-fn a_rate_in_the_spelling_of_pv_is_refused_for_binary_input() {
+fn a_rate_with_a_multiple_but_neither_unit_nor_period_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "a\n");
+    for (rate, in_bytes, in_lines) in [
+        ("1M", "1MB/s ", "1M/s "),
+        ("100k", "100kB/s ", "100k/s "),
+        ("1Mi", "1MiB/s ", "1Mi/s "),
+        ("'1.5 G'", "1.5GB/s ", "1.5G/s "),
+        ("2K/key", "2KB/s/key ", "2K/s/key "),
+    ] {
+        for before in [
+            "in -r",
+            "in -0 -r",
+            "in -r 1MB/s -r",
+            "in --limit",
+            "set --shared x -r",
+            "wait --shared x -r",
+            "",
+        ] {
+            let ran = sandbox.run(&format!("leaky {before} {rate}"));
+            assert_eq!(ran.ends(2, in_bytes).ends(2, in_lines).out, "");
+        }
+    }
+}
+
+#[test]
+fn a_rate_with_a_unit_or_a_period_takes_any_input() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a\nb\0\0c\n");
-    for (rate, in_bytes, in_lines) in [
-        ("1M/s", "1MB/s", "1000000/s"),
-        ("100k", "100kB/s", "100000/s"),
-        ("1.5Ki", "1.5KiB/s", "1536/s"),
-    ] {
-        let ran = sandbox.run(&format!("leaky -r {rate} in"));
-        assert_eq!(ran.ends(2, in_bytes).ends(2, in_lines).out, "");
-    }
-    for options in [
-        "1MB/s",
-        "1000000/s",
-        "1Mlines/s",
-        "60k/m",
-        "1k -0",
-        "1k -r 1MB/s",
-    ] {
-        let out = sandbox.output(&format!("leaky -r {options} in"));
+    for rate in ["1M/s", "1MB", "1Mlines", "1krps", "'1k per s'", "1000"] {
+        let out = sandbox.output(&format!("leaky -r {rate} in"));
         assert_eq!(out, "a\nb\0\0c\n");
+    }
+}
+
+#[test]
+fn a_rate_in_bits_or_without_end_shows_one_that_works() {
+    let sandbox = Sandbox::new();
+    for (rate, meant) in [
+        ("20Mbit/s", "2.5MB/s"),
+        ("20mbit", "2.5MB/s"),
+        ("'20 Mbps'", "2.5MB/s"),
+        ("20Mb/s", "2.5MB/s"),
+        ("20MBps", "20MB/s"),
+        ("1Gbits/m/key", "125MB/m/key"),
+        ("64Kibit/s", "8.192kB/s"),
+        ("300bps", "37.5B/s"),
+        ("inf", "1G/s"),
+        ("Infinity/s", "1G/s"),
+        ("unlimited", "1G/s"),
+        ("none", "1G/s"),
+        ("0", "1G/s"),
+        ("-1", "1G/s"),
+    ] {
+        let ran = sandbox.run(&format!("leaky -r {rate}"));
+        ran.ends(2, &format!("write {meant};"));
+        let out = sandbox.output(&format!("echo a | leaky -k 1 -r {meant}"));
+        assert_eq!(out, "a\n");
     }
 }
 
@@ -152,7 +189,7 @@ fn a_list_with_nul_between_its_items_is_refused_without_the_option_for_it() {
         let script = format!("printf '{input}' | leaky -r 100/s {options} | wc -c");
         assert_eq!(sandbox.output(&script).trim(), "4");
     }
-    let utf16 = sandbox.run(r"printf '\xff\xfea\0' | leaky -r 1k -- echo");
+    let utf16 = sandbox.run(r"printf '\xff\xfea\0' | leaky -r 1k/s -- echo");
     utf16.ends(1, "UTF-16");
 }
 

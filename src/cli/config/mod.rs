@@ -9,11 +9,11 @@ pub use destination::Destination;
 
 use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
-use super::quantity::Capacity;
+use super::quantity::{Capacity, Total};
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
 use crate::engine::Abilities;
 use crate::field::{Field, Schema};
-use crate::input::{Input, Slips, Source};
+use crate::input::{Input, Source};
 use crate::journal::batch::Resume;
 use crate::journal::policy::{Condition, RetryPolicy};
 use crate::journal::queue::{LabelFields, Queue, QueueCapacity, Service};
@@ -21,7 +21,7 @@ use crate::model::framing::Framing;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Learning, Limit, Rules, Scope, Unit};
 use crate::records::results::Origin;
-use crate::report::{FileOptions, Show};
+use crate::report::{FileOptions, Show, Size};
 use crate::shared::{Location, Name, Sharing};
 use crate::table::{Headers, Table};
 
@@ -131,6 +131,7 @@ impl Args {
     fn is_stream(&self) -> bool {
         let counts_lines = self.input.null
             || self.records.log.is_some()
+            || self.records.size.and_then(|size| size.unit) == Some(Unit::Lines)
             || !self.bucket.capacity.is_empty()
             || self.overflow() != Overflow::Block;
         self.limits.all().all(|limit| limit.unit == Unit::Bytes)
@@ -179,23 +180,23 @@ impl Args {
         } else {
             Framing::Newline
         };
+        let counts_bytes = self.limits.all().any(|limit| limit.unit == Unit::Bytes);
         Input {
             sources,
             framing,
-            expected: self.records.size,
-            slips: self.slips(),
+            expected: self.size(),
+            checks_for_nul: !self.input.null && !counts_bytes,
         }
     }
 
-    fn slips(&self) -> Slips {
-        if self.input.null || self.limits.all().any(|limit| limit.unit == Unit::Bytes) {
-            return Slips::default();
-        }
-        let mut rates = self.limits.rate.iter();
-        Slips {
-            rate_without_unit: rates.find_map(|rate| rate.without_unit.clone()),
-            may_lack_null: true,
-        }
+    /// A `--size` with no unit counts bytes in a stream, and lines in any other run.
+    fn size(&self) -> Option<Size> {
+        let Total { amount, unit } = self.records.size?;
+        Some(if unit == Some(Unit::Bytes) || self.is_stream() {
+            Size::Bytes(amount)
+        } else {
+            Size::Lines(amount)
+        })
     }
 
     fn schema(&self) -> Schema {
@@ -213,7 +214,7 @@ impl Args {
 
     fn policy(&self) -> Result<Policy, String> {
         let cuts =
-            self.limits.rates().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
+            self.limits.rate.iter().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
         let has_receipts = self.records.log.is_some() && !self.command.dry_run;
         let (capacity, depth) = self.lines_in_memory()?;
         Ok(Policy {
@@ -309,17 +310,13 @@ impl SharingArgs {
 }
 
 impl LimitArgs {
-    fn rates(&self) -> impl Iterator<Item = &Limit> {
-        self.rate.iter().map(|rate| &rate.limit)
-    }
-
     pub(super) fn all(&self) -> impl Iterator<Item = &Limit> {
-        self.rates().chain(&self.quota)
+        self.rate.iter().chain(&self.quota)
     }
 
     pub(super) fn change(&self) -> Change {
         Change {
-            rates: self.rates().copied().collect(),
+            rates: self.rate.clone(),
             quotas: self.quota.clone(),
             bursts: self.burst.clone(),
         }

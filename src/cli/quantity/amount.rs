@@ -57,6 +57,13 @@ impl Amount {
     }
 }
 
+/// Whether more than a multiple follows the number in a valid amount.
+pub fn has_unit(text: &str) -> bool {
+    let is_in_multiple = |c: char| "kmgi".contains(c.to_ascii_lowercase());
+    text.chars()
+        .any(|c| c.is_alphabetic() && !is_in_multiple(c))
+}
+
 /// Reads a decimal number as a numerator and a denominator: `2.50` is 250 over 100.
 fn parse_decimal(text: &str) -> Result<(u128, u128), String> {
     let text = text.replace('_', "");

@@ -7,17 +7,27 @@ mod tests;
 
 use std::time::Duration;
 
-use self::amount::Amount;
+use self::amount::{Amount, has_unit};
 use self::duration::{duration, looks_like_duration};
 use crate::bucket::LARGEST_CAPACITY;
-use crate::input::Spellings;
 use crate::model::caps::{Jobs, MOST_JOBS};
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};
-use crate::report::Size;
-use crate::text::spelling;
 
 /// This bound keeps the pacing arithmetic far from overflow.
 const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
+
+/// What other programs take to mean that there is no limit.
+const NO_LIMIT: &[&str] = &[
+    "0",
+    "-1",
+    "inf",
+    "infinite",
+    "infinity",
+    "max",
+    "none",
+    "off",
+    "unlimited",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
@@ -27,21 +37,11 @@ pub enum Capacity {
     PerKey(u64),
 }
 
-/// The value of a `--rate`.
-#[derive(Clone)]
-pub struct Rate {
-    pub limit: Limit,
-    /// What else to write, if it is spelled as pv and rsync spell bytes a second.
-    pub without_unit: Option<Spellings>,
-}
-
-impl From<Limit> for Rate {
-    fn from(limit: Limit) -> Self {
-        Self {
-            limit,
-            without_unit: None,
-        }
-    }
+/// The value of a `--size`, which may leave its unit to the run.
+#[derive(Clone, Copy)]
+pub struct Total {
+    pub amount: u64,
+    pub unit: Option<Unit>,
 }
 
 pub fn jobs(text: &str) -> Result<Jobs, String> {
@@ -72,26 +72,30 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 pub fn limit(text: &str) -> Result<Limit, String> {
-    parse_limit(text)
-        .map_err(|why| format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key"))
+    parse_limit(text).map_err(|mut why| {
+        let (amount, ..) = split_limit(text);
+        if NO_LIMIT.contains(&amount.trim().to_lowercase().as_str()) {
+            why += "; for a limit that is never reached, write 1G/s";
+        }
+        format!("{why}; a limit looks like 10/s, 0.5/s, 100/2m, 64KiB/s or 1/s/key")
+    })
 }
 
-pub fn rate(text: &str) -> Result<Rate, String> {
+/// Reads a limit, but refuses one such as `1M`, which pv, curl and rsync read as bytes a second.
+pub fn rate(text: &str) -> Result<Limit, String> {
     let limit = limit(text)?;
-    let (amount, period, scope) = split_limit(text);
-    let amount = amount.replace(' ', "");
-    let ends_in_multiple = amount
-        .trim_end_matches('i')
-        .ends_with(['k', 'K', 'M', 'g', 'G']);
-    let could_be_bytes = ends_in_multiple && duration(period) == Ok(Duration::from_secs(1));
-    let without_unit = could_be_bytes.then(|| Spellings {
-        in_bytes: format!("{amount}B/s{}", scope.suffix()),
-        in_lines: spelling::limit(limit),
-    });
-    Ok(Rate {
-        limit,
-        without_unit,
-    })
+    let text = with_slashes(text).replace(' ', "");
+    let (amount, scope) = split_scope(&text);
+    let has_period = amount.contains('/');
+    let has_multiple = amount.contains(char::is_alphabetic);
+    if has_multiple && !has_period && !has_unit(amount) {
+        let key = scope.suffix();
+        return Err(format!(
+            "{amount} could mean bytes or lines: write {amount}B/s{key} for bytes, or \
+             {amount}/s{key} for lines"
+        ));
+    }
+    Ok(limit)
 }
 
 /// Reads a limit whose whole amount may leave at once. Stretching the period of a fraction would
@@ -140,24 +144,29 @@ pub fn capacity(text: &str) -> Result<Capacity, String> {
     parse_capacity(text).map_err(|why| format!("{why}; a capacity looks like 300, 10k or 30s"))
 }
 
-pub fn size(text: &str) -> Result<Size, String> {
-    parse_size(text).map_err(|why| format!("{why}; a size looks like 5000 for lines, or 20MB"))
+pub fn size(text: &str) -> Result<Total, String> {
+    parse_size(text).map_err(|why| format!("{why}; a size looks like 5000lines or 20MB"))
 }
 
-fn parse_size(text: &str) -> Result<Size, String> {
+fn parse_size(text: &str) -> Result<Total, String> {
     let amount = Amount::parse(text)?;
-    let total = amount.numerator / u64::from(amount.denominator);
-    match amount.unit {
-        Unit::Lines => Ok(Size::Lines(total)),
-        Unit::Bytes => Ok(Size::Bytes(total)),
-        Unit::Points => Err("a size counts lines or bytes".into()),
+    if amount.unit == Unit::Points {
+        return Err("a size counts lines or bytes".into());
     }
+    Ok(Total {
+        amount: amount.numerator / u64::from(amount.denominator),
+        unit: has_unit(text).then_some(amount.unit),
+    })
 }
 
 fn parse_limit(text: &str) -> Result<Limit, String> {
     let text = with_slashes(text);
     let (amount, period, scope) = split_limit(&text);
-    let amount = Amount::parse(amount).map_err(|why| explain_interval(&text).unwrap_or(why))?;
+    let explain = |why| match explain_bits(&text) {
+        Some(hint) => format!("{why}; {hint}"),
+        None => explain_interval(&text).unwrap_or(why),
+    };
+    let amount = Amount::parse(amount).map_err(explain)?;
     // A fractional amount is made whole by stretching the period: 2.5/s becomes 5/2s.
     let period = duration(period)?.saturating_mul(amount.denominator);
     if period > LONGEST_PERIOD {
@@ -212,6 +221,29 @@ fn explain_interval(text: &str) -> Option<String> {
     let time = time.replace(' ', "");
     let key = scope.suffix();
     Some(format!("for one line every {time}, write 1/{time}{key}"))
+}
+
+/// Shows the limit in bytes, if `text` is spelled as a network's speed is, such as `20Mbit/s`.
+fn explain_bits(text: &str) -> Option<String> {
+    let (amount, period, scope) = split_limit(text);
+    let amount = amount.trim();
+    let key = scope.suffix();
+    if let Some(number) = amount.strip_suffix("Bps") {
+        return Some(format!("write {}B/s{key}", number.replace(' ', "")));
+    }
+    let amount = amount.to_uppercase();
+    let mut units = ["BIT", "BITS", "BPS", "B"].into_iter();
+    let number = units.find_map(|unit| amount.strip_suffix(unit))?;
+    let bits = Amount::parse(&format!("{number}B")).ok()?;
+    let bytes = bits.numerator as f64 / f64::from(bits.denominator) / 8.0;
+    let mut multiples = [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter();
+    let (factor, prefix) = multiples
+        .find(|&(factor, _)| bytes >= factor)
+        .unwrap_or((1.0, ""));
+    Some(format!(
+        "for that many bits, write {}{prefix}B/{period}{key}",
+        bytes / factor
+    ))
 }
 
 fn parse_burst(text: &str) -> Result<Burst, String> {

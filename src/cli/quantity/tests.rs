@@ -3,6 +3,7 @@ use std::time::SystemTime;
 use super::*;
 use crate::pace::{Change, Rule, Rules};
 use crate::text::hostile::Hostile;
+use crate::text::spelling;
 
 #[test]
 fn every_spelling_means_its_limit() {
@@ -170,7 +171,7 @@ fn a_hostile_limit_is_refused_or_can_be_enforced_and_stored() {
     for _ in 0..20_000 {
         let text = hostile_quantity(&mut hostile);
         let mut change = Change::default();
-        change.rates.extend(rate(&text).map(|rate| rate.limit));
+        change.rates.extend(rate(&text));
         change.quotas.extend(quota(&text));
         let rules = Rules::default().changed(&change).expect(&text);
         assert!(rules.to_string().parse::<Rules>().is_ok(), "{text}");
@@ -194,8 +195,8 @@ fn any_other_hostile_quantity_is_refused_or_in_range() {
             if let Ok(Capacity::Lines(lines)) = capacity(&text) {
                 assert!(lines <= LARGEST_CAPACITY, "{text}");
             }
-            if let Ok(Size::Lines(total) | Size::Bytes(total)) = size(&text) {
-                assert!(total < u64::MAX / 2, "{text}");
+            if let Ok(total) = size(&text) {
+                assert!(total.amount < u64::MAX / 2, "{text}");
             }
             if let Ok(timeout) = timeout(&text) {
                 assert!(!timeout.is_zero(), "{text}");
