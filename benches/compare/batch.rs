@@ -81,7 +81,7 @@ fn starts(bench: &Bench) {
 }
 
 fn large_output(bench: &Bench) {
-    let script = "exec leaky -r 1k --log large.log --results large -- sh -c 'yes \
+    let script = "exec leaky -r 1k/s --log large.log --results large -- sh -c 'yes \
                   0123456789012345678901234567890 | head -c 500000000'";
     let mut leaky = bench.shell(script).stdin(Stdio::piped()).spawn().unwrap();
     // The input stays open, so that leaky is still there to be measured.

@@ -67,7 +67,7 @@ fn only_2xx_303_and_304_succeed_unless_curl_is_left_alone() {
     let server = statuses();
     let run = |http: u16, curl: &str| {
         Sandbox::new().run(&format!(
-            "echo {}/{http} | leaky -r 1k -- {curl} {{}}",
+            "echo {}/{http} | leaky -r 1k/s -- {curl} {{}}",
             server.url
         ))
     };
@@ -83,7 +83,7 @@ fn only_2xx_303_and_304_succeed_unless_curl_is_left_alone() {
 fn a_post_that_was_redirected_is_not_repeated_for_a_429_even_on_resume() {
     let (sandbox, server) = (Sandbox::new(), statuses());
     let script = format!(
-        "echo {}/303 | leaky -r 1k --retry-on 429,throttled --log log --resume -- curl -sL -d x {{}}",
+        "echo {}/303 | leaky -r 1k/s --retry-on 429,throttled --log log --resume -- curl -sL -d x {{}}",
         server.url
     );
     sandbox.run(&script).ends(4, "HTTP 429");
@@ -100,7 +100,7 @@ fn a_refused_connection_is_unreachable_in_a_run_and_in_its_log() {
         .local_addr()
         .unwrap();
     let ran = sandbox.run(&format!(
-        "echo http://{closed} | leaky -r 1k --retry-on unreachable --retries 1 --log log -- curl -s"
+        "echo http://{closed} | leaky -r 1k/s --retry-on unreachable --retries 1 --log log -- curl -s"
     ));
     ran.ends(4, "after 2 attempts");
     assert_eq!(
@@ -118,7 +118,7 @@ fn a_success_that_uses_up_the_allowance_holds_the_next_request() {
             .header("x-ratelimit-reset", "1")
     });
     let script = format!(
-        "seq 2 | leaky -r 1k --retries 1 -- curl -sS {}/{{}}",
+        "seq 2 | leaky -r 1k/s --retries 1 -- curl -sS {}/{{}}",
         server.url
     );
     Sandbox::new().run(&script).has_status(0);
@@ -132,7 +132,7 @@ fn a_success_that_uses_up_the_allowance_holds_the_next_request() {
 fn credentials_reach_neither_results_nor_the_log() {
     let (sandbox, server) = (Sandbox::new(), statuses());
     sandbox.output(&format!(
-        "echo {}/200 | leaky -r 1k --log log --results results \
+        "echo {}/200 | leaky -r 1k/s --log log --results results \
          -- curl -vi -H 'Authorization: Bearer hunter2' -b a=hunter2 {{}}",
         server.url
     ));
@@ -148,7 +148,7 @@ fn a_line_is_never_the_name_of_a_file_and_a_dry_runs_command_works() {
     sandbox.write("notes", "private");
     let run = |option: &str, rest: &str| {
         sandbox.run(&format!(
-            "echo @notes | leaky -r 1k {option} {{}} {} {rest}",
+            "echo @notes | leaky -r 1k/s {option} {{}} {} {rest}",
             server.url
         ))
     };
@@ -164,7 +164,7 @@ fn a_retry_in_curls_own_settings_repeats_no_request() {
     let (sandbox, server) = (Sandbox::new(), statuses());
     sandbox.write(".curlrc", "retry = 1\n");
     let url = &server.url;
-    let script = format!("echo {url}/502 | CURL_HOME=$PWD leaky -r 1k -- curl -s");
+    let script = format!("echo {url}/502 | CURL_HOME=$PWD leaky -r 1k/s -- curl -s");
     sandbox.run(&script).ends(4, "HTTP 502");
     assert_eq!(paths(&server), ["/502"]);
 }
@@ -199,7 +199,7 @@ fn a_line_never_becomes_an_option_or_a_file_by_another_spelling() {
         ("a@notes", "--data-url {}"),
     ] {
         sandbox.write("in", line);
-        let script = format!("leaky -r 1k in -- curl -s {arguments} {}", server.url);
+        let script = format!("leaky -r 1k/s in -- curl -s {arguments} {}", server.url);
         sandbox.run(&script).ends(3, "line 1");
     }
     assert_eq!(server.requests().len(), 0);
@@ -212,7 +212,7 @@ fn options_that_take_text_accept_a_leading_dash() {
     for option in ["--data", "--data-raw", "--json"] {
         let url = &server.url;
         sandbox.output(&format!(
-            "echo -x | leaky -r 1k -- curl -s {option} {{}} {url}"
+            "echo -x | leaky -r 1k/s -- curl -s {option} {{}} {url}"
         ));
         assert_eq!(server.requests().pop().unwrap().body, "-x");
     }
@@ -224,7 +224,7 @@ fn a_field_without_the_option_does_not_make_the_line_a_second_url() {
     let (sandbox, server) = (Sandbox::new(), Server::start());
     for field in ["{:url}", "{:json}", "{1}", "{.id}"] {
         let url = &server.url;
-        let script = format!("echo {url}/a | leaky -r 1k -- curl -s {url}/{field}");
+        let script = format!("echo {url}/a | leaky -r 1k/s -- curl -s {url}/{field}");
         sandbox.run(&script).ends(2, "--fields");
     }
     assert_eq!(server.requests().len(), 0);
@@ -235,7 +235,7 @@ fn a_field_without_the_option_does_not_make_the_line_a_second_url() {
 fn leakys_own_options_come_first() {
     let sandbox = Sandbox::new();
     sandbox.write("curl", "#!/bin/sh\necho \"$@\"\n");
-    let out = sandbox.output("chmod +x curl; echo a | leaky -r 1k -- ./curl -s {}");
+    let out = sandbox.output("chmod +x curl; echo a | leaky -r 1k/s -- ./curl -s {}");
     let options = "--globoff --retry 0 --fail-early --suppress-connect-headers --dump-header";
     let expected = format!("{options} /proc/self/fd/");
     assert!(out.starts_with(&expected), "{out}");

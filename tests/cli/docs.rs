@@ -90,7 +90,7 @@ fn run(example: &str, server: &Server) {
     sandbox.write("rows.sql", "SELECT 1;\n");
     sandbox.write("auth.txt", "Authorization: Bearer key\n");
     if example.starts_with("leaky results") {
-        sandbox.output("echo a | leaky -q -r 1k --log refunds.log --results replies -- true");
+        sandbox.output("echo a | leaky -q -r 1k/s --log refunds.log --results replies -- true");
     }
     let example = example
         .replace("tail -F", "cat")

@@ -15,9 +15,9 @@ fn the_estimate_follows_the_limit_that_binds() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a 50\nb 50\n".repeat(11));
     for (options, seconds, binding) in [
-        ("-r 1k --quota 10/m", 120.0, "quota 10/m binds"),
-        ("-q -r 1k -r 10tokens/s --cost 2", 105.0, "tokens/s binds"),
-        ("-r 1k -r 1/m/key -k 1", 600.0, "1/m/key binds"),
+        ("-r 1k/s --quota 10/m", 120.0, "quota 10/m binds"),
+        ("-q -r 1k/s -r 10tokens/s --cost 2", 105.0, "tokens/s binds"),
+        ("-r 1k/s -r 1/m/key -k 1", 600.0, "1/m/key binds"),
         ("--quota 100/m", 0.0, "no limit binds"),
     ] {
         let out = sandbox.output(&format!("leaky --dry-run {options} in"));
@@ -33,16 +33,16 @@ fn the_printed_commands_do_in_a_shell_what_the_run_would() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a b\nit's \"$HOME\" `x` * \\n;\n");
     for command in ["-- printf '<%s>' {} ''", "--stdin -- cat"] {
-        let dry = sandbox.run(&format!("leaky -n -r 1k in {command}"));
+        let dry = sandbox.run(&format!("leaky -n -r 1k/s in {command}"));
         dry.ends(0, "2 lines would take");
-        let real = sandbox.output(&format!("leaky -r 1k in {command}"));
+        let real = sandbox.output(&format!("leaky -r 1k/s in {command}"));
         assert_eq!(sandbox.output(&dry.out), real);
     }
 }
 
 #[test]
 fn a_line_for_stdin_is_shown_as_a_pipe() {
-    let ran = Sandbox::new().run("echo 'a b' | leaky -n -r 1k --stdin -- cat");
+    let ran = Sandbox::new().run("echo 'a b' | leaky -n -r 1k/s --stdin -- cat");
     assert_eq!(ran.has_status(0).out, "printf '%s\\n' 'a b' | cat\n");
 }
 
@@ -62,10 +62,10 @@ fn nothing_runs_and_no_file_is_made() {
 fn what_the_log_shows_as_done_is_left_out() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=2));
-    sandbox.output("leaky -r 1k --log log --resume in -- echo");
+    sandbox.output("leaky -r 1k/s --log log --resume in -- echo");
     let log = sandbox.read("log");
     sandbox.write("in", seq(1..=4));
-    let ran = sandbox.run("leaky -n -r 1k --log log --resume in -- echo");
+    let ran = sandbox.run("leaky -n -r 1k/s --log log --resume in -- echo");
     assert_eq!(ran.ends(0, "2 lines would take").out, "echo 3\necho 4\n");
     assert_eq!(sandbox.read("log"), log);
 }

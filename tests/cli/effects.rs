@@ -28,7 +28,7 @@ fn run_job(retry_on: &str, arguments: &str) -> (Value, Vec<String>) {
     let (sandbox, server) = (Sandbox::new(), server());
     sandbox.write("whole", "12345");
     let ran = sandbox.run(&format!(
-        "U={}; echo a | leaky -r 1k --retry-on {retry_on} --retries 1 --give-up-after 2s --stdin \
+        "U={}; echo a | leaky -r 1k/s --retry-on {retry_on} --retries 1 --give-up-after 2s --stdin \
          --results results -- curl -sS {arguments}",
         server.url
     ));
@@ -150,7 +150,7 @@ fn headers_are_read_without_dev_fd_as_root() {
         "set -e
          mkdir dev; touch dev/null; mount --bind /dev/null dev/null; mount --rbind dev /dev
          test ! -e /dev/fd
-         printf '200\\n404\\n' | leaky -r 1k --results results -- curl -sS {}/{{}}",
+         printf '200\\n404\\n' | leaky -r 1k/s --results results -- curl -sS {}/{{}}",
         server.url
     );
     sandbox.write("script", script);
@@ -203,7 +203,7 @@ fn a_503_in_an_old_result_may_have_taken_effect() {
     sandbox.write("log", &log[..end]);
     sandbox.write("job", "touch sent");
     let ran = sandbox.run(
-        "echo a | leaky -r 1k --log log --resume --results results --retry-on throttled -- sh job",
+        "echo a | leaky -r 1k/s --log log --resume --results results --retry-on throttled -- sh job",
     );
     assert!(!sandbox.path("sent").exists(), "{ran:?}");
     assert_old_503_is_uncertain(&sandbox, "--log log");

@@ -210,7 +210,7 @@ fn a_line_too_long_for_the_pipe_is_named_and_spilled_whole_if_it_is_cut() {
 #[test]
 fn a_closed_stdout_swallows_no_lines() {
     Sandbox::new()
-        .run("seq 3 | leaky -r 1k >&-")
+        .run("seq 3 | leaky -r 1k/s >&-")
         .ends(1, "standard output is closed");
 }
 

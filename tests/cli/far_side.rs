@@ -12,7 +12,7 @@ fn finished(text: &str, status: u8) -> Value {
     let sandbox = Sandbox::new();
     sandbox.write("text", text);
     sandbox.write("job", format!("cat text >&2; exit {status}"));
-    sandbox.run("echo a | leaky -r 1k --log log -- sh job");
+    sandbox.run("echo a | leaky -r 1k/s --log log -- sh job");
     sandbox.events("finished").remove(0)
 }
 
@@ -21,7 +21,7 @@ fn pause_after(text: &str) -> f64 {
     let sandbox = Sandbox::new();
     sandbox.write("text", text);
     sandbox.write("job", "cat text >&2; exit 1");
-    let _run = sandbox.start("exec leaky -r 1k --retries 1 --log log <<< a -- sh job");
+    let _run = sandbox.start("exec leaky -r 1k/s --retries 1 --log log <<< a -- sh job");
     within(2.0, || !sandbox.events("finished").is_empty());
     assert_eq!(sandbox.events("finished")[0]["throttled"], true, "{text}");
     sandbox.events("paused")[0]["wait"].as_f64().unwrap()
@@ -99,7 +99,7 @@ fn a_wait_is_at_most_a_day() {
 fn check_client(client: &str, shows_headers: bool) {
     let (sandbox, server) = (Sandbox::new(), Server::start());
     let url = &server.url;
-    let script = format!("echo {url}/busy | leaky -r 1k --retry-on 429 --log log -- {client}");
+    let script = format!("echo {url}/busy | leaky -r 1k/s --retry-on 429 --log log -- {client}");
     sandbox.run(&script).has_status(0);
     assert_eq!(sandbox.events("finished")[0]["http"], 429, "{client}");
     let pauses = sandbox.events("paused");

@@ -85,7 +85,7 @@ fn a_field_that_cannot_be_right_does_not_pass_in_silence() {
         (r"{bad\n", "--cost .n -r 5tokens/s", 3, "not valid JSON"),
     ] {
         Sandbox::new()
-            .run(&format!("printf '{input}' | leaky -r 1k {options}"))
+            .run(&format!("printf '{input}' | leaky -r 1k/s {options}"))
             .ends(status, cause);
     }
 }

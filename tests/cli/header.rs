@@ -35,7 +35,7 @@ fn each_file_may_have_its_own_order_unless_its_rows_would_go_below_another_heade
     let sandbox = Sandbox::new();
     sandbox.write("a", "id,team\n1,red\n");
     sandbox.write("b", "team,id\nblue,2\n");
-    let leaky = "leaky -r 1k --header -d ,";
+    let leaky = "leaky -r 1k/s --header -d ,";
     assert_eq!(
         sandbox.output(&format!("{leaky} a b -- echo {{id}}")),
         "1\n2\n"
@@ -71,7 +71,7 @@ fn a_missing_name_lists_the_names_before_any_line_leaves() {
     sandbox.write("good", "id,amount\n1,5\n");
     sandbox.write("bad", "Charge ID,Total\n2,5\n");
     for input in ["bad", "good bad", "< <(cat bad)"] {
-        let ran = sandbox.run(&format!("leaky -r 1k --header -d , -k amount {input}"));
+        let ran = sandbox.run(&format!("leaky -r 1k/s --header -d , -k amount {input}"));
         ran.ends(2, "amount").ends(2, "Charge ID").ends(2, "Total");
         assert_eq!(ran.out, "", "{input}");
     }
@@ -100,7 +100,7 @@ fn a_spill_file_that_resuming_rewrites_keeps_its_header() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "id\n1\n2\n");
     for _ in 0..2 {
-        let script = "leaky -r 1k --header --log log --resume --spill spill in -- test 1 =";
+        let script = "leaky -r 1k/s --header --log log --resume --spill spill in -- test 1 =";
         sandbox.run(script).has_status(4);
         assert_eq!(sandbox.read("spill"), "id\n2\n");
     }
@@ -122,12 +122,12 @@ fn records_above_the_header_are_skipped_with_one_notice() {
     sandbox.write("a", "Statement\n\n\"Account\n34\",\nid,amount\nc1,5\n");
     sandbox.write("b", "\"Statement\namount,id\n7,c2\n");
     for input in ["a b", "<(cat a) <(cat b)"] {
-        let ran = sandbox.run(&format!("leaky -r 1k --header -d , {input} {REFUNDS}"));
+        let ran = sandbox.run(&format!("leaky -r 1k/s --header -d , {input} {REFUNDS}"));
         ran.ends(0, "skipping 2 records above the header, which is line 5");
         assert_eq!(ran.out, "/refund/c1\n/refund/c2\n");
         assert_eq!(ran.err.lines().count(), 1, "{ran:?}");
     }
-    let output = sandbox.output("leaky -q -r 1k --header -d , -k id a");
+    let output = sandbox.output("leaky -q -r 1k/s --header -d , -k id a");
     assert_eq!(output, "id,amount\nc1,5\n");
 }
 
@@ -136,7 +136,7 @@ fn the_header_is_among_the_first_twenty_records() {
     let sandbox = Sandbox::new();
     let run = |notes| {
         sandbox.write("in", "note\n".repeat(notes) + "id,amount\nc1,5\n");
-        sandbox.run(&format!("leaky -r 1k --header -d , in {REFUNDS}"))
+        sandbox.run(&format!("leaky -r 1k/s --header -d , in {REFUNDS}"))
     };
     assert_eq!(run(19).has_status(0).out, "/refund/c1\n");
     assert_eq!(run(20).ends(2, "no column 'id'").out, "");
@@ -151,7 +151,7 @@ fn a_wrong_or_missing_delimiter_is_named() {
         ("id\tamount\nc1\t5\n", "-d ,", r"-d '\t'"),
     ] {
         sandbox.write("in", table);
-        let ran = sandbox.run(&format!("leaky -r 1k --header {option} in {REFUNDS}"));
+        let ran = sandbox.run(&format!("leaky -r 1k/s --header {option} in {REFUNDS}"));
         assert_eq!(ran.ends(2, advice).out, "");
     }
 }
@@ -160,11 +160,11 @@ fn a_wrong_or_missing_delimiter_is_named() {
 fn a_header_that_is_not_utf8_is_called_that() {
     let sandbox = Sandbox::new();
     sandbox.write("in", b"id,W\xE4hrung\nc1,EUR\n");
-    let ran = sandbox.run("leaky -r 1k --header -d , in -- echo {Währung}");
+    let ran = sandbox.run("leaky -r 1k/s --header -d , in -- echo {Währung}");
     assert_eq!(ran.ends(2, "not UTF-8").ends(2, "iconv").out, "");
 }
 
-const BY_ID: &str = "leaky -r 1k --header -d , --id id";
+const BY_ID: &str = "leaky -r 1k/s --header -d , --id id";
 
 #[test]
 fn a_row_with_more_values_than_the_header_has_names_is_refused() {
@@ -253,7 +253,7 @@ fn a_second_header_is_known_however_it_is_spelled() {
 #[test]
 fn a_sentence_that_mentions_the_columns_is_no_header() {
     let rows = r"printf 'id user\n7 bob lost his user id\n'";
-    let script = format!("{rows} | leaky -r 1k --header -- echo {{id}} {{user}}");
+    let script = format!("{rows} | leaky -r 1k/s --header -- echo {{id}} {{user}}");
     assert_eq!(Sandbox::new().output(&script), "7 bob\n");
 }
 
@@ -270,7 +270,7 @@ fn a_row_between_tabs_that_blanks_would_misread_is_refused() {
     let sandbox = Sandbox::new();
     let rows = "a\tJo Ann\t1\nb\t\t2\nc\tBo\t3\nd\t\tAl\t4\n";
     sandbox.write("in", format!("id\tname\tamount\n{rows}"));
-    let ran = sandbox.run("leaky -r 1k --header in -- echo {amount}");
+    let ran = sandbox.run("leaky -r 1k/s --header in -- echo {amount}");
     assert_eq!(ran.ends(3, r"add -d '\t'").out, "3\n4\n");
 }
 
@@ -278,7 +278,7 @@ fn a_row_between_tabs_that_blanks_would_misread_is_refused() {
 fn a_name_with_symbols_is_found_below_a_title() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "Statement,\nid,Amount (EUR)\na,5\n");
-    let script = "leaky -r 1k --header -d , in -- echo '{amount (eur)}' '{print $1}'";
+    let script = "leaky -r 1k/s --header -d , in -- echo '{amount (eur)}' '{print $1}'";
     assert_eq!(sandbox.run(script).has_status(0).out, "5 {print $1}\n");
 }
 
@@ -288,7 +288,7 @@ fn check_stops(table: &str, arguments: &str, cause: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("in", table);
     for input in ["in", "<(cat in)"] {
-        let ran = sandbox.run(&format!("leaky -r 1k --header {input} {arguments}"));
+        let ran = sandbox.run(&format!("leaky -r 1k/s --header {input} {arguments}"));
         assert_eq!(ran.ends(2, cause).out, "", "{table:?}");
     }
 }
@@ -320,7 +320,7 @@ fn a_title_is_half_as_wide_as_the_header_or_narrower_and_set_off() {
         "Statement,,\nAccount,12,\n,,\nid,day,amount\nc1,3,5\n",
     ] {
         sandbox.write("in", table);
-        let output = sandbox.output(&format!("leaky -q -r 1k --header -d , in {REFUNDS}"));
+        let output = sandbox.output(&format!("leaky -q -r 1k/s --header -d , in {REFUNDS}"));
         assert_eq!(output, "/refund/c1\n");
     }
     let table = "Account,12\nid,amount\nc1,5\n";
@@ -340,7 +340,7 @@ fn a_title_that_has_the_name_is_not_taken_for_the_header() {
 fn a_later_row_with_only_some_of_the_names_stops_the_run() {
     let table = "email,phone,first,second\na@x,1,email,phone\nb@x,2,post,fax\n";
     check_stops(table, "-d , -- echo {email} {phone}", "line 2 may be a row");
-    let script = format!("printf '{table}' | leaky -r 1k --header -d , -- echo");
+    let script = format!("printf '{table}' | leaky -r 1k/s --header -d , -- echo");
     let sandbox = Sandbox::new();
     assert_eq!(
         sandbox.output(&format!("{script} {{1}} {{2}}")),
@@ -366,7 +366,7 @@ fn a_name_that_is_nearly_a_column_is_an_error_that_names_the_column() {
     }
     let sandbox = Sandbox::new();
     sandbox.write("in", b"id,Betrag (\x80)\na,5\n");
-    let ran = sandbox.run("leaky -r 1k --header -d , in -- echo '{Betrag (€)}'");
+    let ran = sandbox.run("leaky -r 1k/s --header -d , in -- echo '{Betrag (€)}'");
     assert_eq!(
         ran.ends(2, "not UTF-8").ends(2, "nearest is 'Betrag (").out,
         ""

@@ -6,7 +6,7 @@ use crate::sandbox::Sandbox;
 #[track_caller]
 fn resume(sandbox: &Sandbox, options: &str, input: &str) -> String {
     sandbox.write("in", input);
-    let script = format!("leaky -r 1k {options} --log log --resume in -- echo");
+    let script = format!("leaky -r 1k/s {options} --log log --resume in -- echo");
     sandbox.run(&script).has_status(0).out.clone()
 }
 
@@ -51,7 +51,7 @@ fn the_log_records_the_header_and_the_id() {
 fn another_command_is_accepted_once_asked_for_and_from_then_on() {
     let sandbox = Sandbox::new();
     resume(&sandbox, "", "a\n");
-    let changed = |resume| sandbox.run(&format!("leaky -r 1k --log log {resume} in -- echo new"));
+    let changed = |resume| sandbox.run(&format!("leaky -r 1k/s --log log {resume} in -- echo new"));
     sandbox.write("in", "a\nb\n");
     assert_eq!(changed("--resume").ends(2, "--resume=any-command").out, "");
     assert_eq!(changed("--resume=any-command").has_status(0).out, "new b\n");
@@ -72,7 +72,7 @@ fn an_id_that_a_file_has_twice_stops_the_run_before_it_starts() {
         ("a b", "b: line 3 has the same --id as line 2 of a,"),
     ] {
         let ran = sandbox.run(&format!(
-            "leaky -r 1k --header -d , --id id {input} -- echo"
+            "leaky -r 1k/s --header -d , --id id {input} -- echo"
         ));
         assert_eq!(ran.ends(2, message).out, "");
     }
@@ -84,7 +84,7 @@ fn in_a_pipe_the_later_line_with_an_id_is_refused_and_leaves_the_result_alone() 
     sandbox.write("in", "c1,100\nc1,5\nc2,7\n");
     let options = "-d , --id 1 --log log --resume --spill spill --results results";
     for _ in 0..2 {
-        let ran = sandbox.run(&format!("cat in | leaky -r 1k {options} -- echo"));
+        let ran = sandbox.run(&format!("cat in | leaky -r 1k/s {options} -- echo"));
         ran.ends(3, "line 2: an earlier line has the same --id");
         assert_eq!(sandbox.read("spill"), "c1,5\n");
         let results = sandbox.records("results");

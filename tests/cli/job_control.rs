@@ -32,7 +32,7 @@ fn children(parent: &str) -> Vec<String> {
 fn commands_stop_and_continue_with_leaky() {
     let sandbox = Sandbox::new();
     let mut leaky = sandbox.start_group(
-        "exec leaky -q -r 1k -j 2 < <(seq 2) -- sh -c 'echo $$ >> pids; exec sleep 3' sh",
+        "exec leaky -q -r 1k/s -j 2 < <(seq 2) -- sh -c 'echo $$ >> pids; exec sleep 3' sh",
     );
     until(|| sandbox.read("pids").lines().count() == 2);
     let pids = format!("{}{}", sandbox.read("pids"), leaky.0.id());
@@ -64,7 +64,7 @@ fn a_script_with_no_interpreter_line_is_run_by_the_shell() {
     let sandbox = Sandbox::new();
     sandbox.output(r#"mkdir bin; echo 'echo "got $1"' > bin/job; chmod +x bin/job"#);
     for command in ["bin/job", "job"] {
-        let script = format!("PATH=$PWD/bin:$PATH; echo 'a b' | leaky -r 1k -- {command}");
+        let script = format!("PATH=$PWD/bin:$PATH; echo 'a b' | leaky -r 1k/s -- {command}");
         assert_eq!(sandbox.output(&script), "got a b\n");
     }
 }
@@ -90,7 +90,7 @@ fn as_process_one_leaky_ends_with_the_status_of_the_signal() {
 fn as_process_one_leaky_leaves_no_zombies() {
     let sandbox = Sandbox::new();
     let mut unshare = sandbox.start(&format!(
-        "{AS_PROCESS_ONE} leaky -q -r 1k --log log -- sh -c 'sleep 0.2 &' sh"
+        "{AS_PROCESS_ONE} leaky -q -r 1k/s --log log -- sh -c 'sleep 0.2 &' sh"
     ));
     let mut stdin = unshare.0.stdin.take().unwrap();
     stdin.write_all(seq(1..=3).as_bytes()).unwrap();

@@ -105,7 +105,7 @@ fn a_file_under_a_lease_is_read_once_the_holder_lets_go() {
     let file = File::open(sandbox.path("in")).unwrap();
     set_lease(&file, libc::F_WRLCK);
 
-    let mut leaky = sandbox.start("exec leaky -r 1k in > out");
+    let mut leaky = sandbox.start("exec leaky -r 1k/s in > out");
     until(|| wanted.load(Ordering::SeqCst));
     pause(200);
     set_lease(&file, libc::F_UNLCK);

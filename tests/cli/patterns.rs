@@ -48,7 +48,7 @@ fn a_pattern_finds_a_cost_among_any_bytes() {
 fn nested_repeats_take_no_exponential_time() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a".repeat(5_000) + "!\nab\n");
-    let ran = sandbox.run("leaky -k '/(a+)+b/' -r 1k in > out");
+    let ran = sandbox.run("leaky -k '/(a+)+b/' -r 1k/s in > out");
     ran.has_status(0).takes(0.0);
 }
 

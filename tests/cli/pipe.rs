@@ -103,7 +103,7 @@ fn any_bytes_pass_untouched() {
         "leaky -r 1000 in > out",
         "cat in | leaky -r 1000 | cat > out",
         "leaky -r 1000 --log log in | cat > out",
-        "leaky -0 -r 1k < in | cat > out",
+        "leaky -0 -r 1k/s < in | cat > out",
     ] {
         sandbox.output(&format!("{script} && cmp in out"));
     }
@@ -129,7 +129,7 @@ fn a_non_blocking_socket_gets_every_byte() {
 
 #[test]
 fn files_are_read_in_order_and_each_ends_its_last_line() {
-    let script = "printf a > a; : > empty; printf 'c\\nd' > c; echo b | leaky -r 1k a empty - c";
+    let script = "printf a > a; : > empty; printf 'c\\nd' > c; echo b | leaky -r 1k/s a empty - c";
     assert_eq!(Sandbox::new().output(script), "a\nb\nc\nd");
 }
 
@@ -228,7 +228,7 @@ fn a_line_past_64_mib_is_an_error_after_the_lines_before() {
 #[test]
 fn a_resumed_run_also_delivers_the_lines_before_one_past_64_mib() {
     let sandbox = Sandbox::new();
-    let resume = "leaky -r 1k --log log --resume jobs -- echo {}";
+    let resume = "leaky -r 1k/s --log log --resume jobs -- echo {}";
     sandbox.output(&format!("seq 1 > jobs; {resume}"));
     sandbox.output("{ seq 3; head -c 67108865 /dev/zero | tr '\\0' x; } > jobs");
     let ran = sandbox.run(resume);

@@ -7,7 +7,7 @@ fn fill(input: &str, options: &str, words: &str) -> Ran {
     let sandbox = Sandbox::new();
     sandbox.write("in", input);
     sandbox.run(&format!(
-        "leaky -r 1k {options} in -- printf '<%s>' {words}"
+        "leaky -r 1k/s {options} in -- printf '<%s>' {words}"
     ))
 }
 
@@ -43,7 +43,7 @@ fn a_field_or_the_whole_line_can_be_encoded() {
 #[test]
 fn a_field_is_refused_in_the_script_of_a_shell() {
     let sandbox = Sandbox::new();
-    let ran = sandbox.run("echo a b | leaky -r 1k --fields -- sh -c 'echo {2}'");
+    let ran = sandbox.run("echo a b | leaky -r 1k/s --fields -- sh -c 'echo {2}'");
     assert_eq!(ran.ends(2, "\"$1\"").out, "");
 }
 
@@ -136,14 +136,14 @@ fn a_command_gets_its_id_and_its_attempt() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a x\nb y\n");
     sandbox.write("job", "echo $LEAKY_ID/$LEAKY_ATTEMPT");
-    assert_eq!(sandbox.output("leaky -r 1k in -- sh job"), "1/1\n2/1\n");
+    assert_eq!(sandbox.output("leaky -r 1k/s in -- sh job"), "1/1\n2/1\n");
     assert_eq!(
-        sandbox.output("leaky -r 1k --id 2 in -- sh job"),
+        sandbox.output("leaky -r 1k/s --id 2 in -- sh job"),
         "x/1\ny/1\n"
     );
 
     sandbox.write("job", "echo $LEAKY_ID/$LEAKY_ATTEMPT >> seen; false");
-    let ran = sandbox.run("echo a | leaky -r 1k --retries 1 -- sh job");
+    let ran = sandbox.run("echo a | leaky -r 1k/s --retries 1 -- sh job");
     ran.has_status(4);
     assert_eq!(sandbox.read("seen"), "1/1\n1/2\n");
 }

@@ -58,13 +58,13 @@ fn json_gives_the_wait_by_the_last_workers_limits() {
 #[test]
 fn a_full_queue_takes_what_fits_and_names_the_rest() {
     let sandbox = Sandbox::new();
-    stop(sandbox.worker("-r 1k -c 3"));
+    stop(sandbox.worker("-r 1k/s -c 3"));
     let ran = sandbox.run("seq 6 | leaky add --queue q");
     ran.ends(3, "rate limit exceeded").takes(0.0);
     ran.ends(3, "line 4 and all after it were not taken");
     assert_eq!(ran.out, seq(1..=3));
 
-    let _worker = sandbox.worker("-r 1k");
+    let _worker = sandbox.worker("-r 1k/s");
     sandbox.await_jobs(3, "ok");
     assert_eq!(sandbox.queue()["capacity"], 3);
     assert_eq!(sandbox.add("again"), "4\n");
@@ -132,7 +132,7 @@ fn a_full_disk_gives_no_receipt_and_leaves_the_queue_whole() {
     assert_eq!(ran.ends(0, "No space").out, "1\n2\nstatus 1\n");
     assert_eq!(sandbox.lines("receipt"), 1);
 
-    let _worker = sandbox.worker("-r 1k");
+    let _worker = sandbox.worker("-r 1k/s");
     sandbox.await_jobs(3, "ok");
     assert_eq!(sandbox.read("out"), "one\ntwo\nthree\n");
     assert_eq!(sandbox.queue()["jobs"], json!([]));
@@ -141,7 +141,7 @@ fn a_full_disk_gives_no_receipt_and_leaves_the_queue_whole() {
 #[test]
 fn jobs_that_wait_for_a_retry_count_against_the_capacity() {
     let sandbox = Sandbox::new();
-    let _worker = sandbox.worker("-r 1k -c 5 --retries 50 -- false");
+    let _worker = sandbox.worker("-r 1k/s -c 5 --retries 50 -- false");
     sandbox.output("for line in {1..20}; do leaky add --queue q $line; done > ids 2> refusals; :");
     // The one job that may be running takes no room.
     let accepted = sandbox.lines("ids");
@@ -152,9 +152,9 @@ fn jobs_that_wait_for_a_retry_count_against_the_capacity() {
 fn a_line_with_a_known_id_gets_the_first_jobs_receipt() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.add("--id 1 'a x' 'b x' 'a x'"), "1\n2\n1\n");
-    sandbox.drain("-r 1k").has_status(0);
+    sandbox.drain("-r 1k/s").has_status(0);
     assert_eq!(sandbox.add("--id 1 'b x' 'c x'"), "2\n3\n");
-    assert_eq!(sandbox.drain("-r 1k").has_status(0).out, "c x\n");
+    assert_eq!(sandbox.drain("-r 1k/s").has_status(0).out, "c x\n");
 }
 
 #[test]
@@ -169,13 +169,13 @@ fn four_producers_that_retry_at_once_add_each_job_once() {
     for producer in 1..=4 {
         assert_eq!(sandbox.read(&format!("ids-{producer}")), seq(1..=20));
     }
-    assert_eq!(sandbox.drain("-r 1k").has_status(0).out, seq(1..=20));
+    assert_eq!(sandbox.drain("-r 1k/s").has_status(0).out, seq(1..=20));
 }
 
 #[test]
 fn a_known_id_gets_its_receipt_from_a_full_queue() {
     let sandbox = Sandbox::new();
-    stop(sandbox.worker("-r 1k -c 2"));
+    stop(sandbox.worker("-r 1k/s -c 2"));
     sandbox.add("--id 1 a b");
     assert_eq!(sandbox.add("--id 1 b a"), "2\n1\n");
     let ran = sandbox.run("leaky add --queue q --id 1 a c");
@@ -199,7 +199,7 @@ fn a_first_job_that_failed_or_was_cancelled_is_named_and_stays_so() {
     let sandbox = Sandbox::new();
     sandbox.add("--id 1 a b");
     sandbox.output("leaky cancel --queue q 2");
-    sandbox.drain("-r 1k -- false").has_status(4);
+    sandbox.drain("-r 1k/s -- false").has_status(4);
     for (line, id, state) in [("a", 1, "failed"), ("b", 2, "cancelled")] {
         let ran = sandbox.run(&format!("leaky add --queue q --id 1 {line}"));
         assert_eq!(ran.ends(0, state).out, seq([id]));

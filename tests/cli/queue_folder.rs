@@ -18,7 +18,7 @@ fn a_folder_that_is_no_queue_is_left_alone() {
     sandbox.output("mkdir -m 755 notes; touch notes/mine");
     for arguments in [
         "add --queue notes a",
-        "--queue notes -r 1k",
+        "--queue notes -r 1k/s",
         "status --queue notes",
         "status --queue missing",
     ] {
@@ -46,7 +46,7 @@ fn a_newer_format_is_refused() {
     sandbox.add("a");
     assert_eq!(sandbox.read("q/version"), "3\n");
     sandbox.write("q/version", "4\n");
-    for arguments in ["add --queue q b", "--queue q -r 1k", "status --queue q"] {
+    for arguments in ["add --queue q b", "--queue q -r 1k/s", "status --queue q"] {
         let ran = sandbox.run(&format!("timeout 5 leaky {arguments}"));
         assert_eq!(ran.ends(1, "version").out, "");
     }
@@ -63,7 +63,7 @@ fn a_version_1_queue_is_served() {
          was cut off; may have taken effect)\n"
     );
     assert_eq!(sandbox.add("five"), "5\n");
-    let _worker = sandbox.worker("-r 1k -- echo");
+    let _worker = sandbox.worker("-r 1k/s -- echo");
     sandbox.await_jobs(3, "ok");
     assert_eq!(sandbox.read("out"), "three\nfour\nfive\n");
 }
@@ -77,7 +77,7 @@ fn a_damaged_job_is_named_and_holds_up_no_other() {
          UPDATE jobs SET line = x'' WHERE id = 3",
     );
 
-    let _worker = sandbox.worker("-r 1k -- echo");
+    let _worker = sandbox.worker("-r 1k/s -- echo");
     sandbox.await_jobs(2, "ok");
     assert_eq!(sandbox.read("out"), "one\nfour\n");
     for id in [2, 3] {
@@ -100,7 +100,7 @@ fn a_version_2_queue_is_served() {
     }
     assert_eq!(sandbox.queue()["capacity"], 20);
     assert_eq!(sandbox.add("--id 1 waiting new"), "5\n6\n");
-    assert_eq!(sandbox.drain("-r 1k -- echo").out, "waiting\nnew\n");
+    assert_eq!(sandbox.drain("-r 1k/s -- echo").out, "waiting\nnew\n");
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_version_3_queue_keeps_its_keys_ids_and_caps() {
     assert_eq!(sandbox.status("--queue q --job confirmed")["state"], "ok");
     let ran = sandbox.run("leaky add --queue q new,x second,y third,y");
     assert_eq!(ran.has_status(3).out, "6\n7\n");
-    let served = sandbox.drain("-r 1k -- echo").out;
+    let served = sandbox.drain("-r 1k/s -- echo").out;
     assert_eq!(served, "waiting,y\nnew,x\nsecond,y\n");
 }
 
@@ -132,7 +132,7 @@ fn a_damaged_database_is_named_and_left_for_repair() {
         sandbox.add("b");
         let stored = "cat q/jobs.db q/jobs.db-wal 2> /dev/null | cksum";
         let before = sandbox.output(&format!("{damage}; {stored}"));
-        for arguments in ["add --queue q c", "--queue q -r 1k", "status --queue q"] {
+        for arguments in ["add --queue q c", "--queue q -r 1k/s", "status --queue q"] {
             let ran = sandbox.run(&format!("timeout 5 leaky {arguments}"));
             assert_eq!(ran.ends(1, "damaged").out, "", "{damage}");
         }
@@ -145,14 +145,17 @@ fn a_queue_that_lost_its_last_changes_goes_on_only_when_told_to() {
     let sandbox = Sandbox::new();
     sandbox.add("a");
     sandbox.output("cp q/jobs.db-wal earlier");
-    sandbox.drain("-r 1k").has_status(0);
+    sandbox.drain("-r 1k/s").has_status(0);
     sandbox.output("cp earlier q/jobs.db-wal");
     assert_eq!(
-        sandbox.drain("-r 1k").ends(1, "empty q/jobs.db-synced").out,
+        sandbox
+            .drain("-r 1k/s")
+            .ends(1, "empty q/jobs.db-synced")
+            .out,
         ""
     );
     sandbox.write("q/jobs.db-synced", "");
-    assert_eq!(sandbox.drain("-r 1k").has_status(0).out, "a\n");
+    assert_eq!(sandbox.drain("-r 1k/s").has_status(0).out, "a\n");
 }
 
 #[test]
@@ -160,10 +163,10 @@ fn jobs_that_are_ok_or_cancelled_are_forgotten_after_a_week_with_their_ids() {
     let sandbox = Sandbox::new();
     sandbox.add("--id 1 bad recent old cancelled");
     sandbox.output("leaky cancel --queue q 4");
-    sandbox.drain("-r 1k -- test bad !=").has_status(4);
+    sandbox.drain("-r 1k/s -- test bad !=").has_status(4);
     sandbox.alter_queue("UPDATE jobs SET changed = changed - 3600000000 * iif(id = 2, 167, 169)");
 
-    let _worker = sandbox.worker("-r 1k");
+    let _worker = sandbox.worker("-r 1k/s");
     sandbox.await_jobs(1, "ok");
     for id in [3, 4] {
         sandbox
@@ -178,7 +181,7 @@ fn jobs_that_are_ok_or_cancelled_are_forgotten_after_a_week_with_their_ids() {
 fn cancelling_a_failed_job_takes_it_off_the_list() {
     let sandbox = Sandbox::new();
     sandbox.add("a");
-    let _worker = sandbox.worker("-r 1k -- false");
+    let _worker = sandbox.worker("-r 1k/s -- false");
     sandbox.await_jobs(1, "failed");
     sandbox.output("leaky cancel --queue q 1");
     assert_eq!(sandbox.queue()["failed"], 0);

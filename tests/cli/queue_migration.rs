@@ -69,7 +69,7 @@ fn jobs_in_every_state_are_kept_and_only_the_waiting_ones_run() {
     let sandbox = old_queue();
     assert_whole(&sandbox);
     sandbox.write("job", "echo $1 $LEAKY_ATTEMPT");
-    let ran = sandbox.drain("-r 1k -- sh job");
+    let ran = sandbox.drain("-r 1k/s -- sh job");
     assert_eq!(ran.out, "retrying 2\nwaiting 1\nwaiting too 1\nnew 1\n");
 }
 
@@ -86,7 +86,7 @@ fn what_was_spent_still_counts() {
 fn a_job_keeps_only_the_retries_that_it_had_left() {
     let sandbox = old_queue();
     sandbox
-        .drain("-r 1k --retries 1 --retry-on 1 -- test retrying !=")
+        .drain("-r 1k/s --retries 1 --retry-on 1 -- test retrying !=")
         .has_status(4);
     assert_eq!(sandbox.job(6)["attempts"], 2);
 }
@@ -113,7 +113,7 @@ fn it_is_left_alone_while_an_old_worker_holds_it() {
     let before = sandbox.output(files);
     let lock = File::open(sandbox.path("q/worker")).unwrap();
     lock.lock().unwrap();
-    for arguments in ["add --queue q a", "--queue q -r 1k", "status --queue q"] {
+    for arguments in ["add --queue q a", "--queue q -r 1k/s", "status --queue q"] {
         let ran = sandbox.run(&format!("timeout 5 leaky {arguments}"));
         assert_eq!(ran.ends(1, "0.2.0 is running").out, "");
     }
@@ -192,7 +192,7 @@ fn assert_format_2_is_whole(sandbox: &Sandbox) {
     assert_eq!(column(&out, "state"), "ok failed unknown cancelled waiting");
     assert_eq!(sandbox.add("new"), "6\n");
     assert_eq!(sandbox.read("q/version"), "3\n");
-    assert_eq!(sandbox.drain("-r 1k").out, "waiting\nnew\n");
+    assert_eq!(sandbox.drain("-r 1k/s").out, "waiting\nnew\n");
 }
 
 #[cfg(target_os = "linux")]
@@ -223,7 +223,7 @@ fn a_dry_run_leaves_an_older_queue_as_it_is() {
         sandbox.copy_queue(fixture);
         let files = "find q -type f | sort | xargs cksum";
         let before = sandbox.output(files);
-        let ran = sandbox.run("leaky --queue q -r 1k -n -- echo");
+        let ran = sandbox.run("leaky --queue q -r 1k/s -n -- echo");
         assert!(ran.has_status(0).out.contains("echo waiting"), "{ran:?}");
         assert_eq!(sandbox.output(files), before, "{fixture}");
     }

@@ -9,7 +9,7 @@ use crate::sandbox::{Sandbox, pause, seq, until};
 #[test]
 fn a_full_key_is_refused_line_by_line_and_the_others_are_taken() {
     let sandbox = Sandbox::new();
-    stop(sandbox.worker("-r 1k -k 1 -c 2/key -c 5"));
+    stop(sandbox.worker("-r 1k/s -k 1 -c 2/key -c 5"));
     let ran = sandbox.run("leaky add --queue q a a a b a b");
     assert_eq!(ran.out, seq(1..=4));
     for line in [3, 5] {
@@ -25,7 +25,7 @@ fn a_full_key_is_refused_line_by_line_and_the_others_are_taken() {
 #[test]
 fn a_key_that_was_full_stays_refused_for_that_add() {
     let sandbox = Sandbox::new();
-    stop(sandbox.worker("-r 1k -k 1 -c 1/key"));
+    stop(sandbox.worker("-r 1k/s -k 1 -c 1/key"));
     let ran = sandbox.run(
         "{ echo a 1; echo a 2; echo b 1
            until grep -qs 2 ids; do sleep 0.02; done
@@ -41,9 +41,9 @@ fn add_goes_by_the_key_of_the_last_worker() {
     let sandbox = Sandbox::new();
     sandbox.add("a,x b,x");
     sandbox.output("leaky pause --queue q");
-    stop(sandbox.worker("-r 1k -d , -k 1 -c 2/key"));
+    stop(sandbox.worker("-r 1k/s -d , -k 1 -c 2/key"));
     sandbox.add("c,x");
-    stop(sandbox.worker("-r 1k -d , -k 2 -c 3/key"));
+    stop(sandbox.worker("-r 1k/s -d , -k 2 -c 3/key"));
     let ran = sandbox.run("leaky add --queue q d,x a,y");
     assert_eq!(ran.ends(3, "line 1 was not added").out, "4\n");
 }
@@ -51,14 +51,16 @@ fn add_goes_by_the_key_of_the_last_worker() {
 #[test]
 fn a_cap_for_each_key_needs_a_queue_and_a_key() {
     let sandbox = Sandbox::new();
-    sandbox.run("leaky -r 1k -k 1 -c 2/key").ends(2, "--queue");
-    sandbox.drain("-r 1k -c 2/key").ends(2, "--key");
+    sandbox
+        .run("leaky -r 1k/s -k 1 -c 2/key")
+        .ends(2, "--queue");
+    sandbox.drain("-r 1k/s -c 2/key").ends(2, "--key");
 }
 
 #[test]
 fn a_line_that_can_never_be_added_wins_over_a_full_queue() {
     let sandbox = Sandbox::new();
-    stop(sandbox.worker("-r 1k -c 1"));
+    stop(sandbox.worker("-r 1k/s -c 1"));
     sandbox.add("--id 1 'a 5'");
     let ran = sandbox.run("leaky add --queue q --id 1 'a 9' 'b 5'");
     assert_eq!(ran.ends(2, "rate limit exceeded").out, "");

@@ -26,7 +26,7 @@ fn jobs_reach_stdout_in_order_and_at_the_rate() {
 #[test]
 fn an_idle_worker_sleeps_until_a_job_comes() {
     let sandbox = Sandbox::new();
-    let worker = sandbox.worker("-r 1k -- echo");
+    let worker = sandbox.worker("-r 1k/s -- echo");
     sandbox.add("a");
     sandbox.await_jobs(1, "ok");
     pause(300);
@@ -42,7 +42,7 @@ fn an_idle_worker_sleeps_until_a_job_comes() {
 fn status_shows_the_counts_and_the_failed_jobs() {
     let sandbox = Sandbox::new();
     sandbox.add("good bad good");
-    let worker = sandbox.worker("-r 1k -c 500 -- test good =");
+    let worker = sandbox.worker("-r 1k/s -c 500 -- test good =");
     sandbox.await_jobs(2, "ok");
     assert_eq!(sandbox.queue()["pid"], worker.pid());
     stop(worker);
@@ -65,8 +65,8 @@ fn status_shows_the_counts_and_the_failed_jobs() {
 #[test]
 fn a_second_worker_is_refused() {
     let sandbox = Sandbox::new();
-    let _worker = sandbox.worker("-r 1k -c 7");
-    let ran = sandbox.run("timeout 5 leaky --queue q -r 1k -c 9");
+    let _worker = sandbox.worker("-r 1k/s -c 7");
+    let ran = sandbox.run("timeout 5 leaky --queue q -r 1k/s -c 9");
     ran.ends(1, "already has a worker");
     assert_eq!(sandbox.queue()["capacity"], 7);
 }
@@ -83,7 +83,7 @@ fn options_that_do_not_go_with_a_queue_are_refused() {
         "in",
         "-c 0",
     ] {
-        let ran = sandbox.run(&format!("timeout 5 leaky --queue q -r 1k {options}"));
+        let ran = sandbox.run(&format!("timeout 5 leaky --queue q -r 1k/s {options}"));
         ran.ends(2, "--queue");
     }
 }
@@ -94,7 +94,7 @@ fn a_dry_run_shows_the_waiting_jobs_and_leaves_them() {
     sandbox.add("one two");
     let status = "leaky status --queue q | grep -v 'oldest job'";
     let before = sandbox.output(status);
-    let ran = sandbox.run("timeout 5 leaky --queue q -r 1k -c 9 -n -- touch");
+    let ran = sandbox.run("timeout 5 leaky --queue q -r 1k/s -c 9 -n -- touch");
     assert_eq!(ran.has_status(0).out, "touch one\ntouch two\n");
     assert_eq!(sandbox.output(status), before);
 }
@@ -104,13 +104,13 @@ fn a_stop_lets_the_running_job_finish_and_leaves_the_rest() {
     let sandbox = Sandbox::new();
     sandbox.write("job", "echo $1; sleep 0.5");
     sandbox.add("a b c");
-    let worker = sandbox.worker("-r 1k -- sh job");
+    let worker = sandbox.worker("-r 1k/s -- sh job");
     sandbox.await_jobs(1, "running");
     stop(worker);
     assert_eq!(sandbox.job(1)["state"], "ok");
     assert_eq!(sandbox.queue()["waiting"], 2);
 
-    let _worker = sandbox.worker("-r 1k -- echo");
+    let _worker = sandbox.worker("-r 1k/s -- echo");
     sandbox.await_jobs(3, "ok");
     assert_eq!(sandbox.read("out"), "a\nb\nc\n");
 }
@@ -134,13 +134,13 @@ fn a_key_that_must_wait_holds_up_no_other_across_a_restart() {
 fn fields_the_log_and_results_use_the_queue_id() {
     let sandbox = Sandbox::new();
     sandbox.add("earlier");
-    let worker = sandbox.worker("-r 1k");
+    let worker = sandbox.worker("-r 1k/s");
     sandbox.await_jobs(1, "ok");
     stop(worker);
 
     sandbox.write("job", "echo $1 $2 $LEAKY_ID");
     sandbox.add(r#"'{"to":"ann"}'"#);
-    let worker = sandbox.worker("-r 1k --fields --log log --results results -- sh job {.to} {#}");
+    let worker = sandbox.worker("-r 1k/s --fields --log log --results results -- sh job {.to} {#}");
     sandbox.await_jobs(2, "ok");
     stop(worker);
     let results = sandbox.records("results");
@@ -155,7 +155,7 @@ fn fields_the_log_and_results_use_the_queue_id() {
 fn a_job_that_lacks_a_field_fails_alone() {
     let sandbox = Sandbox::new();
     sandbox.add("short 'a b'");
-    let _worker = sandbox.worker("-r 1k --fields -- echo {2}");
+    let _worker = sandbox.worker("-r 1k/s --fields -- echo {2}");
     sandbox.await_jobs(1, "ok");
     sandbox.await_jobs(1, "failed");
     assert_eq!(sandbox.job(1)["state"], "failed");
@@ -167,7 +167,7 @@ fn retries_are_counted_and_a_failed_job_stays_failed() {
     let sandbox = Sandbox::new();
     sandbox.write("job", "echo $1 >> ran; test $LEAKY_ATTEMPT = $1");
     sandbox.add("2 9");
-    let worker = sandbox.worker("-r 1k --retries 1 -- sh job");
+    let worker = sandbox.worker("-r 1k/s --retries 1 -- sh job");
     sandbox.await_jobs(1, "ok");
     sandbox.await_jobs(1, "failed");
     stop(worker);
@@ -175,7 +175,7 @@ fn retries_are_counted_and_a_failed_job_stays_failed() {
     assert_eq!(sandbox.job(2)["attempts"], 2);
 
     sandbox.add("1");
-    let _worker = sandbox.worker("-r 1k --retries 1 -- sh job");
+    let _worker = sandbox.worker("-r 1k/s --retries 1 -- sh job");
     sandbox.await_jobs(2, "ok");
     assert_eq!(sandbox.job(2)["state"], "failed");
     assert_eq!(sandbox.lines("ran"), 5);
@@ -245,7 +245,7 @@ fn a_result_has_the_queue_id_beside_the_jobs_own() {
     let sandbox = Sandbox::new();
     sandbox.add("ann bob");
     sandbox
-        .drain("-r 1k --id 1 --results results -- echo")
+        .drain("-r 1k/s --id 1 --results results -- echo")
         .has_status(0);
     let results = sandbox.records("results");
     assert_eq!(results[1]["id"], "bob");
@@ -256,9 +256,9 @@ fn a_result_has_the_queue_id_beside_the_jobs_own() {
 fn a_workers_id_is_not_run_twice_across_a_restart() {
     let sandbox = Sandbox::new();
     sandbox.add("'a 1' 'b 1'");
-    sandbox.drain("-r 1k --id 1 -- echo").has_status(0);
+    sandbox.drain("-r 1k/s --id 1 -- echo").has_status(0);
     sandbox.add("'a 2' 'c 1' 'c 2'");
-    let ran = sandbox.drain("-r 1k --id 1 -- echo");
+    let ran = sandbox.drain("-r 1k/s --id 1 -- echo");
     assert_eq!(ran.out, "c 1\n");
     assert!(ran.status != 0 && ran.err.contains("same --id"), "{ran:?}");
     for id in [3, 5] {
@@ -271,7 +271,7 @@ fn a_retried_job_is_no_repeat_of_its_own_id() {
     let sandbox = Sandbox::new();
     sandbox.write("job", "test $LEAKY_ATTEMPT = 2");
     sandbox.add("a");
-    let _worker = sandbox.worker("-r 1k --id 1 -- sh job");
+    let _worker = sandbox.worker("-r 1k/s --id 1 -- sh job");
     sandbox.await_jobs(1, "failed");
     sandbox.output("leaky retry --queue q 1");
     sandbox.await_jobs(1, "ok");
@@ -280,13 +280,13 @@ fn a_retried_job_is_no_repeat_of_its_own_id() {
 #[test]
 fn drain_exits_with_4_only_for_a_failure_of_its_own_run() {
     let sandbox = Sandbox::new();
-    sandbox.drain("-r 1k").ends_silently(0);
+    sandbox.drain("-r 1k/s").ends_silently(0);
     sandbox.add("good bad good");
-    sandbox.drain("-r 1k -- test good =").has_status(4);
+    sandbox.drain("-r 1k/s -- test good =").has_status(4);
     sandbox.add("good");
-    sandbox.drain("-r 1k -- test good =").has_status(0);
+    sandbox.drain("-r 1k/s -- test good =").has_status(0);
     assert_eq!(sandbox.queue()["ok"], 3);
-    sandbox.run("leaky -r 1k --drain").ends(2, "--queue");
+    sandbox.run("leaky -r 1k/s --drain").ends(2, "--queue");
 }
 
 #[test]
@@ -297,7 +297,7 @@ fn drain_waits_for_retries_and_for_jobs_that_a_job_adds() {
         "test $1 = child || { test $LEAKY_ATTEMPT = 2 && leaky add --queue q child; }",
     );
     sandbox.add("parent");
-    sandbox.drain("-r 1k --retries 1 -- sh job").has_status(0);
+    sandbox.drain("-r 1k/s --retries 1 -- sh job").has_status(0);
     assert_eq!(sandbox.queue()["ok"], 2);
 }
 
@@ -315,7 +315,7 @@ fn drain_ends_when_the_last_waiting_job_is_cancelled() {
 #[test]
 fn a_key_is_served_from_behind_any_number_of_anothers_jobs() {
     let sandbox = Sandbox::new();
-    stop(sandbox.worker("-r 1k -c 200000"));
+    stop(sandbox.worker("-r 1k/s -c 200000"));
     sandbox.add("< <(seq -f 'a %g' 110000; echo b 1) > ids");
     let _worker = sandbox.worker("-k 1 -r 1/h/key");
     within(8.0, || sandbox.read("out") == "a 1\nb 1\n");
@@ -339,7 +339,7 @@ fn many_jobs_with_large_output_run_under_a_low_limit_of_open_files() {
     sandbox.add("{1..100}");
     let ran = sandbox.run(
         "set -o pipefail; ulimit -n 256
-         timeout 60 leaky --queue q --drain -r 1k -j 90 -- sh job 2> >(tr -d '\\0' >&2) | wc -c",
+         timeout 60 leaky --queue q --drain -r 1k/s -j 90 -- sh job 2> >(tr -d '\\0' >&2) | wc -c",
     );
     assert_eq!(ran.has_status(0).out.trim(), "30000000");
     assert_eq!(sandbox.queue()["ok"], 100);
@@ -349,7 +349,7 @@ fn many_jobs_with_large_output_run_under_a_low_limit_of_open_files() {
 fn status_hides_the_password_in_a_jobs_url() {
     let sandbox = Sandbox::new();
     sandbox.add("https://ann:hunter2@example.com/");
-    sandbox.drain("-r 1k -- false").has_status(4);
+    sandbox.drain("-r 1k/s -- false").has_status(4);
     for options in ["", "1", "--json"] {
         let status = sandbox.output(&format!("leaky status --queue q {options}"));
         assert!(status.contains("ann:***@example.com"), "{status}");

@@ -37,7 +37,7 @@ fn script(target: &str, options: &str) -> String {
         "--queue q" => "--drain",
         _ => "--resume in",
     };
-    format!("exec leaky {target} {source} -r 1k --results results {options} -- sh job {{}}")
+    format!("exec leaky {target} {source} -r 1k/s --results results {options} -- sh job {{}}")
 }
 
 fn finished(target: &str, lines: &str, options: &str) -> Sandbox {
@@ -188,8 +188,8 @@ fn a_file_with_the_name_of_a_new_verb_needs_a_path() {
     let sandbox = Sandbox::new();
     for verb in ["results", "confirm"] {
         sandbox.write(verb, "a\n");
-        sandbox.run(&format!("leaky {verb} -r 1k")).has_status(2);
-        assert_eq!(sandbox.output(&format!("leaky ./{verb} -r 1k")), "a\n");
+        sandbox.run(&format!("leaky {verb} -r 1k/s")).has_status(2);
+        assert_eq!(sandbox.output(&format!("leaky ./{verb} -r 1k/s")), "a\n");
     }
 }
 
@@ -323,7 +323,7 @@ fn a_key_keeps_the_verbs_to_its_jobs() {
     assert_eq!(sandbox.output("leaky cancel --queue q -k x"), "1\n4\n5\n");
 
     sandbox.output("leaky pause --queue q");
-    stop(sandbox.worker("-r 1k"));
+    stop(sandbox.worker("-r 1k/s"));
     sandbox.run("leaky cancel --queue q -k y").ends(1, "--key");
     assert_eq!(sandbox.job(2)["state"], "waiting");
 }

@@ -15,7 +15,7 @@ fn a_record_of_several_lines_travels_as_one() {
 #[test]
 fn a_record_may_arrive_in_parts() {
     let script = r#"{ printf 'a,"one\n'; sleep 0.2; printf 'two"\n'; } |
-                    leaky -d , -k 1 -r 1k -- printf '<%s>'"#;
+                    leaky -d , -k 1 -r 1k/s -- printf '<%s>'"#;
     assert_eq!(Sandbox::new().output(script), "<a,\"one\ntwo\">");
 }
 
@@ -54,7 +54,7 @@ fn a_quote_that_is_not_closed_costs_only_its_own_line() {
         format!("c,{}\n", "x".repeat(1000)).repeat(1100) + "d,4\"\n",
     ] {
         sandbox.write("in", format!("a,1\nb,\"open\n{rest}"));
-        let ran = sandbox.run("rm -f spill; leaky -d , -k 3 -r 1M --spill spill in > out");
+        let ran = sandbox.run("rm -f spill; leaky -d , -k 3 -r 1M/s --spill spill in > out");
         ran.ends(3, "line 2").ends(3, "quote is not closed");
         assert!(sandbox.read("out") == format!("a,1\n{rest}"));
         assert_eq!(sandbox.read("spill"), "b,\"open\n");
@@ -66,7 +66,7 @@ fn a_quote_does_not_reach_into_the_next_file() {
     let sandbox = Sandbox::new();
     sandbox.write("a", "a,\"open\n");
     sandbox.write("b", "b,5\"\n");
-    let ran = sandbox.run("leaky -d , -k 1 -r 1k a b");
+    let ran = sandbox.run("leaky -d , -k 1 -r 1k/s a b");
     assert_eq!(ran.ends(3, "quote is not closed").out, "b,5\"\n");
 }
 
@@ -74,10 +74,10 @@ fn a_quote_does_not_reach_into_the_next_file() {
 fn a_quote_in_mid_value_or_without_a_delimiter_joins_no_lines() {
     let sandbox = Sandbox::new();
     sandbox.write("inches", "a,5\" disk\nb,3\" disk\n");
-    let output = sandbox.output("leaky -d , -k 1 -r 1k inches -- printf '<%s>'");
+    let output = sandbox.output("leaky -d , -k 1 -r 1k/s inches -- printf '<%s>'");
     assert_eq!(output, "<a,5\" disk><b,3\" disk>");
     sandbox.write("blanks", "a \"x\nb y\"\n");
-    let output = sandbox.output("leaky -k 1 -r 1k blanks -- printf '<%s>'");
+    let output = sandbox.output("leaky -k 1 -r 1k/s blanks -- printf '<%s>'");
     assert_eq!(output, "<a \"x><b y\">");
 }
 
@@ -87,7 +87,7 @@ fn an_export_with_cr_line_ends_is_read_spilled_and_resumed_like_a_clean_one() {
     sandbox.write("in", "Statement\rid,note\rc1,\"a\rb\"\r\rc2,bad\r");
     sandbox.write("job", r#"[ "$2" != bad ] && printf '<%s>' "$@""#);
     let script =
-        "leaky -r 1k --header -d , --log log --resume --spill spill in -- sh job {id} {note}";
+        "leaky -r 1k/s --header -d , --log log --resume --spill spill in -- sh job {id} {note}";
     assert_eq!(sandbox.run(script).ends(4, "line 6").out, "<c1><a\nb>");
     assert_eq!(sandbox.run(script).has_status(4).out, "");
     assert_eq!(sandbox.read("spill"), "id,note\nc2,bad\n");
@@ -96,7 +96,7 @@ fn an_export_with_cr_line_ends_is_read_spilled_and_resumed_like_a_clean_one() {
 #[test]
 fn unquoted_rows_between_tabs_stay_apart_and_a_quoted_cell_stays_whole() {
     let sandbox = Sandbox::new();
-    let leaky = r"leaky -r 1k --fields -d '\t' in -- printf '<%s>' {2}";
+    let leaky = r"leaky -r 1k/s --fields -d '\t' in -- printf '<%s>' {2}";
     sandbox.write("in", "1\ta\n2\t\"open\n3\tb\n4\t12\"\n5\tc\n");
     assert_eq!(sandbox.output(leaky), "<a><\"open><b><12\"><c>");
     sandbox.write("in", "1\t\"two\nlines\"\n2\tb\n");
@@ -107,7 +107,7 @@ fn unquoted_rows_between_tabs_stay_apart_and_a_quoted_cell_stays_whole() {
 fn blanks_in_quotes_are_kept_and_a_row_of_empty_quotes_is_blank() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "1,\" a \"\n\"\",\"\"\n2, b \n");
-    let output = sandbox.output("leaky -r 1k --fields -d , in -- printf '<%s>' {2}");
+    let output = sandbox.output("leaky -r 1k/s --fields -d , in -- printf '<%s>' {2}");
     assert_eq!(output, "< a ><b>");
 }
 
@@ -115,6 +115,6 @@ fn blanks_in_quotes_are_kept_and_a_row_of_empty_quotes_is_blank() {
 fn a_file_full_of_stray_quotes_is_refused_quickly() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "5,24\",\"y\n".repeat(100_000));
-    let ran = sandbox.run("timeout 20 leaky -d , -k 1 -r 1M in");
+    let ran = sandbox.run("timeout 20 leaky -d , -k 1 -r 1M/s in");
     ran.ends(3, "100000 refused");
 }

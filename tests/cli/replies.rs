@@ -55,7 +55,7 @@ fn a_date_is_counted_from_the_servers_own_clock() {
             });
             let (sandbox, url) = (Sandbox::new(), &server.url);
             let _run = sandbox.start(&format!(
-                "exec leaky -r 1k --retries 1 --log log <<< {url} -- curl -sS"
+                "exec leaky -r 1k/s --retries 1 --log log <<< {url} -- curl -sS"
             ));
             until(|| sandbox.events("paused").len() + sandbox.events("started").len() > 1);
             let pauses = sandbox.events("paused");
@@ -111,7 +111,7 @@ fn any_other_failure_keeps_the_last_line_of_stderr() {
         "echo out; printf 'first\\nno such user\\n' >&2; false",
     );
     sandbox.add("a");
-    let ran = sandbox.drain("-r 1k --results results -- sh job");
+    let ran = sandbox.drain("-r 1k/s --results results -- sh job");
     ran.has_status(4);
     assert_eq!(sandbox.job(1)["reply"], "no such user");
     assert_eq!(sandbox.records("results")[0]["reply"], "no such user");
@@ -124,7 +124,7 @@ fn reply_for(text: &str) -> String {
     let sandbox = Sandbox::new();
     sandbox.write("text", text);
     sandbox.write("job", "cat text >&2; false");
-    sandbox.run("echo a | leaky -r 1k --log log -- sh job");
+    sandbox.run("echo a | leaky -r 1k/s --log log -- sh job");
     let job = sandbox.status("--log log 1");
     job["reply"].as_str().expect("a reply").to_owned()
 }
@@ -160,7 +160,7 @@ fn curls_verbose_output_is_stored_without_secrets() {
     ] {
         let sandbox = Sandbox::new();
         sandbox.run(&format!(
-            "echo {}/old | leaky -r 1k --log log --results results -- curl -sv {options} {{}}",
+            "echo {}/old | leaky -r 1k/s --log log --results results -- curl -sv {options} {{}}",
             server.url
         ));
         let stored = sandbox.read("results") + &sandbox.read("log");

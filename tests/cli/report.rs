@@ -39,7 +39,7 @@ fn a_producer_gets_its_receipts_at_once() {
 #[test]
 fn a_log_runs_from_its_version_to_its_summary() {
     let sandbox = Sandbox::new();
-    sandbox.output("seq 3 | leaky -r 1k -c 0 --log log");
+    sandbox.output("seq 3 | leaky -r 1k/s -c 0 --log log");
     let log: Vec<serde_json::Value> = sandbox
         .read("log")
         .lines()
@@ -158,10 +158,10 @@ fn progress_off_a_terminal_is_a_plain_line_now_and_then() {
 #[test]
 fn sigusr1_says_what_holds_things_up() {
     for (options, holdup) in [
-        ("-r 1k > /dev/null", "input"),
+        ("-r 1k/s > /dev/null", "input"),
         ("-r 1/h < <(yes) > /dev/null", "limit"),
         ("-r 50 < <(yes)", "reader"),
-        ("-r 1k < <(yes 1) -- sleep", "jobs"),
+        ("-r 1k/s < <(yes 1) -- sleep", "jobs"),
     ] {
         let sandbox = Sandbox::new();
         let leaky = sandbox.start(&format!("exec leaky -q --log log {options}"));

@@ -20,7 +20,7 @@ fn a_result_holds_the_whole_line_and_the_output_in_place_of_printing_it() {
     let line = "x".repeat(500);
     sandbox.write("in", &line);
     sandbox.write("job", r#"printf '"é"\t\\\n'; echo note >&2"#);
-    let out = sandbox.output("leaky -r 1k --results results in -- sh job");
+    let out = sandbox.output("leaky -r 1k/s --results results in -- sh job");
     assert_eq!(out, "");
     let results = sandbox.records("results");
     assert_eq!(results.len(), 1);
@@ -40,7 +40,7 @@ fn a_failure_has_its_id_its_statuses_and_the_last_attempts_output() {
         format!("echo $LEAKY_ATTEMPT; echo '{complaint}' >&2; exit 22"),
     );
     sandbox
-        .run("echo a 7 | leaky -r 1k --id 2 --retries 1 --results results -- sh job")
+        .run("echo a 7 | leaky -r 1k/s --id 2 --retries 1 --results results -- sh job")
         .has_status(4);
     let results = sandbox.records("results");
     assert_eq!(results.len(), 1);
@@ -55,7 +55,7 @@ fn a_failure_has_its_id_its_statuses_and_the_last_attempts_output() {
 fn what_is_not_utf_8_is_in_base64() {
     let sandbox = Sandbox::new();
     sandbox.write("in", b"\xff\n");
-    sandbox.output("leaky -r 1k --results results --stdin in -- cat");
+    sandbox.output("leaky -r 1k/s --results results --stdin in -- cat");
     let expected = json!({"stdout_base64": "/wo=", "line_base64": "/w=="});
     assert_has(&sandbox.records("results")[0], expected);
 }
@@ -64,7 +64,7 @@ fn what_is_not_utf_8_is_in_base64() {
 fn a_refused_line_has_a_result_that_says_why() {
     let sandbox = Sandbox::new();
     sandbox
-        .run("echo a | leaky -r 1k --fields --results results -- echo {2}")
+        .run("echo a | leaky -r 1k/s --fields --results results -- echo {2}")
         .ends(3, "field");
     let result = &sandbox.records("results")[0];
     assert_has(
@@ -82,7 +82,7 @@ fn a_version_1_file_is_appended_to_and_a_job_that_was_cut_off_is_unknown() {
     sandbox.write("in", "ok\nbad\nkill\nnew\n");
     sandbox.write("job", "true");
     sandbox
-        .run("leaky -r 1k --log log --resume --results results in -- sh job")
+        .run("leaky -r 1k/s --log log --resume --results results in -- sh job")
         .ends(4, "outcome unknown");
     assert!(sandbox.read("results").starts_with(VERSION_1));
     let results = sandbox.records("results");
@@ -103,7 +103,7 @@ fn a_torn_last_record_is_removed() {
     let sandbox = Sandbox::new();
     sandbox.write("results", format!("{VERSION_1}{}", &VERSION_1[..70]));
     sandbox
-        .run("echo new | leaky -r 1k --results results -- true")
+        .run("echo new | leaky -r 1k/s --results results -- true")
         .has_status(0);
     let results = sandbox.records("results");
     let lines: Vec<_> = results.iter().map(|result| &result["line"]).collect();
@@ -114,7 +114,7 @@ fn a_torn_last_record_is_removed() {
 fn a_result_is_written_before_the_log_calls_the_job_done() {
     let sandbox = Sandbox::new();
     let mut leaky = sandbox.start(
-        "exec leaky -r 1k -j 4 --log log --resume --results results < <(seq 60) -- seq 9999",
+        "exec leaky -r 1k/s -j 4 --log log --resume --results results < <(seq 60) -- seq 9999",
     );
     within(3.0, || {
         let finished = sandbox.events("finished").len();
@@ -129,7 +129,7 @@ fn a_result_is_written_before_the_log_calls_the_job_done() {
 fn a_result_that_cannot_be_written_is_kept_and_moved_in_on_resume() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a\n");
-    let batch = |file| format!("leaky -r 1k --log log --resume --results {file} in -- echo");
+    let batch = |file| format!("leaky -r 1k/s --log log --resume --results {file} in -- echo");
     sandbox.run(&batch("/dev/full")).ends(1, "log.results");
     sandbox.run(&batch("results")).has_status(0);
     let expected = json!({"outcome": "ok", "stdout": "a\n"});
@@ -145,7 +145,7 @@ fn a_hundred_megabytes_pass_in_little_memory() {
 
     let sandbox = Sandbox::new();
     sandbox.write("job", "head -c 100000000 /dev/zero | tr '\\0' Z");
-    let mut leaky = sandbox.start("exec leaky -r 1k --log log --results results -- sh job");
+    let mut leaky = sandbox.start("exec leaky -r 1k/s --log log --results results -- sh job");
     // The input stays open, so that leaky is still there to be measured.
     let mut input = leaky.0.stdin.take().unwrap();
     input.write_all(b"a\n").unwrap();

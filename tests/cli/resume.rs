@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::sandbox::{Sandbox, pause, seq, sorted, until};
 
-const ECHO: &str = "leaky -r 1k --log log --resume in -- echo";
+const ECHO: &str = "leaky -r 1k/s --log log --resume in -- echo";
 
 #[test]
 fn runs_cut_at_random_send_no_line_twice_and_lose_none() {
@@ -59,7 +59,7 @@ fn a_failed_line_runs_again_only_with_retries() {
     let sandbox = Sandbox::new();
     let run = |options| {
         sandbox.run(&format!(
-            "echo file | leaky -r 1k --log log --resume {options} -- cat"
+            "echo file | leaky -r 1k/s --log log --resume {options} -- cat"
         ))
     };
     run("").ends(4, "command failed");
@@ -87,8 +87,8 @@ const VERSION_1: &str = include_str!("../data/version-1.log");
 fn a_version_1_log_resumes() {
     let sandbox = Sandbox::new();
     sandbox.write("log", VERSION_1);
-    let ran =
-        sandbox.run("printf 'ok\\nbad\\nkill\\nok\\n' | leaky -r 1k --log log --resume -- sh job");
+    let ran = sandbox
+        .run("printf 'ok\\nbad\\nkill\\nok\\n' | leaky -r 1k/s --log log --resume -- sh job");
     ran.ends(4, "line 2: failed in an earlier run")
         .ends(4, "line 3: outcome unknown")
         .ends(4, "1 done earlier");

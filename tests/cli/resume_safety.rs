@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use crate::commands::starts;
 use crate::sandbox::{Sandbox, pause, seq, sorted, until, within};
 
-const ECHO: &str = "leaky -r 1k --log log --resume in -- echo";
+const ECHO: &str = "leaky -r 1k/s --log log --resume in -- echo";
 
 #[test]
 fn after_a_resumed_run_the_spill_file_holds_just_the_lines_still_owed() {
@@ -29,7 +29,7 @@ fn a_resumable_batch_is_not_run_again_without_resume() {
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=3));
     sandbox.output(ECHO);
-    let ran = sandbox.run("leaky -r 1k --log log in -- echo");
+    let ran = sandbox.run("leaky -r 1k/s --log log in -- echo");
     assert_eq!(ran.ends(2, "--resume").ends(2, "new --log").out, "");
     assert_eq!(sandbox.run(ECHO).ends(0, "3 done earlier").out, "");
 }
@@ -39,7 +39,7 @@ fn a_batch_that_was_never_resumable_may_use_its_log_again() {
     let sandbox = Sandbox::new();
     for _ in 0..2 {
         assert_eq!(
-            sandbox.output("echo a | leaky -r 1k --log log -- echo"),
+            sandbox.output("echo a | leaky -r 1k/s --log log -- echo"),
             "a\n"
         );
     }
@@ -76,7 +76,7 @@ fn finished_lines_may_be_removed_from_a_batch_that_was_cut_off() {
 
     sandbox.write("in", seq(3..=4));
     sandbox
-        .run("leaky -r 1k --log log --resume in -- true")
+        .run("leaky -r 1k/s --log log --resume in -- true")
         .has_status(0);
     assert_eq!(sandbox.events("started").len(), 4);
 }
@@ -106,7 +106,7 @@ fn leave_an_orphan(sandbox: &Sandbox) {
         "job",
         "echo start >> trace; until [ -e go -o ! -e job ]; do sleep 0.02; done; echo end >> trace",
     );
-    let mut leaky = sandbox.start("exec leaky -r 1k --log log --resume in -- sh job");
+    let mut leaky = sandbox.start("exec leaky -r 1k/s --log log --resume in -- sh job");
     until(|| !sandbox.read("trace").is_empty());
     leaky.signal(Signal::KILL);
     leaky.wait();
@@ -116,7 +116,7 @@ fn leave_an_orphan(sandbox: &Sandbox) {
 fn a_line_does_not_run_beside_its_own_orphan() {
     let sandbox = Sandbox::new();
     leave_an_orphan(&sandbox);
-    let mut leaky = sandbox.start("exec leaky -r 1k --log log --resume --retries 1 in -- sh job");
+    let mut leaky = sandbox.start("exec leaky -r 1k/s --log log --resume --retries 1 in -- sh job");
     within(2.0, || sandbox.read("err").contains("waiting for"));
     pause(300);
     assert_eq!(sandbox.read("trace"), "start\n");
@@ -130,7 +130,7 @@ fn a_line_does_not_run_beside_its_own_orphan() {
 fn a_signal_ends_the_wait_for_an_orphan() {
     let sandbox = Sandbox::new();
     leave_an_orphan(&sandbox);
-    let mut leaky = sandbox.start("exec leaky -r 1k --log log --resume --retries 1 in -- sh job");
+    let mut leaky = sandbox.start("exec leaky -r 1k/s --log log --resume --retries 1 in -- sh job");
     within(2.0, || sandbox.read("err").contains("waiting for"));
     leaky.signal(Signal::TERM);
     assert_eq!(leaky.wait_within(2.0), 143);
@@ -143,7 +143,7 @@ fn a_job_of_unknown_outcome_is_said_to_have_perhaps_taken_effect() {
     leave_an_orphan(&sandbox);
     sandbox.write("go", "");
     sandbox
-        .run("leaky -r 1k --log log --resume in -- sh job")
+        .run("leaky -r 1k/s --log log --resume in -- sh job")
         .ends(4, "line 1: outcome unknown")
         .ends(4, "may have taken effect");
 }

@@ -26,7 +26,7 @@ fn batch(lines: &str) -> Sandbox {
 
 /// Runs the batch, and returns its exit status.
 fn run(sandbox: &Sandbox, options: &str) -> i32 {
-    let ran = sandbox.run(&format!("leaky -r 1k {options} lines -- sh job"));
+    let ran = sandbox.run(&format!("leaky -r 1k/s {options} lines -- sh job"));
     assert_ne!(ran.status, 2, "{ran:?}");
     ran.status
 }
@@ -88,7 +88,7 @@ fn a_timeout_is_marked_in_the_log() {
 #[test]
 fn a_bad_item_is_a_usage_error() {
     for item in ["0", "256", "299", "600", "2xx", "often"] {
-        let script = format!("echo a | leaky -r 1k --retry-on 429,{item} -- echo");
+        let script = format!("echo a | leaky -r 1k/s --retry-on 429,{item} -- echo");
         let ran = Sandbox::new().run(&script);
         assert_eq!(ran.ends(2, item).out, "");
     }

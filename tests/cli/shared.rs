@@ -41,13 +41,13 @@ fn share(store: &str) {
 
     let busy = "sh -c 'echo Retry-After: 600 >&2; exit 1' sh";
     let _paused = sandbox.start(&format!(
-        "LEAKY_STORE={store} exec leaky -r 1k --shared d --retries 1 <<< a -- {busy}"
+        "LEAKY_STORE={store} exec leaky -r 1k/s --shared d --retries 1 <<< a -- {busy}"
     ));
     until(|| sandbox.read("err").contains("pausing"));
     until(|| {
         sandbox
             .output(&format!(
-                "echo a | {leaky} -q -r 1k --shared d -c 0 -o drop"
+                "echo a | {leaky} -q -r 1k/s --shared d -c 0 -o drop"
             ))
             .is_empty()
     });
@@ -201,7 +201,7 @@ mod with_redis {
     #[test]
     fn neither_signals_nor_ending_commands_look_like_an_outage() {
         let (redis, sandbox) = (Redis::start(&[]), Sandbox::new());
-        let options = format!("-r 1M -j 4 --shared x --store {}", redis.url());
+        let options = format!("-r 1M/s -j 4 --shared x --store {}", redis.url());
         let mut leaky = sandbox.start(&format!("exec leaky {options} < <(seq 300) > out -- echo"));
         until(|| !sandbox.read("out").is_empty());
         until(|| {
@@ -221,7 +221,7 @@ mod with_redis {
         let (sandbox, port) = (Sandbox::new(), redis.port);
         let run = |password| {
             sandbox.run(&format!(
-                "echo a | leaky -r 1k --log log --shared x --store \
+                "echo a | leaky -r 1k/s --log log --shared x --store \
                  redis://:{password}@127.0.0.1:{port}"
             ))
         };

@@ -60,7 +60,7 @@ fn a_server_without_auth_does_not_get_the_password_shown() {
     let redis = Redis::start(&["--rename-command", "AUTH", ""]);
     let sandbox = Sandbox::new();
     let ran = sandbox.run(&format!(
-        "echo a | timeout 10 leaky -r 1k --log log --shared x --store \
+        "echo a | timeout 10 leaky -r 1k/s --log log --shared x --store \
          redis://u:hunter2@127.0.0.1:{}",
         redis.port
     ));
@@ -75,7 +75,7 @@ fn a_user_who_may_not_write_is_told_at_once() {
     let reply = redis.ask("ACL SETUSER u on >hunter2 ~leaky:* +@all -psetex");
     assert!(reply.unwrap().starts_with("+OK"));
     let ran = Sandbox::new().run(&format!(
-        "echo a | timeout 5 leaky -r 1k --shared x --store redis://u:hunter2@127.0.0.1:{}",
+        "echo a | timeout 5 leaky -r 1k/s --shared x --store redis://u:hunter2@127.0.0.1:{}",
         redis.port
     ));
     ran.ends(1, "NOPERM").takes(0.0);
@@ -100,7 +100,7 @@ fn a_full_or_read_only_server_is_quoted_and_waited_for() {
         let (redis, sandbox) = (Redis::start(&[]), Sandbox::new());
         assert!(redis.ask(trouble).unwrap().starts_with("+OK"));
         let mut leaky = sandbox.start(&format!(
-            "exec leaky -r 1k --shared x --store {} <<< a > out",
+            "exec leaky -r 1k/s --shared x --store {} <<< a > out",
             redis.url()
         ));
         until(|| sandbox.read("err").ends_with('\n'));
@@ -188,7 +188,7 @@ fn a_redirect_to_the_address_of_the_given_name_is_checked_against_that_name() {
         until(|| node.ask("CLUSTER INFO").unwrap().contains("state:ok"));
     }
     let script = format!(
-        "echo a | SSL_CERT_FILE=ca.pem leaky -r 1k --shared x --store rediss://localhost:{port}"
+        "echo a | SSL_CERT_FILE=ca.pem leaky -r 1k/s --shared x --store rediss://localhost:{port}"
     );
     assert_eq!(sandbox.output(&script), "a\n");
 }
@@ -213,7 +213,7 @@ fn a_certificate_from_an_unknown_authority_is_refused() {
     let sandbox = Sandbox::new();
     let (_redis, address) = tls_server(&sandbox, false);
     let ran = sandbox.run(&format!(
-        "echo a | timeout 10 leaky -r 1k --shared x --store rediss://{address}"
+        "echo a | timeout 10 leaky -r 1k/s --shared x --store rediss://{address}"
     ));
     assert_eq!(ran.ends(1, "certificate").out, "");
 }
@@ -224,7 +224,7 @@ fn a_server_that_wants_a_client_certificate_is_explained_at_once() {
     let sandbox = Sandbox::new();
     let (_redis, address) = tls_server(&sandbox, true);
     let ran = sandbox.run(&format!(
-        "echo a | SSL_CERT_FILE=ca.pem timeout 10 leaky -r 1k --shared x --store \
+        "echo a | SSL_CERT_FILE=ca.pem timeout 10 leaky -r 1k/s --shared x --store \
          rediss://{address}"
     ));
     ran.ends(1, "client certificate").takes(0.0);

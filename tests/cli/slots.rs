@@ -19,7 +19,7 @@ fn assert_most_at_once(options: &str, keys: usize, lines_each: usize, expected: 
     sandbox.write("in", input);
     // Each job reads a pipe until the test closes it.
     let mut leaky = sandbox.start(&format!(
-        "exec leaky -r 10k -k 1 {options} --log log in -- sh -c 'cat <&9' 9<&0"
+        "exec leaky -r 10k/s -k 1 {options} --log log in -- sh -c 'cat <&9' 9<&0"
     ));
     until(|| sandbox.events("started").len() >= expected);
     // This is the time for a job too many to start.
@@ -56,7 +56,7 @@ fn a_cap_for_each_key_alone_allows_64_in_all() {
 
 #[test]
 fn a_cap_for_each_key_needs_a_key() {
-    let ran = Sandbox::new().run("leaky -r 1k -j 2/key -- true");
+    let ran = Sandbox::new().run("leaky -r 1k/s -j 2/key -- true");
     ran.ends(2, "--key");
 }
 

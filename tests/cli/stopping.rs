@@ -64,7 +64,7 @@ fn a_signal_ends_a_run_that_is_blocked_on_the_spill_file() {
 fn a_signal_ends_a_run_that_is_blocked_on_the_output_of_a_job() {
     for redirection in ["> stuck", "2> stuck"] {
         let sandbox = stop_while_blocked(&format!(
-            "-r 1k -j 2 --spill spill -- sh -c 'seq 30000; seq 30000 >&2' sh {redirection}"
+            "-r 1k/s -j 2 --spill spill -- sh -c 'seq 30000; seq 30000 >&2' sh {redirection}"
         ));
         assert!(!sandbox.read("spill").is_empty(), "{redirection}");
     }

@@ -48,7 +48,7 @@ fn whatever_needs_lines_keeps_them() {
     for (options, expected) in [
         ("", "aa"),
         ("--quota 1MB/m -b 1kB --spill spill", "aa"),
-        ("-r 1k", "a\na"),
+        ("-r 1k/s", "a\na"),
         ("-k 1", "a\na"),
         ("-c 10", "a\na"),
         ("-o drop", "a\na"),

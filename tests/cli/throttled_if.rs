@@ -12,7 +12,7 @@ fn run_job(options: &str, first: &str) -> (Ran, usize) {
     let sandbox = Sandbox::new();
     let job = format!("echo >> sent; [ $LEAKY_ATTEMPT = 1 ] || {{ echo done; exit; }}; {first}");
     sandbox.write("job", job);
-    let ran = sandbox.run(&format!("echo a | leaky -r 1k {options} -- sh job"));
+    let ran = sandbox.run(&format!("echo a | leaky -r 1k/s {options} -- sh job"));
     assert_ne!(ran.status, 2, "{ran:?}");
     (ran, sandbox.lines("sent"))
 }
@@ -56,7 +56,7 @@ fn only_the_first_64_kib_are_matched() {
 #[test]
 fn a_success_that_matches_counts_as_exit_75() {
     let sandbox = Sandbox::new();
-    let script = "echo busy | leaky -r 1k --throttled-if busy --retries 0 --log log -- echo";
+    let script = "echo busy | leaky -r 1k/s --throttled-if busy --retries 0 --log log -- echo";
     sandbox.run(script).has_status(4);
     let expected = json!({"status": 75, "throttled": true});
     assert_has(&sandbox.events("finished")[0], expected);
@@ -64,7 +64,7 @@ fn a_success_that_matches_counts_as_exit_75() {
 
 #[test]
 fn a_bad_pattern_is_a_usage_error() {
-    let ran = Sandbox::new().run("echo a | leaky -r 1k --throttled-if '(' -- echo");
+    let ran = Sandbox::new().run("echo a | leaky -r 1k/s --throttled-if '(' -- echo");
     assert_eq!(ran.ends(2, "unclosed group").out, "");
 }
 
@@ -86,7 +86,7 @@ fn a_pattern_never_applies_to_a_request_that_may_have_taken_effect() {
         });
         let sandbox = Sandbox::new();
         let ran = sandbox.run(&format!(
-            "U={}; echo a | leaky -r 1k --throttled-if busy --give-up-after 2s --results results \
+            "U={}; echo a | leaky -r 1k/s --throttled-if busy --give-up-after 2s --results results \
              -- curl -sS -d {{}} {arguments}",
             server.url
         ));

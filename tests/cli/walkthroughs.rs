@@ -84,7 +84,7 @@ fn answers_that_overtake_each_other_are_read_out_in_input_order() {
     });
     let sandbox = Sandbox::new();
     sandbox.output(&format!(
-        "seq 40 | leaky -q -r 1k -j 8 --log log --resume --results results --stdin \
+        "seq 40 | leaky -q -r 1k/s -j 8 --log log --resume --results results --stdin \
          -- curl -sS --json @- {}",
         model.url
     ));

@@ -90,8 +90,8 @@ fn a_verb_counts_only_as_the_first_argument() {
     let sandbox = Sandbox::new();
     for verb in ["status", "set", "pause", "unpause", "wait", "add"] {
         sandbox.write(verb, "a\n");
-        assert_eq!(sandbox.output(&format!("leaky -r 1k {verb}")), "a\n");
-        assert_eq!(sandbox.output(&format!("leaky ./{verb} -r 1k")), "a\n");
+        assert_eq!(sandbox.output(&format!("leaky -r 1k/s {verb}")), "a\n");
+        assert_eq!(sandbox.output(&format!("leaky ./{verb} -r 1k/s")), "a\n");
     }
 }
 
