@@ -122,16 +122,17 @@ impl Bench {
         medians
     }
 
-    /// Times leaky's script beside each peer's, given as (program, script), and prints the row.
+    /// Times leaky's script beside each peer's, given as (name, script), and prints the row.
     pub fn compare(&self, case: &str, rounds: usize, script: &str, peers: &[(&str, &str)]) {
         let mut commands = vec![Some(self.shell(script))];
-        for (program, script) in peers {
+        for (name, script) in peers {
+            let program = name.split(' ').next().unwrap();
             commands.push(self.if_installed(program, || self.shell(script)));
         }
         let times = self.race(rounds, commands);
         let peers: Vec<_> = peers
             .iter()
-            .map(|(program, _)| *program)
+            .map(|(name, _)| *name)
             .zip(times[1..].iter().copied())
             .collect();
         row(case, times[0].unwrap(), " ms", &peers);

@@ -149,6 +149,7 @@ fn throughput(bench: &Bench) {
         9,
         "cat urls | leaky -r 100GB/s | cat",
         &[
+            ("pv -C", "cat urls | pv -qCL 100G | cat"),
             ("pv", "cat urls | pv -qL 100G | cat"),
             ("cat", "cat urls | cat | cat"),
         ],
@@ -157,12 +158,20 @@ fn throughput(bench: &Bench) {
         "Throughput, 450 MB from a FILE",
         9,
         "leaky -r 100GB/s urls | cat",
-        &[("pv", "pv -qL 100G urls | cat"), ("cat", "cat urls | cat")],
+        &[
+            ("pv -C", "pv -qCL 100G urls | cat"),
+            ("pv", "pv -qL 100G urls | cat"),
+            ("cat", "cat urls | cat"),
+        ],
     );
     let cpu = |script| cpu_run(bench, script, "cat urls urls").percent_of_core;
-    let pv = bench.if_installed("pv", || cpu("exec pv -qL 100000000"));
+    let pv = |script| bench.if_installed("pv", || cpu(script));
+    let peers = [
+        ("pv -C", pv("exec pv -qCL 100000000")),
+        ("pv", pv("exec pv -qL 100000000")),
+    ];
     let case = "100MB/s between pipes: CPU of one core";
-    row(case, cpu("exec leaky -r 100MB/s"), "%", &[("pv", pv)]);
+    row(case, cpu("exec leaky -r 100MB/s"), "%", &peers);
 }
 
 /// Times the recipe that passes the first alert of each kind.

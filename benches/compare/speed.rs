@@ -23,7 +23,7 @@ pub fn plain(bench: &Bench) {
         ("450 lines of 1 MB", "huge"),
     ] {
         let peers = [
-            ("pv", &*piped(input, "pv -qlL 1000000000")),
+            ("pv -l", &*piped(input, "pv -qlL 1000000000")),
             ("cat", &*piped(input, "cat")),
         ];
         bench.compare(
@@ -187,6 +187,12 @@ pub fn features(bench: &Bench) {
         let script = format!("seq $N | leaky -r 1G/s -j 4 {options} -- echo");
         scale(case, 2000, "", &script);
     }
+    scale(
+        "`LEAKY_DROPPED` under a flood, 1000 keys",
+        2_000_000,
+        "",
+        "leaky -q -k 1 -r 1/h/key -j 4 -c 0 -o drop urls$N -- true",
+    );
     scale(
         "`confirm`",
         2000,

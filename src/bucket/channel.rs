@@ -150,6 +150,11 @@ impl<T: Item> Inlet<T> {
         let _ = self.sender.send(FromReader::Lines(arrival, size));
     }
 
+    /// Whether the writer has left earlier messages unread, and so need not hear of another.
+    pub fn is_backed_up(&self) -> bool {
+        self.sender.len() > 1 && !self.sender.is_full()
+    }
+
     pub fn end(&self, end: InputEnd) {
         self.gate.level().has_ended = true;
         let _ = self.sender.send(FromReader::End(end));

@@ -30,12 +30,16 @@ impl<T: Item> Fifo<T> {
 
 impl<T: Item> Bucket<T> for Fifo<T> {
     fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer) {
-        if self.wants_message()
+        batch.take_in_order(&mut self.head);
+        while self.wants_message()
             && let Some(items) = self.channel.receive(observer)
         {
             self.head.extend(items);
+            batch.take_in_order(&mut self.head);
+            if !batch.is_open() {
+                break;
+            }
         }
-        batch.take_in_order(&mut self.head);
         self.channel
             .update(self.head.load() + self.elsewhere, batch);
         if self.wants_message() && !self.channel.is_empty() {

@@ -12,7 +12,7 @@ use crate::model::item::Item;
 impl<T: Item> Reader<'_, T> {
     pub(super) fn read_queue(&mut self, mut feed: Feed) -> Result<InputEnd> {
         loop {
-            self.links.inlet.wait_for_room();
+            self.links.wait_for_room();
             if self.links.inlet.is_closed() {
                 return Ok(InputEnd::Cut);
             }

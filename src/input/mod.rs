@@ -3,7 +3,6 @@
 mod doubts;
 mod extent;
 mod from_queue;
-mod gather;
 mod label;
 mod nul_check;
 mod source;
@@ -19,7 +18,6 @@ pub use label::{JobLabeler, Labels, Purpose};
 pub use source::Source;
 pub use survey::{check_files, check_unchanged};
 
-use self::gather::Gathering;
 use self::nul_check::NulCheck;
 use crate::bucket::{Arrival, Inlet};
 use crate::journal::queue::Feed;
@@ -33,7 +31,13 @@ use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::Time;
 use crate::report::{FileStarts, Size};
-use crate::table::{Demands, Row, Rows, Table, Then};
+use crate::table::{Demands, READ_SIZE, Row, Rows, Table, Then};
+
+/// Waking the reader costs more than a read, so it does up to this many each time that there is room.
+const READS_IN_BURST: u64 = 16;
+
+/// The reader asks for room again when its burst has fewer than this many bytes left.
+const LEAST_BURST: u64 = 32 << 10;
 
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
@@ -78,7 +82,7 @@ pub struct NoLabels;
 
 impl Labeler<Chunk> for NoLabels {
     fn read_size(&self) -> usize {
-        256 << 10
+        READ_SIZE
     }
 
     fn rows(&self, framing: Framing) -> Rows {
@@ -104,7 +108,18 @@ pub struct Links<T> {
 impl<T: Item> Links<T> {
     pub fn send(&self, arrival: Arrival<T>) {
         self.inlet.send(arrival);
-        self.writer.wake();
+        if !self.inlet.is_backed_up() {
+            self.writer.wake();
+        }
+    }
+
+    /// Waits while the bucket is full, once the writer has heard of all that was sent. Returns
+    /// about how many lines are worth reading next.
+    fn wait_for_room(&self) -> u64 {
+        if self.inlet.is_backed_up() {
+            self.writer.wake();
+        }
+        self.inlet.wait_for_room()
     }
 
     fn end(&self, end: Result<InputEnd>) {
@@ -193,8 +208,13 @@ impl<T: Item> Reader<'_, T> {
     /// Sends the rows of one file, until it ends or the bucket is closed.
     fn read_file(&mut self, file: &File) -> Result<InputEnd> {
         let mut last_bytes = 0;
+        let mut read_until = 0;
         while !self.rows.has_ended() {
-            let mut most = self.bytes_for(self.links.inlet.wait_for_room());
+            if read_until < self.rows.bytes_read() + LEAST_BURST {
+                read_until = self.rows.bytes_read() + self.wait_for_room();
+            }
+            let allowed = (read_until - self.rows.bytes_read()) as usize;
+            let mut most = allowed.min(self.labeler.read_size());
             if !self.wait_for_input(file) {
                 if last_bytes == LAST_BYTES || !self.has_last_byte(file) {
                     return Ok(InputEnd::Cut);
@@ -204,7 +224,7 @@ impl<T: Item> Reader<'_, T> {
             }
 
             let mut rows = Vec::new();
-            let watched = self.nul_check.watch(Gathering(file));
+            let watched = self.nul_check.watch(file);
             let read = self.rows.read(watched, most, &mut rows);
             self.nul_check.check()?;
             if !rows.is_empty() {
@@ -215,11 +235,13 @@ impl<T: Item> Reader<'_, T> {
         Ok(InputEnd::Complete)
     }
 
-    /// About how many bytes hold this many lines, going by the lines so far.
-    fn bytes_for(&self, lines: u64) -> usize {
+    /// Waits while the bucket is full. Returns how many bytes are then worth reading, going by the
+    /// length of the lines so far.
+    fn wait_for_room(&self) -> u64 {
+        let lines = self.links.wait_for_room();
         let length = self.rows.bytes_read().div_ceil(self.rows.next_line().0);
         let bytes = lines.saturating_mul(length.max(1));
-        bytes.min(self.labeler.read_size() as u64) as usize
+        bytes.min(READS_IN_BURST * self.labeler.read_size() as u64)
     }
 
     fn wait_for_input(&self, file: &File) -> bool {

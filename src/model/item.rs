@@ -108,9 +108,9 @@ pub fn join<T: Item>(items: &[T]) -> Bytes {
 /// Copies lines out of the read buffers that they point into. A few lines that outlive their
 /// neighbours would otherwise keep a whole buffer alive each.
 pub fn compact<'a, T: Item>(items: impl Iterator<Item = &'a mut T>) {
-    // A chunk of this size fills most of its buffer, so it is left alone. Copying no more than this
+    // A chunk of this size fills a good part of its buffer, so it is left alone. Copying no more than this
     // at a time lets the old buffers be freed along the way.
-    const LARGE: usize = 128 << 10;
+    const LARGE: usize = 32 << 10;
 
     let mut group = Vec::new();
     let mut copy = Vec::new();

@@ -15,7 +15,7 @@ use crate::model::framing::Framing;
 const LONGEST_LINE: usize = 64 << 20;
 
 /// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
-const SPARE_BUFFERS: usize = 32;
+const SPARE_BUFFERS: usize = 128;
 
 /// A buffer that has grown beyond this for a long line is not kept for reuse.
 const LARGEST_SPARE: usize = 2 << 20;
@@ -191,7 +191,7 @@ impl Framer {
         let rest = end..self.filled;
         self.filled = rest.len();
         // A few lines would tie up a whole buffer for as long as they wait.
-        if end < self.size / 2 {
+        if end < self.size / 4 {
             let lines = Bytes::copy_from_slice(&self.buffer[..end]);
             self.buffer.copy_within(rest, 0);
             return lines;

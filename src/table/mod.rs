@@ -17,5 +17,5 @@ mod tests;
 
 pub use columns::{Columns, likely_delimiter};
 pub use header::{Header, Headers, Table};
-pub use rows::{Row, Rows, Then, TooLong};
+pub use rows::{READ_SIZE, Row, Rows, Then, TooLong};
 pub use search::{Demands, NamedBy, RowsGoBelow, WantedColumn};

@@ -13,7 +13,7 @@ use crate::model::chunk::{Chunk, LineNumber, is_utf16};
 use crate::model::framing::Framing;
 
 /// The most bytes to read at a time, unless the caller asks for fewer.
-const READ_SIZE: usize = 256 << 10;
+pub const READ_SIZE: usize = 128 << 10;
 
 /// How the files of spreadsheet programs begin: .xlsx and .ods, and .xls.
 const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xD0\xCF\x11\xE0"];
