@@ -2,15 +2,15 @@
 
 use anyhow::{Result, ensure};
 
-use crate::bucket::{self, Intake, KeySlots, Order, Policy};
+use crate::bucket::{self, KeySlots, Order, OutputMode, Policy};
 use crate::cli::{Config, Destination, Mode};
 use crate::command::{Children, Plan, Printer};
 use crate::dispatch::Dispatcher;
-use crate::engine::{Abilities, Engine, Pacer, Run};
+use crate::engine::{Capabilities, Engine, Pacer, Run};
 use crate::field::Schema;
 use crate::input::{self, Input, JobLabeler, Labeler, Labels, Links, NoLabels};
 use crate::journal::batch::History;
-use crate::journal::queue::{Feed, Settings, Shift};
+use crate::journal::queue::{Feed, Settings, Worker};
 use crate::journal::{Journal, locks};
 use crate::limiter::{self, Limiter, Local};
 use crate::model::cause::Cause;
@@ -59,22 +59,22 @@ fn take_over_queue(
     config: &mut Config,
     ledger: &mut Ledger,
     stderr: &Stderr,
-) -> Result<Option<Shift>> {
-    let shift = match (config.queue.take(), config.mode) {
+) -> Result<Option<Worker>> {
+    let worker = match (config.queue.take(), config.mode) {
         (None, _) => return Ok(None),
-        (Some(service), Mode::Real) => service.take_over()?,
-        (Some(service), Mode::Dry) => service.preview()?,
+        (Some(queue), Mode::Real) => queue.take_over()?,
+        (Some(queue), Mode::Dry) => queue.preview()?,
     };
-    let (abilities, destination) = (&config.abilities, &mut config.destination);
-    follow_settings(&shift.settings, abilities, ledger, destination, stderr)?;
-    shift.recall(ledger)?;
-    Ok(Some(shift))
+    let (capabilities, destination) = (&config.capabilities, &mut config.destination);
+    follow_settings(&worker.settings, capabilities, ledger, destination, stderr)?;
+    worker.restore_spending(ledger)?;
+    Ok(Some(worker))
 }
 
 /// Makes a worker follow what `leaky set` has left on its queue, and tells of that and of a pause.
 fn follow_settings(
     settings: &Settings,
-    abilities: &Abilities,
+    capabilities: &Capabilities,
     ledger: &mut Ledger,
     destination: &mut Destination,
     stderr: &Stderr,
@@ -86,7 +86,9 @@ fn follow_settings(
         ))
     };
     for (change, jobs) in &settings.changes {
-        abilities.allow(change, jobs).map_err(|why| unfit(&why))?;
+        capabilities
+            .allow(change, jobs)
+            .map_err(|why| unfit(&why))?;
         if let Destination::Command(plan, _) = destination {
             plan.caps = plan.caps.with(jobs);
         }
@@ -147,7 +149,7 @@ struct Parts {
     mode: Mode,
     is_paused: bool,
     drains: bool,
-    abilities: Abilities,
+    capabilities: Capabilities,
     journal: Journal,
     results: Option<Results>,
     report: Report,
@@ -174,17 +176,19 @@ impl Parts {
 
         let mut ledger = Ledger::new(config.rules.clone());
         ledger.learning = config.learning();
-        let shift = take_over_queue(&mut config, &mut ledger, &stderr)?;
-        let is_paused = shift.as_ref().is_some_and(|shift| shift.settings.is_paused);
+        let worker = take_over_queue(&mut config, &mut ledger, &stderr)?;
+        let is_paused = worker
+            .as_ref()
+            .is_some_and(|worker| worker.settings.is_paused);
         let (input, mut destination) = (config.input, config.destination);
         let labels = destination.labels();
         let (mut files, history) = open_files(config.files, &input, labels, mode, &mut ledger)?;
         let keeps_order = destination.plan().is_some_and(|it| it.caps.per_key == 1);
-        let begin = |shift: Shift| shift.begin(config.rules, files.results_mark(), keeps_order);
-        let (feed, recorder) = shift.map(begin).transpose()?.unzip();
+        let begin = |worker: Worker| worker.begin(config.rules, files.results_mark(), keeps_order);
+        let (feed, recorder) = worker.map(begin).transpose()?.unzip();
         let journal = files.begin(recorder.flatten(), signals.waker.clone())?;
         let results = files.results();
-        let report = Report::new(files, config.show, input.extent(), stderr.clone());
+        let report = Report::new(files, config.show, input.input_size(), stderr.clone());
         if mode == Mode::Real && (has_command || report.has_status_row()) {
             signals.catch_terminal()?;
         }
@@ -198,7 +202,7 @@ impl Parts {
             mode,
             is_paused,
             drains: config.drains,
-            abilities: config.abilities,
+            capabilities: config.capabilities,
             journal,
             results,
             report,
@@ -235,7 +239,7 @@ impl Parts {
             && plan.retry.resumes_after(&Cause::cut_off())
             && let Some(log) = &plan.anchor
         {
-            locks::wait_for_survivors(log, plan.timeout, &stderr);
+            locks::wait_for_orphans(log, plan.timeout, &stderr);
         }
         let labeler = self.labeler(labels);
         let (results, waker) = (self.results.take(), self.signals.waker.clone());
@@ -256,8 +260,10 @@ impl Parts {
     ) -> Result<Pacer<T>> {
         let policy = self.policy;
         let cutting = policy.cutting;
-        let intake = Intake { cutting, slots };
-        let limiter = limiter::for_policy(policy, intake, |intake| self.open_limiter(intake))?;
+        let output_mode = OutputMode { cutting, slots };
+        let limiter = limiter::for_policy(policy, output_mode, |output_mode| {
+            self.open_limiter(output_mode)
+        })?;
 
         let waker = Waker::new()?;
         let reader = waker.clone();
@@ -278,19 +284,26 @@ impl Parts {
         Ok(Pacer::new(bucket::new(outlet, policy), limiter))
     }
 
-    fn open_limiter<T: Item>(&mut self, intake: Intake) -> Result<Box<dyn Limiter<T>>> {
+    fn open_limiter<T: Item>(&mut self, output_mode: OutputMode) -> Result<Box<dyn Limiter<T>>> {
         let own = std::mem::take(&mut self.ledger);
         Ok(match (self.sharing.take(), self.mode) {
-            (None, _) => Box::new(Local::new(own, intake)),
+            (None, _) => Box::new(Local::new(own, output_mode)),
             (Some(sharing), Mode::Dry) => {
                 let mut ledger = sharing.ledger_for(&own.rules, clock::now())?;
                 ledger.merge(own, clock::now());
-                Box::new(Local::new(ledger, intake))
+                Box::new(Local::new(ledger, output_mode))
             }
             (Some(sharing), Mode::Real) => {
                 let (waker, stderr) = (self.signals.waker.clone(), self.stderr.clone());
                 let policy = self.policy;
-                Box::new(Shared::open(sharing, own, policy, intake, waker, stderr)?)
+                Box::new(Shared::open(
+                    sharing,
+                    own,
+                    policy,
+                    output_mode,
+                    waker,
+                    stderr,
+                )?)
             }
         })
     }
@@ -301,7 +314,7 @@ impl Parts {
             journal: self.journal,
             report: self.report,
             signals: self.signals,
-            abilities: self.abilities,
+            capabilities: self.capabilities,
             drains: self.drains,
         };
         if self.is_paused {

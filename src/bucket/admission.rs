@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::KeySlots;
-use super::channel::MOST_BYTES;
+use super::channel::MAX_BYTES;
 use super::receipt::{self, Ahead};
 use super::{Backlog, BatchBuilder, Bucket, LineQueue, Order, Outlet, Overflow, Policy, Receipts};
 use crate::model::chunk::{Chunk, LineNumber};
@@ -17,7 +17,7 @@ use crate::model::loss::LossReason;
 use crate::pace::{Cost, Key, Time};
 
 /// Logging this many receipts takes under a millisecond, after which lines may be due.
-const MOST_RECEIPTS: u64 = 1024;
+const MAX_RECEIPTS: u64 = 1024;
 
 pub struct Admission<T> {
     channel: Outlet<T>,
@@ -27,7 +27,7 @@ pub struct Admission<T> {
     queue: Backlog<T>,
     elsewhere: Cost,
     /// Lines that a shared store has sent back, and that may have overfilled the queue.
-    returned: Vec<Newcomer>,
+    returned: Vec<Incoming>,
     /// The capacity has fallen below what waits, and the queue has not fitted into it since.
     is_shrinking: bool,
     bytes_since_compaction: u64,
@@ -39,13 +39,13 @@ pub struct Admission<T> {
 
 /// The lines that are being admitted.
 #[derive(Clone, Copy)]
-struct Newcomer {
+struct Incoming {
     key: Key,
     first: LineNumber,
     lines: u64,
 }
 
-impl Newcomer {
+impl Incoming {
     /// Stands for no line, and answers for all that is over capacity.
     const WHOLE_EXCESS: Self = Self {
         key: Key(0, 0),
@@ -97,7 +97,7 @@ impl<T: Item> Admission<T> {
         // Compacting is rare enough to cost little per line, and frequent enough to bound the read
         // buffers that the queue keeps alive.
         self.bytes_since_compaction += arrived.bytes;
-        let worthwhile = (8 * self.queue.load().bytes).min(MOST_BYTES / 2) + (4 << 20);
+        let worthwhile = (8 * self.queue.load().bytes).min(MAX_BYTES / 2) + (4 << 20);
         if self.bytes_since_compaction > worthwhile {
             self.queue.compact();
             self.bytes_since_compaction = 0;
@@ -110,9 +110,9 @@ impl<T: Item> Admission<T> {
         if self.has_overflowed {
             return observer.emit(Event::Lost(item.chunk(), LossReason::Overflow));
         }
-        let newcomer = Newcomer::of(&item, self.policy.order);
-        if !item.chunk().is_terminated() && self.queue.other_keys(newcomer.key) > 0 {
-            if item.cost().bytes >= batch.dearest().bytes {
+        let incoming = Incoming::of(&item, self.policy.order);
+        if !item.chunk().is_terminated() && self.queue.other_keys(incoming.key) > 0 {
+            if item.cost().bytes >= batch.max_cost().bytes {
                 return observer.emit(Event::Lost(item.chunk(), LossReason::OverQuota));
             }
             self.pad(&mut item);
@@ -121,11 +121,11 @@ impl<T: Item> Admission<T> {
             Receipts::On => self.prepare_receipt(&item, batch, observer),
             Receipts::Off => None,
         };
-        self.queue.push_back(newcomer.key, item);
+        self.queue.push_back(incoming.key, item);
         let mut has_place = true;
         if self.excess_lines() > 0 || self.has_excess_bytes() {
             self.release(batch);
-            has_place = self.shed(newcomer, batch, observer);
+            has_place = self.shed(incoming, batch, observer);
         }
         if has_place && let Some((line, wait)) = receipt {
             observer.emit(Event::Accepted(&line, wait));
@@ -160,7 +160,7 @@ impl<T: Item> Admission<T> {
     /// How many of the incoming lines are sure of a place.
     fn free_places(&self) -> u64 {
         let bytes = self.queue.load().bytes + self.incoming.load().bytes;
-        if bytes > MOST_BYTES || self.has_overflowed {
+        if bytes > MAX_BYTES || self.has_overflowed {
             return 0;
         }
         self.policy.capacity.saturating_sub(self.placed_lines())
@@ -172,7 +172,7 @@ impl<T: Item> Admission<T> {
         match self.policy.receipts {
             Receipts::On => self
                 .incoming
-                .pop_front(self.free_places().clamp(1, MOST_RECEIPTS)),
+                .pop_front(self.free_places().clamp(1, MAX_RECEIPTS)),
             Receipts::Off => self.incoming.pop_front(u64::MAX),
         }
     }
@@ -210,7 +210,7 @@ impl<T: Item> Admission<T> {
     }
 
     fn has_excess_bytes(&self) -> bool {
-        self.queue.load().bytes > MOST_BYTES
+        self.queue.load().bytes > MAX_BYTES
     }
 
     /// Takes up the capacity that the limits in force call for. Lines that already wait are dropped
@@ -225,14 +225,14 @@ impl<T: Item> Admission<T> {
         }
         self.returned.clear();
         if self.policy.overflow == Overflow::DropOldest {
-            self.returned.push(Newcomer::WHOLE_EXCESS);
+            self.returned.push(Incoming::WHOLE_EXCESS);
         }
     }
 
     /// Brings the queue back within capacity. Returns whether the newcomer's first line kept its place.
     fn shed(
         &mut self,
-        newcomer: Newcomer,
+        incoming: Incoming,
         batch: &mut BatchBuilder<T>,
         observer: &mut dyn Observer,
     ) -> bool {
@@ -243,15 +243,15 @@ impl<T: Item> Admission<T> {
             self.policy.overflow
         };
         // Retries may have overfilled the bucket already. A newcomer answers only for itself.
-        let mut owed = self.excess_lines().min(newcomer.lines);
+        let mut owed = self.excess_lines().min(incoming.lines);
         let mut has_place = true;
         while owed > 0 || self.has_excess_bytes() {
             let most = if owed > 0 { owed } else { u64::MAX };
-            let Some(loser) = self.take_loser(overflow, newcomer, most) else {
+            let Some(loser) = self.take_loser(overflow, incoming, most) else {
                 break;
             };
             owed = owed.saturating_sub(loser.cost().lines);
-            if loser.chunk().first == newcomer.first {
+            if loser.chunk().first == incoming.first {
                 has_place = false;
             }
             let reason = match overflow {
@@ -274,12 +274,12 @@ impl<T: Item> Admission<T> {
     }
 
     /// Takes up to `lines` lines of those that pay for a newcomer.
-    fn take_loser(&mut self, overflow: Overflow, newcomer: Newcomer, lines: u64) -> Option<T> {
+    fn take_loser(&mut self, overflow: Overflow, incoming: Incoming, lines: u64) -> Option<T> {
         let queue = &mut self.queue;
         let fullest = queue.fullest();
         match overflow {
-            Overflow::Block | Overflow::Fail => queue.edit(newcomer.key, |own| {
-                let is_newcomer = own.back()?.chunk().first >= newcomer.first;
+            Overflow::Block | Overflow::Fail => queue.edit(incoming.key, |own| {
+                let is_newcomer = own.back()?.chunk().first >= incoming.first;
                 if is_newcomer {
                     own.pop_back(lines)
                 } else {
@@ -287,8 +287,8 @@ impl<T: Item> Admission<T> {
                 }
             }),
             Overflow::Drop => {
-                let is_fuller = queue.load_of(fullest).lines > queue.load_of(newcomer.key).lines;
-                let payer = if is_fuller { fullest } else { newcomer.key };
+                let is_fuller = queue.load_of(fullest).lines > queue.load_of(incoming.key).lines;
+                let payer = if is_fuller { fullest } else { incoming.key };
                 queue.edit(payer, |own| own.pop_back(lines))
             }
             Overflow::DropOldest => queue.edit(fullest, |own| own.pop_front(lines)),
@@ -301,7 +301,7 @@ impl<T: Item> Admission<T> {
         let placed = self.queue.load() + self.elsewhere;
         let most = Cost {
             lines: self.policy.capacity,
-            bytes: MOST_BYTES,
+            bytes: MAX_BYTES,
             points: 0,
         };
         placed.least(most) + self.incoming.load()
@@ -314,8 +314,8 @@ impl<T: Item> Bucket<T> for Admission<T> {
         if !self.returned.is_empty() {
             self.release(batch);
             if !batch.is_interrupted() {
-                for newcomer in std::mem::take(&mut self.returned) {
-                    self.shed(newcomer, batch, observer);
+                for incoming in std::mem::take(&mut self.returned) {
+                    self.shed(incoming, batch, observer);
                 }
             }
         }
@@ -338,7 +338,7 @@ impl<T: Item> Bucket<T> for Admission<T> {
             if came_back {
                 break;
             }
-            if receipts >= MOST_RECEIPTS {
+            if receipts >= MAX_RECEIPTS {
                 batch.come_back_at_once();
                 break;
             }
@@ -353,7 +353,7 @@ impl<T: Item> Bucket<T> for Admission<T> {
 
     fn put_back(&mut self, item: T) {
         if item.attempts() == 0 && self.policy.overflow != Overflow::Block {
-            self.returned.push(Newcomer::of(&item, self.policy.order));
+            self.returned.push(Incoming::of(&item, self.policy.order));
         }
         self.elsewhere -= item.cost();
         let key = self.policy.order.key_of(&item);

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::KeySlots;
 use super::line_queue::LineQueue;
-use super::outflow::{Cutting, Outflow};
+use super::output_state::{Cutting, OutputState};
 use crate::model::event::{Event, Observer};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
 use crate::pace::{Charge, Cost, Ledger, Moment, Reservation, Time, Wait};
 
 /// Reserving this many items takes about a millisecond, after which they had better be sent.
-const MOST_ITEMS: usize = 4096;
+const MAX_ITEMS: usize = 4096;
 
 /// A line that takes longer than this at a rate in bytes leaves in pieces.
 const LONG_LINE: Duration = Duration::from_millis(10);
@@ -55,7 +55,7 @@ enum Openness {
 
 pub struct BatchBuilder<'a, T> {
     ledger: &'a mut Ledger,
-    outflow: &'a mut Outflow<T>,
+    output_state: &'a mut OutputState<T>,
     moment: Moment,
     /// How much more the sink can take.
     room: Cost,
@@ -63,8 +63,8 @@ pub struct BatchBuilder<'a, T> {
     lines: u64,
     /// The most that a line may cost. The reader refuses dearer ones, but a quota can be lowered
     /// while a line waits.
-    dearest: Cost,
-    too_dear: Vec<T>,
+    max_cost: Cost,
+    over_quota: Vec<T>,
     batch: Batch<T>,
 }
 
@@ -72,7 +72,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Begins a batch, with more of the line that has begun to leave if there is one.
     pub fn new(
         ledger: &'a mut Ledger,
-        outflow: &'a mut Outflow<T>,
+        output_state: &'a mut OutputState<T>,
         sink: Readiness,
         moment: Moment,
     ) -> Self {
@@ -87,10 +87,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             wake: Time::NEVER,
         };
         let mut builder = Self {
-            dearest: ledger.rules.dearest_line(),
-            too_dear: Vec::new(),
+            max_cost: ledger.rules.max_line_cost(),
+            over_quota: Vec::new(),
             ledger,
-            outflow,
+            output_state,
             moment,
             room,
             state,
@@ -102,7 +102,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     pub fn finish(self, observer: &mut dyn Observer) -> Batch<T> {
-        for line in &self.too_dear {
+        for line in &self.over_quota {
             observer.emit(Event::Lost(line.chunk(), LossReason::OverQuota));
         }
         self.batch
@@ -122,19 +122,19 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     /// Moves lines from the front of `queue` into the batch until one has to wait, unless keys
     /// compete for job slots. This spares lines that need no turn the way through a backlog.
     pub(super) fn take_while_free(&mut self, queue: &mut LineQueue<T>) {
-        while self.outflow.slots.is_none() && self.take_turn(queue).is_ok() {}
+        while self.output_state.slots.is_none() && self.take_turn(queue).is_ok() {}
     }
 
     /// Moves as much of the first item of `queue` into the batch as the limits allow.
     pub(super) fn take_turn(&mut self, queue: &mut LineQueue<T>) -> Result<(), Refusal> {
         let first = queue.front().ok_or(Refusal::Closed)?;
-        if self.is_too_dear(first) {
-            self.too_dear.extend(queue.pop_front(1));
+        if self.is_over_quota(first) {
+            self.over_quota.extend(queue.pop_front(1));
             return Ok(());
         }
         if self.needs_cutting(first) {
             self.check_beginning(first)?;
-            self.outflow.rest = queue.pop_front(1);
+            self.output_state.rest = queue.pop_front(1);
             self.take_pieces();
             return Ok(());
         }
@@ -145,16 +145,16 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     /// The job slots, if keys compete for them.
     pub(super) fn slots(&self) -> Option<&KeySlots> {
-        self.outflow.slots.as_ref()
+        self.output_state.slots.as_ref()
     }
 
-    fn is_too_dear(&self, lines: &T) -> bool {
-        !lines.cost_of(1).fits(self.dearest)
+    fn is_over_quota(&self, lines: &T) -> bool {
+        !lines.cost_of(1).fits(self.max_cost)
     }
 
     fn needs_cutting(&self, line: &T) -> bool {
         let bytes = line.cost().bytes;
-        self.outflow.cutting == Cutting::LongLines
+        self.output_state.cutting == Cutting::LongLines
             && self.ledger.time_to_send(bytes) > LONG_LINE
             && self.ledger.room(self.moment).bytes < bytes
     }
@@ -189,7 +189,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
 
     /// Moves as much of the line that has begun into the batch as the limits allow.
     fn take_pieces(&mut self) {
-        while let Some(rest) = self.outflow.rest.take() {
+        while let Some(rest) = self.output_state.rest.take() {
             let room = self
                 .ledger
                 .room(self.moment)
@@ -205,11 +205,11 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
                 if let Refusal::KeyWaits(until) = refusal {
                     self.close(Openness::Limited, until);
                 }
-                self.outflow.rest = Some(rest);
+                self.output_state.rest = Some(rest);
                 return;
             }
             self.batch.items.push(piece);
-            self.outflow.rest = after;
+            self.output_state.rest = after;
         }
     }
 
@@ -218,7 +218,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         if !self.is_open() {
             return Err(Refusal::Closed);
         }
-        if self.room.lines == 0 || self.room.bytes == 0 || self.batch.items.len() >= MOST_ITEMS {
+        if self.room.lines == 0 || self.room.bytes == 0 || self.batch.items.len() >= MAX_ITEMS {
             self.close(Openness::Interrupted, self.moment.now);
             return Err(Refusal::Closed);
         }
@@ -232,7 +232,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             Ok(()) => {
                 self.room -= cost;
                 self.lines += cost.lines;
-                if let Some(slots) = &self.outflow.slots {
+                if let Some(slots) = &self.output_state.slots {
                     slots.take(charge.key, self.moment.now);
                 }
                 Ok(cost)
@@ -276,8 +276,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         self.ledger
     }
 
-    pub(super) fn dearest(&self) -> Cost {
-        self.dearest
+    pub(super) fn max_cost(&self) -> Cost {
+        self.max_cost
     }
 
     /// How many lines the batch holds.
@@ -303,7 +303,7 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     pub(super) fn reconsider(&mut self) {
         if self.state == Openness::Limited
             && self.ledger.rules.tell_lines_apart()
-            && self.outflow.rest.is_none()
+            && self.output_state.rest.is_none()
         {
             self.state = Openness::Open;
         }

@@ -17,17 +17,17 @@ use crate::model::loss::LossReason;
 use crate::pace::{Cost, Rules};
 
 /// The bucket is full when this many bytes wait, however few the lines.
-pub const MOST_BYTES: u64 = 256 << 20;
+pub const MAX_BYTES: u64 = 256 << 20;
 
 /// A channel allocates all its slots at the start, so their number is kept down.
-const MOST_SLOTS: u64 = 512;
+const MAX_SLOTS: u64 = 512;
 
 /// A writer that takes every message at once needs few slots. They keep the reader close behind
 /// it, so that the lines are still in the processor's cache when the writer gets to them.
 const FEW_SLOTS: u64 = 4;
 
 /// How long the writer waits, at the end of a run, for a reader that is stuck in a device.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
+const READER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Lines that were read together.
 pub struct Arrival<T> {
@@ -81,7 +81,7 @@ impl Gate {
         let waiting = level.in_channel + level.with_writer;
         // A writer that drops lines takes them all, so the reader may work ahead as far as the slots go.
         let has_too_many = waiting.lines > level.policy.capacity && !level.policy.overflow.drops();
-        let is_over = has_too_many || waiting.bytes > MOST_BYTES;
+        let is_over = has_too_many || waiting.bytes > MAX_BYTES;
         is_over && !level.closed
     }
 }
@@ -108,7 +108,7 @@ pub fn channel<T>(
     // Each line may need a slot, and so may the line that finds the bucket full, and the end.
     let wanted = policy.capacity + 2;
     let most = if policy.is_plain() {
-        MOST_SLOTS
+        MAX_SLOTS
     } else {
         FEW_SLOTS
     };
@@ -285,7 +285,7 @@ impl<T: Item> Outlet<T> {
             if let Some(end) = self.input_end {
                 return end;
             }
-            let message = self.receiver.recv_timeout(READER_PATIENCE);
+            let message = self.receiver.recv_timeout(READER_TIMEOUT);
             let message = message.unwrap_or(FromReader::End(InputEnd::Cut));
             left.extend(self.unpack(message, observer));
         }

@@ -13,7 +13,7 @@ pub struct Depth {
     pub most: u64,
 }
 
-pub const LARGEST_CAPACITY: u64 = 10_000_000;
+pub const MAX_CAPACITY: u64 = 10_000_000;
 
 impl Depth {
     /// What leaves in this time, and at least one line.
@@ -22,7 +22,7 @@ impl Depth {
             wait,
             unit: Unit::Lines,
             least: 1,
-            most: LARGEST_CAPACITY,
+            most: MAX_CAPACITY,
         }
     }
 

@@ -15,7 +15,7 @@ use crate::pace::{Key, KeyMap, Time};
 const LEEWAY: Duration = Duration::from_millis(100);
 
 /// What is known of idle keys is forgotten once there are this many of them.
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 
 /// The bucket hands out slots and the dispatcher gives them back, through clones of this.
 #[derive(Clone)]
@@ -191,7 +191,7 @@ impl KeySlots {
     pub fn finish(&self, key: Key, started: Time, now: Time) {
         self.free(key, started);
         let usual = &mut self.0.borrow_mut().usual;
-        if usual.len() >= MOST_REMEMBERED {
+        if usual.len() >= MAX_REMEMBERED {
             usual.clear();
         }
         usual.insert(key, now - started);

@@ -12,16 +12,16 @@ mod depth;
 mod fifo;
 mod key_slots;
 mod line_queue;
-mod outflow;
+mod output_state;
 mod receipt;
 
 pub use backlog::Backlog;
 pub use batch::{Batch, BatchBuilder, Readiness};
 pub use channel::{Arrival, Inlet, Outlet, channel};
-pub use depth::{Depth, LARGEST_CAPACITY};
+pub use depth::{Depth, MAX_CAPACITY};
 pub use key_slots::KeySlots;
 pub use line_queue::LineQueue;
-pub use outflow::{Cutting, Intake, Outflow, is_cut_for};
+pub use output_state::{Cutting, OutputMode, OutputState, is_cut_for};
 
 use self::admission::Admission;
 use self::fifo::Fifo;
@@ -128,9 +128,9 @@ pub struct Policy {
 #[derive(Clone, Copy, Default)]
 pub struct Bounds {
     /// No wait would get a line that costs more than this past the quotas.
-    pub dearest: Cost,
+    pub max_cost: Cost,
     /// A line that costs more than this exceeds the whole amount of a rate that takes it whole.
-    pub dear: Cost,
+    pub rate_amount: Cost,
 }
 
 impl Policy {
@@ -149,8 +149,8 @@ impl Policy {
     fn bounds(self, rules: &Rules) -> Bounds {
         let cuts_for = |rule: &Rule| self.cutting == Cutting::LongLines && is_cut_for(&rule.limit);
         Bounds {
-            dearest: rules.dearest_line(),
-            dear: rules.least_amounts(|rule| rule.is_rate() && !cuts_for(rule)),
+            max_cost: rules.max_line_cost(),
+            rate_amount: rules.least_amounts(|rule| rule.is_rate() && !cuts_for(rule)),
         }
     }
 

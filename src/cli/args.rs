@@ -13,7 +13,7 @@ use super::quantity::{self, Capacity, Total};
 use crate::bucket::Overflow;
 use crate::field::Field;
 use crate::journal::policy::Condition;
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::pace::{Burst, Limit};
 
 const EXAMPLES: &str = "\
@@ -184,7 +184,7 @@ pub struct CommandArgs {
     /// default is then 64.
     #[arg(short, long, value_name = "N", value_hint = ValueHint::Other)]
     #[arg(value_parser = quantity::jobs, allow_negative_numbers = true)]
-    pub jobs: Vec<Jobs>,
+    pub jobs: Vec<Concurrency>,
 
     /// Fill in fields such as {2}, {.id}, {amount} and {#} in COMMAND
     #[arg(long, hide_short_help = true)]

@@ -14,7 +14,7 @@ use crate::field::{self, Field};
 use crate::journal::life::Move;
 use crate::journal::policy::Condition;
 use crate::journal::settling::{Choice, JobName, Selector};
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::pace::{Change, Rules, Scope, Unit};
 use crate::shared::Sharing;
 
@@ -55,7 +55,7 @@ pub enum Verbs {
         /// Commands that may run at once, or N/key
         #[arg(short, long, value_name = "N", value_hint = ValueHint::Other)]
         #[arg(value_parser = quantity::jobs, conflicts_with = "shared")]
-        jobs: Vec<Jobs>,
+        jobs: Vec<Concurrency>,
         /// Let the runs of the name or the queue follow their own limits again
         #[arg(long, conflicts_with_all = ["rate", "quota", "burst", "jobs"])]
         clear: bool,
@@ -252,7 +252,7 @@ pub enum Verb {
     Results(JobsIn, Vec<JobName>),
     Settle(JobsIn, Choice, Move),
     Status(Target, Style),
-    Set(Target, Change, Vec<Jobs>),
+    Set(Target, Change, Vec<Concurrency>),
     Clear(Target),
     Pause(Target),
     Unpause(Target),

@@ -10,7 +10,7 @@ use rustix::stdio::stdout;
 
 use crate::model::chunk::LineNumber;
 use crate::model::framing::Framing;
-use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
+use crate::os::descriptor::{Descriptor, SHUTDOWN_TIMEOUT};
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::os::{clock, disk, fd, signals, unread};
@@ -18,7 +18,7 @@ use crate::records::append::AppendFile;
 use crate::records::kept::KeptFile;
 
 /// Output that is on its way, and how much of it has been written to stdout.
-struct Parcel {
+struct PendingOutput {
     /// Output that an earlier run kept belongs to no line of this run.
     line: Option<LineNumber>,
     output: Spool,
@@ -29,7 +29,7 @@ pub struct Delivery {
     stdout: Descriptor,
     is_pipe: bool,
     /// The output that the consumer may not have taken yet, oldest first.
-    in_transit: VecDeque<Parcel>,
+    in_transit: VecDeque<PendingOutput>,
     /// Why stdout takes no more.
     failure: Option<ErrorKind>,
     /// Where output is kept that cannot be passed on. Without a log a place is found when needed.
@@ -47,7 +47,7 @@ fn kept_output(path: PathBuf) -> KeptFile {
 
 /// The last `length` bytes that have been written of `parcels`, or all of them if they are fewer.
 fn last_written<'a>(
-    parcels: impl IntoIterator<Item = &'a Parcel>,
+    parcels: impl IntoIterator<Item = &'a PendingOutput>,
     length: u64,
 ) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -103,7 +103,7 @@ impl Delivery {
     }
 
     fn pass_on_kept(&mut self, output: Spool, kept: &KeptFile) -> io::Result<()> {
-        let mut parcel = Parcel {
+        let mut parcel = PendingOutput {
             line: None,
             output,
             written: 0,
@@ -122,7 +122,7 @@ impl Delivery {
     }
 
     pub fn deliver(&mut self, line: LineNumber, output: Spool) -> Handover {
-        let mut parcel = Parcel {
+        let mut parcel = PendingOutput {
             line: Some(line),
             output,
             written: 0,
@@ -146,7 +146,7 @@ impl Delivery {
         }
     }
 
-    fn write(&mut self, parcel: &mut Parcel) -> io::Result<()> {
+    fn write(&mut self, parcel: &mut PendingOutput) -> io::Result<()> {
         let mut stdout = self.stdout.counting(&mut parcel.written);
         let copied = parcel.output.copy_to(0, &mut stdout);
         self.failure = copied.as_ref().err().map(io::Error::kind);
@@ -163,7 +163,7 @@ impl Delivery {
 
     /// How much of what was written of `parcels` the consumer will never get: what it left in the
     /// pipe when it went or, after a signal, what can be taken back from there.
-    fn abandoned_bytes<'a>(&self, parcels: impl IntoIterator<Item = &'a Parcel>) -> u64 {
+    fn abandoned_bytes<'a>(&self, parcels: impl IntoIterator<Item = &'a PendingOutput>) -> u64 {
         if fd::consumer_is_gone() {
             return self.unread_bytes();
         }
@@ -242,7 +242,7 @@ impl Delivery {
     /// Keeps what the consumer will not take, and says where kept output is.
     pub fn finish(&mut self) {
         if signals::is_stopping() && self.is_pipe && !self.in_transit.is_empty() {
-            let unread = unread::await_consumer(clock::now() + PATIENCE_AFTER_SIGNAL);
+            let unread = unread::await_consumer(clock::now() + SHUTDOWN_TIMEOUT);
             self.forget_taken(unread as u64);
         }
         self.keep_undelivered(None);

@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use super::Plan;
 use super::child::{Attempt, Recipient};
 use super::delivery::Delivery;
-use crate::model::event::Sequel;
+use crate::model::event::Disposition;
 use crate::model::outcome::Outcome;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
@@ -19,7 +19,7 @@ use crate::pace::Time;
 use crate::records::results::{NewResult, Results, Unwritten};
 
 /// An attempt whose output is to be made safe, and what is to follow it.
-type Task = (Box<Attempt>, Sequel);
+type Task = (Box<Attempt>, Disposition);
 
 /// A task that has been carried out.
 pub struct Printed {
@@ -87,9 +87,9 @@ impl Printer {
         !is_silent || self.recipient == Recipient::Results
     }
 
-    pub fn print(&mut self, attempt: Attempt, sequel: Sequel, now: Time) {
+    pub fn print(&mut self, attempt: Attempt, disposition: Disposition, now: Time) {
         if let Some(tasks) = &self.tasks
-            && tasks.send((attempt.into(), sequel)).is_ok()
+            && tasks.send((attempt.into(), disposition)).is_ok()
         {
             self.pending.push_back(now);
         }
@@ -126,10 +126,10 @@ impl Drop for Printer {
 }
 
 fn print(task: &mut Task, delivery: &mut Delivery, stderr: &Stderr) -> Option<io::Error> {
-    let (attempt, sequel) = task;
+    let (attempt, disposition) = task;
     let output = std::mem::take(&mut attempt.stdout);
     let mut failure = None;
-    if *sequel == Sequel::Done && !output.is_empty() {
+    if *disposition == Disposition::Done && !output.is_empty() {
         let receipt = delivery.deliver(attempt.job.line.first, output);
         if let Some(loss) = receipt.loss {
             attempt.outcome = Outcome::OutputLost(loss.to_string());
@@ -144,7 +144,7 @@ fn print(task: &mut Task, delivery: &mut Delivery, stderr: &Stderr) -> Option<io
 fn add_results(tasks: &mut [Task], results: &Results, messages: &Stderr) -> Option<io::Error> {
     let last = tasks
         .iter_mut()
-        .filter(|(_, sequel)| *sequel == Sequel::Done);
+        .filter(|(_, disposition)| *disposition == Disposition::Done);
     let attempts = Vec::from_iter(last.map(|(attempt, _)| attempt));
     if attempts.is_empty() {
         return None;

@@ -14,7 +14,7 @@ use crate::os::clock;
 /// How long a run that has only just started is given to begin listening.
 const START_UP: Duration = Duration::from_secs(1);
 
-const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct RunningLeaky(Socket);
 
@@ -86,7 +86,7 @@ impl RunningLeaky {
 }
 
 fn exchange(mut stream: UnixStream, request: &Request) -> Result<Answer> {
-    stream.set_read_timeout(Some(ANSWER_PATIENCE))?;
+    stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     let mut line = serde_json::to_vec(request)?;
     line.push(b'\n');
     stream.write_all(&line)?;

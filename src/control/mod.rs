@@ -16,7 +16,7 @@ pub use client::{RunningLeaky, find, find_only, list};
 pub use server::Server;
 pub use snapshot::Snapshot;
 
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::pace::Change;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub enum Request {
     Set {
         #[serde(with = "As::<DisplayFromStr>")]
         limits: Change,
-        jobs: Vec<Jobs>,
+        jobs: Vec<Concurrency>,
     },
     /// Undoes every `Set`.
     Clear,

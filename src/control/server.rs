@@ -20,10 +20,10 @@ use crate::pace::Time;
 const LISTEN_AFTER: Duration = Duration::from_millis(20);
 
 /// How long a client may take to send its request.
-const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
 
-const LONGEST_REQUEST: u64 = 16 << 10;
-const MOST_CLIENTS: usize = 256;
+const MAX_REQUEST: u64 = 16 << 10;
+const MAX_CLIENTS: usize = 256;
 
 /// A request on its way to the writer, and the client that waits for the answer.
 type Call = (Request, UnixStream);
@@ -114,7 +114,7 @@ fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
     loop {
         match listener.accept() {
             // Each client's thread holds the link, so its count is that of the clients.
-            Ok((client, _)) if Arc::strong_count(&writer) <= MOST_CLIENTS => {
+            Ok((client, _)) if Arc::strong_count(&writer) <= MAX_CLIENTS => {
                 let writer = Arc::clone(&writer);
                 let _ = std::thread::Builder::new().spawn(move || serve_client(client, &writer));
             }
@@ -126,10 +126,10 @@ fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
 }
 
 fn serve_client(client: UnixStream, writer: &WriterLink) -> io::Result<()> {
-    client.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    client.set_read_timeout(Some(CLIENT_TIMEOUT))?;
 
     let mut line = Vec::new();
-    BufReader::new((&client).take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+    BufReader::new((&client).take(MAX_REQUEST)).read_until(b'\n', &mut line)?;
     let request = serde_json::from_slice(&line)?;
 
     // A client that has given up on a stopped run must not have its request carried out later.

@@ -11,14 +11,14 @@ use crate::pace::{Outage, Time};
 
 /// It opens once this many different jobs have failed, over this long.
 const DIFFERENT_JOBS: usize = 3;
-const SHORTEST_OUTAGE: Duration = Duration::from_secs(2);
+const MIN_OUTAGE: Duration = Duration::from_secs(2);
 
 /// It opens at once when this many failures have ended their jobs.
-const MOST_ENDED_JOBS: u32 = 10;
+const MAX_ENDED_JOBS: u32 = 10;
 
 /// The gap between two probes is a quarter of the time down so far, within these bounds.
-const SHORTEST_GAP: Duration = Duration::from_secs(1);
-const LONGEST_GAP: Duration = Duration::from_secs(60);
+const MIN_GAP: Duration = Duration::from_secs(1);
+const MAX_GAP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -82,7 +82,7 @@ impl Breaker {
         match self.state {
             State::Closed => Time::ZERO,
             State::Open { until } => until,
-            State::HalfOpen { since } => since + LONGEST_GAP,
+            State::HalfOpen { since } => since + MAX_GAP,
         }
     }
 
@@ -100,7 +100,7 @@ impl Breaker {
         let opens = match self.state {
             State::Closed => {
                 self.jobs.len() == DIFFERENT_JOBS
-                    && failure.ended >= self.first_failure + SHORTEST_OUTAGE
+                    && failure.ended >= self.first_failure + MIN_OUTAGE
             }
             // An attempt that began before the probe says nothing new.
             State::HalfOpen { since } => failure.started >= since,
@@ -114,14 +114,14 @@ impl Breaker {
     /// Notes that the `failure` that has just been recorded was its job's last.
     pub fn record_end_of_job(&mut self, failure: Failure) {
         self.ended_jobs = self.ended_jobs.saturating_add(1);
-        if self.ended_jobs >= MOST_ENDED_JOBS && !self.is_down() {
+        if self.ended_jobs >= MAX_ENDED_JOBS && !self.is_down() {
             self.open_after(failure);
         }
     }
 
     fn open_after(&mut self, failure: Failure) {
         let time_down = failure.ended - self.first_failure;
-        let gap = (time_down / 4).clamp(SHORTEST_GAP, LONGEST_GAP);
+        let gap = (time_down / 4).clamp(MIN_GAP, MAX_GAP);
         self.state = State::Open {
             until: failure.started + gap,
         };

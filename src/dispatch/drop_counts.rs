@@ -16,7 +16,7 @@ use crate::model::loss::Class;
 use crate::pace::{Key, KeyMap};
 
 /// The counts of at least this many keys are kept, and at most this many single drops.
-const MOST_KEPT: usize = 100_000;
+const MAX_KEPT: usize = 100_000;
 
 pub struct DropCounts {
     key: Option<Extractor>,
@@ -65,7 +65,7 @@ impl DropCounts {
 
     /// Adds the single drops to the totals, unless a job that has had its turn still waits to start.
     pub fn add_up(&mut self, is_job_waiting: bool) {
-        if is_job_waiting && self.recent.len() < MOST_KEPT {
+        if is_job_waiting && self.recent.len() < MAX_KEPT {
             return;
         }
         for (key, line) in std::mem::take(&mut self.recent) {
@@ -74,10 +74,10 @@ impl DropCounts {
             *last = line;
         }
         // Sorting costs little for each key if it is done this seldom.
-        if self.totals.len() >= 2 * MOST_KEPT {
+        if self.totals.len() >= 2 * MAX_KEPT {
             self.totals
                 .sort_unstable_by_key(|_, &(_, last)| Reverse(last));
-            self.totals.truncate(MOST_KEPT);
+            self.totals.truncate(MAX_KEPT);
         }
     }
 }
@@ -91,13 +91,13 @@ mod tests {
     #[test]
     fn the_counts_of_the_latest_keys_are_kept_and_no_more_than_twice_as_many() {
         let mut counts = DropCounts::new(&Schema::default());
-        let keys = 2 * MOST_KEPT as u64;
+        let keys = 2 * MAX_KEPT as u64;
         // Key 0 has the first drop, and also one of the latest.
         for (line, key) in (1..).zip((0..keys - 1).chain([0, keys - 1])) {
             counts.recent.insert((Key(key, 0), LineNumber(line)));
             counts.add_up(false);
         }
-        assert_eq!(counts.totals.len(), MOST_KEPT);
+        assert_eq!(counts.totals.len(), MAX_KEPT);
         let mut job = Job::new(Chunk::new(
             "a".into(),
             LineNumber(2 * keys),

@@ -5,7 +5,7 @@ use super::{Dispatcher, pace_feedback};
 use crate::command::{Attempt, Executor, Printed};
 use crate::engine::{Clock, Observers};
 use crate::model::cause::Cause;
-use crate::model::event::{Event, Observer, Sequel};
+use crate::model::event::{Disposition, Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::job::Job;
 use crate::model::loss::LossReason;
@@ -22,13 +22,13 @@ impl<E: Executor> Dispatcher<E> {
             if now - attempt.started < self.lead {
                 self.quick_ends.push(now);
             }
-            let sequel = self.judge(&mut attempt, now, observers);
-            self.save_output(attempt, sequel, now, observers);
+            let disposition = self.judge(&mut attempt, now, observers);
+            self.save_output(attempt, disposition, now, observers);
         }
         let mut first_failure = None;
         while let Some(Printed { attempt, failure }) = self.printer.receive() {
-            if let Some((attempt, sequel)) = attempt {
-                self.finish(*attempt, sequel, clock(), observers);
+            if let Some((attempt, disposition)) = attempt {
+                self.finish(*attempt, disposition, clock(), observers);
             }
             first_failure = first_failure.or(failure);
         }
@@ -39,9 +39,14 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// Decides what follows an attempt, and lets the pace learn from it.
-    fn judge(&mut self, attempt: &mut Attempt, now: Time, observer: &mut dyn Observer) -> Sequel {
+    fn judge(
+        &mut self,
+        attempt: &mut Attempt,
+        now: Time,
+        observer: &mut dyn Observer,
+    ) -> Disposition {
         if self.pacer.limiter.ledger().learning == Learning::Off {
-            return Sequel::Done;
+            return Disposition::Done;
         }
         let failure = Cause::of_failed_command(&attempt.outcome, &attempt.reply);
         let ending = Ending {
@@ -51,32 +56,38 @@ impl<E: Executor> Dispatcher<E> {
             wait: attempt.reply.wait.filter(|wait| !wait.is_zero()),
         };
         let (job, pacer) = (&mut attempt.job, &mut self.pacer);
-        let mut lesson = pace_feedback::lesson(job, ending, &self.far_sides.policy);
+        let mut feedback = pace_feedback::feedback(job, ending, &self.far_sides.policy);
         let outage_before = self.far_sides.outage(job.key, pacer);
-        let sequel = self.far_sides.judge(job, ending, pacer, observer);
-        lesson.outage = self.far_sides.outage(job.key, pacer).or(outage_before);
+        let disposition = self.far_sides.judge(job, ending, pacer, observer);
+        feedback.outage = self.far_sides.outage(job.key, pacer).or(outage_before);
         self.pace_feedback
-            .teach(job, lesson, ending.wait, pacer, observer);
-        sequel
+            .teach(job, feedback, ending.wait, pacer, observer);
+        disposition
     }
 
     /// An attempt ends once its output is safe, which is at once if it has none.
     pub(super) fn save_output(
         &mut self,
         attempt: Attempt,
-        sequel: Sequel,
+        disposition: Disposition,
         now: Time,
         observers: &mut Observers,
     ) {
         if self.printer.has_use_for(&attempt) {
-            self.printer.print(attempt, sequel, now);
+            self.printer.print(attempt, disposition, now);
         } else {
-            self.finish(attempt, sequel, now, observers);
+            self.finish(attempt, disposition, now, observers);
         }
     }
 
     /// Records the end of an attempt, and frees its slot.
-    fn finish(&mut self, attempt: Attempt, sequel: Sequel, now: Time, observers: &mut Observers) {
+    fn finish(
+        &mut self,
+        attempt: Attempt,
+        disposition: Disposition,
+        now: Time,
+        observers: &mut Observers,
+    ) {
         let Attempt { job, outcome, .. } = attempt;
         match outcome {
             Outcome::Exited(_) | Outcome::HttpError { .. } => {
@@ -85,8 +96,8 @@ impl<E: Executor> Dispatcher<E> {
             _ => self.key_slots.give_back(job.key),
         }
         let cause = (outcome != Outcome::SUCCESS).then(|| Cause::of(&outcome, &attempt.reply));
-        observers.journal.finish(&job, cause.as_ref(), sequel);
-        match sequel {
+        observers.journal.finish(&job, cause.as_ref(), disposition);
+        match disposition {
             _ if cause.is_none() => {
                 observers.emit(Event::Succeeded(&job));
                 if !self.is_halted() {
@@ -94,12 +105,12 @@ impl<E: Executor> Dispatcher<E> {
                 }
             }
             // The retry is left to the next run.
-            Sequel::Retry if self.is_stopping => {
+            Disposition::Retry if self.is_stopping => {
                 self.note_left_waiting(&job, observers);
                 observers.emit(Event::Lost(&job.line, LossReason::Stopped));
             }
-            Sequel::Retry => self.far_sides.back_off(job, &self.pacer, now),
-            Sequel::Done => {
+            Disposition::Retry => self.far_sides.back_off(job, &self.pacer, now),
+            Disposition::Done => {
                 // A run whose consumer has gone ends in silence.
                 if outcome != Outcome::Killed(libc::SIGPIPE) || !fd::consumer_is_gone() {
                     observers.emit(Event::Failed(&job, &outcome));

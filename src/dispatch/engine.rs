@@ -5,7 +5,7 @@ use rustix::event::PollFd;
 use super::Dispatcher;
 use crate::command::{Children, Executor};
 use crate::engine::{Clock, DownSince, Engine, Observers, Pacer};
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Stop};
 use crate::model::job::Job;
@@ -69,7 +69,7 @@ impl Engine for Dispatcher<Children> {
         self.far_sides.outages()
     }
 
-    fn set_jobs(&mut self, jobs: &[Jobs], observer: &mut dyn Observer) {
+    fn set_jobs(&mut self, jobs: &[Concurrency], observer: &mut dyn Observer) {
         let caps = self.key_slots.caps().with(jobs);
         self.key_slots.set_caps(caps);
         self.slots.resize(caps.overall);

@@ -12,7 +12,7 @@ use crate::command::Plan;
 use crate::engine::{DownSince, Pacer};
 use crate::journal::policy::RetryPolicy;
 use crate::model::cause::Cause;
-use crate::model::event::{Event, Observer, Sequel};
+use crate::model::event::{Disposition, Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::item::Item;
 use crate::model::job::Job;
@@ -20,7 +20,7 @@ use crate::model::loss::LossReason;
 use crate::pace::{Cost, Key, KeyMap, Outage, Time};
 
 /// With this many bytes backing off no job starts, whatever the capacity.
-const MOST_BYTES_BACKING_OFF: u64 = 64 << 20;
+const MAX_BYTES_BACKING_OFF: u64 = 64 << 20;
 
 /// The key that a far side belongs to. The far side of all jobs has none.
 type FarSideId = Option<Key>;
@@ -82,7 +82,7 @@ impl FarSides {
 
     /// Whether so many jobs back off that none may start.
     pub fn is_full(&self) -> bool {
-        self.backoff_load.lines >= self.capacity || self.backoff_load.bytes > MOST_BYTES_BACKING_OFF
+        self.backoff_load.lines >= self.capacity || self.backoff_load.bytes > MAX_BYTES_BACKING_OFF
     }
 
     /// How many jobs may start now, as far as the far side of all jobs goes.
@@ -148,7 +148,7 @@ impl FarSides {
         ending: Ending,
         pacer: &Pacer<Job>,
         observer: &mut dyn Observer,
-    ) -> Sequel {
+    ) -> Disposition {
         let (id, now) = (id_of(job.key, pacer), ending.ended);
         let is_blocking = self.has_line_behind(job.key, pacer);
         let side = self.known.entry(id).or_default();
@@ -172,12 +172,12 @@ impl FarSides {
             context = Context::OutOfTime;
         }
 
-        let sequel = match ending.failure {
+        let disposition = match ending.failure {
             Some(cause) => spend_attempt(&self.policy, job, cause, context, now),
-            None => Sequel::Done,
+            None => Disposition::Done,
         };
         if let (Some(failing), Some(failure)) = (&mut side.failing, failure) {
-            if sequel == Sequel::Done {
+            if disposition == Disposition::Done {
                 failing.breaker.record_end_of_job(failure);
             }
             if let Some(wait) = ending.wait {
@@ -190,7 +190,7 @@ impl FarSides {
             (true, false) => observer.emit(Event::Up(of_key)),
             _ => {}
         }
-        sequel
+        disposition
     }
 
     /// Keeps a job that has failed until its backoff is over. In an outage, the gap between probes
@@ -420,16 +420,16 @@ fn spend_attempt(
     cause: &Cause,
     context: Context,
     now: Time,
-) -> Sequel {
+) -> Disposition {
     let decision = retry_rule::decide(policy, cause, spent_by(job), context);
     let retry = job.retry.get_or_insert_default();
     retry.failed_at = now;
     retry.cause = cause.clone();
     retry.has_been_refused |= cause.slows_pace;
     match decision {
-        Decision::Fail => return Sequel::Done,
+        Decision::Fail => return Disposition::Done,
         Decision::Retry => job.tries.retries_used += 1,
         Decision::Wait => retry.free_attempts = retry.free_attempts.saturating_add(1),
     }
-    Sequel::Retry
+    Disposition::Retry
 }

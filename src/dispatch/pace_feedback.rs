@@ -7,13 +7,13 @@ use crate::engine::Pacer;
 use crate::journal::policy::RetryPolicy;
 use crate::model::event::{Event, Observer, WaitCause};
 use crate::model::job::Job;
-use crate::pace::{Adjustment, KeyMap, Learning, Lesson, Response};
+use crate::pace::{Adjustment, Feedback, KeyMap, Learning, Response};
 
 /// The pace creeps up with every job, so only a change by this share is reported.
 const STEP: f64 = 0.1;
 
 /// What an attempt that has yet to be judged shows of the pace.
-pub fn lesson(job: &Job, ending: Ending, policy: &RetryPolicy) -> Lesson {
+pub fn feedback(job: &Job, ending: Ending, policy: &RetryPolicy) -> Feedback {
     let has_been_refused = job.retry.as_ref().is_some_and(|it| it.has_been_refused);
     let response = match ending.failure {
         // The pace is lowered only where refused jobs can be tried again.
@@ -24,7 +24,7 @@ pub fn lesson(job: &Job, ending: Ending, policy: &RetryPolicy) -> Lesson {
         Some(cause) if cause.is_transient() => Response::Trouble,
         _ => Response::Served,
     };
-    Lesson {
+    Feedback {
         started: ending.started,
         ended: ending.ended,
         response,
@@ -43,19 +43,23 @@ impl PaceFeedback {
     pub fn teach(
         &mut self,
         job: &Job,
-        lesson: Lesson,
+        feedback: Feedback,
         wait: Option<Duration>,
         pacer: &mut Pacer<Job>,
         observer: &mut dyn Observer,
     ) {
-        let (key, now) = (job.key, lesson.ended);
+        let (key, now) = (job.key, feedback.ended);
         if let Some(wait) = wait {
             let learner = pacer.limiter.ledger().learner_of(key);
             let of_key = learner.map(|key| (key, &job.line));
             observer.emit(Event::MustWait(wait, WaitCause::RetryAfter, of_key));
         }
         let until = wait.map(|wait| now + wait);
-        let adjustment = Adjustment::Lesson { key, lesson, until };
+        let adjustment = Adjustment::Feedback {
+            key,
+            feedback,
+            until,
+        };
         pacer.limiter.adjust(adjustment, now);
         self.report(job, pacer, observer);
     }

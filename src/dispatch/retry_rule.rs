@@ -6,10 +6,10 @@ use crate::journal::policy::{FreeInOutage, RetryPolicy};
 use crate::model::cause::Cause;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 /// Beside other jobs' answers, a job gets no free attempt once it has had this many.
-const MOST_FREE_ATTEMPTS: u16 = 5;
+const MAX_FREE_ATTEMPTS: u16 = 5;
 
 /// What the far side has done, apart from the failure that is being judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub fn decide(policy: &RetryPolicy, cause: &Cause, spent: Spent, context: Contex
         FreeInOutage::Transient => cause.is_transient(),
     };
     let is_overload = cause.throttled || cause.last_http() == Some(503);
-    let is_free_beside_answers = is_overload && spent.free_attempts < MOST_FREE_ATTEMPTS;
+    let is_free_beside_answers = is_overload && spent.free_attempts < MAX_FREE_ATTEMPTS;
     match context {
         Context::Failing if is_free_in_outage => Decision::Wait,
         Context::OutOfTime if is_free_in_outage => Decision::Fail,
@@ -65,7 +65,7 @@ pub fn decide(policy: &RetryPolicy, cause: &Cause, spent: Spent, context: Contex
 pub fn backoff(spent: Spent) -> Duration {
     let failures = spent.retries.saturating_add(spent.free_attempts);
     let factor = 2_u32.saturating_pow(failures.saturating_sub(1).into());
-    FIRST_BACKOFF.saturating_mul(factor).min(LONGEST_BACKOFF)
+    FIRST_BACKOFF.saturating_mul(factor).min(MAX_BACKOFF)
 }
 
 #[cfg(test)]

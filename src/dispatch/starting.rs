@@ -8,7 +8,7 @@ use super::Dispatcher;
 use crate::command::{Attempt, Executor};
 use crate::engine::{Clock, Observers, Room};
 use crate::journal::Permit;
-use crate::model::event::{Event, Observer, Sequel};
+use crate::model::event::{Disposition, Event, Observer};
 use crate::model::exit::Stop;
 use crate::model::item::{self, Item};
 use crate::model::job::Job;
@@ -90,7 +90,7 @@ impl<E: Executor> Dispatcher<E> {
         if let Some(why) = blame_line(&error) {
             observers.journal.launched(&job);
             let attempt = Attempt::new(job, Outcome::Unfit(why));
-            self.save_output(attempt, Sequel::Done, now, observers);
+            self.save_output(attempt, Disposition::Done, now, observers);
             return Ok(());
         }
         observers.journal.take_back(&mut job);

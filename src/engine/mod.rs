@@ -12,11 +12,11 @@ use rustix::event::PollFd;
 
 pub use pacer::Pacer;
 pub use poll_loop::Run;
-pub use steering::Abilities;
+pub use steering::Capabilities;
 pub use sync_ahead::Room;
 
 use crate::journal::Journal;
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::model::cause::Cause;
 use crate::model::chunk::Chunk;
 use crate::model::event::{Event, Observer};
@@ -88,7 +88,7 @@ pub trait Engine {
     }
 
     /// Changes how many commands may run at once.
-    fn set_jobs(&mut self, _jobs: &[Jobs], _observer: &mut dyn Observer) {}
+    fn set_jobs(&mut self, _jobs: &[Concurrency], _observer: &mut dyn Observer) {}
 
     /// Stops the process as Ctrl-Z does, and returns when it is continued.
     fn suspend(&mut self) {

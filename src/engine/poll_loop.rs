@@ -3,14 +3,14 @@
 use anyhow::Result;
 use rustix::event::PollFd;
 
-use super::{Abilities, Engine, Observers};
+use super::{Capabilities, Engine, Observers};
 use crate::control::Server;
 use crate::journal::Journal;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::{InputEnd, Status, Stop};
 use crate::model::item::Item;
 use crate::model::loss::LossReason;
-use crate::os::descriptor::PATIENCE_AFTER_SIGNAL;
+use crate::os::descriptor::SHUTDOWN_TIMEOUT;
 use crate::os::signals::Signals;
 use crate::os::{clock, fd};
 use crate::pace::Time;
@@ -27,7 +27,7 @@ pub struct Run<E> {
     pub journal: Journal,
     pub report: Report,
     pub signals: Signals,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     /// Whether a worker ends once its queue is empty.
     pub drains: bool,
 }
@@ -112,7 +112,7 @@ impl<E: Engine> Run<E> {
         let (mut left, mut input_end) = engine.close(&mut observers);
         left.sort_unstable_by_key(|item| item.chunk().first);
         if let InputEnd::PipeClosed(time) = input_end {
-            if time + PATIENCE_AFTER_SIGNAL < self.signals.stopped_at() {
+            if time + SHUTDOWN_TIMEOUT < self.signals.stopped_at() {
                 input_end = InputEnd::Complete;
             } else if let Some(fragment) = left.pop_if(is_fragment) {
                 self.report.unread(fragment.chunk());

@@ -4,15 +4,15 @@ use std::time::SystemTime;
 
 use super::{Engine, Run};
 use crate::control::{Answer, DownFarSide, Request, RunStatus, Snapshot};
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::pace::{Change, Limit, Rules, Scope, Time, Unit};
 use crate::text::spelling;
 
 /// An answer has to fit into the buffer of its socket.
-const MOST_OUTAGES_LISTED: usize = 100;
+const MAX_OUTAGES_LISTED: usize = 100;
 
 /// What a run has been set up to do, which a change cannot go beyond.
-pub struct Abilities {
+pub struct Capabilities {
     /// The units that its lines are measured in.
     pub units: Vec<Unit>,
     pub scopes: Vec<Scope>,
@@ -21,12 +21,12 @@ pub struct Abilities {
     pub shared: Option<String>,
     /// What the command line gave it, which `set --clear` goes back to.
     pub own_rules: Rules,
-    pub own_jobs: Vec<Jobs>,
+    pub own_jobs: Vec<Concurrency>,
 }
 
-impl Abilities {
+impl Capabilities {
     /// Refuses a change that the run cannot make.
-    pub fn allow(&self, change: &Change, jobs: &[Jobs]) -> Result<(), String> {
+    pub fn allow(&self, change: &Change, jobs: &[Concurrency]) -> Result<(), String> {
         if let Some(name) = self.shared.as_ref().filter(|_| !change.is_empty()) {
             let name = shlex::try_quote(name).unwrap_or_default();
             return Err(format!(
@@ -98,7 +98,7 @@ impl<E: Engine> Run<E> {
 
     fn status(&mut self, now: Time) -> RunStatus {
         let snapshot = self.snapshot(now);
-        let outages = self.engine.outages().into_iter().take(MOST_OUTAGES_LISTED);
+        let outages = self.engine.outages().into_iter().take(MAX_OUTAGES_LISTED);
         let down = outages.map(|outage| DownFarSide {
             key: outage.line.and_then(|line| self.report.key_of(line)),
             since: humantime::format_rfc3339_seconds(SystemTime::now() - (now - outage.since))
@@ -113,14 +113,14 @@ impl<E: Engine> Run<E> {
             snapshot,
             down,
             limits: rules.iter().map(spelling::rule).collect(),
-            program: self.abilities.program.clone(),
-            shared: self.abilities.shared.clone(),
+            program: self.capabilities.program.clone(),
+            shared: self.capabilities.shared.clone(),
         }
     }
 
     /// Makes the whole change or none of it.
-    fn set(&mut self, change: &Change, jobs: &[Jobs], now: Time) -> Result<(), String> {
-        self.abilities.allow(change, jobs)?;
+    fn set(&mut self, change: &Change, jobs: &[Concurrency], now: Time) -> Result<(), String> {
+        self.capabilities.allow(change, jobs)?;
         let (engine, mut observers) = self.parts();
         let rules = engine.pacer().limiter.ledger().rules.changed(change)?;
         if !jobs.is_empty() {
@@ -134,9 +134,9 @@ impl<E: Engine> Run<E> {
 
     /// Goes back to what the command line gave.
     fn clear(&mut self, now: Time) {
-        let jobs = self.abilities.own_jobs.clone();
-        let rules = self.abilities.own_rules.clone();
-        let is_shared = self.abilities.shared.is_some();
+        let jobs = self.capabilities.own_jobs.clone();
+        let rules = self.capabilities.own_rules.clone();
+        let is_shared = self.capabilities.shared.is_some();
         let (engine, mut observers) = self.parts();
         engine.set_jobs(&jobs, &mut observers);
         if !is_shared {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::doubts::Doubts;
+use super::checks::InputChecks;
 use super::{Labeler, Links};
 use crate::bucket::{Arrival, Bounds};
 use crate::field::{self, Extractor, Field, Filler, Identifier, Schema, Template};
@@ -21,7 +21,7 @@ use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::os::stderr::Stderr;
 use crate::records::results::Origin;
-use crate::table::{Columns, Demands, Headers, NamedBy, Row, Rows, RowsGoBelow, Table};
+use crate::table::{Columns, Headers, NamedBy, Requirements, Row, Rows, RowsGoBelow, Table};
 use crate::text::spelling;
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
@@ -59,7 +59,7 @@ impl Labels {
     }
 
     /// What each file has to be like.
-    pub(super) fn demands(&self) -> Demands {
+    pub(super) fn requirements(&self) -> Requirements {
         let table = &self.schema.table;
         let fields = self.named_fields();
         let wanted = |field: &Field| field.wanted_column(NamedBy::Option);
@@ -73,7 +73,7 @@ impl Labels {
             }
         }
         let has_header = table.headers == Headers::Present;
-        Demands {
+        Requirements {
             needs_text: has_header || self.template().is_some() || !fields.is_empty(),
             columns,
             rows_go_below: self.rows_go_below.clone(),
@@ -101,7 +101,7 @@ pub struct JobLabeler {
     history: History,
     /// How many rows have an id that has run with other text, and do not run again.
     changed_and_skipped: u64,
-    doubts: Doubts,
+    checks: InputChecks,
     /// An empty list that is kept for its memory.
     single_lines: Vec<Chunk>,
     stderr: Stderr,
@@ -112,8 +112,8 @@ impl JobLabeler {
         let schema = &labels.schema;
         let table = &schema.table;
         let template = labels.template();
-        if let Some(doubt) = template.and_then(|template| template.doubt(table)) {
-            stderr.notice(doubt);
+        if let Some(warning) = template.and_then(|template| template.warning(table)) {
+            stderr.notice(warning);
         }
         Self {
             key: schema.key_extractor(),
@@ -124,7 +124,7 @@ impl JobLabeler {
             relies_on_columns: labels.cost.is_some()
                 || template.is_some_and(Template::takes_fields),
             filler: template.map(|template| Filler::new(template.clone(), table.clone())),
-            doubts: Doubts::new(&labels, stderr.clone()),
+            checks: InputChecks::new(&labels, stderr.clone()),
             labels,
             history,
             changed_and_skipped: 0,
@@ -202,10 +202,10 @@ impl JobLabeler {
             && let Ok(value) = key.find(line)
         {
             job.key = Digest::of(value).into();
-            self.doubts.found_key();
+            self.checks.found_key();
         }
-        if self.doubts.is_sampling() && !self.columns.is_blank(line) {
-            self.doubts.sample(line);
+        if self.checks.is_sampling() && !self.columns.is_blank(line) {
+            self.checks.sample(line);
         }
         if let Some(cost) = &mut self.cost
             && !self.columns.is_blank(line)
@@ -213,10 +213,10 @@ impl JobLabeler {
         {
             job.points = field::points(cost.find(line))?;
         }
-        if !job.cost().fits(bounds.dearest) {
+        if !job.cost().fits(bounds.max_cost) {
             return Err(LossReason::OverQuota);
         }
-        self.doubts.check_cost(job, bounds.dear);
+        self.checks.check_cost(job, bounds.rate_amount);
         Ok(())
     }
 }
@@ -228,7 +228,7 @@ impl Labeler<Job> for JobLabeler {
 
     fn rows(&self, framing: Framing) -> Rows {
         let table = self.labels.schema.table.clone();
-        Rows::new(framing, table, self.labels.demands())
+        Rows::new(framing, table, self.labels.requirements())
     }
 
     fn label(&mut self, rows: Vec<Row>, links: &Links<Job>) -> Result<()> {
@@ -281,7 +281,7 @@ impl Labeler<Job> for JobLabeler {
     }
 
     fn finish(&mut self) {
-        self.doubts.mention_missing_key();
+        self.checks.mention_missing_key();
         let changed = match self.changed_and_skipped {
             0 => return,
             1 => "1 row has changed since it ran, and was".into(),

@@ -1,8 +1,8 @@
 //! The reader thread: it cuts the input into chunks of whole lines and sends them into the bucket.
 
-mod doubts;
-mod extent;
+mod checks;
 mod from_queue;
+mod input_size;
 mod label;
 mod nul_check;
 mod source;
@@ -31,13 +31,13 @@ use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::Time;
 use crate::report::{FileStarts, Size};
-use crate::table::{Demands, READ_SIZE, Row, Rows, Table, Then};
+use crate::table::{READ_SIZE, Requirements, Row, Rows, Table, Then};
 
 /// Waking the reader costs more than a read, so it does up to this many each time that there is room.
 const READS_IN_BURST: u64 = 16;
 
 /// The reader asks for room again when its burst has fewer than this many bytes left.
-const LEAST_BURST: u64 = 32 << 10;
+const MIN_BURST: u64 = 32 << 10;
 
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
 const LAST_BYTES: usize = 256 << 10;
@@ -86,7 +86,7 @@ impl Labeler<Chunk> for NoLabels {
     }
 
     fn rows(&self, framing: Framing) -> Rows {
-        Rows::new(framing, Table::default(), Demands::default())
+        Rows::new(framing, Table::default(), Requirements::default())
     }
 
     fn label(&mut self, rows: Vec<Row>, links: &Links<Chunk>) -> Result<()> {
@@ -210,7 +210,7 @@ impl<T: Item> Reader<'_, T> {
         let mut last_bytes = 0;
         let mut read_until = 0;
         while !self.rows.has_ended() {
-            if read_until < self.rows.bytes_read() + LEAST_BURST {
+            if read_until < self.rows.bytes_read() + MIN_BURST {
                 read_until = self.rows.bytes_read() + self.wait_for_room();
             }
             let allowed = (read_until - self.rows.bytes_read()) as usize;

@@ -41,7 +41,7 @@ fn find_odd_columns(input: &Input, labels: &mut Labels) {
     if labels.schema.table.headers == Headers::Absent || input.size().is_none() {
         return;
     }
-    for column in labels.demands().columns {
+    for column in labels.requirements().columns {
         if column.named_by == NamedBy::MaybeCode {
             labels.odd_columns.push(column.name);
             if find_headers(input, labels, &labels.schema.fresh()).is_err() {
@@ -138,7 +138,7 @@ fn each_file<'a>(
     schema: &Schema,
     mut read: impl FnMut(&mut Rows, &'a Source, &File) -> Result<()>,
 ) -> Result<()> {
-    let mut rows = Rows::new(input.framing, schema.table.clone(), labels.demands());
+    let mut rows = Rows::new(input.framing, schema.table.clone(), labels.requirements());
     let sources = input.sources.iter();
     for source in sources.filter(|source| source.size().is_some()) {
         let mut file = source.open()?;

@@ -19,7 +19,7 @@ use crate::os::{clock, disk};
 use crate::pace::Time;
 
 /// How often to look whether a survivor has ended.
-pub const LOOK_EVERY: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 fn folder_beside(anchor: &Path) -> Option<PathBuf> {
     disk::beside(anchor, ".running")
@@ -70,7 +70,7 @@ impl Locks {
 
 impl Drop for Locks {
     fn drop(&mut self) {
-        for lock in Survivor::all_in(&self.folder) {
+        for lock in Orphan::all_in(&self.folder) {
             if !lock.is_alive() {
                 let _ = fs::remove_file(lock.path);
             }
@@ -80,7 +80,7 @@ impl Drop for Locks {
 }
 
 /// A command that an earlier run has left behind.
-pub struct Survivor {
+pub struct Orphan {
     path: PathBuf,
     /// The line or the id that its job had in that run.
     pub line: LineNumber,
@@ -90,7 +90,7 @@ pub struct Survivor {
     kill_at: Time,
 }
 
-impl Survivor {
+impl Orphan {
     /// The commands that still run under the log or the queue that `anchor` stands for.
     pub fn find(anchor: &Path) -> Vec<Self> {
         let folder = folder_beside(anchor);
@@ -167,14 +167,14 @@ impl Survivor {
 }
 
 /// Waits until no command of an earlier run is left.
-pub fn wait_for_survivors(anchor: &Path, timeout: Option<Duration>, stderr: &Stderr) {
-    for mut survivor in Survivor::find(anchor) {
-        let place = survivor.path.display();
+pub fn wait_for_orphans(anchor: &Path, timeout: Option<Duration>, stderr: &Stderr) {
+    for mut orphan in Orphan::find(anchor) {
+        let place = orphan.path.display();
         stderr.notice(format_args!(
             "waiting for a command of an earlier run, which holds the lock {place}"
         ));
-        while !survivor.has_ended(timeout) {
-            std::thread::sleep(LOOK_EVERY);
+        while !orphan.has_ended(timeout) {
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

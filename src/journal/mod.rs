@@ -32,7 +32,7 @@ use self::queue::Recorder;
 use self::syncer::{PendingSync, Syncer};
 use crate::control::Request;
 use crate::model::cause::Cause;
-use crate::model::event::{Event, Sequel};
+use crate::model::event::{Disposition, Event};
 use crate::model::exit::Status;
 use crate::model::item::Item;
 use crate::model::job::Job;
@@ -203,15 +203,17 @@ impl Journal {
     }
 
     /// Records the end of an attempt, which has succeeded if there is no `failure`.
-    pub fn finish(&mut self, job: &Job, failure: Option<&Cause>, sequel: Sequel) {
+    pub fn finish(&mut self, job: &Job, failure: Option<&Cause>, disposition: Disposition) {
         if let Some(log) = &mut self.log {
-            log.finished(job, failure, sequel);
+            log.finished(job, failure, disposition);
         }
         if let Some(queue) = &mut self.queue {
-            let step = match (failure.cloned(), sequel) {
+            let step = match (failure.cloned(), disposition) {
                 (None, _) => Move::Succeed,
-                (Some(cause), Sequel::Retry) => Move::FailForNow(cause, job.tries.retries_used),
-                (Some(cause), Sequel::Done) => Move::Fail(cause),
+                (Some(cause), Disposition::Retry) => {
+                    Move::FailForNow(cause, job.tries.retries_used)
+                }
+                (Some(cause), Disposition::Done) => Move::Fail(cause),
             };
             queue.finish(job.line.first, step);
         }

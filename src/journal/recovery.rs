@@ -53,13 +53,13 @@ pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<Tries, LossReason>
 }
 
 /// Enters what earlier runs have spent, and the waits that they were asked for, in a ledger.
-pub struct Recall<'a> {
+pub struct LedgerRestorer<'a> {
     ledger: &'a mut Ledger,
     /// When the store's memory begins, if starts were made before that.
     begins: Option<Time>,
 }
 
-impl<'a> Recall<'a> {
+impl<'a> LedgerRestorer<'a> {
     pub fn new(ledger: &'a mut Ledger, begins: Option<SystemTime>) -> Self {
         let begins = begins.map(clock::at);
         Self { ledger, begins }

@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::{Limiter, Local};
-use crate::bucket::{Backlog, Batch, Bucket, Intake, Order, Readiness};
+use crate::bucket::{Backlog, Batch, Bucket, Order, OutputMode, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Reservation, Time};
@@ -29,7 +29,7 @@ pub struct Meter<T> {
 }
 
 impl<T: Item> Meter<T> {
-    pub fn new(judge: Box<dyn Limiter<T>>, order: Order, intake: Intake) -> Self {
+    pub fn new(judge: Box<dyn Limiter<T>>, order: Order, output_mode: OutputMode) -> Self {
         // Other processes' lines are the judge's concern alone.
         let ledger = judge.ledger();
         let mut own = if judge.is_shared() {
@@ -38,7 +38,7 @@ impl<T: Item> Meter<T> {
             ledger.clone()
         };
         own.learning = ledger.learning;
-        let exit = Local::new(own, intake);
+        let exit = Local::new(own, output_mode);
         Self {
             judge,
             passed: Backlog::default(),

@@ -8,7 +8,7 @@ mod meter;
 use anyhow::Result;
 
 use self::meter::Meter;
-use crate::bucket::{Batch, BatchBuilder, Bucket, Intake, Outflow, Policy, Readiness};
+use crate::bucket::{Batch, BatchBuilder, Bucket, OutputMode, OutputState, Policy, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::{self, Item};
 use crate::pace::{Adjustment, CATCH_UP, Cost, Ledger, Moment, Reservation, Time};
@@ -62,30 +62,30 @@ pub trait Limiter<T> {
 /// Opens a limiter with `open`, and wraps it in a meter if the bucket's policy calls for one.
 pub fn for_policy<T: Item>(
     policy: Policy,
-    intake: Intake,
-    open: impl FnOnce(Intake) -> Result<Box<dyn Limiter<T>>>,
+    output_mode: OutputMode,
+    open: impl FnOnce(OutputMode) -> Result<Box<dyn Limiter<T>>>,
 ) -> Result<Box<dyn Limiter<T>>> {
     if !policy.is_meter() {
-        return open(intake);
+        return open(output_mode);
     }
     // A line conforms or not as a whole, and whatever the sink is doing.
-    let judge = open(Intake::PLAIN)?;
-    Ok(Box::new(Meter::new(judge, policy.order, intake)))
+    let judge = open(OutputMode::PLAIN)?;
+    Ok(Box::new(Meter::new(judge, policy.order, output_mode)))
 }
 
 /// The limiter of a run that shares nothing.
 pub struct Local<T> {
     ledger: Ledger,
-    outflow: Outflow<T>,
+    output_state: OutputState<T>,
     /// Since when lines have been waiting for the limits without a break.
     waiting_since: Option<Time>,
 }
 
 impl<T: Item> Local<T> {
-    pub fn new(ledger: Ledger, intake: Intake) -> Self {
+    pub fn new(ledger: Ledger, output_mode: OutputMode) -> Self {
         Self {
             ledger,
-            outflow: Outflow::new(intake),
+            output_state: OutputState::new(output_mode),
             waiting_since: None,
         }
     }
@@ -103,13 +103,14 @@ impl<T: Item> Local<T> {
         let floor = since.max(now - CATCH_UP);
         let mut batch = BatchBuilder::new(
             &mut self.ledger,
-            &mut self.outflow,
+            &mut self.output_state,
             sink,
             Moment { now, floor },
         );
         let has_more = fill(&mut batch, observer);
         let batch = batch.finish(observer);
-        let is_waiting = (has_more || self.outflow.rest.is_some()) && sink != Readiness::Stalled;
+        let is_waiting =
+            (has_more || self.output_state.rest.is_some()) && sink != Readiness::Stalled;
         self.waiting_since = is_waiting.then_some(since);
         batch
     }
@@ -142,10 +143,10 @@ impl<T: Item> Limiter<T> for Local<T> {
     }
 
     fn waiting(&self) -> Cost {
-        item::total_cost(&self.outflow.rest)
+        item::total_cost(&self.output_state.rest)
     }
 
     fn close(&mut self) -> Vec<T> {
-        Vec::from_iter(self.outflow.rest.take())
+        Vec::from_iter(self.output_state.rest.take())
     }
 }

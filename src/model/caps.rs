@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::pace::Scope;
 
-pub const MOST_JOBS: usize = 10_000;
+pub const MAX_JOBS: usize = 10_000;
 
 /// One `--jobs` option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Jobs {
+pub struct Concurrency {
     pub scope: Scope,
     pub count: usize,
 }
@@ -21,14 +21,14 @@ pub struct Caps {
 
 impl Caps {
     /// These caps, with those that `jobs` gives replaced.
-    pub fn with(mut self, jobs: &[Jobs]) -> Self {
-        for Jobs { scope, count } in jobs {
+    pub fn with(mut self, jobs: &[Concurrency]) -> Self {
+        for Concurrency { scope, count } in jobs {
             let cap = if *scope == Scope::Key {
                 &mut self.per_key
             } else {
                 &mut self.overall
             };
-            *cap = (*count).clamp(1, MOST_JOBS);
+            *cap = (*count).clamp(1, MAX_JOBS);
         }
         self
     }

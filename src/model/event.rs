@@ -67,7 +67,7 @@ impl Display for WaitCause {
 
 /// What follows an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
+pub enum Disposition {
     /// The job is to be tried again, so this attempt's stdout is not wanted.
     Retry,
     Done,

@@ -16,10 +16,10 @@ pub struct Tries {
 impl Tries {
     /// A bad job that is alone cannot be told from an outage. So a person is shown each waiting job
     /// that has had more attempts than this.
-    pub const MOST_UNSUSPICIOUS: u16 = 4;
+    pub const MAX_UNSUSPICIOUS: u16 = 4;
 
     pub fn are_suspicious(self) -> bool {
-        self.attempts > Self::MOST_UNSUSPICIOUS
+        self.attempts > Self::MAX_UNSUSPICIOUS
     }
 }
 

@@ -18,10 +18,10 @@ use rustix::pipe::PIPE_BUF;
 use super::{clock, fd, signals};
 
 /// After a signal to stop, a blocked write is given up when it has waited this long.
-pub const PATIENCE_AFTER_SIGNAL: Duration = Duration::from_millis(400);
+pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// A signal may go to another thread, so a blocked write looks for one this often.
-const LOOK_EVERY: Timespec = Timespec {
+const POLL_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
 };
@@ -95,11 +95,14 @@ impl Descriptor {
     }
 
     fn wait_for_room(&mut self) -> io::Result<()> {
-        if self.waited >= PATIENCE_AFTER_SIGNAL {
+        if self.waited >= SHUTDOWN_TIMEOUT {
             return Err(io::Error::new(ErrorKind::TimedOut, "nothing is reading it"));
         }
         let start = clock::now();
-        let _ = poll(&mut [PollFd::new(self, PollFlags::OUT)], Some(&LOOK_EVERY));
+        let _ = poll(
+            &mut [PollFd::new(self, PollFlags::OUT)],
+            Some(&POLL_INTERVAL),
+        );
         if signals::is_stopping() {
             self.waited += clock::now() - start;
         }

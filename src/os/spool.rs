@@ -9,7 +9,7 @@ use std::path::Path;
 const IN_MEMORY: usize = 64 << 10;
 
 /// This much is held in memory if the temporary file cannot be made, or cannot grow.
-const MOST_IN_MEMORY: usize = 8 << 20;
+const MAX_IN_MEMORY: usize = 8 << 20;
 
 /// The start of the output is in the file, if there is one, and the rest is in memory.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Spool {
             return Ok(());
         }
         match self.move_to_file(spare_folder) {
-            Err(error) if self.memory.len() > MOST_IN_MEMORY => Err(error),
+            Err(error) if self.memory.len() > MAX_IN_MEMORY => Err(error),
             _ => Ok(()),
         }
     }

@@ -13,7 +13,7 @@ use super::descriptor::Descriptor;
 use super::{clock, fd};
 use crate::pace::Time;
 
-const LOOK_EVERY: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Waits until the consumer has emptied the pipe or gone. Returns the fewest bytes that were seen
 /// in the pipe, because macOS cannot count them once the consumer has gone.
@@ -24,14 +24,14 @@ pub fn await_consumer(give_up_at: Time) -> usize {
         if fewest == 0 || fd::consumer_is_gone() || clock::now() >= give_up_at {
             return fewest;
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
 /// Waits until the consumer has gone.
 pub fn await_exit(give_up_at: Time) {
     while !fd::consumer_is_gone() && clock::now() < give_up_at {
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

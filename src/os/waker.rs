@@ -11,7 +11,7 @@ use crate::pace::Time;
 
 /// A poll's timeout stands still while the machine is suspended, so a long wait looks at the clock
 /// this often.
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const MAX_SLEEP: Duration = Duration::from_secs(5);
 
 /// Lets other threads and signal handlers wake a sleeper. A call that comes while the sleeper is
 /// awake ends its next sleep.
@@ -65,7 +65,7 @@ impl Waker {
         }
         let timeout = match deadline {
             Time::NEVER => None,
-            _ => Timespec::try_from(timeout.min(LONGEST_SLEEP)).ok(),
+            _ => Timespec::try_from(timeout.min(MAX_SLEEP)).ok(),
         };
 
         let callers = watched.len();

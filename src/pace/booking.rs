@@ -12,14 +12,14 @@ use super::{Charge, Cost, Ledger, Moment, Time};
 
 /// Lines for which a turn is wanted.
 #[derive(Clone, Copy, Debug)]
-pub struct Wish {
+pub struct LeaseRequest {
     pub charge: Charge,
     /// When the process's own copy of the ledger would let them leave.
     pub planned: Time,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct LeaseBounds {
     /// No turn is booked before this time, by when the process will have heard of it.
     pub earliest: Time,
     /// The first turn is booked no later than this.
@@ -32,7 +32,12 @@ pub struct Terms {
 impl Ledger {
     /// Returns the time of each wish's turn. A wish gets none if its turn would be too far off, and
     /// then no later wish of the same key does.
-    pub fn book(&mut self, wishes: &[Wish], terms: Terms, now: Time) -> Vec<Option<Time>> {
+    pub fn book(
+        &mut self,
+        wishes: &[LeaseRequest],
+        terms: LeaseBounds,
+        now: Time,
+    ) -> Vec<Option<Time>> {
         let Self {
             rules,
             common,
@@ -46,7 +51,7 @@ impl Ledger {
         let mut refused = HashSet::new();
         let mut first_turn = None;
         let mut cursor = terms.earliest;
-        for &Wish { charge, planned } in wishes {
+        for &LeaseRequest { charge, planned } in wishes {
             let Charge { key, cost, .. } = charge;
             let wanted = cursor.max(planned);
             let mut at = common.wait(&rules.common, cost, wanted).unwrap_or(wanted);
@@ -125,13 +130,13 @@ mod tests {
             })]));
             let mut book = |planned| {
                 let charge = Charge::new(Key::default(), line);
-                let terms = Terms {
+                let terms = LeaseBounds {
                     earliest: planned,
                     horizon: planned + period,
                     stretch: period,
                     tolerance,
                 };
-                ledger.book(&[Wish { charge, planned }], terms, now)[0].unwrap()
+                ledger.book(&[LeaseRequest { charge, planned }], terms, now)[0].unwrap()
             };
             let first = book(now);
             let second = book(first + period + tolerance / 2);

@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use indexmap::IndexMap;
 
 use super::account::ceiling;
-use super::{Account, Cost, Lesson, Moment, Rule, Rules, Time};
+use super::{Account, Cost, Feedback, Moment, Rule, Rules, Time};
 
 /// The accounts of idle keys are not swept until there are more than this many accounts.
 const FEW_KEYS: usize = 1024;
@@ -98,9 +98,9 @@ pub enum Adjustment {
     Refund { charges: Vec<Charge>, turn: Time },
     /// An attempt has ended, and the far side may have asked for a wait. Under `/key` limits that
     /// bears on the key alone.
-    Lesson {
+    Feedback {
         key: Key,
-        lesson: Lesson,
+        feedback: Feedback,
         until: Option<Time>,
     },
 }
@@ -113,7 +113,7 @@ impl Adjustment {
                 charges.iter().map(|charge| charge.key).collect()
             }
             Self::Recalled(earlier) => earlier.keys.keys().copied().collect(),
-            Self::Lesson { key, .. } => vec![*key],
+            Self::Feedback { key, .. } => vec![*key],
             Self::Rules(_) | Self::Unpaused { .. } => Vec::new(),
         }
     }
@@ -296,7 +296,11 @@ impl Ledger {
                 accounts.for_each(Account::forget_pace);
             }
             Adjustment::Unpaused { since } => self.unpause(since, now),
-            Adjustment::Lesson { key, lesson, until } => self.learn(key, lesson, until),
+            Adjustment::Feedback {
+                key,
+                feedback,
+                until,
+            } => self.learn(key, feedback, until),
         }
     }
 
@@ -308,10 +312,10 @@ impl Ledger {
         }
     }
 
-    fn learn(&mut self, key: Key, lesson: Lesson, until: Option<Time>) {
+    fn learn(&mut self, key: Key, feedback: Feedback, until: Option<Time>) {
         let account = self.far_side_mut(Some(key));
         account.wait_until(until.unwrap_or_default());
-        account.learned.get_or_insert_default().learn(lesson);
+        account.learned.get_or_insert_default().learn(feedback);
     }
 
     /// The key whose account learns from this key's refusals. There is none if the common account does.

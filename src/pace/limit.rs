@@ -157,7 +157,7 @@ impl Rules {
     }
 
     /// The most that one line may cost: no wait would get a dearer one past the quotas.
-    pub fn dearest_line(&self) -> Cost {
+    pub fn max_line_cost(&self) -> Cost {
         self.least_amounts(|rule| !rule.is_rate())
     }
 

@@ -19,11 +19,11 @@ mod time;
 mod window;
 
 pub use account::{Account, RuleState};
-pub use booking::{Terms, Wish};
+pub use booking::{LeaseBounds, LeaseRequest};
 pub use change::{Burst, Change};
 pub use cost::{Cost, POINT, Unit};
 pub use forecast::Forecast;
-pub use learned::{Learned, Lesson, Outage, Response};
+pub use learned::{Feedback, Learned, Outage, Response};
 pub use ledger::{Adjustment, Charge, Key, KeyMap, Learning, Ledger, Reservation, Wait};
 pub use limit::{Limit, Rule, Rules, Scope};
 pub use spacing::{CATCH_UP, Spacing};

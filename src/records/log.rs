@@ -12,7 +12,7 @@ use crate::field::{Extractor, Identifier, Schema};
 use crate::model::cause::Cause;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::Digest;
-use crate::model::event::{Event, Sequel};
+use crate::model::event::{Disposition, Event};
 use crate::model::exit::Status;
 use crate::model::job::Job;
 use crate::model::loss::{Class, LossReason};
@@ -159,10 +159,10 @@ impl Log {
         });
     }
 
-    pub fn finished(&mut self, job: &Job, failure: Option<&Cause>, sequel: Sequel) {
+    pub fn finished(&mut self, job: &Job, failure: Option<&Cause>, disposition: Disposition) {
         let record = Record {
             attempt: Some(job.tries.attempts),
-            retries_used: (sequel == Sequel::Retry).then_some(job.tries.retries_used),
+            retries_used: (disposition == Disposition::Retry).then_some(job.tries.retries_used),
             ..self.about_job(Kind::Finished, &job.line)
         };
         self.write(record.with_end(failure));

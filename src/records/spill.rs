@@ -16,7 +16,7 @@ use crate::model::digest::Identity;
 use crate::model::exit::InputEnd;
 use crate::model::framing::Framing;
 use crate::os::disk;
-use crate::table::{Demands, Rows};
+use crate::table::{Requirements, Rows};
 
 pub struct Spill {
     pub file: AppendFile,
@@ -30,7 +30,7 @@ pub struct Spill {
     /// How many bytes at the start of the file earlier runs of a resumed batch wrote.
     earlier_bytes: u64,
     /// For each line among those, how many times this run has come to an end with it.
-    settled: DigestMap<u32>,
+    deliveries: DigestMap<u32>,
 }
 
 impl Spill {
@@ -47,7 +47,7 @@ impl Spill {
             needs_header,
             added: 0,
             earlier_bytes: 0,
-            settled: DigestMap::default(),
+            deliveries: DigestMap::default(),
         }
     }
 
@@ -59,7 +59,7 @@ impl Spill {
         self.earlier_bytes = self.file.path.metadata()?.len();
         let file = File::open(&self.file.path)?;
         each_row(file, self.framing, &self.schema, |_, job| {
-            self.settled.insert(job.digest(), successes(job));
+            self.deliveries.insert(job.digest(), successes(job));
         })?;
         Ok(())
     }
@@ -83,10 +83,10 @@ impl Spill {
     }
 
     /// Notes that this run has delivered a line, skipped it or spilled it afresh.
-    pub fn settle(&mut self, line: &Chunk) {
-        if !self.settled.is_empty()
+    pub fn mark_delivered(&mut self, line: &Chunk) {
+        if !self.deliveries.is_empty()
             && let Some(times) = self
-                .settled
+                .deliveries
                 .get_mut(&self.identifier.identity(line).digest())
         {
             *times = times.saturating_add(1);
@@ -121,7 +121,7 @@ impl Spill {
     ) -> io::Result<()> {
         let mut owed = Vec::new();
         let header = each_row(earlier, self.framing, &self.schema, |line, job| {
-            let times = self.settled.entry(job.digest()).or_default();
+            let times = self.deliveries.entry(job.digest()).or_default();
             if *times == 0 {
                 owed.push(line);
             } else if input != InputEnd::Complete {
@@ -150,7 +150,7 @@ fn each_row(
 ) -> Result<Option<Chunk>> {
     let schema = schema.fresh();
     let mut identifier = schema.identifier();
-    let mut rows = Rows::new(framing, schema.table.clone(), Demands::default());
+    let mut rows = Rows::new(framing, schema.table.clone(), Requirements::default());
     rows.each_in(file, |line| {
         let job = identifier.identity(&line);
         visit(line, job);

@@ -22,7 +22,7 @@ const COUNT_EVERY: Duration = Duration::from_secs(60);
 const GATHER: Duration = Duration::from_millis(20);
 
 /// A mark names up to this many keys, which are looked for among this many of its lines.
-const MOST_KEYS: usize = 5;
+const MAX_KEYS: usize = 5;
 const SAMPLE: u64 = 1000;
 
 pub struct Drops {
@@ -61,7 +61,7 @@ impl Drops {
             let due = self.stderr.hushed_until(TOPIC).max(clock::now() + GATHER);
             self.stderr.hush(TOPIC, due);
         }
-        let wants_key = self.shows_marks && self.keys.len() <= MOST_KEYS && self.untold < SAMPLE;
+        let wants_key = self.shows_marks && self.keys.len() <= MAX_KEYS && self.untold < SAMPLE;
         if wants_key
             && let Some(key) = &mut self.key
             && let Ok(value) = key.find(lines)
@@ -111,7 +111,7 @@ impl Drops {
     fn mark(&mut self) -> String {
         let lines = spelling::count(self.untold, "line");
         let mut mark = format!("{lines} dropped since the last notice");
-        if let Some(extra) = self.keys.get_mut(MOST_KEYS) {
+        if let Some(extra) = self.keys.get_mut(MAX_KEYS) {
             *extra = "...".into();
         }
         if !self.keys.is_empty() {

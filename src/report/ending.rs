@@ -65,7 +65,7 @@ impl Report {
 
         self.clear_progress();
         self.drops.finish();
-        self.complaints.tell(Time::NEVER);
+        self.job_messages.tell(Time::NEVER);
         self.explain(status, &causes, input);
         status
     }
@@ -120,7 +120,7 @@ impl Report {
 
     /// Gives the estimate of a dry run. It goes to stderr if stdout has had the commands.
     pub fn finish_dry_run(mut self, estimate: Result<Estimate, Stop>, input: InputEnd) -> Status {
-        self.complaints.tell(Time::NEVER);
+        self.job_messages.tell(Time::NEVER);
         let estimate = match estimate {
             Ok(estimate) => estimate,
             Err(stop) => {

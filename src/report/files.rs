@@ -26,7 +26,7 @@ use crate::records::log_reader;
 use crate::records::results::{Origin, Results, ResultsMark};
 use crate::records::spill::Spill;
 use crate::table::Headers;
-use crate::table::{Demands, Rows};
+use crate::table::{Requirements, Rows};
 
 /// What the command line asks to be written.
 pub struct FileOptions {
@@ -69,7 +69,7 @@ impl FileOptions {
         }
         let path = self.spill.as_ref().filter(|path| path.is_file())?;
         let table = self.schema.table.fresh();
-        let mut rows = Rows::new(self.framing, table, Demands::default());
+        let mut rows = Rows::new(self.framing, table, Requirements::default());
         rows.header_in(File::open(path).ok()?).ok()?
     }
 }

@@ -19,7 +19,7 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 const BLAME: f64 = 0.1;
 
 /// How much input there is in all.
-pub enum Extent {
+pub enum InputSize {
     Measured(LazyCell<Cost, Box<dyn FnOnce() -> Cost>>),
     Expected(Size),
 }
@@ -65,7 +65,7 @@ struct Mark {
 }
 
 pub struct Gauge {
-    extent: Option<Extent>,
+    input_size: Option<InputSize>,
     started: Time,
     /// Two earlier marks and the latest, each taken when a line was delivered.
     older: Mark,
@@ -79,10 +79,10 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(extent: Option<Extent>, now: Time) -> Self {
+    pub fn new(input_size: Option<InputSize>, now: Time) -> Self {
         let mark = Mark::default();
         Self {
-            extent,
+            input_size,
             started: now,
             older: mark,
             old: mark,
@@ -158,10 +158,10 @@ impl Gauge {
     /// The size of the whole input. What was not given is worked out from the input so far.
     fn whole(&self, tally: &Tally) -> Option<Cost> {
         let read = tally.size_read;
-        let times_read = match self.extent.as_ref().filter(|_| read.lines > 0)? {
-            Extent::Measured(whole) => return Some(**whole),
-            Extent::Expected(Size::Bytes(bytes)) => *bytes as f64 / read.bytes as f64,
-            Extent::Expected(Size::Lines(lines)) => *lines as f64 / read.lines as f64,
+        let times_read = match self.input_size.as_ref().filter(|_| read.lines > 0)? {
+            InputSize::Measured(whole) => return Some(**whole),
+            InputSize::Expected(Size::Bytes(bytes)) => *bytes as f64 / read.bytes as f64,
+            InputSize::Expected(Size::Lines(lines)) => *lines as f64 / read.lines as f64,
         };
         let scale = |amount: u64| (amount as f64 * times_read.max(1.0)).round() as u64;
         Some(Cost {
@@ -178,7 +178,7 @@ impl Gauge {
         // A header or a record of several lines makes the file's lines more than the jobs.
         let passed_over = (tally.next_unread.0 - 1).saturating_sub(read.lines);
         let lines = whole.lines.saturating_sub(passed_over).max(read.lines);
-        let left = lines.saturating_sub(tally.settled());
+        let left = lines.saturating_sub(tally.finished());
         let work = Cost {
             lines: left,
             bytes: (whole.bytes as f64 * left as f64 / lines as f64) as u64,

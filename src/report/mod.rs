@@ -1,11 +1,11 @@
 //! Turns events into counts, messages, the spill file and progress. It only listens.
 
-mod complaints;
 mod drops;
 mod ending;
 mod file_starts;
 mod files;
 mod gauge;
+mod job_messages;
 mod progress;
 mod tally;
 mod throttling;
@@ -15,12 +15,12 @@ use anyhow::Result;
 pub use ending::Estimate;
 pub use file_starts::FileStarts;
 pub use files::{FileOptions, Files, InUse};
-pub use gauge::{Extent, Hold, Position, Size};
+pub use gauge::{Hold, InputSize, Position, Size};
 pub use progress::Show;
 
-use self::complaints::Complaints;
 use self::drops::Drops;
 use self::gauge::Gauge;
+use self::job_messages::JobMessages;
 use self::progress::Progress;
 use self::tally::Tally;
 use self::throttling::Throttling;
@@ -42,7 +42,7 @@ pub struct Report {
     gauge: Gauge,
     drops: Drops,
     throttling: Throttling,
-    complaints: Complaints,
+    job_messages: JobMessages,
     progress: Option<Progress>,
     pub file_starts: FileStarts,
     stderr: Stderr,
@@ -54,7 +54,7 @@ impl Observer for Report {
             Event::Lost(lines, reason) => self.lost(lines, reason),
             Event::Succeeded(job) => {
                 if let Some(spill) = &mut self.files.spill {
-                    spill.settle(&job.line);
+                    spill.mark_delivered(&job.line);
                 }
             }
             Event::Failed(job, outcome) => self.failed(job, outcome),
@@ -74,15 +74,15 @@ impl Observer for Report {
 }
 
 impl Report {
-    /// There is an `extent` if the input is all regular files, or its size was given.
-    pub fn new(files: Files, show: Show, extent: Option<Extent>, stderr: Stderr) -> Self {
+    /// There is an `input_size` if the input is all regular files, or its size was given.
+    pub fn new(files: Files, show: Show, input_size: Option<InputSize>, stderr: Stderr) -> Self {
         let now = clock::now();
         Self {
             tally: Tally::new(files.options.framing),
-            gauge: Gauge::new(extent, now),
+            gauge: Gauge::new(input_size, now),
             drops: Drops::new(files.options.schema.key_extractor(), stderr.clone()),
             throttling: Throttling::new(files.options.schema.key_extractor(), stderr.clone()),
-            complaints: Complaints::new(files.options.schema.identifier(), stderr.clone()),
+            job_messages: JobMessages::new(files.options.schema.identifier(), stderr.clone()),
             progress: (show == Show::Progress).then(|| Progress::new(stderr.clone(), now)),
             file_starts: FileStarts::default(),
             files,
@@ -101,8 +101,8 @@ impl Report {
             message += &format!(", after {} attempts", job.tries.attempts);
         }
         match outcome {
-            Outcome::OutputLost(_) => self.complaints.name(&job.line, &message),
-            _ => self.complaints.add(&job.line, &message),
+            Outcome::OutputLost(_) => self.job_messages.name(&job.line, &message),
+            _ => self.job_messages.add(&job.line, &message),
         }
     }
 
@@ -111,13 +111,13 @@ impl Report {
         if let Some(retry) = job.retry.as_ref().filter(|_| job.tries.are_suspicious()) {
             let (cause, attempts) = (&retry.cause, job.tries.attempts);
             let message = format!("{cause}, after {attempts} attempts; it stays waiting");
-            self.complaints.name(&job.line, &message);
+            self.job_messages.name(&job.line, &message);
         }
     }
 
     fn lost(&mut self, lines: &Chunk, reason: LossReason) {
         if let Some(spill) = &mut self.files.spill {
-            spill.settle(lines);
+            spill.mark_delivered(lines);
         }
         let number = lines.first;
         match (reason, reason.class()) {
@@ -129,8 +129,8 @@ impl Report {
             (_, Class::Dropped) => self.drops.add(lines),
             // How the command failed has been said already.
             (LossReason::Failed, _) => {}
-            (LossReason::OutcomeUnknown, _) => self.complaints.name(lines, reason.text()),
-            (_, Class::Refused | Class::Failed) => self.complaints.add(lines, reason.text()),
+            (LossReason::OutcomeUnknown, _) => self.job_messages.name(lines, reason.text()),
+            (_, Class::Refused | Class::Failed) => self.job_messages.add(lines, reason.text()),
             _ => {}
         }
         self.files.add_loss(lines, reason);
@@ -160,7 +160,7 @@ impl Report {
         if position.is_shared || is_resumed {
             self.throttling.look_at_quota(position, now);
         }
-        let next_mark = self.drops.tell(now).min(self.complaints.tell(now));
+        let next_mark = self.drops.tell(now).min(self.job_messages.tell(now));
         let Some(progress) = &mut self.progress else {
             return next_mark;
         };

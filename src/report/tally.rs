@@ -126,7 +126,7 @@ impl Tally {
     }
 
     /// The lines whose end is known.
-    pub fn settled(&self) -> u64 {
+    pub fn finished(&self) -> u64 {
         let lost = self.dropped + self.refused + self.failed + self.undelivered;
         self.delivered + lost + self.blank + self.done_earlier + self.cancelled
     }

@@ -10,7 +10,7 @@ use super::store::{BackendError, Effect, State, Store};
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
 use crate::os::{clock, signals};
-use crate::pace::{Adjustment, Key, Learning, Rules, Terms, Time, Wish};
+use crate::pace::{Adjustment, Key, Learning, LeaseBounds, LeaseRequest, Rules, Time};
 
 /// The store is read this often, in order to put back lost state and to learn of pauses. It is
 /// also tried this often while it is out of reach.
@@ -24,14 +24,14 @@ const MENTION_BUSY_AFTER: Duration = Duration::from_secs(1);
 
 /// A shorter stretch would take more transactions than it is worth, and a longer one would waste
 /// more when a process dies.
-pub const SHORTEST_STRETCH: Duration = Duration::from_millis(10);
-const LONGEST_STRETCH: Duration = Duration::from_secs(1);
+pub const MIN_STRETCH: Duration = Duration::from_millis(10);
+const MAX_STRETCH: Duration = Duration::from_secs(1);
 
 /// What the writer wants of one transaction.
 #[derive(Default)]
 pub struct BookingRequest {
     pub adjustments: Vec<Adjustment>,
-    pub wishes: Vec<Wish>,
+    pub wishes: Vec<LeaseRequest>,
     /// How far ahead the first turn may be.
     pub horizon: Duration,
     pub tolerance: Duration,
@@ -205,7 +205,7 @@ impl Client {
         if request.adjustments.iter().any(ends_waits) {
             keys.extend(&self.waiting_keys);
         }
-        let needs = (3 * self.store.duration).clamp(SHORTEST_STRETCH, LONGEST_STRETCH);
+        let needs = (3 * self.store.duration).clamp(MIN_STRETCH, MAX_STRETCH);
         let own = &self.own;
         let (mut booking, state) = self.store.transact(&keys, |state, now, round_trip| {
             state.join(own, now)?;
@@ -218,8 +218,8 @@ impl Client {
             // The write and its reply take another round trip. The clocks are compared over such a
             // trip too, so the further off the store is, the less exactly they agree.
             let earliest = now + round_trip.mul_f32(1.1) + request.lead;
-            let needs = needs.max(6 * round_trip).min(LONGEST_STRETCH);
-            let terms = Terms {
+            let needs = needs.max(6 * round_trip).min(MAX_STRETCH);
+            let terms = LeaseBounds {
                 earliest,
                 horizon: earliest + request.horizon,
                 stretch: state.agree_on_stretch(needs, now),

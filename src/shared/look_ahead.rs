@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use super::agent::BookingRequest;
-use super::{Asked, STORE_PATIENCE, Shared};
+use super::{Asked, STORE_TIMEOUT, Shared};
 use crate::bucket::{BatchBuilder, Bucket, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::Item;
-use crate::pace::{CATCH_UP, Cost, Key, Moment, Time, Wish};
+use crate::pace::{CATCH_UP, Cost, Key, LeaseRequest, Moment, Time};
 
 /// The most that is held for bookings at a time.
-const MOST_HELD: Cost = Cost {
+const MAX_HELD: Cost = Cost {
     bytes: 8 << 20,
     ..Cost::UNLIMITED
 };
-const MOST_WISHES: usize = 32_768;
+const MAX_WISHES: usize = 32_768;
 
 /// Picking lines for one booking takes in no more than this many messages from the reader.
-const MOST_FILLS: usize = 256;
+const MAX_FILLS: usize = 256;
 
 /// About how long the writer takes to wake and read an answer.
 const WAKE_UP: Duration = Duration::from_micros(200);
@@ -59,18 +59,18 @@ impl<T: Item> Shared<T> {
         mut room: Cost,
         start: Time,
         observer: &mut dyn Observer,
-    ) -> (Vec<(Wish, u32)>, Time) {
+    ) -> (Vec<(LeaseRequest, u32)>, Time) {
         let end = start + self.stretch.min(self.horizon);
         let mut wishes = Vec::new();
         let mut time = start;
-        for _ in 0..MOST_FILLS {
+        for _ in 0..MAX_FILLS {
             let moment = Moment {
                 now: time,
                 floor: start.max(time - CATCH_UP),
             };
             let mut builder = BatchBuilder::new(
                 &mut self.mirror,
-                &mut self.outflow,
+                &mut self.output_state,
                 Readiness::Ready(room),
                 moment,
             );
@@ -83,7 +83,7 @@ impl<T: Item> Shared<T> {
                     charge.key = Key::default();
                 }
                 room -= charge.cost;
-                let wish = Wish {
+                let wish = LeaseRequest {
                     charge,
                     planned: time,
                 };
@@ -91,7 +91,7 @@ impl<T: Item> Shared<T> {
                 self.turns.hold(charge.key, item);
             }
             time = time.max(batch.wake);
-            if time > end || room.lines == 0 || room.bytes == 0 || wishes.len() >= MOST_WISHES {
+            if time > end || room.lines == 0 || room.bytes == 0 || wishes.len() >= MAX_WISHES {
                 break;
             }
         }
@@ -99,7 +99,7 @@ impl<T: Item> Shared<T> {
     }
 
     /// Sends the wishes and all that the store has yet to hear, if there is anything.
-    pub(super) fn ask(&mut self, wishes: Vec<(Wish, u32)>, now: Time) {
+    pub(super) fn ask(&mut self, wishes: Vec<(LeaseRequest, u32)>, now: Time) {
         let has_news = self.has_news || self.turns.has_refunds();
         if self.asked.is_some() || (wishes.is_empty() && !has_news) {
             return;
@@ -143,9 +143,9 @@ impl<T: Item> Shared<T> {
         let slots = match sink {
             Readiness::Ready(room) => Cost {
                 lines: room.lines,
-                ..MOST_HELD
+                ..MAX_HELD
             },
-            Readiness::Soon => MOST_HELD,
+            Readiness::Soon => MAX_HELD,
             Readiness::Stalled => Cost::default(),
         };
         let room = slots - self.turns.load();
@@ -166,7 +166,7 @@ impl<T: Item> Shared<T> {
         self.ask(Vec::new(), now);
 
         let wake = self.take_in(bucket, sink, opening, now, observer);
-        let has_lines = !bucket.is_empty() || self.outflow.rest.is_some();
+        let has_lines = !bucket.is_empty() || self.output_state.rest.is_some();
         if has_room && has_lines {
             wake.min(request_at)
         } else {
@@ -184,12 +184,12 @@ impl<T: Item> Shared<T> {
         observer: &mut dyn Observer,
     ) -> Time {
         // While only the store's answer or a busy sink is in the way, nothing is dropped.
-        let patience_ends = self
+        let times_out_at = self
             .asked
             .as_ref()
-            .map_or(Time::NEVER, |asked| asked.at + STORE_PATIENCE);
+            .map_or(Time::NEVER, |asked| asked.at + STORE_TIMEOUT);
         let is_allowed = opening <= now + self.latency && !self.is_paused;
-        let is_coming = is_allowed && sink != Readiness::Stalled && now < patience_ends;
+        let is_coming = is_allowed && sink != Readiness::Stalled && now < times_out_at;
         let readiness = if is_coming {
             Readiness::Soon
         } else {
@@ -197,7 +197,7 @@ impl<T: Item> Shared<T> {
         };
         let mut builder = BatchBuilder::new(
             &mut self.mirror,
-            &mut self.outflow,
+            &mut self.output_state,
             readiness,
             Moment::at(now),
         );
@@ -205,7 +205,7 @@ impl<T: Item> Shared<T> {
 
         let mut wake = builder.finish(observer).wake;
         if is_coming {
-            wake = wake.min(patience_ends);
+            wake = wake.min(times_out_at);
         }
         wake
     }

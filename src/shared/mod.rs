@@ -22,11 +22,11 @@ use anyhow::Result;
 pub use store::{Location, Name, Standing};
 pub use wait::{Waited, wait};
 
-use self::agent::{Agent, Booking, Client, FromAgent, SHORTEST_STRETCH};
+use self::agent::{Agent, Booking, Client, FromAgent, MIN_STRETCH};
 use self::booked::{BookedTurns, Turn};
 use self::store::{State, Store};
 use self::tolerance::Tolerance;
-use crate::bucket::{Batch, Bucket, Cutting, Intake, Outflow, Policy, Readiness};
+use crate::bucket::{Batch, Bucket, Cutting, OutputMode, OutputState, Policy, Readiness};
 use crate::limiter::Limiter;
 use crate::model::event::{Event, Observer, WaitCause};
 use crate::model::item::{self, Item};
@@ -40,7 +40,7 @@ use crate::text::spelling;
 const HORIZON: Duration = Duration::from_secs(3);
 
 /// A line that the limits seem to allow is not dropped while the store has taken less than this.
-const STORE_PATIENCE: Duration = Duration::from_millis(250);
+const STORE_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A write that is this late spoils the turns after it, which were spaced from an earlier time.
 const VERY_LATE: Duration = Duration::from_millis(10);
@@ -73,7 +73,7 @@ pub struct Shared<T: Item> {
     unheard: Option<Box<State>>,
     stderr: Stderr,
     turns: BookedTurns<T>,
-    outflow: Outflow<T>,
+    output_state: OutputState<T>,
     asked: Option<Asked>,
     /// What the store has yet to hear.
     adjustments: Vec<Adjustment>,
@@ -96,7 +96,7 @@ impl<T: Item> Shared<T> {
         sharing: Sharing,
         own: Ledger,
         policy: Policy,
-        intake: Intake,
+        output_mode: OutputMode,
         writer: Waker,
         stderr: Stderr,
     ) -> Result<Self> {
@@ -105,7 +105,7 @@ impl<T: Item> Shared<T> {
         let mut mirror = Ledger::new(own.rules.clone());
         let unheard = client.join()?.map(Box::new);
         mirror.learning = own.learning;
-        let recalled = own.into_adjustment(clock::now());
+        let restored = own.into_adjustment(clock::now());
         Ok(Self {
             latency: 2 * client.store.round_trip,
             agent: client.spawn(writer)?,
@@ -114,10 +114,10 @@ impl<T: Item> Shared<T> {
             unheard,
             stderr,
             turns: BookedTurns::default(),
-            outflow: Outflow::new(intake),
+            output_state: OutputState::new(output_mode),
             asked: None,
-            has_news: recalled.is_some(),
-            adjustments: Vec::from_iter(recalled),
+            has_news: restored.is_some(),
+            adjustments: Vec::from_iter(restored),
             in_use: None,
             tolerance: Tolerance::default(),
             // A meter's lines leave now or never.
@@ -126,7 +126,7 @@ impl<T: Item> Shared<T> {
             } else {
                 HORIZON
             },
-            stretch: SHORTEST_STRETCH,
+            stretch: MIN_STRETCH,
         })
     }
 
@@ -162,10 +162,10 @@ impl<T: Item> Shared<T> {
         } = state;
         let is_paused = paused_since.is_some();
         let waits_until = ledger.common.waits_until;
-        let is_new_wait = waits_until > self.mirror.common.waits_until.max(now) + STORE_PATIENCE;
+        let is_new_wait = waits_until > self.mirror.common.waits_until.max(now) + STORE_TIMEOUT;
         if is_new_wait {
-            let is_settling = waits_until - restored < 2 * LAST_WORD;
-            let cause = if is_settling {
+            let is_restoring = waits_until - restored < 2 * LAST_WORD;
+            let cause = if is_restoring {
                 WaitCause::StateRestored
             } else {
                 WaitCause::OtherProcess
@@ -203,7 +203,7 @@ impl<T: Item> Shared<T> {
             }
         }
         for (key, account) in ledger.keys {
-            let waits_until = account.waits_until.max(now) + STORE_PATIENCE;
+            let waits_until = account.waits_until.max(now) + STORE_TIMEOUT;
             let before = self.mirror.keys.insert(key, account);
             if before.is_some_and(|before| before.waits_until > waits_until) {
                 self.mirror.revise();
@@ -239,7 +239,7 @@ impl<T: Item> Shared<T> {
 
     /// The pieces of a line must not be parted, so where lines are cut, no turn may be left out.
     fn cuts_lines(&self) -> bool {
-        self.outflow.cutting == Cutting::LongLines
+        self.output_state.cutting == Cutting::LongLines
     }
 
     /// Gives up every turn, including those that are on their way.
@@ -332,8 +332,8 @@ impl<T: Item> Limiter<T> for Shared<T> {
             return Ok(batch);
         }
         if self.asked.is_none() {
-            for item in self.outflow.rejoin(self.turns.take_uncovered()) {
-                if let Some(slots) = &self.outflow.slots {
+            for item in self.output_state.rejoin(self.turns.take_uncovered()) {
+                if let Some(slots) = &self.output_state.slots {
                     slots.give_back(item.key());
                 }
                 bucket.put_back(item);
@@ -369,7 +369,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
 
     fn adjust(&mut self, adjustment: Adjustment, now: Time) {
         // Most lessons change the pace little or not at all, and go along with the next booking.
-        let is_routine = matches!(adjustment, Adjustment::Lesson { until: None, .. });
+        let is_routine = matches!(adjustment, Adjustment::Feedback { until: None, .. });
         self.mirror.adjust(&adjustment, now);
         self.adjustments.push(adjustment);
         if is_routine {
@@ -393,7 +393,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn waiting(&self) -> Cost {
-        self.turns.load() + item::total_cost(&self.outflow.rest)
+        self.turns.load() + item::total_cost(&self.output_state.rest)
     }
 
     fn booked(&self, most: usize) -> Vec<(Time, &T)> {
@@ -407,7 +407,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     fn close(&mut self) -> Vec<T> {
         self.spoil_turns();
         let mut left = self.turns.take_all();
-        left.extend(self.outflow.rest.take());
+        left.extend(self.output_state.rest.take());
         left
     }
 }

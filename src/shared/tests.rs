@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use super::{Location, Name, Shared, Sharing};
-use crate::bucket::{self, Intake, Readiness};
+use crate::bucket::{self, OutputMode, Readiness};
 use crate::cli::Config;
 use crate::limiter::{Limiter, Local};
 use crate::model::chunk::{Chunk, LineNumber};
@@ -26,7 +26,7 @@ type AnyLimiter = Box<dyn Limiter<Job>>;
 fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLimiter> {
     let rules = Config::of(limits).rules;
     if store.is_none() {
-        return Ok(Box::new(Local::new(Ledger::new(rules), Intake::PLAIN)));
+        return Ok(Box::new(Local::new(Ledger::new(rules), OutputMode::PLAIN)));
     }
     let sharing = Sharing {
         name: Name::new(name.as_bytes()),
@@ -36,7 +36,7 @@ fn open(store: Option<&OsStr>, name: &str, limits: &str) -> anyhow::Result<AnyLi
         sharing,
         Ledger::new(rules),
         Config::of(limits).policy,
-        Intake::PLAIN,
+        OutputMode::PLAIN,
         Waker::new()?,
         Stderr::default(),
     )?))
@@ -126,14 +126,21 @@ fn keeps_accounts(store: Option<&OsStr>) {
     assert_eq!(ask(limiter, 10, 0), Lines(3));
 
     let limiter = &mut open(store, "pause", "-r 1000/s").unwrap();
-    let lesson = crate::pace::Lesson {
+    let feedback = crate::pace::Feedback {
         outage: None,
         started: now(),
         ended: now(),
         response: crate::pace::Response::Refused,
     };
     let (key, until) = (Key::default(), Some(now() + Duration::from_secs(300)));
-    limiter.adjust(Adjustment::Lesson { key, lesson, until }, now());
+    limiter.adjust(
+        Adjustment::Feedback {
+            key,
+            feedback,
+            until,
+        },
+        now(),
+    );
     assert_eq!(ask(limiter, 1, 0), WaitsMinutes(5));
 }
 

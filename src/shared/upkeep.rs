@@ -8,7 +8,7 @@ use crate::model::exit::UsageError;
 use crate::pace::{Adjustment, Change, Ledger, Rules, Time};
 
 /// How often a store that is busy is tried.
-const MOST_ATTEMPTS: u32 = 20;
+const MAX_ATTEMPTS: u32 = 20;
 
 impl Sharing {
     /// The name's state, with no limits if it is not in use. Nothing is changed, or made.
@@ -88,7 +88,7 @@ impl Sharing {
             attempts += 1;
             match store.transact_over(reach, &[], |state, now, _| Ok(((), change(state, now)?))) {
                 Ok(((), state)) => return Ok(state),
-                Err(BackendError::Busy(_)) if attempts < MOST_ATTEMPTS => {}
+                Err(BackendError::Busy(_)) if attempts < MAX_ATTEMPTS => {}
                 Err(BackendError::Busy(why)) => return Err(anyhow!("gave up {why}")),
                 Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => {
                     return Err(error);

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::agent::{BookingRequest, Client, POLL_EVERY, SHORTEST_STRETCH};
+use super::agent::{BookingRequest, Client, MIN_STRETCH, POLL_EVERY};
 use super::store::{State, Store};
 use super::tolerance::Tolerance;
 use super::{HORIZON, Sharing};
 use crate::os::clock;
 use crate::os::stderr::Stderr;
-use crate::pace::{Adjustment, Charge, Key, Rules, Time, Wish};
+use crate::pace::{Adjustment, Charge, Key, LeaseRequest, Rules, Time};
 use crate::text::spelling;
 
 /// When to come back to a name that has been paused, whose pause has no known end.
@@ -22,7 +22,7 @@ pub enum Waited {
     /// The turn is this far off, and nothing has been charged.
     TooFar(Duration),
     /// No wait would get this cost past the quotas.
-    TooDear,
+    OverQuota,
 }
 
 /// Waits for a turn, unless it is further off than `timeout`.
@@ -33,8 +33,8 @@ pub fn wait(
     timeout: Option<Duration>,
 ) -> Result<Waited> {
     let give_up_at = timeout.map_or(Time::NEVER, |timeout| clock::now() + timeout);
-    if !charge.cost.fits(own.dearest_line()) {
-        return Ok(Waited::TooDear);
+    if !charge.cost.fits(own.max_line_cost()) {
+        return Ok(Waited::OverQuota);
     }
     let mut request = BookingRequest {
         rules: own.clone(),
@@ -51,7 +51,7 @@ pub fn wait(
             charge.key
         };
         let charge = Charge { key, ..charge };
-        request.wishes = vec![Wish { charge, planned }];
+        request.wishes = vec![LeaseRequest { charge, planned }];
         request.horizon = HORIZON.min(give_up_at - now);
         request.tolerance = tolerance.for_booking(&request.rules, 1, now);
         let (booking, state) = client.book(&request)?;
@@ -69,8 +69,8 @@ pub fn wait(
             });
         } else if state.ledger.rules != request.rules {
             request.rules = state.ledger.rules;
-            if !charge.cost.fits(request.rules.dearest_line()) {
-                return Ok(Waited::TooDear);
+            if !charge.cost.fits(request.rules.max_line_cost()) {
+                return Ok(Waited::OverQuota);
             }
         } else {
             let now = clock::now();
@@ -110,7 +110,7 @@ fn explain(state: &State, charge: Charge, now: Time) -> Option<String> {
 /// A run asks for a key's turn shortly before it, and for any other turn as soon as that is within
 /// the horizon. Asking at about the same moment gives both the same chance.
 fn when_to_ask(state: &State, charge: Charge, due: Time, now: Time) -> Time {
-    let jitter = SHORTEST_STRETCH.mul_f32(fastrand::f32());
+    let jitter = MIN_STRETCH.mul_f32(fastrand::f32());
     match state.ledger.key_wait(charge, now) {
         _ if state.paused_since.is_some() => due,
         Some(_) => due - jitter,

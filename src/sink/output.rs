@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::pipe::PIPE_BUF;
 use rustix::stdio::stdout;
 
-use super::pipe::{Lag, PATIENCE, Pipe};
+use super::pipe::{LAG_THRESHOLD, Lag, Pipe};
 use super::{Sink, TakenLate};
 use crate::bucket::{LineQueue, Readiness};
 use crate::model::chunk::LineNumber;
@@ -18,7 +18,7 @@ use crate::model::exit::Stop;
 use crate::model::framing::Framing;
 use crate::model::item::{self, Item};
 use crate::model::loss::LossReason;
-use crate::os::descriptor::{Descriptor, PATIENCE_AFTER_SIGNAL};
+use crate::os::descriptor::{Descriptor, SHUTDOWN_TIMEOUT};
 use crate::os::stderr::Stderr;
 use crate::os::{alarm, fd, process, signals, unread};
 use crate::pace::{Cost, Time};
@@ -245,7 +245,7 @@ impl<T: Item> Sink<T> for Output<T> {
             Ok(Readiness::Stalled)
         } else if !self.is_sending() {
             Ok(Readiness::Ready(BATCH))
-        } else if now < self.reserved + PATIENCE {
+        } else if now < self.reserved + LAG_THRESHOLD {
             Ok(Readiness::Soon)
         } else {
             Ok(Readiness::Stalled)
@@ -281,9 +281,9 @@ impl<T: Item> Sink<T> for Output<T> {
         }
         // Where poll would not report that the consumer has gone, only another write finds out.
         if self.is_sending() && !fd::poll_sees_end_of(stdout()) {
-            deadline = deadline.min(now + 10 * PATIENCE);
+            deadline = deadline.min(now + 10 * LAG_THRESHOLD);
         }
-        let stalled_at = self.reserved + PATIENCE;
+        let stalled_at = self.reserved + LAG_THRESHOLD;
         if self.is_sending() && now < stalled_at {
             deadline = deadline.min(stalled_at);
         }
@@ -301,7 +301,7 @@ impl<T: Item> Sink<T> for Output<T> {
     /// A consumer that is still reading gets the chance to take a partly written line whole.
     fn stop(&mut self, now: Time) {
         self.table = None;
-        self.give_up_at = now + PATIENCE_AFTER_SIGNAL;
+        self.give_up_at = now + SHUTDOWN_TIMEOUT;
         if self.partial == 0 || fd::consumer_is_gone() {
             return self.unwritten.clear();
         }

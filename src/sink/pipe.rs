@@ -17,13 +17,13 @@ use crate::os::{clock, fd, unread};
 use crate::pace::Time;
 
 /// A consumer that leaves a line in the pipe for longer than this lags.
-pub const PATIENCE: Duration = Duration::from_millis(10);
+pub const LAG_THRESHOLD: Duration = Duration::from_millis(10);
 
 /// After lagging for this long, a consumer is waited for without looking again and again.
 const STUCK: Duration = Duration::from_secs(1);
 
 /// Linux lets any user raise a pipe's size this far.
-const LARGEST_SIZE: usize = 1 << 20;
+const MAX_SIZE: usize = 1 << 20;
 
 /// What to do while the consumer lags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl<T: Item> Pipe<T> {
             size: fd::pipe_size(stdout()),
             has_other_writer: false,
             holds_foreign_bytes: false,
-            largest_size: LARGEST_SIZE,
+            largest_size: MAX_SIZE,
             is_shrunk: false,
             writes: VecDeque::new(),
             late: 0,
@@ -163,7 +163,7 @@ impl<T: Item> Pipe<T> {
         // A second write means that there is a pace, which a batching xargs would undo.
         #[cfg(target_os = "linux")]
         if self.count == 2 && !self.stderr.is_quiet() {
-            super::xargs::look_out(self.stderr.clone());
+            super::xargs::warn_if_batching(self.stderr.clone());
         }
     }
 
@@ -184,7 +184,7 @@ impl<T: Item> Pipe<T> {
             self.late = self.late.saturating_sub(1);
         }
         while let Some(write) = self.writes.get_mut(self.late)
-            && write.at + PATIENCE <= now
+            && write.at + LAG_THRESHOLD <= now
         {
             item::compact(write.items.iter_mut());
             self.late += 1;
@@ -232,7 +232,7 @@ impl<T: Item> Pipe<T> {
         match self.writes.front() {
             _ if self.is_shrunk => Time::NEVER,
             _ if self.is_lagging() => self.next_look(now),
-            Some(oldest) if self.lag == Lag::Wait => oldest.at + PATIENCE,
+            Some(oldest) if self.lag == Lag::Wait => oldest.at + LAG_THRESHOLD,
             _ => Time::NEVER,
         }
     }
@@ -243,7 +243,7 @@ impl<T: Item> Pipe<T> {
         let waited = self
             .writes
             .front()
-            .map_or(PATIENCE, |oldest| now - oldest.at);
+            .map_or(LAG_THRESHOLD, |oldest| now - oldest.at);
         now + (waited / 16).clamp(Duration::from_micros(100), Duration::from_millis(250))
     }
 

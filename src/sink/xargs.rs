@@ -8,7 +8,7 @@ use crate::os::stderr::Stderr;
 
 /// Warns if such an xargs reads stdout. The search runs on a thread of its own, and is repeated
 /// because the shell may not have started xargs yet.
-pub fn look_out(stderr: Stderr) {
+pub fn warn_if_batching(stderr: Stderr) {
     // The warning is only advice, so the run goes on if the thread cannot start.
     let _ = std::thread::Builder::new().spawn(move || {
         for pause in [0, 20, 200] {

@@ -6,19 +6,19 @@ use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::line_ends::LineEnds;
-use super::records::{More, Records, Stretch};
+use super::records::{More, Records, Segment};
 use super::rows::Then;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::framing::Framing;
 
 /// The length of the longest line that is accepted, without its terminator.
-const LONGEST_LINE: usize = 64 << 20;
+const MAX_LINE: usize = 64 << 20;
 
 /// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
 const SPARE_BUFFERS: usize = 128;
 
 /// A buffer that has grown beyond this for a long line is not kept for reuse.
-const LARGEST_SPARE: usize = 2 << 20;
+const MAX_SPARE: usize = 2 << 20;
 
 pub struct Framer {
     framing: Framing,
@@ -39,18 +39,18 @@ pub struct Framer {
 }
 
 /// A buffer that goes back to the framer when its last line has gone.
-struct Loan {
+struct LentBuffer {
     buffer: Vec<u8>,
     home: Option<Sender<Vec<u8>>>,
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for LentBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.buffer
     }
 }
 
-impl Drop for Loan {
+impl Drop for LentBuffer {
     fn drop(&mut self) {
         if let Some(home) = &self.home {
             let _ = home.try_send(std::mem::take(&mut self.buffer));
@@ -116,15 +116,11 @@ impl Framer {
     /// Whether a line is too long. Only the first line in the buffer needs checking, as the others
     /// came in a single read.
     pub fn is_overlong(&self) -> bool {
-        self.filled > LONGEST_LINE
-            && self
-                .framing
-                .whole(&self.buffer[self.scanned..=LONGEST_LINE])
-                == 0
+        self.filled > MAX_LINE && self.framing.whole(&self.buffer[self.scanned..=MAX_LINE]) == 0
     }
 
     /// Returns whether it is known how the file's lines end.
-    fn settle_line_ends(&mut self, more: More) -> bool {
+    fn detect_line_ends(&mut self, more: More) -> bool {
         let (Some(delimiter), LineEnds::Unknown) = (self.delimiter, self.line_ends) else {
             return true;
         };
@@ -134,23 +130,23 @@ impl Framer {
     }
 
     /// Takes the whole lines that have been read.
-    pub fn take(&mut self) -> Vec<(Stretch, Chunk)> {
-        if !self.settle_line_ends(More::Maybe) {
+    pub fn take(&mut self) -> Vec<(Segment, Chunk)> {
+        if !self.detect_line_ends(More::Maybe) {
             return Vec::new();
         }
         let found = self.framing.whole(&self.buffer[self.scanned..self.filled]);
-        let stretches = if found > 0 {
+        let segments = if found > 0 {
             self.take_up_to(self.scanned + found, More::Maybe)
         } else {
             Vec::new()
         };
         self.scanned = self.filled;
-        stretches
+        segments
     }
 
     /// Takes what is left at the end of a file.
-    pub fn take_rest(&mut self, then: Then) -> Vec<(Stretch, Chunk)> {
-        self.settle_line_ends(More::No);
+    pub fn take_rest(&mut self, then: Then) -> Vec<(Segment, Chunk)> {
+        self.detect_line_ends(More::No);
         if then == Then::AnotherFile
             && let Some(terminator) = self.framing.missing_terminator(self.unfinished())
         {
@@ -162,23 +158,23 @@ impl Framer {
         self.take_up_to(self.filled, More::No)
     }
 
-    fn take_up_to(&mut self, end: usize, more: More) -> Vec<(Stretch, Chunk)> {
-        let stretches = match &mut self.records {
+    fn take_up_to(&mut self, end: usize, more: More) -> Vec<(Segment, Chunk)> {
+        let segments = match &mut self.records {
             Some(records) => records.divide(&self.buffer[..end], more),
             None if end == 0 => Vec::new(),
-            None => vec![(Stretch::Lines, end)],
+            None => vec![(Segment::Lines, end)],
         };
-        let mut bytes = self.cut(stretches.iter().map(|(_, length)| length).sum());
-        let mut chunks = Vec::with_capacity(stretches.len());
-        for (stretch, length) in stretches {
-            let framing = if stretch == Stretch::Record {
+        let mut bytes = self.cut(segments.iter().map(|(_, length)| length).sum());
+        let mut chunks = Vec::with_capacity(segments.len());
+        for (segment, length) in segments {
+            let framing = if segment == Segment::Record {
                 Framing::Record
             } else {
                 self.framing
             };
             let chunk = Chunk::new(bytes.split_to(length), self.next_line, framing);
             self.next_line = chunk.end();
-            chunks.push((stretch, chunk));
+            chunks.push((segment, chunk));
         }
         chunks
     }
@@ -199,8 +195,8 @@ impl Framer {
         let mut next = self.buffer_after(end);
         next[..rest.len()].copy_from_slice(&self.buffer[rest]);
         let buffer = std::mem::replace(&mut self.buffer, next);
-        let home = (buffer.len() <= LARGEST_SPARE).then(|| self.spares_home.clone());
-        let mut lines = Bytes::from_owner(Loan { buffer, home });
+        let home = (buffer.len() <= MAX_SPARE).then(|| self.spares_home.clone());
+        let mut lines = Bytes::from_owner(LentBuffer { buffer, home });
         lines.truncate(end);
         lines
     }
@@ -208,7 +204,7 @@ impl Framer {
     /// The buffer to go on with after `length` bytes have been cut off. A long line is likely to be
     /// followed by another, which then needs no buffer to grow.
     fn buffer_after(&self, length: usize) -> Vec<u8> {
-        let expected = length.next_multiple_of(self.size).min(LARGEST_SPARE);
+        let expected = length.next_multiple_of(self.size).min(MAX_SPARE);
         let size = expected.max(self.filled);
         let Ok(mut spare) = self.spares.try_recv() else {
             return vec![0; size];

@@ -8,7 +8,7 @@ use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::loss::LossReason;
 
 /// A header with more columns than this is surely something else.
-const MOST_COLUMNS: usize = 20_000;
+const MAX_COLUMNS: usize = 20_000;
 
 /// A name is nearly a column's from this Jaro similarity on, where 1 means equal.
 const NEAR: f64 = 0.8;
@@ -29,7 +29,7 @@ pub struct Header {
 
 impl Header {
     pub fn new(line: &Chunk, delimiter: Option<u8>) -> Self {
-        let columns = Columns::new(delimiter).first(line.text(), MOST_COLUMNS);
+        let columns = Columns::new(delimiter).first(line.text(), MAX_COLUMNS);
         let names = columns
             .iter()
             .map(|name| String::from_utf8_lossy(name.trim_ascii()).into());

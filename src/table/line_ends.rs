@@ -3,7 +3,7 @@
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
-use super::records::{LONGEST_RECORD, More};
+use super::records::{MAX_RECORD, More};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LineEnds {
@@ -18,7 +18,7 @@ pub enum LineEnds {
 impl LineEnds {
     /// Judges a file by its first bytes.
     pub fn of(start: &[u8], delimiter: u8, more: More) -> Self {
-        let is_all = more == More::No || start.len() >= LONGEST_RECORD;
+        let is_all = more == More::No || start.len() >= MAX_RECORD;
         let undecided = if is_all { Self::Newline } else { Self::Unknown };
         let Some(end) = end_of_first_record(start, delimiter) else {
             return undecided;

@@ -18,4 +18,4 @@ mod tests;
 pub use columns::{Columns, likely_delimiter};
 pub use header::{Header, Headers, Table};
 pub use rows::{READ_SIZE, Row, Rows, Then, TooLong};
-pub use search::{Demands, NamedBy, RowsGoBelow, WantedColumn};
+pub use search::{NamedBy, Requirements, RowsGoBelow, WantedColumn};

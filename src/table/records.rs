@@ -4,11 +4,11 @@ use super::csv::{Csv, Quoting, without_mark};
 use crate::model::framing::Framing;
 
 /// A quote has to be closed within this many bytes of the start of its record.
-pub const LONGEST_RECORD: usize = 1 << 20;
+pub const MAX_RECORD: usize = 1 << 20;
 
 /// What a stretch of the input holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stretch {
+pub enum Segment {
     /// Lines that are each a record.
     Lines,
     /// One record of several lines.
@@ -43,35 +43,35 @@ impl Records {
 
     /// Divides `lines` into stretches with their lengths. It stops before a record whose quote may
     /// yet be closed, and the next call must begin there.
-    pub fn divide(&mut self, mut lines: &[u8], more: More) -> Vec<(Stretch, usize)> {
-        let mut stretches = Vec::new();
+    pub fn divide(&mut self, mut lines: &[u8], more: More) -> Vec<(Segment, usize)> {
+        let mut segments = Vec::new();
         while !lines.is_empty() {
-            let Some((stretch, length)) = self.first_stretch(lines, more) else {
+            let Some((segment, length)) = self.first_segment(lines, more) else {
                 break;
             };
-            match stretches.last_mut() {
-                Some((Stretch::Lines, earlier)) if stretch == Stretch::Lines => *earlier += length,
-                _ => stretches.push((stretch, length)),
+            match segments.last_mut() {
+                Some((Segment::Lines, earlier)) if segment == Segment::Lines => *earlier += length,
+                _ => segments.push((segment, length)),
             }
             lines = &lines[length..];
             self.followed = self.followed.saturating_sub(length);
         }
-        stretches
+        segments
     }
 
-    fn first_stretch(&mut self, lines: &[u8], more: More) -> Option<(Stretch, usize)> {
+    fn first_segment(&mut self, lines: &[u8], more: More) -> Option<(Segment, usize)> {
         let first = first_line(lines);
         if !first.contains(&b'"') || !self.csv.opens_quote(without_mark(first)) {
-            return Some((Stretch::Lines, first.len()));
+            return Some((Segment::Lines, first.len()));
         }
 
         self.follow_quote(first, lines);
-        let is_within_reach = self.followed < LONGEST_RECORD;
+        let is_within_reach = self.followed < MAX_RECORD;
         match self.quoting {
-            Quoting::Closed if is_within_reach => Some((Stretch::Record, self.followed)),
+            Quoting::Closed if is_within_reach => Some((Segment::Record, self.followed)),
             Quoting::Open if is_within_reach && more == More::Maybe => None,
-            _ if self.csv.may_be_unquoted() => Some((Stretch::Lines, first.len())),
-            _ => Some((Stretch::Unclosed, first.len())),
+            _ if self.csv.may_be_unquoted() => Some((Segment::Lines, first.len())),
+            _ => Some((Segment::Unclosed, first.len())),
         }
     }
 
@@ -82,7 +82,7 @@ impl Records {
             self.quoting = Quoting::Open;
         }
         let tabs = self.csv.may_be_unquoted().then(|| Tabs::of(first));
-        while self.quoting == Quoting::Open && self.followed < lines.len().min(LONGEST_RECORD) {
+        while self.quoting == Quoting::Open && self.followed < lines.len().min(MAX_RECORD) {
             let line = first_line(&lines[self.followed..]);
             self.followed += line.len();
             self.quoting = match &tabs {

@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::framer::Framer;
 use super::header::{Headers, Table};
-use super::records::Stretch;
-use super::search::{Demands, HeaderSearch};
+use super::records::Segment;
+use super::search::{HeaderSearch, Requirements};
 use crate::model::chunk::{Chunk, LineNumber, is_utf16};
 use crate::model::framing::Framing;
 
@@ -67,7 +67,7 @@ impl std::error::Error for TooLong {}
 pub struct Rows {
     framer: Framer,
     table: Table,
-    demands: Demands,
+    requirements: Requirements,
     /// This is there if the file has a header.
     search: Option<HeaderSearch>,
     first_of_file: LineNumber,
@@ -76,11 +76,11 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(framing: Framing, table: Table, demands: Demands) -> Self {
+    pub fn new(framing: Framing, table: Table, requirements: Requirements) -> Self {
         Self {
             framer: Framer::new(framing, table.delimiter, READ_SIZE),
             table,
-            demands,
+            requirements,
             search: None,
             first_of_file: LineNumber(1),
             then: Then::Nothing,
@@ -91,7 +91,7 @@ impl Rows {
     pub fn begin_file(&mut self, then: Then) {
         self.framer.begin_file();
         self.search = (self.table.headers == Headers::Present)
-            .then(|| HeaderSearch::new(self.demands.clone(), self.table.clone()));
+            .then(|| HeaderSearch::new(self.requirements.clone(), self.table.clone()));
         self.first_of_file = self.next_line();
         self.then = then;
         self.has_ended = false;
@@ -109,13 +109,13 @@ impl Rows {
         }
         ensure!(!self.framer.is_overlong(), TooLong(self.next_line()));
 
-        let stretches = if self.has_ended {
+        let segments = if self.has_ended {
             self.framer.take_rest(self.then)
         } else {
             self.framer.take()
         };
-        for (stretch, lines) in stretches {
-            self.add(stretch, lines, rows)?;
+        for (segment, lines) in segments {
+            self.add(segment, lines, rows)?;
         }
         if let Some(search) = self.search.as_ref().filter(|_| self.has_ended) {
             search.give_up()?;
@@ -123,8 +123,8 @@ impl Rows {
         Ok(())
     }
 
-    fn add(&mut self, stretch: Stretch, mut lines: Chunk, rows: &mut Vec<Row>) -> Result<()> {
-        if lines.first == self.first_of_file && self.demands.needs_text {
+    fn add(&mut self, segment: Segment, mut lines: Chunk, rows: &mut Vec<Row>) -> Result<()> {
+        if lines.first == self.first_of_file && self.requirements.needs_text {
             check_text(&lines)?;
         }
         while let Some(search) = self.search.as_mut().filter(|search| !search.is_over) {
@@ -132,7 +132,7 @@ impl Rows {
             let record = lines.split_to(lines.size_of(1));
             if let Some(skipped) = search.offer(&record)? {
                 ensure!(
-                    stretch != Stretch::Unclosed,
+                    segment != Segment::Unclosed,
                     "a quote is not closed in its header"
                 );
                 rows.push(Row::Header(record, skipped));
@@ -142,7 +142,7 @@ impl Rows {
             }
         }
         if let Some(search) = &self.search
-            && stretch != Stretch::Unclosed
+            && segment != Segment::Unclosed
             && search.may_recur_in(&lines)
         {
             for line in lines.into_lines() {
@@ -153,9 +153,9 @@ impl Rows {
             }
             return Ok(());
         }
-        rows.push(match stretch {
-            Stretch::Lines | Stretch::Record => Row::Lines(lines),
-            Stretch::Unclosed => Row::Unclosed(lines),
+        rows.push(match segment {
+            Segment::Lines | Segment::Record => Row::Lines(lines),
+            Segment::Unclosed => Row::Unclosed(lines),
         });
         Ok(())
     }

@@ -10,11 +10,11 @@ use crate::model::exit::UsageError;
 use crate::text::secret;
 
 /// The header is among this many records at the top of a file, not counting blank ones.
-const MOST_CANDIDATES: usize = 20;
+const MAX_CANDIDATES: usize = 20;
 
 /// What the options and the command need of each file.
 #[derive(Clone, Default)]
-pub struct Demands {
+pub struct Requirements {
     /// Lines are taken apart or given to a command, so they have to be in an encoding like UTF-8.
     pub needs_text: bool,
     pub columns: Vec<WantedColumn>,
@@ -60,7 +60,7 @@ pub enum RowsGoBelow {
 
 /// The search in one file.
 pub struct HeaderSearch {
-    demands: Demands,
+    requirements: Requirements,
     table: Table,
     columns: Columns,
     /// The records so far, each of which lacks a column.
@@ -75,9 +75,9 @@ pub struct HeaderSearch {
 }
 
 impl HeaderSearch {
-    pub fn new(demands: Demands, table: Table) -> Self {
+    pub fn new(requirements: Requirements, table: Table) -> Self {
         Self {
-            demands,
+            requirements,
             columns: Columns::new(table.delimiter),
             table,
             passed_over: Vec::new(),
@@ -99,7 +99,7 @@ impl HeaderSearch {
         let candidate = Header::new(record, self.table.delimiter);
         if self.lacking(&candidate).next().is_some() {
             self.passed_over.push(candidate);
-            if self.passed_over.len() == MOST_CANDIDATES {
+            if self.passed_over.len() == MAX_CANDIDATES {
                 self.give_up()?;
             }
             return Ok(None);
@@ -154,7 +154,7 @@ impl HeaderSearch {
 
     /// The texts in braces that may be code, without those that the header has as names.
     fn unmatched_code(&self) -> impl Iterator<Item = &WantedColumn> {
-        self.demands.columns.iter().filter(|wanted| {
+        self.requirements.columns.iter().filter(|wanted| {
             let is_matched = |header| wanted.name_in(header).is_some();
             wanted.named_by == NamedBy::MaybeCode && !self.header.as_ref().is_some_and(is_matched)
         })
@@ -176,9 +176,9 @@ impl HeaderSearch {
     /// The header, if these lines are so close below it that it could be their title.
     fn header_just_above(&self, lines: &Chunk) -> Option<&Header> {
         let is_close =
-            |header: &&Header| lines.first.0 < header.line.first.0 + MOST_CANDIDATES as u64;
+            |header: &&Header| lines.first.0 < header.line.first.0 + MAX_CANDIDATES as u64;
         let header = self.header.as_ref().filter(is_close);
-        header.filter(|_| !self.demands.columns.is_empty())
+        header.filter(|_| !self.requirements.columns.is_empty())
     }
 
     fn signature_in(&self, lines: &Chunk) -> Option<&Signature> {
@@ -225,7 +225,7 @@ impl HeaderSearch {
         let is_in_row = |wanted: &WantedColumn| {
             wanted.name.contains(char::is_alphabetic) && wanted.name_in(row).is_some()
         };
-        if is_wider && self.demands.columns.iter().any(is_in_row)
+        if is_wider && self.requirements.columns.iter().any(is_in_row)
             || self.unmatched_code().any(is_in_row)
         {
             return Err(UsageError(format!(
@@ -239,7 +239,7 @@ impl HeaderSearch {
 
     /// The columns without which a record is no header.
     fn needed(&self) -> impl Iterator<Item = &WantedColumn> {
-        let wanted = self.demands.columns.iter();
+        let wanted = self.requirements.columns.iter();
         wanted.filter(|column| matches!(column.named_by, NamedBy::Option | NamedBy::Command))
     }
 
@@ -250,7 +250,7 @@ impl HeaderSearch {
 
     fn check_twins(&self, header: &Header) -> Result<(), UsageError> {
         for name in self
-            .demands
+            .requirements
             .columns
             .iter()
             .filter_map(|it| it.name_in(header))
@@ -269,7 +269,7 @@ impl HeaderSearch {
 
     /// Refuses rows that would be misread below the header of another file.
     fn check_order(&self, header: &Header) -> Result<(), UsageError> {
-        let (above, advice) = match &self.demands.rows_go_below {
+        let (above, advice) = match &self.requirements.rows_go_below {
             RowsGoBelow::Nothing => return Ok(()),
             RowsGoBelow::FirstHeader => (
                 self.table.first_header(),

@@ -17,7 +17,7 @@ impl Read for Trickle<'_> {
 /// Each row as text. One with an unclosed quote has `!` in front.
 fn rows_of(delimiter: Option<u8>, input: impl Read) -> Vec<String> {
     let table = Table::new(delimiter, Headers::Absent);
-    let mut rows = Rows::new(Framing::Newline, table, Demands::default());
+    let mut rows = Rows::new(Framing::Newline, table, Requirements::default());
     let mut texts = Vec::new();
     for row in rows.groups_in(input).flat_map(Result::unwrap) {
         let mark = if matches!(row, Row::Unclosed(_)) {

@@ -17,7 +17,7 @@ use crate::model::exit::{Status, UsageError};
 use crate::model::framing::Framing;
 use crate::os::fd;
 use crate::os::stderr::Stderr;
-use crate::table::{Demands, Row, Rows, Table};
+use crate::table::{Requirements, Row, Rows, Table};
 use crate::text::spelling;
 
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
@@ -71,7 +71,7 @@ impl Adder {
 
     /// Each line gets its receipt as soon as it has been read, so a producer can hold a dialogue.
     fn add_stdin(&mut self) -> Result<()> {
-        let mut rows = Rows::new(Framing::Newline, Table::default(), Demands::default());
+        let mut rows = Rows::new(Framing::Newline, Table::default(), Requirements::default());
         for group in rows.groups_in(io::stdin()) {
             let group = group.context("cannot read standard input")?;
             let chunks = group.into_iter().filter_map(Row::into_data);

@@ -83,7 +83,7 @@ fn wait(turn: WantedTurn) -> Result<Status> {
             // Rounding up makes sure that the turn has come after that long.
             print(format_args!("{:.3}", wait.as_secs_f64() + 0.0005))?;
         }
-        Waited::TooDear => Stderr::default().say("the turn costs more than the whole quota"),
+        Waited::OverQuota => Stderr::default().say("the turn costs more than the whole quota"),
     }
     Ok(Status::Rejected)
 }

@@ -26,8 +26,8 @@ struct WithoutResult {
 /// Prints the results of the jobs with these names, or else of all.
 pub fn print(place: &JobsIn, names: &[JobName]) -> Result<Status> {
     let store = look_at(place)?;
-    let mut complaints = Vec::new();
-    let mut index = index_of(store.results()?, &mut complaints)?;
+    let mut warnings = Vec::new();
+    let mut index = index_of(store.results()?, &mut warnings)?;
     let mut stdout = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut print = |job| Ok(print_job(job, &*store, &mut index, &mut stdout)?);
     let printed = match names {
@@ -35,7 +35,7 @@ pub fn print(place: &JobsIn, names: &[JobName]) -> Result<Status> {
         names => names.iter().try_for_each(|name| match store.named(name)? {
             Some(job) => print(job),
             None => {
-                complaints.push(store.explain_absence(name));
+                warnings.push(store.explain_absence(name));
                 Ok(())
             }
         }),
@@ -44,20 +44,20 @@ pub fn print(place: &JobsIn, names: &[JobName]) -> Result<Status> {
         return Stop::of_write(error.downcast()?, "cannot print the results").into_result();
     }
 
-    for complaint in &complaints {
+    for complaint in &warnings {
         Stderr::default().say(complaint);
     }
     if names.is_empty() && store.is_input_complete() == Some(false) {
         Stderr::default().say(INCOMPLETE_INPUT);
     }
-    Ok(match complaints.is_empty() {
+    Ok(match warnings.is_empty() {
         true => Status::Success,
         false => Status::Error,
     })
 }
 
 /// Reads each file once, from its earliest mark on. The spare files have the latest results.
-fn index_of(marks: Vec<ResultsMark>, complaints: &mut Vec<String>) -> Result<ResultIndex> {
+fn index_of(marks: Vec<ResultsMark>, warnings: &mut Vec<String>) -> Result<ResultIndex> {
     let own = marks.iter().map(|mark| &mark.path);
     let spares = marks.iter().filter_map(|mark| mark.spare.as_ref());
     let mut index = ResultIndex::default();
@@ -68,7 +68,7 @@ fn index_of(marks: Vec<ResultsMark>, complaints: &mut Vec<String>) -> Result<Res
         }
         let name = path.display();
         if !path.exists() {
-            complaints.push(format!("the results file {name} has gone"));
+            warnings.push(format!("the results file {name} has gone"));
             continue;
         }
         let of_file = marks.iter().filter(|mark| mark.path == *path);

@@ -19,7 +19,7 @@ use crate::pace::{Adjustment, Charge, Cost, Reservation, Time};
 use crate::sink::{Sink, TakenLate};
 
 /// At a rate that needs more starts than this synced ahead, one sync serves a large batch anyway.
-const MOST_EARLY_STARTS: usize = 256;
+const MAX_EARLY_STARTS: usize = 256;
 
 pub struct Writer<T> {
     pacer: Pacer<T>,
@@ -92,7 +92,7 @@ impl<T: Item> Writer<T> {
     ) -> anyhow::Result<Time> {
         let lines = match readiness {
             Readiness::Stalled => 0,
-            _ => MOST_EARLY_STARTS,
+            _ => MAX_EARLY_STARTS,
         };
         let room = Room {
             soon: lines,

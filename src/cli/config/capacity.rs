@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use crate::bucket::{Depth, LARGEST_CAPACITY};
+use crate::bucket::{Depth, MAX_CAPACITY};
 use crate::cli::args::Args;
 use crate::cli::quantity::Capacity;
 use crate::pace::{Rules, Unit};
 
 /// By default the bucket holds what leaves in this time.
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
-const LARGEST_DEFAULT_CAPACITY: u64 = 100_000;
-const LARGEST_STREAM_CAPACITY: u64 = 4 << 20;
+const MAX_DEFAULT_CAPACITY: u64 = 100_000;
+const MAX_STREAM_CAPACITY: u64 = 4 << 20;
 
 /// How many of a queue's jobs are read ahead, unless they are to be served by key.
 const QUEUE_READ_AHEAD: u64 = 1024;
@@ -21,7 +21,7 @@ impl Args {
     pub(super) fn lines_in_memory(&self) -> Result<(u64, Option<Depth>), String> {
         Ok(match (&self.bucket.queue, &self.input.key) {
             (None, _) => self.capacity_and_depth()?,
-            (Some(_), Some(_)) => (LARGEST_CAPACITY, None),
+            (Some(_), Some(_)) => (MAX_CAPACITY, None),
             (Some(_), None) => (QUEUE_READ_AHEAD, None),
         })
     }
@@ -36,7 +36,7 @@ impl Args {
         let depth = match self.bucket.overall_capacity() {
             Some(Capacity::Lines(lines)) => return Ok((lines, None)),
             Some(Capacity::Wait(wait)) => depth_for_wait(wait, &rules)?,
-            _ if self.input.key.is_some() => return Ok((LARGEST_DEFAULT_CAPACITY, None)),
+            _ if self.input.key.is_some() => return Ok((MAX_DEFAULT_CAPACITY, None)),
             _ => self.default_depth(),
         };
         let capacity = depth.capacity_under(&rules).unwrap_or(depth.most);
@@ -45,9 +45,9 @@ impl Args {
 
     fn default_depth(&self) -> Depth {
         let (unit, most) = if self.is_stream() {
-            (Unit::Bytes, LARGEST_STREAM_CAPACITY)
+            (Unit::Bytes, MAX_STREAM_CAPACITY)
         } else {
-            (Unit::Lines, LARGEST_DEFAULT_CAPACITY)
+            (Unit::Lines, MAX_DEFAULT_CAPACITY)
         };
         Depth {
             wait: DEFAULT_WAIT,
@@ -65,7 +65,7 @@ fn depth_for_wait(wait: Duration, rules: &Rules) -> Result<Depth, String> {
                    --capacity 300";
         return Err(why.into());
     };
-    if lines > LARGEST_CAPACITY {
+    if lines > MAX_CAPACITY {
         return Err(format!(
             "that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"
         ));

@@ -9,7 +9,7 @@ use crate::field::{Braces, Passing, Schema, Template};
 use crate::input::{Labels, Purpose};
 use crate::journal::batch::Resume;
 use crate::journal::queue::Queue;
-use crate::model::caps::{Caps, Jobs};
+use crate::model::caps::{Caps, Concurrency};
 use crate::pace::{Rules, Scope, Unit};
 use crate::records::log::CommandId;
 use crate::sink::Lag;
@@ -42,7 +42,7 @@ impl Destination {
     }
 
     /// The `--jobs` options that would give it the caps that it has.
-    pub(super) fn jobs(&self) -> Vec<Jobs> {
+    pub(super) fn jobs(&self) -> Vec<Concurrency> {
         let Some(plan) = self.plan() else {
             return Vec::new();
         };
@@ -50,7 +50,8 @@ impl Destination {
             (Scope::Common, plan.caps.overall),
             (Scope::Key, plan.caps.per_key),
         ];
-        caps.map(|(scope, count)| Jobs { scope, count }).into()
+        caps.map(|(scope, count)| Concurrency { scope, count })
+            .into()
     }
 
     pub(super) fn command_id(&self) -> Option<CommandId> {

@@ -11,12 +11,12 @@ use super::args::{Args, LimitArgs, ResumeWith, SharingArgs};
 use super::check::check;
 use super::quantity::{Capacity, Total};
 use crate::bucket::{Cutting, Order, Overflow, Policy, Receipts, is_cut_for};
-use crate::engine::Abilities;
+use crate::engine::Capabilities;
 use crate::field::{Field, Schema};
 use crate::input::{Input, Source};
 use crate::journal::batch::Resume;
 use crate::journal::policy::{Condition, RetryPolicy};
-use crate::journal::queue::{LabelFields, Queue, QueueCapacity, Service};
+use crate::journal::queue::{LabelFields, Queue, QueueCapacity, WorkerConfig};
 use crate::model::framing::Framing;
 use crate::os::stderr::Verbosity;
 use crate::pace::{Change, Learning, Limit, Rules, Scope, Unit};
@@ -27,7 +27,7 @@ use crate::table::{Headers, Table};
 
 pub struct Config {
     pub input: Input,
-    pub queue: Option<Service>,
+    pub queue: Option<WorkerConfig>,
     pub drains: bool,
     pub schema: Schema,
     pub policy: Policy,
@@ -36,7 +36,7 @@ pub struct Config {
     pub destination: Destination,
     pub files: FileOptions,
     pub mode: Mode,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     pub show: Show,
     pub verbosity: Verbosity,
 }
@@ -68,7 +68,7 @@ impl TryFrom<Args> for Config {
         let policy = args.policy()?;
         let destination = args.destination(&rules, policy, &schema)?;
         let command = destination.command_id();
-        let abilities = args.abilities(&rules, &destination);
+        let capabilities = args.capabilities(&rules, &destination);
         let queue = args.queue(input.framing)?;
         let files = FileOptions {
             resume: args.resume(),
@@ -107,7 +107,7 @@ impl TryFrom<Args> for Config {
             rules,
             destination,
             files,
-            abilities,
+            capabilities,
         })
     }
 }
@@ -241,7 +241,7 @@ impl Args {
     }
 
     /// What `leaky set` may change while the run goes on, and what `leaky status` calls it.
-    fn abilities(&self, rules: &Rules, destination: &Destination) -> Abilities {
+    fn capabilities(&self, rules: &Rules, destination: &Destination) -> Capabilities {
         let is_measured =
             |unit: &Unit| rules.count(*unit) || (*unit == Unit::Lines && !self.is_stream());
         let mut scopes = vec![Scope::Common];
@@ -250,7 +250,7 @@ impl Args {
         }
         let units = [Unit::Lines, Unit::Bytes, Unit::Points];
         let name = self.sharing.shared.as_ref();
-        Abilities {
+        Capabilities {
             units: units.into_iter().filter(is_measured).collect(),
             scopes,
             program: destination.command_id().map(|command| command.program),
@@ -260,7 +260,7 @@ impl Args {
         }
     }
 
-    fn queue(&self, framing: Framing) -> Result<Option<Service>, String> {
+    fn queue(&self, framing: Framing) -> Result<Option<WorkerConfig>, String> {
         let Some(folder) = self.bucket.queue.clone() else {
             return Ok(None);
         };
@@ -277,7 +277,7 @@ impl Args {
         if capacity.is_some_and(|capacity| capacity.jobs == 0) {
             return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
         }
-        Ok(Some(Service {
+        Ok(Some(WorkerConfig {
             folder,
             capacity,
             retry: self.retry(),

@@ -3,7 +3,7 @@
 use crate::pace::{POINT, Unit};
 
 /// This bound keeps the pacing arithmetic far from overflow.
-const LARGEST_AMOUNT: u128 = 1_000_000_000_000_000_000;
+const MAX_AMOUNT: u128 = 1_000_000_000_000_000_000;
 
 /// A number with a unit, such as `1.5k tokens`, kept as an exact fraction.
 ///
@@ -32,7 +32,7 @@ impl Amount {
         if unit == Unit::Points {
             numerator = numerator.saturating_mul(POINT.into());
         }
-        if numerator > LARGEST_AMOUNT {
+        if numerator > MAX_AMOUNT {
             return Err("the amount is too large".into());
         }
         Ok(Self {

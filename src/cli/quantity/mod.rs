@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use self::amount::{Amount, has_unit};
 use self::duration::{duration, looks_like_duration};
-use crate::bucket::LARGEST_CAPACITY;
-use crate::model::caps::{Jobs, MOST_JOBS};
+use crate::bucket::MAX_CAPACITY;
+use crate::model::caps::{Concurrency, MAX_JOBS};
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};
 
 /// This bound keeps the pacing arithmetic far from overflow.
-const LONGEST_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
+const MAX_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
 
 /// What other programs take to mean that there is no limit.
 const NO_LIMIT: &[&str] = &[
@@ -44,10 +44,10 @@ pub struct Total {
     pub unit: Option<Unit>,
 }
 
-pub fn jobs(text: &str) -> Result<Jobs, String> {
+pub fn jobs(text: &str) -> Result<Concurrency, String> {
     let (count, scope) = split_scope(text);
     match count.trim().parse() {
-        Ok(count @ 1..=MOST_JOBS) => Ok(Jobs { scope, count }),
+        Ok(count @ 1..=MAX_JOBS) => Ok(Concurrency { scope, count }),
         _ => Err("it is a number in 1..=10000, such as 8 or 2/key".into()),
     }
 }
@@ -169,7 +169,7 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
     let amount = Amount::parse(amount).map_err(explain)?;
     // A fractional amount is made whole by stretching the period: 2.5/s becomes 5/2s.
     let period = duration(period)?.saturating_mul(amount.denominator);
-    if period > LONGEST_PERIOD {
+    if period > MAX_PERIOD {
         return Err("the period is longer than ten years".into());
     }
     if period.is_zero() {
@@ -280,7 +280,7 @@ fn parse_overall_capacity(text: &str) -> Result<Capacity, String> {
     if amount.unit != Unit::Lines {
         return Err("capacity counts lines".into());
     }
-    if amount.numerator > LARGEST_CAPACITY {
+    if amount.numerator > MAX_CAPACITY {
         return Err("the most is 10,000,000 lines".into());
     }
     amount.check_whole()?;

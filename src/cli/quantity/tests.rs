@@ -190,10 +190,10 @@ fn any_other_hostile_quantity_is_refused_or_in_range() {
                 assert!(burst.amount > 0, "{text}");
             }
             if let Ok(jobs) = jobs(&text) {
-                assert!((1..=MOST_JOBS).contains(&jobs.count), "{text}");
+                assert!((1..=MAX_JOBS).contains(&jobs.count), "{text}");
             }
             if let Ok(Capacity::Lines(lines)) = capacity(&text) {
-                assert!(lines <= LARGEST_CAPACITY, "{text}");
+                assert!(lines <= MAX_CAPACITY, "{text}");
             }
             if let Ok(total) = size(&text) {
                 assert!(total.amount < u64::MAX / 2, "{text}");

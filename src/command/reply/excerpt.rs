@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::text::secret;
 
-const MOST_CHARACTERS: usize = 200;
+const MAX_CHARACTERS: usize = 200;
 
 /// Secrets are looked for in this many bytes, which go far beyond what is kept.
 const SEARCHED: usize = 4096;
@@ -58,7 +58,7 @@ fn of(text: &str) -> Option<String> {
             false => excerpt.push(letter),
         }
     }
-    (!excerpt.is_empty()).then(|| excerpt.chars().take(MOST_CHARACTERS).collect())
+    (!excerpt.is_empty()).then(|| excerpt.chars().take(MAX_CHARACTERS).collect())
 }
 
 #[cfg(test)]

@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 use crate::text::duration;
 
 /// A longer wait is cut to this, as it also stops every process that shares the limits.
-const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+const MAX_WAIT: Duration = Duration::from_secs(86_400);
 
 /// A number of seconds above this is a time since 1970, and not a wait.
 const EPOCH_LIKE: f64 = 1e9;
 
 /// No more allowances than this are kept of one answer.
-const MOST_ALLOWANCES: usize = 32;
+const MAX_ALLOWANCES: usize = 32;
 
 /// What the headers of one answer say about waiting.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Wait {
     /// How long it lasts if it begins at `start`, a time since 1970.
     fn counted_from(self, start: Duration) -> Duration {
         let until_end = self.end.saturating_sub(start);
-        self.length.max(until_end).min(LONGEST_WAIT)
+        self.length.max(until_end).min(MAX_WAIT)
     }
 }
 
@@ -123,7 +123,7 @@ impl Waits {
     }
 
     fn set(&mut self, allowance: String, member: &str, value: &str) {
-        if self.allowances.len() >= MOST_ALLOWANCES {
+        if self.allowances.len() >= MAX_ALLOWANCES {
             return;
         }
         let allowance = self.allowances.entry(allowance).or_default();
@@ -216,7 +216,7 @@ mod tests {
     fn a_duration_that_overflows_is_the_longest_wait() {
         let reset = ("x-ratelimit-reset", "18446744073709551615s1000ms");
         let waits = read(&[reset], sent());
-        assert_eq!(waits.asked_for(Some(429)), Some(LONGEST_WAIT));
+        assert_eq!(waits.asked_for(Some(429)), Some(MAX_WAIT));
         assert_eq!(waits.asked_for(Some(200)), None);
     }
 
@@ -278,17 +278,17 @@ mod tests {
         let mut asked = 0;
         for _ in 0..1000 {
             let mut waits = Waits::default();
-            let now = hostile.pick(&[sent(), SystemTime::UNIX_EPOCH - LONGEST_WAIT]);
+            let now = hostile.pick(&[sent(), SystemTime::UNIX_EPOCH - MAX_WAIT]);
             for _ in 0..30 {
                 let name = hostile.pick(&names);
                 let mut value = hostile.value();
-                assert!(wait_for(&value, now) <= Some(LONGEST_WAIT), "{value}");
+                assert!(wait_for(&value, now) <= Some(MAX_WAIT), "{value}");
                 if name == "ratelimit" {
                     value = format!("{};r={};t={value}", hostile.value(), hostile.number());
                 }
                 waits.read_header(&hostile.maybe_damaged(name), &value, now);
                 let wait = waits.asked_for(hostile.pick(&[None, Some(200), Some(429)]));
-                assert!(wait <= Some(LONGEST_WAIT), "{name}: {value}");
+                assert!(wait <= Some(MAX_WAIT), "{name}: {value}");
                 asked += usize::from(wait.is_some());
             }
         }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::servers::{Calls, Record, Server};
-use crate::bucket::{self, Inlet, Intake, KeySlots, Order};
+use crate::bucket::{self, Inlet, KeySlots, Order, OutputMode};
 use crate::cli::Config;
 use crate::command::{Executor, Printer};
 use crate::dispatch::Dispatcher;
@@ -28,7 +28,7 @@ pub const START: Time = Time(1 << 50);
 const LINES_PER_READ: usize = 40;
 
 /// A run that takes this many steps at one instant is spinning.
-const MOST_STEPS_AT_ONCE: u32 = 10_000;
+const MAX_STEPS_AT_ONCE: u32 = 10_000;
 
 pub fn seconds_at(time: Time) -> f64 {
     (time - START).as_secs_f64()
@@ -86,7 +86,7 @@ impl Scenario {
             let wake = wake.min(next_switch).min(run.next_read(&self.input));
             assert!(wake < Time::NEVER, "{name}: nothing would wake the run");
             steps_at_once = if wake > now { 0 } else { steps_at_once + 1 };
-            assert!(steps_at_once < MOST_STEPS_AT_ONCE, "{name}: the run spins");
+            assert!(steps_at_once < MAX_STEPS_AT_ONCE, "{name}: the run spins");
             now = now.max(wake);
         }
         run.close(now)
@@ -109,11 +109,11 @@ impl Run {
         ledger.learning = config.learning();
         let (inlet, outlet) = bucket::channel(policy, &ledger.rules, || {});
         let slots = KeySlots::new(plan.caps);
-        let intake = Intake {
+        let output_mode = OutputMode {
             slots: (policy.order == Order::ByKey).then(|| slots.clone()),
-            ..Intake::PLAIN
+            ..OutputMode::PLAIN
         };
-        let limiter = Box::new(Local::new(ledger, intake));
+        let limiter = Box::new(Local::new(ledger, output_mode));
         let pacer = Pacer::new(bucket::new(outlet, policy), limiter);
         let verbosity = Verbosity::ErrorsOnly;
         let stderr = Stderr { verbosity };

@@ -138,7 +138,7 @@ impl Template {
     }
 
     /// What to tell the user if something looks like a field but stays as it was written.
-    pub fn doubt(&self, table: &Table) -> Option<String> {
+    pub fn warning(&self, table: &Table) -> Option<String> {
         let Place { text, .. } = self
             .places(table)
             .find(|place| !self.is_filled(place, table) && place.odd_name().is_none())?;
@@ -197,10 +197,10 @@ impl Template {
         }
         let is_line_added = self.words_for(table).len() > self.words.len();
         let is_second_url = |curl: &Curl| curl.is_url(self.words.len()) && curl.count_urls() > 1;
-        match self.doubt(table) {
-            Some(doubt) if is_line_added && self.curl.as_ref().is_some_and(is_second_url) => {
+        match self.warning(table) {
+            Some(warning) if is_line_added && self.curl.as_ref().is_some_and(is_second_url) => {
                 Err(UsageError(format!(
-                    "curl would get each line as a second URL, as {doubt}"
+                    "curl would get each line as a second URL, as {warning}"
                 )))
             }
             _ => Ok(()),

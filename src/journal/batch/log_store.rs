@@ -13,7 +13,7 @@ use super::history::{BatchJob, KnownBy};
 use super::overview::{self, FirstReads, Overview};
 use crate::field::Schema;
 use crate::journal::life::{JobState, Life, Move};
-use crate::journal::locks::Survivor;
+use crate::journal::locks::Orphan;
 use crate::journal::settling::{Counts, JobName, JobStore, Listed};
 use crate::model::chunk::LineNumber;
 use crate::model::digest::{Digest, DigestMap, Identity};
@@ -118,10 +118,10 @@ impl LogStore {
         let mut overview = overview.with_context(|| format!("cannot read {}", path.display()))?;
         let last_run = overview.last_run;
         let last_run = last_run.context("that is not the log of a batch of commands")?;
-        let survivors = Survivor::find(path);
+        let orphans = Orphan::find(path);
         let numbered = |(job, last_line): (BatchJob, _)| Numbered {
             has_survivor: job.life.state == JobState::Unknown
-                && survivors.iter().any(|survivor| survivor.line == job.line),
+                && orphans.iter().any(|orphan| orphan.line == job.line),
             job,
             last_line,
         };

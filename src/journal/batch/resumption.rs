@@ -10,7 +10,7 @@ use super::Resume;
 use super::history::History;
 use super::replay::Replay;
 use crate::field::Schema;
-use crate::journal::recovery::Recall;
+use crate::journal::recovery::LedgerRestorer;
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
 use crate::pace::{Charge, Key, Ledger};
@@ -36,7 +36,7 @@ impl Resumption<'_> {
     pub fn load(&self, path: &Path, log: Option<&mut Log>, ledger: &mut Ledger) -> Result<History> {
         let mut replay = Replay::new(self.schema, self.id_field);
         let mut spending = Spending {
-            recall: Recall::new(ledger, None),
+            restorer: LedgerRestorer::new(ledger, None),
             unlaunched: BTreeMap::new(),
             postdated: Vec::new(),
             waits: BTreeMap::new(),
@@ -74,7 +74,7 @@ impl Resumption<'_> {
 
 /// Follows the records that bear on the pace.
 struct Spending<'a> {
-    recall: Recall<'a>,
+    restorer: LedgerRestorer<'a>,
     /// The starts by their lines, until a record shows by when each had been launched.
     unlaunched: BTreeMap<Option<u64>, Charge>,
     /// The starts that lie in the future because the clock was set back, until a run dates them.
@@ -118,7 +118,7 @@ impl Spending<'_> {
         if time > SystemTime::now() {
             self.postdated.push(charge);
         } else {
-            self.recall.start(charge, Some(time));
+            self.restorer.start(charge, Some(time));
         }
     }
 
@@ -148,10 +148,10 @@ impl Spending<'_> {
 
     fn finish(mut self) {
         for charge in self.take_undated() {
-            self.recall.start(charge, None);
+            self.restorer.start(charge, None);
         }
         for (key, (asked, wait)) in self.waits {
-            self.recall.wait(key, asked, wait);
+            self.restorer.wait(key, asked, wait);
         }
     }
 }

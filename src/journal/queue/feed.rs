@@ -13,7 +13,7 @@ use super::doorbell::Doorbell;
 use super::key_windows::KeyWindows;
 use crate::journal::Durability;
 use crate::journal::life::JobState;
-use crate::journal::locks::{LOOK_EVERY, Survivor};
+use crate::journal::locks::{Orphan, POLL_INTERVAL};
 use crate::journal::policy::RetryPolicy;
 use crate::journal::recovery;
 use crate::model::chunk::Chunk;
@@ -24,11 +24,11 @@ use crate::os::clock;
 use crate::pace::Time;
 
 /// Jobs are given in groups of at most this much, so that the first does not wait for the rest.
-const MOST_JOBS: usize = 64;
-const MOST_BYTES: usize = 1 << 20;
+const MAX_JOBS: usize = 64;
+const MAX_BYTES: usize = 1 << 20;
 
 /// One look at the queue passes over at most this many jobs, so that it holds the database briefly.
-const MOST_LOOKED_AT: usize = 4096;
+const MAX_LOOKED_AT: usize = 4096;
 
 /// A job that is ok or cancelled is remembered for a week, and a start for at least an hour.
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -47,7 +47,7 @@ pub struct Fed {
 
 impl Fed {
     fn has_room(&self) -> bool {
-        self.jobs.len() + self.lost.len() < MOST_JOBS && self.bytes < MOST_BYTES
+        self.jobs.len() + self.lost.len() < MAX_JOBS && self.bytes < MAX_BYTES
     }
 
     fn add(&mut self, line: Chunk, job: &StoredJob) {
@@ -64,13 +64,13 @@ impl Fed {
 }
 
 /// What only a real worker's feed has. Without it, a feed ends with the jobs that wait.
-pub(super) struct Duties {
+pub(super) struct WorkerState {
     pub doorbell: Doorbell,
     pub windows: Option<KeyWindows>,
     /// The jobs that the last worker left running, and that may not be repeated.
     pub unknown: Vec<StoredJob>,
     /// The commands that have to end before their jobs are repeated.
-    pub survivors: Vec<Survivor>,
+    pub orphans: Vec<Orphan>,
     /// Each key has one slot, so its other jobs wait for those commands too.
     pub keeps_order: bool,
     pub policy: RetryPolicy,
@@ -86,7 +86,7 @@ pub struct Feed {
     framing: Framing,
     /// The place of the last job that has been looked at.
     place: u64,
-    duties: Option<Duties>,
+    worker: Option<WorkerState>,
 }
 
 fn line_of(job: &StoredJob, framing: Framing) -> Chunk {
@@ -96,13 +96,17 @@ fn line_of(job: &StoredJob, framing: Framing) -> Chunk {
 }
 
 impl Feed {
-    pub(super) fn new(queue: Queue, framing: Framing, mut duties: Option<Duties>) -> Result<Self> {
+    pub(super) fn new(
+        queue: Queue,
+        framing: Framing,
+        mut worker: Option<WorkerState>,
+    ) -> Result<Self> {
         let database = queue.database()?;
-        if let Some(duties) = duties.as_mut().filter(|duties| duties.keeps_order)
-            && let Some(windows) = &mut duties.windows
+        if let Some(worker) = worker.as_mut().filter(|worker| worker.keeps_order)
+            && let Some(windows) = &mut worker.windows
         {
-            for survivor in &duties.survivors {
-                if let Some(job) = database.job(survivor.line)? {
+            for orphan in &worker.orphans {
+                if let Some(job) = database.job(orphan.line)? {
                     windows.hold(&job);
                 }
             }
@@ -112,19 +116,19 @@ impl Feed {
             queue,
             framing,
             place: 0,
-            duties,
+            worker,
         })
     }
 
     /// The file that becomes readable when there are more jobs, and when to look anyway.
     pub fn doorbell(&self) -> Option<(&File, Time)> {
-        let duties = self.duties.as_ref()?;
-        let look_at = if duties.survivors.is_empty() {
-            duties.forget_at
+        let worker = self.worker.as_ref()?;
+        let look_at = if worker.orphans.is_empty() {
+            worker.forget_at
         } else {
-            clock::now() + LOOK_EVERY
+            clock::now() + POLL_INTERVAL
         };
-        Some((&duties.doorbell.fifo, look_at))
+        Some((&worker.doorbell.fifo, look_at))
     }
 
     /// Gives the next jobs, as far as there are any now. The last must have been sent on.
@@ -139,31 +143,31 @@ impl Feed {
     }
 
     fn recover(&mut self, fed: &mut Fed) -> Result<()> {
-        let Some(duties) = &mut self.duties else {
+        let Some(worker) = &mut self.worker else {
             return Ok(());
         };
-        duties.doorbell.silence();
-        let is_recovered = duties.unknown.is_empty() && duties.survivors.is_empty();
-        duties.is_recovered.store(is_recovered, SeqCst);
-        fed.has_more = !duties.unknown.is_empty();
-        for job in duties.unknown.drain(..) {
+        worker.doorbell.silence();
+        let is_recovered = worker.unknown.is_empty() && worker.orphans.is_empty();
+        worker.is_recovered.store(is_recovered, SeqCst);
+        fed.has_more = !worker.unknown.is_empty();
+        for job in worker.unknown.drain(..) {
             let line = line_of(&job, self.framing);
             fed.lost.push((line, LossReason::OutcomeUnknown));
         }
 
-        let has_ended = |survivor: &mut Survivor| survivor.has_ended(duties.timeout);
-        for survivor in duties.survivors.extract_if(.., has_ended) {
+        let has_ended = |orphan: &mut Orphan| orphan.has_ended(worker.timeout);
+        for orphan in worker.orphans.extract_if(.., has_ended) {
             self.database.write(Durability::Written, || {
-                let Some(mut job) = self.database.job(survivor.line)? else {
+                let Some(mut job) = self.database.job(orphan.line)? else {
                     return Ok(());
                 };
-                let is_repeated = recovery::repeat_unknown(&mut job.life, &duties.policy);
+                let is_repeated = recovery::repeat_unknown(&mut job.life, &worker.policy);
                 if is_repeated {
                     let now = SystemTime::now();
                     self.database.set_life(job.id, &job.life, now)?;
                 }
-                match &mut duties.windows {
-                    Some(windows) if duties.keeps_order => {
+                match &mut worker.windows {
+                    Some(windows) if worker.keeps_order => {
                         windows.release(&job);
                     }
                     _ if is_repeated => self.database.move_to_back(job.id)?,
@@ -177,7 +181,7 @@ impl Feed {
     }
 
     fn gather(&mut self, fed: &mut Fed) -> Result<()> {
-        let mut windows = self.duties.as_mut().and_then(|it| it.windows.as_mut());
+        let mut windows = self.worker.as_mut().and_then(|it| it.windows.as_mut());
         while let Some(windows) = &mut windows
             && fed.has_room()
             && let Some((id, place)) = windows.next_due()
@@ -198,16 +202,17 @@ impl Feed {
             }
             self.place = job.place;
             looked_at += 1;
-            fed.has_room() && looked_at < MOST_LOOKED_AT
+            fed.has_room() && looked_at < MAX_LOOKED_AT
         })?;
-        fed.has_more |= !fed.has_room() || looked_at == MOST_LOOKED_AT;
+        fed.has_more |= !fed.has_room() || looked_at == MAX_LOOKED_AT;
         Ok(())
     }
 
     fn forget(&mut self, fed: &mut Fed) -> Result<()> {
         // A worker that has found no job yet does this at once, so that it need not wake for it.
-        let is_due = |duties: &&mut Duties| self.place == 0 || duties.forget_at <= clock::now();
-        let Some(duties) = self.duties.as_mut().filter(is_due) else {
+        let is_due =
+            |worker: &&mut WorkerState| self.place == 0 || worker.forget_at <= clock::now();
+        let Some(worker) = self.worker.as_mut().filter(is_due) else {
             return Ok(());
         };
         let now = SystemTime::now();
@@ -217,7 +222,7 @@ impl Feed {
         })?;
         fed.has_more |= has_more;
         if !has_more {
-            duties.forget_at = clock::now() + HOUR;
+            worker.forget_at = clock::now() + HOUR;
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use super::database::StoredJob;
 use crate::model::digest::{Digest, DigestMap};
 
 /// How many jobs of one key may be in the bucket, and how many bytes before the last of them.
-const MOST_JOBS: usize = 1024;
-const MOST_BYTES: usize = 1 << 20;
+const MAX_JOBS: usize = 1024;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct KeyWindow {
@@ -20,12 +20,12 @@ struct KeyWindow {
     /// The ids and places of the jobs that there was no room for.
     behind: VecDeque<(JobId, u64)>,
     /// How many commands of a killed worker the key waits for.
-    survivors: usize,
+    orphans: usize,
 }
 
 impl KeyWindow {
     fn is_full(&self) -> bool {
-        self.jobs >= MOST_JOBS || self.bytes >= MOST_BYTES || self.survivors > 0
+        self.jobs >= MAX_JOBS || self.bytes >= MAX_BYTES || self.orphans > 0
     }
 }
 
@@ -79,14 +79,14 @@ impl KeyWindows {
     /// still running.
     pub fn hold(&mut self, job: &StoredJob) {
         let key = key_of(job);
-        self.windows.entry(key).or_default().survivors += 1;
+        self.windows.entry(key).or_default().orphans += 1;
     }
 
     /// Ends that hold. The command's job is the first to be due, if it waits again.
     pub fn release(&mut self, job: &StoredJob) {
         let key = key_of(job);
         let window = self.windows.entry(key).or_default();
-        window.survivors = window.survivors.saturating_sub(1);
+        window.orphans = window.orphans.saturating_sub(1);
         window.behind.push_front((job.id, job.place));
         self.opened.push(key);
     }

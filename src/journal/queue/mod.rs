@@ -29,7 +29,7 @@ pub use producer::{Added, NewJob, Producer, Receipt, Unconfirmed};
 pub use queue_store::QueueStore;
 pub use recorder::Recorder;
 pub use settings::{QueueCapacity, Settings};
-pub use worker::{Service, Shift};
+pub use worker::{Worker, WorkerConfig};
 
 use self::database::Database;
 use crate::os::disk;

@@ -10,7 +10,7 @@ use super::{Queue, Settings, WORKER, doorbell};
 use crate::control::Request;
 use crate::journal::Durability;
 use crate::journal::life::JobState;
-use crate::journal::locks::Survivor;
+use crate::journal::locks::Orphan;
 use crate::journal::settling::{Counts, JobName, JobStore, Listed};
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
@@ -26,7 +26,7 @@ pub struct QueueStore {
     pub worker: Option<u32>,
     /// With no worker, the jobs that the last one left running, as the next will find them.
     cut_off: Vec<StoredJob>,
-    survivors: Vec<Survivor>,
+    orphans: Vec<Orphan>,
 }
 
 fn has_key(job: &StoredJob, key: Option<Digest>) -> bool {
@@ -52,7 +52,7 @@ impl QueueStore {
             key: key.map(Digest::of),
             worker: None,
             cut_off: Vec::new(),
-            survivors: Vec::new(),
+            orphans: Vec::new(),
         };
         store.explained(begin(&store.database))?;
         if key.is_some() && store.settings()?.fields.key.is_none() {
@@ -63,7 +63,7 @@ impl QueueStore {
             store.cut_off = store.explained(store.queue.cut_off_jobs(&store.database))?;
             store.cut_off.retain(|job| has_key(job, store.key));
         }
-        store.survivors = Survivor::find(&store.queue.file(WORKER));
+        store.orphans = Orphan::find(&store.queue.file(WORKER));
         Ok(store)
     }
 
@@ -87,7 +87,7 @@ impl QueueStore {
             .iter()
             .find(|it| it.id == job.id)
             .unwrap_or(job);
-        let is_outlived = self.survivors.iter().any(|it| it.line == job.id);
+        let is_outlived = self.orphans.iter().any(|it| it.line == job.id);
         Listed {
             id: job.id.0.into(),
             handle: job.id.0,

@@ -8,7 +8,7 @@ use serde_with::{DisplayFromStr, serde_as};
 use super::LabelFields;
 use crate::bucket::Depth;
 use crate::control::Request;
-use crate::model::caps::Jobs;
+use crate::model::caps::Concurrency;
 use crate::pace::{Change, Rules, Scope};
 use crate::records::results::ResultsMark;
 use crate::text::spelling;
@@ -38,7 +38,7 @@ pub struct Settings {
     pub is_paused: bool,
     /// Each `leaky set` since the last `--clear`. They are made again to every worker's own limits.
     #[serde_as(as = "Vec<(DisplayFromStr, _)>")]
-    pub changes: Vec<(Change, Vec<Jobs>)>,
+    pub changes: Vec<(Change, Vec<Concurrency>)>,
 }
 
 impl Settings {
@@ -82,7 +82,8 @@ impl Settings {
             Request::Clear => self.changes.clear(),
             Request::Set { limits, jobs } => {
                 // A script that sets the rate again and again must not make the list grow.
-                let scopes = |jobs: &[Jobs]| Vec::from_iter(jobs.iter().map(|jobs| jobs.scope));
+                let scopes =
+                    |jobs: &[Concurrency]| Vec::from_iter(jobs.iter().map(|jobs| jobs.scope));
                 self.changes.pop_if(|(last, last_jobs)| {
                     limits.undoes(last) && scopes(jobs) == scopes(last_jobs)
                 });

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::database::{Database, StoredJob};
 use super::doorbell::Doorbell;
-use super::feed::Duties;
+use super::feed::WorkerState;
 use super::key_windows::KeyWindows;
 use super::labels::{LabelFields, LabelFinder};
 use super::recorder::FeedLink;
@@ -19,9 +19,9 @@ use super::settings::{QueueCapacity, Settings};
 use super::{Feed, Queue, Recorder, WORKER};
 use crate::journal::Durability;
 use crate::journal::life::JobState;
-use crate::journal::locks::Survivor;
+use crate::journal::locks::Orphan;
 use crate::journal::policy::RetryPolicy;
-use crate::journal::recovery::{self, Recall};
+use crate::journal::recovery::{self, LedgerRestorer};
 use crate::model::framing::Framing;
 use crate::os::clock;
 use crate::pace::{Ledger, Rules};
@@ -29,13 +29,13 @@ use crate::records::results::{self, ResultsMark};
 
 /// How long the lock is waited for. A verb holds it for a moment, and so does a command that a
 /// killed worker was just starting.
-const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Old jobs are first forgotten this long after the start, so that the first job does not wait.
 const FORGET_AFTER: Duration = Duration::from_secs(1);
 
 /// What the command line says about serving a queue.
-pub struct Service {
+pub struct WorkerConfig {
     pub folder: PathBuf,
     /// Without one, the queue keeps the capacity that it has.
     pub capacity: Option<QueueCapacity>,
@@ -47,8 +47,8 @@ pub struct Service {
 }
 
 /// A worker that has its queue, and has yet to change it.
-pub struct Shift {
-    service: Service,
+pub struct Worker {
+    config: WorkerConfig,
     queue: Queue,
     database: Database,
     /// A dry run has none.
@@ -58,27 +58,27 @@ pub struct Shift {
     pub settings: Settings,
 }
 
-impl Service {
+impl WorkerConfig {
     /// Becomes the queue's worker.
-    pub fn take_over(self) -> Result<Shift> {
+    pub fn take_over(self) -> Result<Worker> {
         let queue = Queue::open_or_make(&self.folder)?;
         let lock = queue.lock()?;
         self.open(queue, Some(lock), None)
     }
 
     /// For a dry run, which changes no job.
-    pub fn preview(self) -> Result<Shift> {
+    pub fn preview(self) -> Result<Worker> {
         let (queue, copy) = Queue::open_unchanged(&self.folder)?;
         self.open(queue, None, copy)
     }
 
-    fn open(self, queue: Queue, lock: Option<File>, copy: Option<TempDir>) -> Result<Shift> {
+    fn open(self, queue: Queue, lock: Option<File>, copy: Option<TempDir>) -> Result<Worker> {
         let database = queue.database()?;
         // A verb that found no worker may still be writing, and a transaction waits for it.
         let settings = database.write(Durability::Written, || database.settings());
-        Ok(Shift {
+        Ok(Worker {
             settings: settings.map_err(|error| queue.explain(error))?,
-            service: self,
+            config: self,
             queue,
             database,
             lock,
@@ -87,18 +87,18 @@ impl Service {
     }
 }
 
-impl Shift {
+impl Worker {
     /// Enters what earlier workers have spent in `ledger`.
-    pub fn recall(&self, ledger: &mut Ledger) -> Result<()> {
+    pub fn restore_spending(&self, ledger: &mut Ledger) -> Result<()> {
         let since = SystemTime::now() - ledger.rules.memory();
-        let recalled = self
+        let restored = self
             .database
             .has_starts_before(since)
             .and_then(|has_older| {
-                let mut recall = Recall::new(ledger, has_older.then_some(since));
-                self.database.recall(since, &mut recall)
+                let mut restorer = LedgerRestorer::new(ledger, has_older.then_some(since));
+                self.database.restore_spending(since, &mut restorer)
             });
-        recalled.map_err(|error| self.queue.explain(error))
+        restored.map_err(|error| self.queue.explain(error))
     }
 
     /// Recovers the jobs that the last worker left running, and begins to serve. It `keeps_order` if
@@ -110,32 +110,26 @@ impl Shift {
         keeps_order: bool,
     ) -> Result<(Feed, Option<Recorder>)> {
         let Some(lock) = self.lock.take() else {
-            return Ok((Feed::new(self.queue, self.service.framing, None)?, None));
+            return Ok((Feed::new(self.queue, self.config.framing, None)?, None));
         };
         let Self {
-            service,
+            config,
             queue,
             mut database,
             ..
         } = self;
-        let mut survivors = Survivor::find(&queue.file(WORKER));
+        let mut orphans = Orphan::find(&queue.file(WORKER));
         let unknown = database.write(Durability::Written, || {
             database.prepare_for_worker()?;
-            let unknown = recover(
-                &queue,
-                &database,
-                &service.retry,
-                keeps_order,
-                &mut survivors,
-            )?;
+            let unknown = recover(&queue, &database, &config.retry, keeps_order, &mut orphans)?;
             let mut settings = database.settings()?;
-            settings.capacity = service.capacity.or(settings.capacity);
+            settings.capacity = config.capacity.or(settings.capacity);
             settings.limits = own_limits;
             settings.results = results;
-            settings.key_capacity = service.key_capacity;
-            if settings.fields != service.fields {
-                database.relabel(&mut LabelFinder::new(&service.fields)?)?;
-                settings.fields = service.fields.clone();
+            settings.key_capacity = config.key_capacity;
+            if settings.fields != config.fields {
+                database.relabel(&mut LabelFinder::new(&config.fields)?)?;
+                settings.fields = config.fields.clone();
             }
             database.set_settings(&settings)?;
             database.date_starts(SystemTime::now())?;
@@ -150,36 +144,36 @@ impl Shift {
             is_recovered: Arc::default(),
         };
         let mut windows = None;
-        if service.fields.key.is_some() {
+        if config.fields.key.is_some() {
             let (sender, receiver) = crossbeam_channel::unbounded();
             link.departures = Some((sender, doorbell.fifo.try_clone()?));
             windows = Some(KeyWindows::new(receiver));
         }
-        let duties = Duties {
+        let worker = WorkerState {
             doorbell,
             windows,
             unknown,
-            survivors,
+            orphans,
             keeps_order,
-            policy: service.retry,
-            timeout: service.timeout,
+            policy: config.retry,
+            timeout: config.timeout,
             is_recovered: Arc::clone(&link.is_recovered),
             forget_at: clock::now() + FORGET_AFTER,
         };
-        let feed = Feed::new(queue.clone(), service.framing, Some(duties))?;
+        let feed = Feed::new(queue.clone(), config.framing, Some(worker))?;
         Ok((feed, Some(Recorder::new(queue, database, lock, link))))
     }
 }
 
 /// Ends the jobs that were left running, and repeats the unknown ones that may be. Only the
-/// `survivors` that hold up a job are kept. Returns the jobs that are now to be named as unknown,
+/// `orphans` that hold up a job are kept. Returns the jobs that are now to be named as unknown,
 /// which stay running until they have been.
 fn recover(
     queue: &Queue,
     database: &Database,
     policy: &RetryPolicy,
     keeps_order: bool,
-    survivors: &mut Vec<Survivor>,
+    orphans: &mut Vec<Orphan>,
 ) -> Result<Vec<StoredJob>> {
     let cut_off = queue.cut_off_jobs(database)?;
     let unknown = database.jobs_in(JobState::Unknown, None)?;
@@ -193,7 +187,7 @@ fn recover(
                 continue;
             }
             job.life
-        } else if survivors.iter().any(|survivor| survivor.line == job.id) {
+        } else if orphans.iter().any(|orphan| orphan.line == job.id) {
             awaited.push(job.id);
             job.life
         } else {
@@ -201,7 +195,7 @@ fn recover(
         };
         database.set_life(job.id, &life, SystemTime::now())?;
     }
-    survivors.retain(|survivor| keeps_order || awaited.contains(&survivor.line));
+    orphans.retain(|orphan| keeps_order || awaited.contains(&orphan.line));
     Ok(to_name)
 }
 
@@ -229,7 +223,7 @@ impl Queue {
         let mut options = File::options();
         options.write(true).create(true).mode(0o600);
         let lock = options.open(self.file(WORKER))?;
-        let give_up_at = clock::now() + LOCK_PATIENCE;
+        let give_up_at = clock::now() + LOCK_TIMEOUT;
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok(Ok(lock)),

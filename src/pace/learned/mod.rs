@@ -20,7 +20,7 @@ use super::{CATCH_UP, Time};
 const MEMORY: Duration = Duration::from_secs(600);
 
 /// An account that is not slowed is kept for this long after a start, to hear how that ends.
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
+const MAX_ATTEMPT: Duration = Duration::from_secs(60);
 
 /// A start that is this much later than it was due shows that jobs were lacking, and not the far
 /// side's leave.
@@ -48,7 +48,7 @@ pub enum Outage {
 
 /// The end of an attempt.
 #[derive(Clone, Copy, Debug)]
-pub struct Lesson {
+pub struct Feedback {
     pub started: Time,
     pub ended: Time,
     pub response: Response,
@@ -113,8 +113,8 @@ impl Learned {
         }
     }
 
-    pub fn learn(&mut self, lesson: Lesson) {
-        self.search.learn(lesson);
+    pub fn learn(&mut self, feedback: Feedback) {
+        self.search.learn(feedback);
     }
 
     pub fn forget_pace(&mut self) {
@@ -127,7 +127,7 @@ impl Learned {
         if self.pace().is_some() {
             self.due().max(self.last_start) + MEMORY
         } else {
-            self.last_start + LONGEST_ATTEMPT
+            self.last_start + MAX_ATTEMPT
         }
     }
 

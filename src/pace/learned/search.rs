@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lesson, Outage, Response};
+use super::{Feedback, Outage, Response};
 use crate::pace::Time;
 
 /// An estimate needs this many served jobs, and a test lasts for as many attempts.
@@ -18,7 +18,7 @@ const SAMPLE: f64 = 25.0;
 const OVERLOAD: f64 = 1.25;
 
 /// A test in which more than this share is refused has not been slow enough, and is not of noise.
-const MOST_NOISE: f64 = 1.0 / 3.0;
+const MAX_NOISE: f64 = 1.0 / 3.0;
 
 /// The share of refusals that is no reason to slow down at all, and how many more than that are.
 const HARMLESS: f64 = 0.02;
@@ -27,8 +27,8 @@ const FIRST_ALARM: f64 = 2.5;
 /// The pace stays near an estimate for this many jobs, which makes looking for more cost under 1%.
 /// That takes no less and no more than these times, unless jobs are too few to make a sample.
 const STAY: f64 = 150.0;
-const SHORTEST_STAY: Duration = Duration::from_secs(5);
-const LONGEST_STAY: Duration = Duration::from_secs(30);
+const MIN_STAY: Duration = Duration::from_secs(5);
+const MAX_STAY: Duration = Duration::from_secs(30);
 
 /// Until a test has confirmed a limit, the refusals may be a spell that soon passes. So an estimate
 /// at most halves the pace, and this many jobs without a refusal count as a sample.
@@ -40,10 +40,10 @@ const CLEAN_SAMPLE: f64 = 8.0;
 const WINDOW_PER_OUTAGE: u32 = 4;
 
 /// A shorter window is as good as a token bucket.
-const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
+const MIN_WINDOW: Duration = Duration::from_secs(1);
 
 /// A longer window is left to the circuit breaker, whose probes are few beside its jobs.
-const LONGEST_WINDOW: Duration = Duration::from_secs(90);
+const MAX_WINDOW: Duration = Duration::from_secs(90);
 
 /// The pace has risen by 5% after one stay, and more than tenfold after two.
 fn rise(stays: f64) -> f64 {
@@ -144,8 +144,8 @@ impl Search {
             let sample = if is_clean { CLEAN_SAMPLE } else { SAMPLE };
             return (served / sample).min(time.as_secs_f64()).min(windows);
         }
-        let by_jobs = (served / STAY).min(time.div_duration_f64(SHORTEST_STAY));
-        let by_time = time.div_duration_f64(LONGEST_STAY).min(served / SAMPLE);
+        let by_jobs = (served / STAY).min(time.div_duration_f64(MIN_STAY));
+        let by_time = time.div_duration_f64(MAX_STAY).min(served / SAMPLE);
         by_jobs.max(by_time).min(windows / 2.0)
     }
 
@@ -200,38 +200,38 @@ impl Search {
         self.enter(self.phase, self.alarm.unwrap_or(self.base), now);
     }
 
-    pub fn learn(&mut self, lesson: Lesson) {
-        if lesson.outage == Some(Outage::Other) {
-            self.wait_out_outage(lesson.ended);
+    pub fn learn(&mut self, feedback: Feedback) {
+        if feedback.outage == Some(Outage::Other) {
+            self.wait_out_outage(feedback.ended);
         } else if let Some(closed) = self
             .window
             .closed
-            .take_if(|_| lesson.response == Response::Served)
+            .take_if(|_| feedback.response == Response::Served)
         {
-            self.see_opening(closed, lesson);
-        } else if lesson.outage.is_none() {
-            self.count(lesson);
-        } else if lesson.response != Response::Served {
+            self.see_opening(closed, feedback);
+        } else if feedback.outage.is_none() {
+            self.count(feedback);
+        } else if feedback.response != Response::Served {
             self.window
                 .closed
-                .get_or_insert(self.unanswered.unwrap_or(lesson.started));
+                .get_or_insert(self.unanswered.unwrap_or(feedback.started));
         }
     }
 
     /// Takes the job that ends an outage of throttling. One such outage says nothing of the pace,
     /// but if another follows that is not much longer, they are the ends of fixed windows.
-    fn see_opening(&mut self, closed: Time, lesson: Lesson) {
-        let outage = lesson.started - closed;
-        if outage > self.window.length.saturating_mul(2).min(LONGEST_WINDOW) {
-            self.wait_out_outage(lesson.ended);
-            if outage > LONGEST_WINDOW {
+    fn see_opening(&mut self, closed: Time, feedback: Feedback) {
+        let outage = feedback.started - closed;
+        if outage > self.window.length.saturating_mul(2).min(MAX_WINDOW) {
+            self.wait_out_outage(feedback.ended);
+            if outage > MAX_WINDOW {
                 return;
             }
         }
         self.window.length = self.window.length.max(outage);
         self.unanswered = None;
-        self.count_in_span(lesson.started, false);
-        self.see_empty_bucket(lesson.started, lesson.ended);
+        self.count_in_span(feedback.started, false);
+        self.see_empty_bucket(feedback.started, feedback.ended);
     }
 
     fn count_in_span(&mut self, started: Time, is_refused: bool) {
@@ -240,12 +240,11 @@ impl Search {
         }
     }
 
-    fn count(&mut self, lesson: Lesson) {
-        let (started, now, response) = (lesson.started, lesson.ended, lesson.response);
+    fn count(&mut self, feedback: Feedback) {
+        let (started, now, response) = (feedback.started, feedback.ended, feedback.response);
         // A measurement follows many refusals, whose retries may be all that is sent for a while.
         // So does a fixed window that was used up.
-        let are_retries_many =
-            self.phase == Phase::Measuring || self.window.length >= SHORTEST_WINDOW;
+        let are_retries_many = self.phase == Phase::Measuring || self.window.length >= MIN_WINDOW;
         let response = match response {
             Response::RefusedAgain if are_retries_many => Response::Refused,
             _ => response,
@@ -282,7 +281,7 @@ impl Search {
             _ => (0.0, 0.5),
         };
         let noise = self.noise();
-        let explained = (harmless + 1.5 * noise).min(MOST_NOISE);
+        let explained = (harmless + 1.5 * noise).min(MAX_NOISE);
         self.excess = (self.excess + f64::from(is_refused) - explained).max(0.0);
         if self.alarm.is_some() {
             return;
@@ -303,7 +302,7 @@ impl Search {
 
     fn judge_test(&mut self, now: Time) {
         let test = self.in_phase;
-        if test.refused > 2.0 + MOST_NOISE * test.attempts {
+        if test.refused > 2.0 + MAX_NOISE * test.attempts {
             self.span = None;
             self.enter(Phase::Measuring, self.base, now);
         } else if test.attempts >= SAMPLE {
@@ -323,7 +322,7 @@ impl Search {
         };
         // At full speed every window is used up, so the first span is as long as one.
         if self.phase == Phase::Free {
-            self.window.length = (at - from).min(LONGEST_WINDOW);
+            self.window.length = (at - from).min(MAX_WINDOW);
         }
         let seconds = (at - from).as_secs_f64();
         let served = count.served() / seconds;

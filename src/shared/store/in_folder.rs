@@ -20,7 +20,7 @@ use crate::pace::Time;
 const EXTENSION: &str = "leaky";
 
 /// The lock is held for microseconds. After this long a wait, the store counts as busy.
-const LOCK_PATIENCE: Duration = Duration::from_millis(100);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A new file has room for this much, so that its length seldom has to change.
 const FIRST_SIZE: usize = 4096;
@@ -179,7 +179,7 @@ impl Folder {
 
     fn lock(&mut self, path: &Path) -> io::Result<Option<Locked>> {
         let start = Instant::now();
-        while start.elapsed() < LOCK_PATIENCE {
+        while start.elapsed() < LOCK_TIMEOUT {
             match Locked::open(path) {
                 Ok(None) => std::thread::sleep((start.elapsed() / 2).min(Duration::from_millis(5))),
                 Err(error) if error.kind() == ErrorKind::NotFound => self.create(path)?,

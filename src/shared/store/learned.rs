@@ -74,7 +74,7 @@ fn migrate(numbers: &[u64]) -> Option<Learned> {
 mod tests {
     use super::super::backend::Reading;
     use super::*;
-    use crate::pace::{self, Lesson, Response};
+    use crate::pace::{self, Feedback, Response};
 
     fn at(seconds: u64) -> Time {
         Time::ZERO + Duration::from_secs(seconds)
@@ -107,7 +107,7 @@ mod tests {
     fn a_window_that_is_closed_is_stored() {
         let closed = |now| {
             let mut learned = slowed(now);
-            learned.learn(Lesson {
+            learned.learn(Feedback {
                 started: at(now - 2),
                 ended: at(now - 1),
                 response: Response::Refused,

@@ -33,7 +33,7 @@ use crate::os::clock;
 use crate::pace::{Key, Time};
 
 /// How long a transaction goes on losing races before it reports that the store is busy.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long a process waits before it looks again whether a distant one has had its turn.
 const GIVE_WAY: Duration = Duration::from_millis(2);
@@ -116,7 +116,7 @@ impl Store {
         keys: &[Key],
         mut change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
-        let give_up_at = clock::now() + PATIENCE;
+        let give_up_at = clock::now() + TRANSACTION_TIMEOUT;
         loop {
             let slots = self.slots_for(keys, reach);
             let snapshot = self.backend.read(&slots)?;

@@ -30,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const RANKS: [u64; 4] = [2, 8, 32, 128];
 
 /// How many times in a row a read is tried again at another node, or on a new connection.
-const MOST_DETOURS: u32 = 4;
+const MAX_DETOURS: u32 = 4;
 
 pub struct Redis {
     /// The server that was named, and the node of its cluster that it has pointed to.
@@ -312,7 +312,7 @@ impl Backend for Redis {
             let is_stale = is_interrupted(&error)
                 || was_connected && error.is_io_error() && !error.is_timeout();
             detours += 1;
-            if detours > MOST_DETOURS || !(is_stale || self.follow(&error)) {
+            if detours > MAX_DETOURS || !(is_stale || self.follow(&error)) {
                 return Err(self.explain(&error));
             }
         }

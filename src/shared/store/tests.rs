@@ -11,7 +11,7 @@ use super::state::State;
 use super::transaction::Transaction;
 use crate::model::digest::Digest;
 use crate::pace::{
-    Charge, Cost, Key, Learned, Lesson, Moment, Outage, Reservation, Response, Time,
+    Charge, Cost, Feedback, Key, Learned, Moment, Outage, Reservation, Response, Time,
 };
 use crate::text::hostile::Hostile;
 
@@ -108,7 +108,7 @@ fn use_state(state: &mut State, hostile: &mut Hostile) {
     let _ = ledger.reserve(Charge::new(KEY, cost), moment, &mut reservation);
     ledger.commit(reservation, OUR_NOW);
     if let Some(learned) = &mut ledger.common.learned {
-        learned.learn(Lesson {
+        learned.learn(Feedback {
             started: OUR_NOW,
             ended: OUR_NOW + Duration::from_secs(1),
             response: hostile.pick(&[Response::Served, Response::Refused]),

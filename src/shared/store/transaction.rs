@@ -15,7 +15,7 @@ use crate::pace::{Key, Time};
 
 /// Nothing is booked for this long after lost state is put back, so that every other process has
 /// looked at the store and the most recent copy has won.
-const SETTLE: Duration = Duration::from_secs(1);
+const RESTORE_PERIOD: Duration = Duration::from_secs(1);
 
 /// A record that was saved this much later than now shows that the clock has been set back.
 const CLOCK_NOISE: Duration = Duration::from_millis(1);
@@ -61,7 +61,11 @@ impl<'a> Transaction<'a> {
             let now = offset.to_ours(time);
             transaction.restored = time.0;
             transaction.state.restored = now;
-            transaction.state.ledger.common.wait_until(now + SETTLE);
+            transaction
+                .state
+                .ledger
+                .common
+                .wait_until(now + RESTORE_PERIOD);
         }
         Ok(transaction)
     }
@@ -183,16 +187,16 @@ impl<'a> Transaction<'a> {
         let expires = if was_rewound {
             expires
         } else if was_permanent {
-            expires.max(self.time + 2 * SETTLE)
+            expires.max(self.time + 2 * RESTORE_PERIOD)
         } else {
             expires.max(Time(old.expires))
         };
         // While lost state is being put back, a change must not make an older copy look like the
         // latest.
-        let is_settling = self.time < Time(self.restored) + SETTLE;
+        let is_restoring = self.time < Time(self.restored) + RESTORE_PERIOD;
         let serial = old
             .serial
-            .saturating_add((!is_settling && !self.needs_repair).into());
+            .saturating_add((!is_restoring && !self.needs_repair).into());
         let stamp = Stamp {
             born: old.born,
             serial,

@@ -7,7 +7,7 @@ mod of_queue;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use self::of_jobs::{Census, JobStatus};
+use self::of_jobs::{JobStatus, StateSummary};
 use self::of_name::NameStatus;
 use self::of_queue::QueueStatus;
 use super::{look_at, print};
@@ -34,7 +34,11 @@ pub fn show_jobs(place: &JobsIn, style: Style) -> Result<Status> {
             let status = QueueStatus::of(folder, key.as_deref())?;
             show_as(style, &status, QueueStatus::describe)
         }
-        JobsIn::Log(_) => show_as(style, &Census::of(&*look_at(place)?)?, Census::describe),
+        JobsIn::Log(_) => show_as(
+            style,
+            &StateSummary::of(&*look_at(place)?)?,
+            StateSummary::describe,
+        ),
     }
 }
 

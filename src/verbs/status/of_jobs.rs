@@ -86,7 +86,7 @@ pub fn printable(text: &str) -> String {
 /// How many jobs are in each state, and those that may need a person.
 #[skip_serializing_none]
 #[derive(Serialize)]
-pub struct Census {
+pub struct StateSummary {
     pub waiting: u64,
     running: u64,
     ok: u64,
@@ -97,7 +97,7 @@ pub struct Census {
     jobs: Vec<JobStatus>,
 }
 
-impl Census {
+impl StateSummary {
     pub fn of(store: &dyn JobStore) -> Result<Self> {
         let [waiting, running, ok, failed, unknown, cancelled] = store.counts()?;
         let mut jobs = settling::needing_a_person(store)?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::of_jobs::{Census, printable};
+use super::of_jobs::{StateSummary, printable};
 use super::{ask, describe_run};
 use crate::control::{self, DownFarSide, RunStatus};
 use crate::journal::queue::QueueStore;
@@ -17,7 +17,7 @@ use crate::text::spelling;
 #[derive(Serialize)]
 pub struct QueueStatus {
     #[serde(flatten)]
-    census: Census,
+    census: StateSummary,
     capacity: u64,
     /// The seconds for which the first of the waiting jobs has been waiting.
     #[serialize_always]
@@ -37,7 +37,7 @@ pub struct QueueStatus {
 impl QueueStatus {
     pub fn of(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
         let store = QueueStore::look_at(folder, key)?;
-        let (census, settings, pid) = (Census::of(&store)?, store.settings()?, store.worker);
+        let (census, settings, pid) = (StateSummary::of(&store)?, store.settings()?, store.worker);
         let oldest_wait = store.oldest_wait()?.map(spelling::seconds);
         drop(store);
         // The jobs are worth showing even if the worker does not answer.

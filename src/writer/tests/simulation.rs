@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::bucket::{self, Intake, Readiness};
+use crate::bucket::{self, OutputMode, Readiness};
 use crate::cli::{Config, Destination};
 use crate::engine::{Engine, Observers, Pacer};
 use crate::journal::Journal;
@@ -79,7 +79,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn unsettled(&self) -> usize {
+    fn unfinished(&self) -> usize {
         self.read - self.delivered.len() - self.lost.len()
     }
 }
@@ -277,11 +277,11 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
     };
     let limiter = limiter::for_policy(
         policy,
-        Intake {
+        OutputMode {
             cutting: policy.cutting,
             slots: None,
         },
-        |intake| Ok(Box::new(Local::new(Ledger::new(rules), intake))),
+        |output_mode| Ok(Box::new(Local::new(Ledger::new(rules), output_mode))),
     );
     let pacer = Pacer::new(bucket::new(outlet, policy), limiter.unwrap());
     let mut writer = Writer::new(pacer, Box::new(sink));
@@ -328,7 +328,7 @@ fn play<T: Item>(arguments: &str, mut messages: VecDeque<(Time, Vec<T>)>, noise:
         // Under `fail`, every line after the first that is lost is lost too.
         let is_judged = lost == 0 || !arguments.contains("-o fail");
         if outcome.lost.len() > lost && is_judged {
-            let fullest = outcome.unsettled() + outcome.delivered.len() - delivered;
+            let fullest = outcome.unfinished() + outcome.delivered.len() - delivered;
             assert!(
                 fullest as u64 >= policy.capacity,
                 "{arguments}: a line was dropped from a bucket with room"

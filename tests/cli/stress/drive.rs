@@ -12,7 +12,7 @@ use super::case::{Action, Case, Consumer, JOB};
 use crate::sandbox::{Running, Sandbox, pause, within};
 
 /// A run that takes longer than this many seconds has hung.
-const PATIENCE: f64 = 12.0;
+const TIMEOUT: f64 = 12.0;
 
 /// What a run has left behind.
 pub struct Outcome {
@@ -85,7 +85,7 @@ pub fn has_ended(run: &mut Running) -> bool {
 pub fn await_end(sandbox: &Sandbox, run: &mut Running) -> i32 {
     let start = Instant::now();
     while !has_ended(run) {
-        if start.elapsed().as_secs_f64() > PATIENCE {
+        if start.elapsed().as_secs_f64() > TIMEOUT {
             let status = sandbox.run(&format!("leaky status {} --json", run.pid()));
             panic!("it hangs: {status:?}\n{}", sandbox.read("err"));
         }
@@ -106,7 +106,7 @@ fn disturb(case: &Case, sandbox: &Sandbox, run: &mut Running) {
         ran.status == 0
     };
     // A run that answers has its signal handlers in place.
-    within(PATIENCE, || has_ended(run) || steer("status"));
+    within(TIMEOUT, || has_ended(run) || steer("status"));
 
     let mut rng = Rng::with_seed(case.seed + 3);
     for action in &case.actions {

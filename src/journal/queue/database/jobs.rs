@@ -18,7 +18,7 @@ const SELECT_JOB: &str = "SELECT id, place, line, checksum, state, attempts, ret
 
 /// Selects the waiting jobs whose tries are suspicious. An index has the same condition.
 pub(super) const SUSPECT: &str = "state = 0 AND attempts > 4";
-const _: () = assert!(Tries::MOST_UNSUSPICIOUS == 4);
+const _: () = assert!(Tries::MAX_UNSUSPICIOUS == 4);
 
 pub struct StoredJob {
     pub id: JobId,

@@ -3,7 +3,7 @@
 mod jobs;
 mod labels;
 mod spending;
-mod witness;
+mod sync_counter;
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
@@ -22,7 +22,7 @@ pub use jobs::{LastGiven, StoredJob};
 pub use spending::StartRow;
 
 use self::jobs::SUSPECT;
-use self::witness::Witness;
+use self::sync_counter::SyncCounter;
 use super::settings::Settings;
 use crate::control::Request;
 use crate::journal::Durability;
@@ -98,7 +98,7 @@ const SHRINK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Another process's transaction is waited for in these steps, for about a minute.
 const BUSY_STEP: Duration = Duration::from_micros(500);
-const MOST_BUSY_STEPS: i32 = 100_000;
+const MAX_BUSY_STEPS: i32 = 100_000;
 
 /// Old rows are deleted this many at a time, so that nobody waits long for the database.
 const FORGET_AT_ONCE: usize = 2000;
@@ -108,7 +108,7 @@ pub struct Database {
     path: PathBuf,
     /// The write-ahead log, once it has been opened for a sync.
     log: OnceCell<Arc<File>>,
-    witness: Arc<Witness>,
+    sync_counter: Arc<SyncCounter>,
 }
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
@@ -156,7 +156,7 @@ impl std::error::Error for FailedSync {}
 
 fn wait_while_busy(steps: i32) -> bool {
     std::thread::sleep(BUSY_STEP);
-    steps < MOST_BUSY_STEPS
+    steps < MAX_BUSY_STEPS
 }
 
 fn micros(time: SystemTime) -> i64 {
@@ -170,7 +170,7 @@ impl Database {
     pub fn create(path: &Path) -> Result<Self> {
         // SQLite gives its other files the mode of this one.
         disk::open_to_append(path)?;
-        Witness::create(path)?;
+        SyncCounter::create(path)?;
         let database = Self::connect(path)?;
         database
             .connection
@@ -204,12 +204,12 @@ impl Database {
             path.display()
         );
         let database = Self::connect(path)?;
-        let witnessed = database.witness.syncs();
+        let witnessed = database.sync_counter.syncs();
         ensure!(
             witnessed <= database.value("SELECT syncs FROM queue", [])?,
             "it is damaged: its last changes are gone. Restore the folder from a copy, or empty {} \
              to go on, though jobs may then be missing or run again",
-            Witness::path(path).display()
+            SyncCounter::path(path).display()
         );
         Ok(database)
     }
@@ -228,7 +228,7 @@ impl Database {
             connection,
             path: path.into(),
             log: OnceCell::new(),
-            witness: Witness::open(path).into(),
+            sync_counter: SyncCounter::open(path).into(),
         })
     }
 
@@ -263,10 +263,10 @@ impl Database {
             let log = File::options().write(true).open(self.log_path())?;
             let _ = self.log.set(log.into());
         }
-        let (log, witness) = (self.log.get().cloned(), Arc::clone(&self.witness));
+        let (log, sync_counter) = (self.log.get().cloned(), Arc::clone(&self.sync_counter));
         Ok(move || {
             log.map_or(Ok(()), |log| disk::sync(&log).map_err(FailedSync))?;
-            witness.note(syncs);
+            sync_counter.note(syncs);
             Ok(())
         })
     }
@@ -348,14 +348,14 @@ impl Database {
     /// Deletes some of the jobs that were settled before one time, and of the starts and waits from
     /// before another. The last of those starts stays, to show that there were any. Returns whether
     /// there may be more.
-    pub fn forget(&self, settled: SystemTime, spent: SystemTime) -> Result<bool> {
+    pub fn forget(&self, ended: SystemTime, spent: SystemTime) -> Result<bool> {
         let jobs = "DELETE FROM jobs WHERE changed < ?1 AND id IN \
                     (SELECT id FROM jobs WHERE state = ?2 ORDER BY place LIMIT ?3)";
         let starts = "DELETE FROM starts WHERE rowid IN (SELECT rowid FROM starts WHERE \
                       launched < (SELECT max(launched) FROM starts WHERE launched < ?) LIMIT ?)";
         let mut deleted = self.run(starts, params![micros(spent), FORGET_AT_ONCE])?;
         for state in [JobState::Ok, JobState::Cancelled] {
-            deleted += self.run(jobs, params![micros(settled), state as u8, FORGET_AT_ONCE])?;
+            deleted += self.run(jobs, params![micros(ended), state as u8, FORGET_AT_ONCE])?;
         }
         self.run(
             "DELETE FROM waits WHERE asked + length < ?",

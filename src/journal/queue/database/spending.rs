@@ -6,7 +6,7 @@ use anyhow::Result;
 use rusqlite::{OptionalExtension, params};
 
 use super::{Database, micros};
-use crate::journal::recovery::Recall;
+use crate::journal::recovery::LedgerRestorer;
 use crate::model::digest::Digest;
 use crate::pace::{Charge, Cost, Key};
 
@@ -77,7 +77,7 @@ impl Database {
     }
 
     /// Recalls the starts since a time, and the waits.
-    pub fn recall(&self, since: SystemTime, recall: &mut Recall) -> Result<()> {
+    pub fn restore_spending(&self, since: SystemTime, restorer: &mut LedgerRestorer) -> Result<()> {
         let sql = "SELECT * FROM starts WHERE launched >= ? OR launched IS NULL \
                    ORDER BY launched NULLS LAST";
         let mut starts = self.connection.prepare(sql)?;
@@ -89,13 +89,13 @@ impl Database {
                 points: row.get(4)?,
             };
             let charge = Charge::new(key_in(row.get(1)?).unwrap_or_default(), cost);
-            recall.start(charge, row.get::<_, Option<u64>>(0)?.map(time_of));
+            restorer.start(charge, row.get::<_, Option<u64>>(0)?.map(time_of));
         }
         let mut waits = self.connection.prepare("SELECT * FROM waits")?;
         let mut rows = waits.query([])?;
         while let Some(row) = rows.next()? {
             let wait = Duration::from_micros(row.get(2)?);
-            recall.wait(key_in(row.get(0)?), time_of(row.get(1)?), wait);
+            restorer.wait(key_in(row.get(0)?), time_of(row.get(1)?), wait);
         }
         Ok(())
     }

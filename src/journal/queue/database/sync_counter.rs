@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use crate::os::disk;
 
-pub struct Witness(Option<File>);
+pub struct SyncCounter(Option<File>);
 
-impl Witness {
+impl SyncCounter {
     pub fn path(database: &Path) -> PathBuf {
         database.with_extension("db-synced")
     }

@@ -16,7 +16,7 @@ const SHOWN: u32 = 3;
 const COUNT_EVERY: Duration = Duration::from_secs(5);
 
 /// A count lists up to this many ranges of line numbers.
-const MOST_RANGES: usize = 12;
+const MAX_RANGES: usize = 12;
 
 #[derive(Default)]
 struct Repeats {
@@ -26,14 +26,14 @@ struct Repeats {
     ranges: Vec<(u64, u64)>,
 }
 
-pub struct Complaints {
+pub struct JobMessages {
     stderr: Stderr,
     identifier: Identifier,
     repeats: BTreeMap<String, Repeats>,
     count_at: Time,
 }
 
-impl Complaints {
+impl JobMessages {
     pub fn new(identifier: Identifier, stderr: Stderr) -> Self {
         Self {
             stderr,
@@ -59,7 +59,7 @@ impl Complaints {
         }
         repeats.count += 1;
         let number = line.first.0;
-        let has_room = repeats.ranges.len() < MOST_RANGES;
+        let has_room = repeats.ranges.len() < MAX_RANGES;
         match repeats.ranges.last_mut() {
             Some((_, last)) if *last + 1 == number => *last = number,
             _ if has_room => repeats.ranges.push((number, number)),

@@ -12,21 +12,21 @@ use crate::table;
 /// This many lines at the start are checked for signs that a field or its delimiter is wrong.
 const SAMPLE: u32 = 20;
 
-pub struct Doubts {
+pub struct InputChecks {
     stderr: Stderr,
     sampled: u32,
     /// No line has had the key so far, and that has not been said.
-    key_is_doubtful: bool,
+    key_is_missing: bool,
     wants_column: bool,
     delimiter: Option<u8>,
 }
 
-impl Doubts {
+impl InputChecks {
     pub fn new(labels: &Labels, stderr: Stderr) -> Self {
         Self {
             stderr,
             sampled: 0,
-            key_is_doubtful: labels.schema.key.is_some(),
+            key_is_missing: labels.schema.key.is_some(),
             wants_column: labels
                 .named_fields()
                 .iter()
@@ -36,7 +36,7 @@ impl Doubts {
     }
 
     pub fn found_key(&mut self) {
-        self.key_is_doubtful = false;
+        self.key_is_missing = false;
     }
 
     pub fn is_sampling(&self) -> bool {
@@ -60,15 +60,15 @@ impl Doubts {
     }
 
     pub fn mention_missing_key(&mut self) {
-        if self.key_is_doubtful && self.sampled > 0 {
+        if self.key_is_missing && self.sampled > 0 {
             self.stderr
                 .say("no line so far has the field that --key names, so they all share one key");
-            self.key_is_doubtful = false;
+            self.key_is_missing = false;
         }
     }
 
-    pub fn check_cost(&mut self, job: &Job, dear: Cost) {
-        if !job.cost().fits(dear) {
+    pub fn check_cost(&mut self, job: &Job, rate_amount: Cost) {
+        if !job.cost().fits(rate_amount) {
             let number = job.line.first;
             self.stderr.notice_once(
                 "cost",

@@ -6,18 +6,18 @@ use std::os::unix::fs::FileExt;
 use super::{Input, Source};
 use crate::model::framing::Framing;
 use crate::pace::Cost;
-use crate::report::Extent;
+use crate::report::InputSize;
 
 /// A file of up to this many blocks has its lines counted. A larger one is sampled.
-const MOST_BLOCKS: u64 = 256;
+const MAX_BLOCKS: u64 = 256;
 const BLOCK: u64 = 64 << 10;
 
 impl Input {
     /// Returns the size that was given, or else a way to measure the input later, if it is all
     /// regular files. Most runs never ask.
-    pub fn extent(&self) -> Option<Extent> {
+    pub fn input_size(&self) -> Option<InputSize> {
         if let Some(size) = self.expected {
-            return Some(Extent::Expected(size));
+            return Some(InputSize::Expected(size));
         }
         if self.sources.is_empty() {
             return None;
@@ -28,7 +28,7 @@ impl Input {
             .map(|source| Some((source.clone(), source.size()?)));
         let files: Vec<_> = sized.collect::<Option<_>>()?;
         let framing = self.framing;
-        Some(Extent::Measured(LazyCell::new(Box::new(move || {
+        Some(InputSize::Measured(LazyCell::new(Box::new(move || {
             files
                 .iter()
                 .map(|(source, bytes)| measure(source, *bytes, framing))
@@ -48,7 +48,7 @@ fn measure(source: &Source, bytes: u64, framing: Framing) -> Cost {
     let start = file
         .metadata()
         .map_or(0, |metadata| metadata.len().saturating_sub(bytes));
-    let step = BLOCK.max(bytes / MOST_BLOCKS);
+    let step = BLOCK.max(bytes / MAX_BLOCKS);
     let mut block = vec![0; BLOCK as usize];
     let (mut sampled, mut lines) = (0, 0);
     for offset in (start..start + bytes).step_by(step as usize) {

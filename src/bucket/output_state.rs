@@ -24,13 +24,13 @@ pub fn is_cut_for(limit: &Limit) -> bool {
 
 /// How a sink takes its lines, throughout a run.
 #[derive(Clone)]
-pub struct Intake {
+pub struct OutputMode {
     pub cutting: Cutting,
     /// Commands for lines with keys share their job slots among the keys.
     pub slots: Option<KeySlots>,
 }
 
-impl Intake {
+impl OutputMode {
     /// Any line is taken whole, whatever its key.
     pub const PLAIN: Self = Self {
         cutting: Cutting::Never,
@@ -39,15 +39,15 @@ impl Intake {
 }
 
 /// What is kept from one batch to the next.
-pub struct Outflow<T> {
+pub struct OutputState<T> {
     pub cutting: Cutting,
     pub slots: Option<KeySlots>,
     /// What is left of the line that has begun to leave.
     pub rest: Option<T>,
 }
 
-impl<T: Item> Outflow<T> {
-    pub fn new(Intake { cutting, slots }: Intake) -> Self {
+impl<T: Item> OutputState<T> {
+    pub fn new(OutputMode { cutting, slots }: OutputMode) -> Self {
         Self {
             cutting,
             slots,
