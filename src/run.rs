@@ -260,10 +260,8 @@ impl Parts {
     ) -> Result<Pacer<T>> {
         let policy = self.policy;
         let cutting = policy.cutting;
-        let output_mode = OutputMode { cutting, slots };
-        let limiter = limiter::for_policy(policy, output_mode, |output_mode| {
-            self.open_limiter(output_mode)
-        })?;
+        let output = OutputMode { cutting, slots };
+        let limiter = limiter::for_policy(policy, output, |output| self.open_limiter(output))?;
 
         let waker = Waker::new()?;
         let reader = waker.clone();
@@ -284,26 +282,19 @@ impl Parts {
         Ok(Pacer::new(bucket::new(outlet, policy), limiter))
     }
 
-    fn open_limiter<T: Item>(&mut self, output_mode: OutputMode) -> Result<Box<dyn Limiter<T>>> {
+    fn open_limiter<T: Item>(&mut self, output: OutputMode) -> Result<Box<dyn Limiter<T>>> {
         let own = std::mem::take(&mut self.ledger);
         Ok(match (self.sharing.take(), self.mode) {
-            (None, _) => Box::new(Local::new(own, output_mode)),
+            (None, _) => Box::new(Local::new(own, output)),
             (Some(sharing), Mode::Dry) => {
                 let mut ledger = sharing.ledger_for(&own.rules, clock::now())?;
                 ledger.merge(own, clock::now());
-                Box::new(Local::new(ledger, output_mode))
+                Box::new(Local::new(ledger, output))
             }
             (Some(sharing), Mode::Real) => {
                 let (waker, stderr) = (self.signals.waker.clone(), self.stderr.clone());
                 let policy = self.policy;
-                Box::new(Shared::open(
-                    sharing,
-                    own,
-                    policy,
-                    output_mode,
-                    waker,
-                    stderr,
-                )?)
+                Box::new(Shared::open(sharing, own, policy, output, waker, stderr)?)
             }
         })
     }

@@ -6,21 +6,12 @@ use std::time::{Duration, Instant};
 
 use crate::bench::{Bench, row};
 
-/// Another build of leaky to compare with, if one is on `PATH` under this name.
-const RELEASED: &str = "leaky-0.2.0";
-
 pub fn all(bench: &Bench) {
     bulk(bench);
     one_by_one(bench);
     idle_start(bench);
     long_queue(bench, "", "");
     long_queue(bench, " with 100,000 keys", "-k 1 -c 100/key");
-}
-
-/// Adds a row for what `measure` gives for leaky and for the released one.
-fn beside_released(bench: &Bench, case: &str, unit: &str, measure: impl Fn(&str) -> f64) {
-    let released = bench.if_installed(RELEASED, || measure(RELEASED));
-    row(case, measure("leaky"), unit, &[("0.2.0", released)]);
 }
 
 fn milliseconds(mut command: Command) -> f64 {
@@ -31,29 +22,25 @@ fn milliseconds(mut command: Command) -> f64 {
 
 fn bulk(bench: &Bench) {
     bench.urls("100k", 100_000);
-    beside_released(bench, "100,000 lines in one `add`", " ms", |program| {
-        milliseconds(bench.shell(&format!("{program} add --queue {program}.bulk < 100k")))
-    });
-    beside_released(bench, "100,000 jobs on disk", " MB", |program| {
-        let du = bench.shell(&format!("du -sk {program}.bulk")).output();
-        let text = String::from_utf8(du.unwrap().stdout).unwrap();
-        let kibibytes: f64 = text.split_whitespace().next().unwrap().parse().unwrap();
-        kibibytes * 1024.0 / 1e6
-    });
-    beside_released(bench, "Dispatch of 2000 jobs", " ms", |program| {
-        let start = Instant::now();
-        let mut worker = Worker::start(bench, program, &format!("{program}.bulk"));
-        (0..2000).for_each(|_| worker.await_line());
-        start.elapsed().as_secs_f64() * 1e3
-    });
+    let time = milliseconds(bench.shell("leaky add --queue bulk < 100k"));
+    row("100,000 lines in one `add`", time, " ms", &[]);
+
+    let du = bench.shell("du -sk bulk").output();
+    let text = String::from_utf8(du.unwrap().stdout).unwrap();
+    let kibibytes: f64 = text.split_whitespace().next().unwrap().parse().unwrap();
+    row("100,000 jobs on disk", kibibytes * 1024.0 / 1e6, " MB", &[]);
+
+    let start = Instant::now();
+    let mut worker = Worker::start(bench, "bulk");
+    (0..2000).for_each(|_| worker.await_line());
+    let time = start.elapsed().as_secs_f64() * 1e3;
+    row("Dispatch of 2000 jobs", time, " ms", &[]);
 }
 
 fn one_by_one(bench: &Bench) {
-    beside_released(bench, "500 calls of `add`", " ms", |program| {
-        let script =
-            format!("for n in {{1..500}}; do {program} add --queue {program}.calls $n; done");
-        milliseconds(bench.shell(&script))
-    });
+    let script = "for n in {1..500}; do leaky add --queue calls $n; done";
+    let time = milliseconds(bench.shell(script));
+    row("500 calls of `add`", time, " ms", &[]);
 }
 
 /// A worker that runs `echo` with the limit out of reach. It is killed when this is dropped.
@@ -63,8 +50,8 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(bench: &Bench, program: &str, queue: &str) -> Self {
-        let mut command = bench.command(program);
+    fn start(bench: &Bench, queue: &str) -> Self {
+        let mut command = bench.command("leaky");
         command.args(["--queue", queue, "-r", "1G/s", "--", "echo"]);
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
@@ -91,7 +78,7 @@ fn add_one(bench: &Bench, queue: &str) -> Command {
 }
 
 fn idle_start(bench: &Bench) {
-    let mut worker = Worker::start(bench, "leaky", "idle");
+    let mut worker = Worker::start(bench, "idle");
     let mut times = Vec::new();
     for _ in 0..21 {
         std::thread::sleep(Duration::from_millis(50));
@@ -142,7 +129,7 @@ fn long_queue(bench: &Bench, with: &str, options: &str) {
     }
     compare("A new worker's first job", &|queue, _| {
         let start = Instant::now();
-        let mut worker = Worker::start(bench, "leaky", queue);
+        let mut worker = Worker::start(bench, queue);
         worker.await_line();
         start.elapsed().as_secs_f64() * 1e3
     });
