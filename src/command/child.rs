@@ -22,7 +22,7 @@ use crate::model::job::Job;
 use crate::model::outcome::Outcome;
 use crate::model::outcome::Reply;
 use crate::os::clock;
-use crate::os::process::died_unborn;
+use crate::os::process::killed_before_exec;
 use crate::os::spool::Spool;
 use crate::os::stderr::Stderr;
 use crate::pace::Time;
@@ -49,7 +49,7 @@ pub enum Recipient {
 }
 
 /// How every command of a run is started.
-pub struct Setup {
+pub struct SpawnConfig {
     pub template: Template,
     pub schema: Schema,
     pub timeout: Option<Duration>,
@@ -59,7 +59,7 @@ pub struct Setup {
     pub stdout: Route,
     pub stderr: Route,
     /// Where held output goes if the usual folder for temporary files is unusable.
-    pub spare_folder: Option<PathBuf>,
+    pub fallback_folder: Option<PathBuf>,
     pub messages: Stderr,
 }
 
@@ -117,20 +117,20 @@ fn spawn(
     words: &[OsString],
     job: &Job,
     name: &[u8],
-    setup: &Setup,
+    config: &SpawnConfig,
 ) -> io::Result<std::process::Child> {
     let stdio = |route| match route {
         Route::Inherit => Stdio::inherit(),
         Route::Relay | Route::Hold => Stdio::piped(),
     };
-    let stdin = if setup.template.passing == Passing::Stdin {
+    let stdin = if config.template.passing == Passing::Stdin {
         Stdio::piped()
     } else {
         Stdio::null()
     };
     let (program, arguments) = words.split_first().ok_or(ErrorKind::NotFound)?;
     let mut command = Command::new(program);
-    if setup.drops_lines {
+    if config.drops_lines {
         command.env("LEAKY_DROPPED", job.dropped_before.to_string());
     } else {
         command.env_remove("LEAKY_DROPPED");
@@ -140,8 +140,8 @@ fn spawn(
         .env("LEAKY_ID", OsStr::from_bytes(name))
         .env("LEAKY_ATTEMPT", job.tries.attempts.to_string())
         .stdin(stdin)
-        .stdout(stdio(setup.stdout))
-        .stderr(stdio(setup.stderr))
+        .stdout(stdio(config.stdout))
+        .stderr(stdio(config.stderr))
         // A group of its own puts the command out of the reach of Ctrl-C, which lets it finish.
         .process_group(0)
         .spawn()
@@ -153,20 +153,20 @@ impl Child {
         mut words: Vec<OsString>,
         job: &Job,
         name: &[u8],
-        setup: &Setup,
+        config: &SpawnConfig,
     ) -> io::Result<Self> {
         let mut headers = None;
-        if let Some(curl) = &setup.template.curl {
+        if let Some(curl) = &config.template.curl {
             if !curl.hides_headers() {
                 headers = Some(HeaderFile::new()?);
             }
             curl.add_options(&mut words, headers.as_ref().map(HeaderFile::descriptor));
         }
-        let start = || match spawn(&words, job, name, setup) {
+        let start = || match spawn(&words, job, name, config) {
             // A shell runs a script that has no `#!` line, as it does for xargs.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
                 let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from);
-                spawn(&[&shell[..], &words].concat(), job, name, setup)
+                spawn(&[&shell[..], &words].concat(), job, name, config)
             }
             process => process,
         };
@@ -175,7 +175,7 @@ impl Child {
             None => start()?,
         };
 
-        if died_unborn(Pid::from_child(&process)) {
+        if killed_before_exec(Pid::from_child(&process)) {
             return Err(ErrorKind::Interrupted.into());
         }
 
@@ -186,7 +186,7 @@ impl Child {
             unsent: Bytes::new(),
             reply: ReplyReader::default(),
             headers,
-            deadline: setup
+            deadline: config
                 .timeout
                 .map_or(Time::NEVER, |timeout| clock::now() + timeout),
             pipes: Vec::new(),
@@ -216,10 +216,10 @@ impl Child {
     }
 
     /// Serves all its pipes once. A command may fill one of them while leaky waits on another.
-    pub fn serve(&mut self, setup: &Setup, buffer: &mut Vec<u8>) {
+    pub fn serve(&mut self, config: &SpawnConfig, buffer: &mut Vec<u8>) {
         self.feed();
         for (stream, pipe) in std::mem::take(&mut self.pipes) {
-            if self.collect(stream, &pipe, READ_SIZE, setup, buffer) {
+            if self.collect(stream, &pipe, READ_SIZE, config, buffer) {
                 self.pipes.push((stream, pipe));
             }
         }
@@ -235,30 +235,30 @@ impl Child {
         }
     }
 
-    /// Reads up to `most` bytes that are waiting in a pipe. Returns whether more could follow.
+    /// Reads up to `max_bytes` bytes that are waiting in a pipe. Returns whether more could follow.
     fn collect(
         &mut self,
         stream: Stream,
         pipe: &File,
-        most: usize,
-        setup: &Setup,
+        max_bytes: usize,
+        config: &SpawnConfig,
         buffer: &mut Vec<u8>,
     ) -> bool {
         buffer.clear();
-        let is_open = match pipe.take(most as u64).read_to_end(buffer) {
-            Ok(read) => read == most,
+        let is_open = match pipe.take(max_bytes as u64).read_to_end(buffer) {
+            Ok(read) => read == max_bytes,
             Err(error) => error.kind() == ErrorKind::WouldBlock,
         };
         let (route, spool) = match stream {
-            Stream::Stdout => (setup.stdout, &mut self.attempt.stdout),
+            Stream::Stdout => (config.stdout, &mut self.attempt.stdout),
             Stream::Stderr => {
                 self.reply.read_stderr(buffer);
-                (setup.stderr, &mut self.attempt.stderr)
+                (config.stderr, &mut self.attempt.stderr)
             }
         };
         if route == Route::Relay {
-            setup.messages.pass_on(buffer);
-        } else if let Err(error) = spool.push(buffer, setup.spare_folder.as_deref()) {
+            config.messages.pass_on(buffer);
+        } else if let Err(error) = spool.push(buffer, config.fallback_folder.as_deref()) {
             *spool = Spool::default();
             self.kill(Outcome::OutputLost(error.to_string()));
             return false;
@@ -285,32 +285,32 @@ impl Child {
     }
 
     /// Collects what a command that has exited left in its pipes.
-    pub fn finish(mut self, exit: Outcome, setup: &Setup, buffer: &mut Vec<u8>) -> Attempt {
+    pub fn finish(mut self, exit: Outcome, config: &SpawnConfig, buffer: &mut Vec<u8>) -> Attempt {
         if self.attempt.outcome == Outcome::NotStarted {
             self.attempt.outcome = exit;
         }
         for (stream, pipe) in std::mem::take(&mut self.pipes) {
             // One byte more than is waiting shows whether the pipe has reached its end.
             let waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize;
-            if self.collect(stream, &pipe, waiting + 1, setup, buffer) {
-                hand_over(stream, pipe, setup.recipient);
+            if self.collect(stream, &pipe, waiting + 1, config, buffer) {
+                forward_through_cat(stream, pipe, config.recipient);
             }
         }
         let mut attempt = self.attempt;
-        let curl = setup.template.curl.as_ref().map(|curl| {
+        let curl = config.template.curl.as_ref().map(|curl| {
             let headers = self.headers.as_ref().map(|headers| headers.scan(curl));
             (curl, headers.unwrap_or_default())
         });
         let stdout = attempt.stdout.reader(0);
         (attempt.outcome, attempt.reply) =
-            (self.reply).judge(attempt.outcome, curl, stdout, &setup.throttled_if);
+            (self.reply).judge(attempt.outcome, curl, stdout, &config.throttled_if);
         attempt
     }
 }
 
 /// Connects a pipe that a child of the command still holds to leaky's own stream, for as long as
 /// that child lives. Closing the pipe instead would kill the child at its next write.
-fn hand_over(stream: Stream, pipe: File, recipient: Recipient) {
+fn forward_through_cat(stream: Stream, pipe: File, recipient: Recipient) {
     let _ = rustix::io::ioctl_fionbio(&pipe, false);
     let mut cat = Command::new("cat");
     cat.stdin(pipe).stderr(Stdio::null()).process_group(0);

@@ -5,7 +5,7 @@ use std::io;
 use rustix::event::{PollFd, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_process_group};
 
-use super::child::{Attempt, Child, Route, Setup};
+use super::child::{Attempt, Child, Route, SpawnConfig};
 use super::{Executor, Plan};
 use crate::field::{Filler, Identifier};
 use crate::journal::locks::Locks;
@@ -17,13 +17,13 @@ use crate::os::{clock, signals};
 use crate::pace::Time;
 
 pub struct Children {
-    setup: Setup,
+    config: SpawnConfig,
     locks: Option<Locks>,
     filler: Filler,
     identifier: Identifier,
     running: Vec<Child>,
     /// The process groups that have been sent TERM, and when each gets KILL.
-    doomed: Vec<(Pid, Time)>,
+    pending_kills: Vec<(Pid, Time)>,
     buffer: Vec<u8>,
     /// How many signals have asked the run to end.
     stop_requests: u32,
@@ -31,21 +31,21 @@ pub struct Children {
 
 impl Children {
     pub fn new(plan: &Plan, stderr: Stderr) -> Self {
-        let setup = plan.setup(stderr);
-        if let Some(curl) = &setup.template.curl
+        let config = plan.spawn_config(stderr);
+        if let Some(curl) = &config.template.curl
             && curl.hides_headers()
             && !curl.fails_on_errors()
         {
-            setup.messages.notice(format_args!(
+            config.messages.notice(format_args!(
                 "curl's -D or --next hides the HTTP status, so an error counts as a success; add -f"
             ));
         }
         Self {
-            identifier: setup.schema.identifier(),
-            filler: Filler::new(setup.template.clone(), setup.schema.table.clone()),
-            setup,
+            identifier: config.schema.identifier(),
+            filler: Filler::new(config.template.clone(), config.schema.table.clone()),
+            config,
             locks: plan.anchor.as_deref().and_then(Locks::open),
-            doomed: Vec::new(),
+            pending_kills: Vec::new(),
             running: Vec::new(),
             buffer: Vec::new(),
             stop_requests: 0,
@@ -62,26 +62,29 @@ impl Children {
         for child in &mut self.running {
             if child.deadline <= now {
                 child.time_out();
-                self.doomed.push((child.pid, now + GRACE));
+                self.pending_kills.push((child.pid, now + GRACE));
             }
         }
         // A group gets its KILL even if its leader has gone, as the leader's children may not have.
-        self.doomed
+        self.pending_kills
             .retain(|&(group, _)| test_kill_process_group(group).is_ok());
-        for (group, _) in self.doomed.extract_if(.., |(_, kill_at)| *kill_at <= now) {
+        for (group, _) in self
+            .pending_kills
+            .extract_if(.., |(_, kill_at)| *kill_at <= now)
+        {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }
 
     /// Whether no command runs, and none has left a process that is yet to be killed.
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.doomed.is_empty()
+        self.running.is_empty() && self.pending_kills.is_empty()
     }
 
     /// Holds the output of the commands that start from now on, as several may run at once.
     pub fn hold_output(&mut self) {
-        self.setup.stdout = Route::Hold;
-        self.setup.stderr = Route::Hold;
+        self.config.stdout = Route::Hold;
+        self.config.stderr = Route::Hold;
     }
 
     /// Stops the commands and leaky itself, as Ctrl-Z does not reach their process groups. The time
@@ -103,7 +106,7 @@ impl Children {
         let earlier = std::mem::replace(&mut self.stop_requests, requests);
         let running = self.running.len();
         if earlier == 0 && requests > 0 && running > 0 {
-            self.setup.messages.notice(format_args!(
+            self.config.messages.notice(format_args!(
                 "waiting for {running} running; signal again to end them"
             ));
         }
@@ -116,7 +119,7 @@ impl Children {
         self.signal_all(Signal::TERM);
         self.signal_all(Signal::CONT);
         let groups = self.running.iter().map(|child| (child.pid, now + GRACE));
-        self.doomed.extend(groups);
+        self.pending_kills.extend(groups);
     }
 
     /// The indexes of the commands that have a pipe to serve.
@@ -150,7 +153,7 @@ impl Executor for Children {
     fn start(&mut self, job: &Job) -> io::Result<()> {
         let words = self.filler.fill(&job.line).map_err(io::Error::other)?;
         let name = self.identifier.name(&job.line);
-        let start = || Child::start(words, job, &name, &self.setup);
+        let start = || Child::start(words, job, &name, &self.config);
         let child = match &self.locks {
             Some(locks) => locks.pass_to(job.line.first, start, |child| child.pid)?,
             None => start()?,
@@ -162,7 +165,7 @@ impl Executor for Children {
     /// Serves the pipes that are ready, and returns the attempts whose commands have ended.
     fn poll(&mut self, now: Time) -> Vec<Attempt> {
         for index in self.ready() {
-            self.running[index].serve(&self.setup, &mut self.buffer);
+            self.running[index].serve(&self.config, &mut self.buffer);
         }
         let mut ended = Vec::new();
         while let Some((pid, status)) = process::next_change() {
@@ -171,7 +174,7 @@ impl Executor for Children {
             };
             if let Some(exit) = exit_of(status) {
                 let child = self.running.swap_remove(index);
-                let attempt = child.finish(exit, &self.setup, &mut self.buffer);
+                let attempt = child.finish(exit, &self.config, &mut self.buffer);
                 if let Some(locks) = &self.locks {
                     locks.remove(attempt.job.line.first);
                 }
@@ -195,7 +198,7 @@ impl Executor for Children {
     /// When the next command is to be ended.
     fn deadline(&self) -> Time {
         let timeouts = self.running.iter().map(|child| child.deadline);
-        let kills = self.doomed.iter().map(|&(_, kill_at)| kill_at);
+        let kills = self.pending_kills.iter().map(|&(_, kill_at)| kill_at);
         timeouts.chain(kills).min().unwrap_or(Time::NEVER)
     }
 }

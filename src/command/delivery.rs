@@ -45,22 +45,22 @@ fn kept_output(path: PathBuf) -> KeptFile {
     }
 }
 
-/// The last `length` bytes that have been written of `parcels`, or all of them if they are fewer.
+/// The last `length` bytes that have been written of `outputs`, or all of them if they are fewer.
 fn last_written<'a>(
-    parcels: impl IntoIterator<Item = &'a PendingOutput>,
+    outputs: impl IntoIterator<Item = &'a PendingOutput>,
     length: u64,
 ) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    for parcel in parcels {
-        let start = parcel.written.saturating_sub(length);
-        let mut end = parcel.output.reader(start).take(parcel.written - start);
+    for pending in outputs {
+        let start = pending.written.saturating_sub(length);
+        let mut end = pending.output.reader(start).take(pending.written - start);
         end.read_to_end(&mut bytes)?;
     }
     Ok(bytes.split_off(bytes.len().saturating_sub(length as usize)))
 }
 
 /// What became of one job's output.
-pub struct Handover {
+pub struct DeliveryErrors {
     /// Why stdout failed, if this output was the first that it did not take.
     pub failure: Option<io::Error>,
     /// Why the output is neither passed on nor kept, if it is not.
@@ -89,66 +89,66 @@ impl Delivery {
             return Ok(());
         };
         // A mark that is still there shows that a run was killed while it passed the output on.
-        let mark = kept.path.with_extension("passing");
-        if mark.exists() {
+        let marker = kept.path.with_extension("passing");
+        if marker.exists() {
             self.stderr.say(format_args!(
                 "some of the output kept in {} may have been passed on before",
                 kept.path.display()
             ));
         }
-        let _ = disk::open_to_append(&mark);
+        let _ = disk::open_to_append(&marker);
         let passed_on = self.pass_on_kept(output, &kept);
-        let _ = fs::remove_file(mark);
+        let _ = fs::remove_file(marker);
         passed_on
     }
 
     fn pass_on_kept(&mut self, output: Spool, kept: &KeptFile) -> io::Result<()> {
-        let mut parcel = PendingOutput {
+        let mut pending = PendingOutput {
             line: None,
             output,
             written: 0,
         };
-        let Err(error) = self.write(&mut parcel) else {
-            let forgotten = kept.forget(&parcel.output, parcel.written);
-            self.in_transit.push_back(parcel);
+        let Err(error) = self.write(&mut pending) else {
+            let forgotten = kept.forget(&pending.output, pending.written);
+            self.in_transit.push_back(pending);
             return forgotten;
         };
-        let taken = parcel
+        let taken = pending
             .written
-            .saturating_sub(self.abandoned_bytes([&parcel]));
+            .saturating_sub(self.abandoned_bytes([&pending]));
         self.has_kept = true;
-        kept.forget(&parcel.output, taken)?;
+        kept.forget(&pending.output, taken)?;
         Err(error)
     }
 
-    pub fn deliver(&mut self, line: LineNumber, output: Spool) -> Handover {
-        let mut parcel = PendingOutput {
+    pub fn deliver(&mut self, line: LineNumber, output: Spool) -> DeliveryErrors {
+        let mut pending = PendingOutput {
             line: Some(line),
             output,
             written: 0,
         };
         let failure = if self.failure.is_none() {
-            self.write(&mut parcel).err()
+            self.write(&mut pending).err()
         } else {
             None
         };
-        self.in_transit.push_back(parcel);
+        self.in_transit.push_back(pending);
         if self.failure.is_some() {
-            return Handover {
+            return DeliveryErrors {
                 failure,
                 loss: self.keep_undelivered(Some(line)),
             };
         }
         self.forget_taken(self.unread_bytes());
-        Handover {
+        DeliveryErrors {
             failure,
             loss: None,
         }
     }
 
-    fn write(&mut self, parcel: &mut PendingOutput) -> io::Result<()> {
-        let mut stdout = self.stdout.counting(&mut parcel.written);
-        let copied = parcel.output.copy_to(0, &mut stdout);
+    fn write(&mut self, pending: &mut PendingOutput) -> io::Result<()> {
+        let mut stdout = self.stdout.counting(&mut pending.written);
+        let copied = pending.output.copy_to(0, &mut stdout);
         self.failure = copied.as_ref().err().map(io::Error::kind);
         copied
     }
@@ -161,9 +161,9 @@ impl Delivery {
         }
     }
 
-    /// How much of what was written of `parcels` the consumer will never get: what it left in the
+    /// How much of what was written of `outputs` the consumer will never get: what it left in the
     /// pipe when it went or, after a signal, what can be taken back from there.
-    fn abandoned_bytes<'a>(&self, parcels: impl IntoIterator<Item = &'a PendingOutput>) -> u64 {
+    fn abandoned_bytes<'a>(&self, outputs: impl IntoIterator<Item = &'a PendingOutput>) -> u64 {
         if fd::consumer_is_gone() {
             return self.unread_bytes();
         }
@@ -172,7 +172,7 @@ impl Delivery {
             return 0;
         }
         // The byte before the unread ones tells whether the consumer is in the middle of a line.
-        let Ok(written) = last_written(parcels, unread + 1) else {
+        let Ok(written) = last_written(outputs, unread + 1) else {
             return 0;
         };
         if written.is_empty() {
@@ -190,7 +190,7 @@ impl Delivery {
     /// Drops the parcels that the consumer has taken whole, given that the last `unread` bytes
     /// written are still in the pipe. Returns how much of the first that is left it has taken.
     fn forget_taken(&mut self, unread: u64) -> u64 {
-        let written: u64 = self.in_transit.iter().map(|parcel| parcel.written).sum();
+        let written: u64 = self.in_transit.iter().map(|pending| pending.written).sum();
         let mut taken = written.saturating_sub(unread);
         while let Some(first) = self.in_transit.front()
             && first.output.len() <= taken
@@ -206,8 +206,8 @@ impl Delivery {
     fn keep_undelivered(&mut self, current: Option<LineNumber>) -> Option<io::Error> {
         let mut taken = self.forget_taken(self.abandoned_bytes(&self.in_transit));
         let mut loss = None;
-        while let Some(parcel) = self.in_transit.pop_front() {
-            match (self.keep(&parcel.output, taken), parcel.line) {
+        while let Some(pending) = self.in_transit.pop_front() {
+            match (self.keep(&pending.output, taken), pending.line) {
                 (Ok(()), _) => {}
                 (Err(error), line) if line.is_some() && line == current => loss = Some(error),
                 (Err(error), Some(line)) => self

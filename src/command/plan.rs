@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use rustix::stdio::{stderr, stdout};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::child::{Recipient, Route, Setup};
+use super::child::{Recipient, Route, SpawnConfig};
 use crate::field::{Schema, Template};
 use crate::journal::batch::Resume;
 use crate::journal::policy::RetryPolicy;
@@ -43,27 +43,27 @@ impl Plan {
         disk::beside(self.anchor.as_deref()?, ".output")
     }
 
-    pub(super) fn setup(&self, messages: Stderr) -> Setup {
+    pub(super) fn spawn_config(&self, messages: Stderr) -> SpawnConfig {
         let recipient = self.recipient;
         let holds_both = self.caps.overall > 1 || recipient == Recipient::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
-        let is_looked_after =
+        let may_retry_or_resume =
             self.retry.retries > 0 || self.resume.is_on() || !self.throttled_if.is_empty();
         // The words of a failure are in curl's stdout, or else on stderr.
         let keeps_reply = self.anchor.is_some() || self.halt.is_some();
         let keeps_body = keeps_reply && self.template.curl.is_some();
 
         let holds_stdout =
-            holds_both || is_looked_after || keeps_body || stops_background_writers(stdout());
+            holds_both || may_retry_or_resume || keeps_body || stops_background_writers(stdout());
         let stderr_route = if holds_both {
             Route::Hold
-        } else if is_looked_after || keeps_reply || stops_background_writers(stderr()) {
+        } else if may_retry_or_resume || keeps_reply || stops_background_writers(stderr()) {
             Route::Relay
         } else {
             Route::Inherit
         };
-        Setup {
-            spare_folder: self
+        SpawnConfig {
+            fallback_folder: self
                 .kept_output()
                 .map(|kept| disk::folder_of(&kept).to_owned()),
             template: self.template.clone(),

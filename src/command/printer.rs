@@ -102,10 +102,12 @@ impl Printer {
     }
 
     /// How many job slots its tasks hold. A job keeps its slot until its output is safe, unless it
-    /// is a result that has been waiting only for a slow disk, since `disk_bound`.
-    pub fn slots_held(&self, disk_bound: Time) -> usize {
+    /// is a result that has been waiting only for a slow disk, since `waiting_since`.
+    pub fn slots_held(&self, waiting_since: Time) -> usize {
         match self.recipient {
-            Recipient::Results => self.pending.partition_point(|&given| given <= disk_bound),
+            Recipient::Results => self
+                .pending
+                .partition_point(|&given| given <= waiting_since),
             Recipient::Streams => self.pending.len(),
         }
     }
@@ -130,11 +132,11 @@ fn print(task: &mut Task, delivery: &mut Delivery, stderr: &Stderr) -> Option<io
     let output = std::mem::take(&mut attempt.stdout);
     let mut failure = None;
     if *disposition == Disposition::Done && !output.is_empty() {
-        let receipt = delivery.deliver(attempt.job.line.first, output);
-        if let Some(loss) = receipt.loss {
+        let errors = delivery.deliver(attempt.job.line.first, output);
+        if let Some(loss) = errors.loss {
             attempt.outcome = Outcome::OutputLost(loss.to_string());
         }
-        failure = receipt.failure;
+        failure = errors.failure;
     }
     pass_on(&attempt.stderr, stderr);
     failure

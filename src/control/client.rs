@@ -12,7 +12,7 @@ use crate::model::exit::UsageError;
 use crate::os::clock;
 
 /// How long a run that has only just started is given to begin listening.
-const START_UP: Duration = Duration::from_secs(1);
+const START_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -33,7 +33,7 @@ pub fn list() -> Result<Vec<RunningLeaky>> {
 
 /// The run with this process id.
 pub fn find(pid: u32) -> Result<RunningLeaky> {
-    let give_up_at = clock::now() + START_UP;
+    let give_up_at = clock::now() + START_UP_TIMEOUT;
     loop {
         let sockets = SocketFolder::open()
             .map(|folder| folder.sockets())

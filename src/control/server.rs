@@ -26,24 +26,24 @@ const MAX_REQUEST: u64 = 16 << 10;
 const MAX_CLIENTS: usize = 256;
 
 /// A request on its way to the writer, and the client that waits for the answer.
-type Call = (Request, UnixStream);
+type PendingRequest = (Request, UnixStream);
 
 /// The way from a client's thread to the writer.
-struct WriterLink {
-    calls: Sender<Call>,
+struct EngineLink {
+    requests: Sender<PendingRequest>,
     waker: Waker,
 }
 
 pub struct Server {
-    writer: Waker,
+    engine: Waker,
     listen_at: Time,
-    listening: Option<(PathBuf, Receiver<Call>)>,
+    listening: Option<(PathBuf, Receiver<PendingRequest>)>,
 }
 
 impl Server {
-    pub fn new(writer: Waker) -> Self {
+    pub fn new(engine: Waker) -> Self {
         Self {
-            writer,
+            engine,
             listen_at: clock::now() + LISTEN_AFTER,
             listening: None,
         }
@@ -59,13 +59,13 @@ impl Server {
         if now >= self.listen_at {
             self.listen_at = Time::NEVER;
             // A run that cannot be reached still does its work.
-            self.listening = listen(self.writer.clone()).ok();
+            self.listening = listen(self.engine.clone()).ok();
         }
-        let Some((_, calls)) = &self.listening else {
+        let Some((_, requests)) = &self.listening else {
             return false;
         };
         let mut has_served = false;
-        for (request, mut client) in calls.try_iter() {
+        for (request, mut client) in requests.try_iter() {
             // The answer is written from here, as the request may be what lets the run end. The socket
             // does not block, so its buffer has to take all of it.
             let text = serde_json::to_vec(&answer(request)).unwrap_or_default();
@@ -88,18 +88,18 @@ impl Drop for Server {
     }
 }
 
-fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
+fn listen(engine: Waker) -> io::Result<(PathBuf, Receiver<PendingRequest>)> {
     let folder = SocketFolder::create()?;
     let path = folder.new_socket();
     // systemd-tmpfiles spares an old socket only under the name that it was bound to.
     let listener = UnixListener::bind(&path)?;
-    let (sender, calls) = unbounded();
+    let (sender, requests) = unbounded();
     let thread = std::thread::Builder::new().spawn(move || {
         signals::leave_to_other_threads();
         folder.sweep();
-        let link = WriterLink {
-            calls: sender,
-            waker: writer,
+        let link = EngineLink {
+            requests: sender,
+            waker: engine,
         };
         accept(&listener, Arc::new(link));
     });
@@ -107,16 +107,16 @@ fn listen(writer: Waker) -> io::Result<(PathBuf, Receiver<Call>)> {
         let _ = fs::remove_file(&path);
         return Err(error);
     }
-    Ok((path, calls))
+    Ok((path, requests))
 }
 
-fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
+fn accept(listener: &UnixListener, engine: Arc<EngineLink>) {
     loop {
         match listener.accept() {
             // Each client's thread holds the link, so its count is that of the clients.
-            Ok((client, _)) if Arc::strong_count(&writer) <= MAX_CLIENTS => {
-                let writer = Arc::clone(&writer);
-                let _ = std::thread::Builder::new().spawn(move || serve_client(client, &writer));
+            Ok((client, _)) if Arc::strong_count(&engine) <= MAX_CLIENTS => {
+                let engine = Arc::clone(&engine);
+                let _ = std::thread::Builder::new().spawn(move || serve_client(client, &engine));
             }
             Ok(_) => {}
             // The process is short of descriptors, which the run needs more than a client does.
@@ -125,7 +125,7 @@ fn accept(listener: &UnixListener, writer: Arc<WriterLink>) {
     }
 }
 
-fn serve_client(client: UnixStream, writer: &WriterLink) -> io::Result<()> {
+fn serve_client(client: UnixStream, engine: &EngineLink) -> io::Result<()> {
     client.set_read_timeout(Some(CLIENT_TIMEOUT))?;
 
     let mut line = Vec::new();
@@ -137,8 +137,8 @@ fn serve_client(client: UnixStream, writer: &WriterLink) -> io::Result<()> {
         return Ok(());
     }
     client.set_nonblocking(true)?;
-    let sent = writer.calls.send((request, client));
+    let sent = engine.requests.send((request, client));
     sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
-    writer.waker.wake();
+    engine.waker.wake();
     Ok(())
 }

@@ -39,7 +39,7 @@ pub struct Snapshot {
 /// How much a part of the status line is needed. When the line has to be shortened, the parts
 /// that come last here go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+enum Priority {
     Delivered,
     ShareOrFailures,
     EtaOrDrops,
@@ -52,62 +52,69 @@ enum Need {
 }
 
 impl Snapshot {
-    fn parts(&self) -> Vec<(Need, String)> {
+    fn parts(&self) -> Vec<(Priority, String)> {
         let mut parts = Vec::new();
         if let Some(share) = self.share {
             let percent = (share * 100.0 + 1e-9) as u8;
-            parts.push((Need::ShareOrFailures, format!("{percent}%")));
+            parts.push((Priority::ShareOrFailures, format!("{percent}%")));
         }
         if let Some(eta) = self.eta {
-            parts.push((Need::EtaOrDrops, format!("ETA {}", Clock(eta))));
+            parts.push((Priority::EtaOrDrops, format!("ETA {}", Clock(eta))));
         }
         parts.push((
-            Need::Delivered,
+            Priority::Delivered,
             format!("{} delivered", self.amount(self.delivered)),
         ));
         parts.push((
-            Need::Waiting,
+            Priority::Waiting,
             format!("{} waiting", self.amount(self.waiting)),
         ));
         if self.running > 0 {
-            parts.push((Need::Detail, format!("{} running", self.running)));
+            parts.push((Priority::Detail, format!("{} running", self.running)));
         }
         if !self.is_stream {
             self.add_parts_about_lines(&mut parts);
         }
         if let Some(rate) = self.byte_rate {
-            parts.push((Need::Rate, format!("{}/s", spelling::bytes(rate))));
+            parts.push((Priority::Rate, format!("{}/s", spelling::bytes(rate))));
         }
         self.add_parts_about_delay(&mut parts);
         parts
     }
 
-    fn add_parts_about_lines(&self, parts: &mut Vec<(Need, String)>) {
-        let need = match self.dropped {
-            0 => Need::NothingDropped,
-            _ => Need::EtaOrDrops,
+    fn add_parts_about_lines(&self, parts: &mut Vec<(Priority, String)>) {
+        let priority = match self.dropped {
+            0 => Priority::NothingDropped,
+            _ => Priority::EtaOrDrops,
         };
-        parts.push((need, format!("{} dropped", self.dropped)));
+        parts.push((priority, format!("{} dropped", self.dropped)));
         if self.failed > 0 {
-            parts.push((Need::ShareOrFailures, format!("{} failed", self.failed)));
+            parts.push((Priority::ShareOrFailures, format!("{} failed", self.failed)));
         }
-        parts.push((Need::Rate, spelling::rate(self.rate)));
+        parts.push((Priority::Rate, spelling::rate(self.rate)));
         if let Some(bytes) = self.bytes {
-            parts.push((Need::Detail, spelling::bytes(bytes as f64)));
+            parts.push((Priority::Detail, spelling::bytes(bytes as f64)));
         }
     }
 
-    fn add_parts_about_delay(&self, parts: &mut Vec<(Need, String)>) {
+    fn add_parts_about_delay(&self, parts: &mut Vec<(Priority, String)>) {
         if let Some(pace) = self.slowed_to {
-            parts.push((Need::Delay, format!("slowed to {}", spelling::rate(pace))));
+            parts.push((
+                Priority::Delay,
+                format!("slowed to {}", spelling::rate(pace)),
+            ));
         }
         if self.slowed_keys > 0 {
             let keys = spelling::count(self.slowed_keys as u64, "key");
-            parts.push((Need::Delay, format!("{keys} slowed")));
+            parts.push((Priority::Delay, format!("{keys} slowed")));
         }
         let is_long = self.wait.is_some() || self.paused;
-        let need = if is_long { Need::Delay } else { Need::Cause };
-        parts.extend(self.held_by.map(|held_by| (need, self.cause(held_by))));
+        let priority = if is_long {
+            Priority::Delay
+        } else {
+            Priority::Cause
+        };
+        parts.extend(self.held_by.map(|held_by| (priority, self.cause(held_by))));
     }
 
     /// A count of lines, or of a stream's bytes.
@@ -142,8 +149,8 @@ impl Snapshot {
             if line.len() <= width || parts.len() == 1 {
                 return line.chars().take(width).collect();
             }
-            let least_needed = (0..parts.len()).max_by_key(|&index| parts[index].0);
-            parts.remove(least_needed.unwrap_or_default());
+            let least_important = (0..parts.len()).max_by_key(|&index| parts[index].0);
+            parts.remove(least_important.unwrap_or_default());
         }
     }
 }

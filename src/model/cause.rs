@@ -68,8 +68,8 @@ impl Cause {
     /// Gives nothing for a success, or for a failure that is not the command's.
     pub fn of_failed_command(outcome: &Outcome, reply: &Reply) -> Option<Self> {
         let cause = Self::of(outcome, reply);
-        let is_the_commands = cause.error.is_none() || cause.timeout;
-        (*outcome != Outcome::SUCCESS && is_the_commands).then_some(cause)
+        let is_from_command = cause.error.is_none() || cause.timeout;
+        (*outcome != Outcome::SUCCESS && is_from_command).then_some(cause)
     }
 
     /// The cause of a line that leaky itself would not run.
@@ -126,11 +126,15 @@ impl Cause {
     pub fn is_transient(&self) -> bool {
         let is_refused = self.throttled || self.slows_pace;
         let is_server_error = matches!(self.last_http(), Some(429 | 500..));
-        is_refused || is_server_error || self.unreachable || self.timeout || self.is_broken_off()
+        is_refused
+            || is_server_error
+            || self.unreachable
+            || self.timeout
+            || self.is_connection_lost()
     }
 
     /// Whether the connection broke, which is what is left of the reasons to be uncertain.
-    fn is_broken_off(&self) -> bool {
+    fn is_connection_lost(&self) -> bool {
         self.uncertain && !self.shows_uncertainty() && self.error.is_none() && !self.cut_off
     }
 }

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Once;
 
 /// How long the call may block.
-const LIMIT: libc::timeval = libc::timeval {
+const TIMEOUT: libc::timeval = libc::timeval {
     tv_sec: 0,
     tv_usec: 50_000,
 };
@@ -15,10 +15,10 @@ const OFF: libc::timeval = libc::timeval {
 };
 
 /// Runs `call` on the main thread, and makes it fail with `EINTR` if it blocks for 50 ms.
-pub fn with_time_limit<R>(call: impl FnOnce() -> R) -> R {
+pub fn with_timeout<R>(call: impl FnOnce() -> R) -> R {
     static HANDLER: Once = Once::new();
     HANDLER.call_once(install_handler);
-    set_timer(LIMIT);
+    set_timer(TIMEOUT);
     let result = call();
     set_timer(OFF);
     result

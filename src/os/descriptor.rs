@@ -36,14 +36,14 @@ enum Access {
 }
 
 pub struct Descriptor {
-    route: Access,
+    access: Access,
     /// How long writes have waited since a signal asked the run to stop.
     waited: Duration,
 }
 
 impl Descriptor {
     pub fn inherited(fd: BorrowedFd<'static>) -> Self {
-        let route = match fd::file_type(fd) {
+        let access = match fd::file_type(fd) {
             FileType::Socket if cfg!(target_os = "linux") => Access::Socket(fd),
             // macOS waits for room in a socket even when it is told not to.
             FileType::Socket => Access::Polled(fd),
@@ -53,7 +53,7 @@ impl Descriptor {
             _ => Access::Direct(fd),
         };
         Self {
-            route,
+            access,
             waited: Duration::ZERO,
         }
     }
@@ -64,14 +64,14 @@ impl Descriptor {
             rustix::io::ioctl_fionbio(&file, true)?;
         }
         Ok(Self {
-            route: Access::Own(file),
+            access: Access::Own(file),
             waited: Duration::ZERO,
         })
     }
 
     /// Writes what fits now, or fails with `AGAIN`.
     pub fn try_write(&self, bytes: &[u8]) -> Result<usize, Errno> {
-        match &self.route {
+        match &self.access {
             Access::Own(file) => rustix::io::write(file, bytes),
             Access::Direct(fd) => rustix::io::write(fd, bytes),
             Access::Socket(fd) => rustix::net::send(fd, bytes, SendFlags::DONTWAIT),
@@ -146,7 +146,7 @@ impl Write for CountingWriter<'_> {
 
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        match &self.route {
+        match &self.access {
             Access::Own(file) => file.as_fd(),
             Access::Direct(fd) | Access::Socket(fd) | Access::Polled(fd) => *fd,
         }

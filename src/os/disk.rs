@@ -48,12 +48,13 @@ pub fn open_to_append(path: &Path) -> io::Result<File> {
 
 /// Waits until the contents of a file are on the disk.
 pub fn sync(file: &File) -> io::Result<()> {
-    file.sync_data().or_else(|error| sync_plainly(file, error))
+    file.sync_data()
+        .or_else(|error| fall_back_to_fsync(file, error))
 }
 
 /// On macOS the standard library asks for the drive's cache to be flushed too, which some file
 /// systems, such as SMB, do not offer. Any other error stands.
-fn sync_plainly(file: &File, error: io::Error) -> io::Result<()> {
+fn fall_back_to_fsync(file: &File, error: io::Error) -> io::Result<()> {
     match Errno::from_io_error(&error) {
         Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL) if cfg!(target_os = "macos") => {
             Ok(rustix::fs::fsync(file)?)
@@ -67,7 +68,7 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     let folder = File::open(folder_of(path))?;
     folder
         .sync_all()
-        .or_else(|error| sync_plainly(&folder, error))
+        .or_else(|error| fall_back_to_fsync(&folder, error))
 }
 
 /// Gives `path` the contents that `fill` writes. A crash leaves the old contents or the new.

@@ -19,7 +19,7 @@ pub fn file_type(fd: impl AsFd) -> FileType {
 /// Rust puts /dev/null in place of a closed stdout, where lines would vanish without an error.
 pub fn stdout_was_closed() -> bool {
     static CLOSED: AtomicBool = AtomicBool::new(false);
-    extern "C" fn look() {
+    extern "C" fn check() {
         CLOSED.store(
             rustix::io::fcntl_getfd(rustix::stdio::stdout()).is_err(),
             Relaxed,
@@ -32,7 +32,7 @@ pub fn stdout_was_closed() -> bool {
     )]
     #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
     #[cfg_attr(not(target_os = "macos"), unsafe(link_section = ".init_array"))]
-    static BEFORE_MAIN: extern "C" fn() = look;
+    static BEFORE_MAIN: extern "C" fn() = check;
     CLOSED.load(Relaxed)
 }
 

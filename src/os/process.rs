@@ -47,14 +47,14 @@ pub fn reap_orphans() {
 
 /// Whether a child that has just been spawned was killed before it became its program. A signal to
 /// leaky's process group does that if it comes before the child has left the group.
-pub fn died_unborn(child: Pid) -> bool {
+pub fn killed_before_exec(child: Pid) -> bool {
     let give_up_at = Instant::now() + Duration::from_millis(50);
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     // A child's group can be set only until it has become its program.
-    let is_unborn = || setpgid(Some(child), Some(child)).is_ok();
-    while is_unborn() && Instant::now() < give_up_at {
+    let is_before_exec = || setpgid(Some(child), Some(child)).is_ok();
+    while is_before_exec() && Instant::now() < give_up_at {
         if let Ok(Some(end)) = waitid(WaitId::Pid(child), peek) {
-            return end.killed() && is_unborn();
+            return end.killed() && is_before_exec();
         }
         std::thread::yield_now();
     }

@@ -17,7 +17,7 @@ use super::{clock, process};
 use crate::pace::Time;
 
 /// timeout(1) signals its child and then the group. Signals this close together are one request.
-const ECHO: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(50);
 
 static IS_STOPPING: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -101,7 +101,7 @@ impl Signals {
     /// How many times a signal has asked the run to end.
     pub fn stop_requests(&mut self) -> u32 {
         let signal = self.stop.swap(0, SeqCst) as c_int;
-        if signal != 0 && clock::now() >= self.last_stop + ECHO {
+        if signal != 0 && clock::now() >= self.last_stop + DEBOUNCE {
             self.last_stop = clock::now();
             self.first_stop.get_or_insert((signal, self.last_stop));
             self.stop_requests += 1;
@@ -138,10 +138,10 @@ impl Signals {
     }
 }
 
-/// Has QUIT call `tidy` before it ends the process. What `tidy` returns is held until the end.
+/// Has QUIT call `clean_up` before it ends the process. What `clean_up` returns is held until the end.
 ///
 /// This has a thread of its own, because QUIT is for a run whose writer no longer responds.
-pub fn before_quit<T>(tidy: impl Fn() -> T + Send + 'static) -> io::Result<()> {
+pub fn before_quit<T>(clean_up: impl Fn() -> T + Send + 'static) -> io::Result<()> {
     if is_ignored(SIGQUIT) {
         return Ok(());
     }
@@ -149,7 +149,7 @@ pub fn before_quit<T>(tidy: impl Fn() -> T + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().spawn(move || {
         leave_to_other_threads();
         for signal in quits.forever() {
-            let _held = tidy();
+            let _held = clean_up();
             die_of(signal);
         }
     })?;

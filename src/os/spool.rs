@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 /// Output beyond this much goes to a temporary file.
-const IN_MEMORY: usize = 64 << 10;
+const FILE_THRESHOLD: usize = 64 << 10;
 
 /// This much is held in memory if the temporary file cannot be made, or cannot grow.
 const MAX_IN_MEMORY: usize = 8 << 20;
@@ -37,22 +37,22 @@ impl Spool {
         self.len() == 0
     }
 
-    /// Adds to the output. The temporary file goes in `spare_folder` if the usual one is unusable.
-    pub fn push(&mut self, bytes: &[u8], spare_folder: Option<&Path>) -> io::Result<()> {
+    /// Adds to the output. The temporary file goes in `fallback_folder` if the usual one is unusable.
+    pub fn push(&mut self, bytes: &[u8], fallback_folder: Option<&Path>) -> io::Result<()> {
         self.memory.extend_from_slice(bytes);
-        if self.memory.len() <= IN_MEMORY {
+        if self.memory.len() <= FILE_THRESHOLD {
             return Ok(());
         }
-        match self.move_to_file(spare_folder) {
+        match self.move_to_file(fallback_folder) {
             Err(error) if self.memory.len() > MAX_IN_MEMORY => Err(error),
             _ => Ok(()),
         }
     }
 
-    fn move_to_file(&mut self, spare_folder: Option<&Path>) -> io::Result<()> {
+    fn move_to_file(&mut self, fallback_folder: Option<&Path>) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
-            None => self.file.insert(temporary_file(spare_folder)?),
+            None => self.file.insert(temporary_file(fallback_folder)?),
         };
         file.write_all_at(&self.memory, self.in_file)?;
         self.in_file += self.memory.len() as u64;
@@ -70,14 +70,14 @@ impl Spool {
 
     /// Writes the output from `offset` on.
     pub fn copy_to(&self, offset: u64, target: &mut dyn Write) -> io::Result<()> {
-        let mut reader = io::BufReader::with_capacity(IN_MEMORY, self.reader(offset));
+        let mut reader = io::BufReader::with_capacity(FILE_THRESHOLD, self.reader(offset));
         io::copy(&mut reader, target)?;
         Ok(())
     }
 }
 
-fn temporary_file(spare_folder: Option<&Path>) -> io::Result<File> {
-    match (tempfile::tempfile(), spare_folder) {
+fn temporary_file(fallback_folder: Option<&Path>) -> io::Result<File> {
+    match (tempfile::tempfile(), fallback_folder) {
         (Err(_), Some(folder)) => tempfile::tempfile_in(folder),
         (file, _) => file,
     }
@@ -97,8 +97,8 @@ impl Read for SpoolReader<'_> {
         } = self.spool;
         let read = match file {
             Some(file) if self.offset < *in_file => {
-                let most = buffer.len().min((in_file - self.offset) as usize);
-                file.read_at(&mut buffer[..most], self.offset)?
+                let max_bytes = buffer.len().min((in_file - self.offset) as usize);
+                file.read_at(&mut buffer[..max_bytes], self.offset)?
             }
             _ => {
                 let mut rest = memory

@@ -16,9 +16,9 @@ const MAX_SLEEP: Duration = Duration::from_secs(5);
 /// Lets other threads and signal handlers wake a sleeper. A call that comes while the sleeper is
 /// awake ends its next sleep.
 #[derive(Clone)]
-pub struct Waker(Arc<WakeUps>);
+pub struct Waker(Arc<Descriptors>);
 
-struct WakeUps {
+struct Descriptors {
     read_end: PipeReader,
     write_end: PipeWriter,
     /// Linux takes a write to a pipe as a sign that the writer is about to sleep, and wakes the
@@ -31,7 +31,7 @@ impl Waker {
     pub fn new() -> io::Result<Self> {
         let (read_end, write_end) = io::pipe()?;
         rustix::io::ioctl_fionbio(&write_end, true)?;
-        Ok(Self(Arc::new(WakeUps {
+        Ok(Self(Arc::new(Descriptors {
             read_end,
             write_end,
             #[cfg(target_os = "linux")]

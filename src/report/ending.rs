@@ -65,7 +65,7 @@ impl Report {
 
         self.clear_progress();
         self.drops.finish();
-        self.job_messages.tell(Time::NEVER);
+        self.job_messages.print_if_due(Time::NEVER);
         self.explain(status, &causes, input);
         status
     }
@@ -120,7 +120,7 @@ impl Report {
 
     /// Gives the estimate of a dry run. It goes to stderr if stdout has had the commands.
     pub fn finish_dry_run(mut self, estimate: Result<Estimate, Stop>, input: InputEnd) -> Status {
-        self.job_messages.tell(Time::NEVER);
+        self.job_messages.print_if_due(Time::NEVER);
         let estimate = match estimate {
             Ok(estimate) => estimate,
             Err(stop) => {
@@ -147,14 +147,14 @@ impl Report {
         self.tally.status(input)
     }
 
-    /// Gives the counts under `--progress`, and otherwise as a notice if they are `of_interest`.
-    fn summarize(&self, of_interest: bool) {
+    /// Gives the counts under `--progress`, and otherwise as a notice if they are `is_notable`.
+    fn summarize(&self, is_notable: bool) {
         if self.progress.is_some() {
             self.stderr.say(&self.tally);
             let counts_bytes = self.files.options.rules.count(Unit::Bytes);
             self.stderr
                 .say(self.gauge.summary(&self.tally, counts_bytes, clock::now()));
-        } else if of_interest {
+        } else if is_notable {
             self.stderr.notice(&self.tally);
         }
     }

@@ -138,12 +138,12 @@ impl Files {
             }
             // The queue comes first, as its next worker may have another log.
             let anchors = options.queue_anchor.iter().chain(&options.log);
-            let spares = anchors.filter_map(|anchor| disk::beside(anchor, ".results"));
+            let fallbacks = anchors.filter_map(|anchor| disk::beside(anchor, ".results"));
             let origin = match options.queue_anchor {
                 Some(_) => Origin::Queue,
                 None => Origin::Batch,
             };
-            let results = Results::open(path, spares, options.schema.identifier(), origin)?;
+            let results = Results::open(path, fallbacks, options.schema.identifier(), origin)?;
             if origin == Origin::Queue || options.resume.is_on() {
                 results.resume()?;
             }

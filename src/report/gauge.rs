@@ -10,13 +10,13 @@ use crate::pace::{Charge, Cost, Key, Learning, Ledger, Scope, Time, Unit};
 use crate::text::spelling;
 
 /// Rates and causes are those of the last two to four seconds, or of the last few lines if longer.
-const SPAN: Duration = Duration::from_secs(2);
+const WINDOW: Duration = Duration::from_secs(2);
 
 /// A wait this long is shown with its limit and its end.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// Something other than the limit is the cause of the pace once it takes this share of the time.
-const BLAME: f64 = 0.1;
+const MIN_BOTTLENECK_SHARE: f64 = 0.1;
 
 /// How much input there is in all.
 pub enum InputSize {
@@ -53,13 +53,13 @@ pub struct Hold {
 
 /// Running totals at one moment.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct Sample {
     /// The time that the run has been at work, which leaves out time spent suspended.
     time: Duration,
     /// The part of that spent waiting for a common quota or a pause, which the limits foretell.
-    foreseen: Duration,
+    in_forecast: Duration,
     /// The part spent waiting for anything but the limits.
-    unlimited: Duration,
+    held_by_other: Duration,
     lines: u64,
     bytes: u64,
 }
@@ -68,33 +68,33 @@ pub struct Gauge {
     input_size: Option<InputSize>,
     started: Time,
     /// Two earlier marks and the latest, each taken when a line was delivered.
-    older: Mark,
-    old: Mark,
-    latest: Mark,
-    totals: Mark,
+    older: Sample,
+    old: Sample,
+    latest: Sample,
+    totals: Sample,
     updated: Time,
     hold: Hold,
-    is_foreseen: bool,
-    other_cause: Bottleneck,
+    is_in_forecast: bool,
+    other_bottleneck: Bottleneck,
 }
 
 impl Gauge {
     pub fn new(input_size: Option<InputSize>, now: Time) -> Self {
-        let mark = Mark::default();
+        let sample = Sample::default();
         Self {
             input_size,
             started: now,
-            older: mark,
-            old: mark,
-            latest: mark,
-            totals: mark,
+            older: sample,
+            old: sample,
+            latest: sample,
+            totals: sample,
             updated: now,
             hold: Hold {
                 limited_until: now,
                 then: Bottleneck::Input,
             },
-            is_foreseen: false,
-            other_cause: Bottleneck::Input,
+            is_in_forecast: false,
+            other_bottleneck: Bottleneck::Input,
         }
     }
 
@@ -106,15 +106,16 @@ impl Gauge {
     pub fn update(&mut self, tally: &Tally, position: Position, now: Time) {
         let elapsed = now - self.updated;
         self.totals.time += elapsed;
-        if self.is_foreseen {
-            self.totals.foreseen += elapsed;
+        if self.is_in_forecast {
+            self.totals.in_forecast += elapsed;
         } else if self.hold.then != Bottleneck::Limit && now > self.hold.limited_until {
-            self.totals.unlimited += elapsed.min(now - self.hold.limited_until);
-            self.other_cause = self.hold.then;
+            self.totals.held_by_other += elapsed.min(now - self.hold.limited_until);
+            self.other_bottleneck = self.hold.then;
         }
         self.updated = now;
         self.hold = position.hold;
-        self.is_foreseen = position.hold.then == Bottleneck::Pause || is_foreseen(position, now);
+        self.is_in_forecast =
+            position.hold.then == Bottleneck::Pause || is_in_forecast(position, now);
 
         if tally.delivered == self.latest.lines {
             return;
@@ -125,17 +126,17 @@ impl Gauge {
         self.latest = self.totals;
         if is_first {
             (self.older, self.old) = (self.latest, self.latest);
-        } else if self.latest.time - self.old.time >= SPAN {
+        } else if self.latest.time - self.old.time >= WINDOW {
             (self.older, self.old) = (self.old, self.latest);
         }
     }
 
     /// The seconds that a line has lately taken, or that it would have without `left_out`. They are
     /// measured from one delivery to another, unless the next is overdue.
-    fn seconds_per_line(&self, left_out: impl Fn(&Mark) -> Duration) -> Option<f64> {
+    fn seconds_per_line(&self, left_out: impl Fn(&Sample) -> Duration) -> Option<f64> {
         let lines = self.latest.lines.saturating_sub(self.older.lines) as f64;
-        let since = |mark: &Mark| {
-            (mark.time - left_out(mark))
+        let since = |sample: &Sample| {
+            (sample.time - left_out(sample))
                 .saturating_sub(self.older.time - left_out(&self.older))
                 .as_secs_f64()
         };
@@ -150,20 +151,20 @@ impl Gauge {
         let usual_gap = (self.latest.time - self.older.time).div_f64(lines as f64);
         let idle = self.totals.time - self.latest.time;
         match self.seconds_per_line(|_| Duration::ZERO) {
-            Some(seconds) if idle < SPAN.max(2 * usual_gap) => 1.0 / seconds.max(1e-12),
+            Some(seconds) if idle < WINDOW.max(2 * usual_gap) => 1.0 / seconds.max(1e-12),
             _ => 0.0,
         }
     }
 
     /// The size of the whole input. What was not given is worked out from the input so far.
-    fn whole(&self, tally: &Tally) -> Option<Cost> {
+    fn total_size(&self, tally: &Tally) -> Option<Cost> {
         let read = tally.size_read;
-        let times_read = match self.input_size.as_ref().filter(|_| read.lines > 0)? {
-            InputSize::Measured(whole) => return Some(**whole),
+        let total_to_read = match self.input_size.as_ref().filter(|_| read.lines > 0)? {
+            InputSize::Measured(total_size) => return Some(**total_size),
             InputSize::Expected(Size::Bytes(bytes)) => *bytes as f64 / read.bytes as f64,
             InputSize::Expected(Size::Lines(lines)) => *lines as f64 / read.lines as f64,
         };
-        let scale = |amount: u64| (amount as f64 * times_read.max(1.0)).round() as u64;
+        let scale = |amount: u64| (amount as f64 * total_to_read.max(1.0)).round() as u64;
         Some(Cost {
             lines: scale(read.lines),
             bytes: scale(read.bytes),
@@ -174,14 +175,17 @@ impl Gauge {
     /// The share that is done, and the work that is left. Lines are taken to be alike in their costs.
     fn work_left(&self, tally: &Tally) -> Option<(f64, Cost)> {
         let read = tally.size_read;
-        let whole = self.whole(tally)?;
+        let total_size = self.total_size(tally)?;
         // A header or a record of several lines makes the file's lines more than the jobs.
-        let passed_over = (tally.next_unread.0 - 1).saturating_sub(read.lines);
-        let lines = whole.lines.saturating_sub(passed_over).max(read.lines);
+        let non_job_lines = (tally.next_unread.0 - 1).saturating_sub(read.lines);
+        let lines = total_size
+            .lines
+            .saturating_sub(non_job_lines)
+            .max(read.lines);
         let left = lines.saturating_sub(tally.finished());
         let work = Cost {
             lines: left,
-            bytes: (whole.bytes as f64 * left as f64 / lines as f64) as u64,
+            bytes: (total_size.bytes as f64 * left as f64 / lines as f64) as u64,
             points: (read.points as f64 * left as f64 / read.lines as f64) as u64,
         };
         Some((1.0 - left as f64 / lines as f64, work))
@@ -191,22 +195,22 @@ impl Gauge {
     fn eta(&self, work: Cost, ledger: &Ledger, now: Time) -> Option<f64> {
         let by_limits = (ledger.forecast_end(work, now).at - now).as_secs_f64();
         let by_pace = self
-            .seconds_per_line(|mark| mark.foreseen)
+            .seconds_per_line(|sample| sample.in_forecast)
             .map(|seconds| seconds * work.lines as f64);
         (by_limits > 0.0 || by_pace.is_some()).then(|| by_limits.max(by_pace.unwrap_or(0.0)))
     }
 
-    fn cause(&self, now: Time) -> Bottleneck {
+    fn bottleneck(&self, now: Time) -> Bottleneck {
         let is_limited = now < self.hold.limited_until || self.hold.then == Bottleneck::Limit;
         if !is_limited || self.hold.then == Bottleneck::Outage {
             return self.hold.then;
         }
         // The limit has its turn after every line, even when something else sets the pace.
-        let lately = self.totals.time - self.older.time;
-        let unlimited = self.totals.unlimited - self.older.unlimited;
+        let recent_time = self.totals.time - self.older.time;
+        let held_by_other = self.totals.held_by_other - self.older.held_by_other;
         let is_long = self.hold.limited_until > now + LONG_WAIT;
-        if !is_long && unlimited > lately.mul_f64(BLAME) {
-            self.other_cause
+        if !is_long && held_by_other > recent_time.mul_f64(MIN_BOTTLENECK_SHARE) {
+            self.other_bottleneck
         } else {
             Bottleneck::Limit
         }
@@ -234,7 +238,7 @@ impl Gauge {
             eta: work.and_then(|(_, work)| self.eta(work, position.ledger, now)),
             slowed_to: position.ledger.learned_pace(None),
             slowed_keys: slowed_keys(position.ledger),
-            held_by: Some(self.cause(now)),
+            held_by: Some(self.bottleneck(now)),
             limit: None,
             wait: None,
         };
@@ -299,7 +303,7 @@ fn slowed_keys(ledger: &Ledger) -> usize {
 }
 
 /// Whether the writer is about to wait long for something that the forecast of the end allows for.
-fn is_foreseen(position: Position, now: Time) -> bool {
+fn is_in_forecast(position: Position, now: Time) -> bool {
     let Some(next) = position
         .next
         .filter(|_| position.hold.limited_until > now + LONG_WAIT / 4)

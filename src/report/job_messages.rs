@@ -11,7 +11,7 @@ use crate::os::stderr::Stderr;
 use crate::pace::Time;
 
 /// A message is shown for this many jobs before its repeats are collected.
-const SHOWN: u32 = 3;
+const MAX_SHOWN: u32 = 3;
 
 const COUNT_EVERY: Duration = Duration::from_secs(5);
 
@@ -44,7 +44,7 @@ impl JobMessages {
     }
 
     /// Names a job, however often the message has been given.
-    pub fn name(&mut self, line: &Chunk, message: &str) {
+    pub fn print(&mut self, line: &Chunk, message: &str) {
         let job = self.identifier.describe(line);
         self.stderr
             .say(format_args!("line {}: {message} [{job}]", line.first));
@@ -53,9 +53,9 @@ impl JobMessages {
     /// Names a job, or counts it if the message is a repeat.
     pub fn add(&mut self, line: &Chunk, message: &str) {
         let repeats = self.repeats.entry(message.into()).or_default();
-        if repeats.shown < SHOWN {
+        if repeats.shown < MAX_SHOWN {
             repeats.shown += 1;
-            return self.name(line, message);
+            return self.print(line, message);
         }
         repeats.count += 1;
         let number = line.first.0;
@@ -71,7 +71,7 @@ impl JobMessages {
     }
 
     /// Gives the counts if it is time to. Returns when to call again.
-    pub fn tell(&mut self, now: Time) -> Time {
+    pub fn print_if_due(&mut self, now: Time) -> Time {
         if now >= self.count_at {
             for (message, repeats) in &mut self.repeats {
                 if repeats.count > 0 {

@@ -101,7 +101,7 @@ impl Report {
             message += &format!(", after {} attempts", job.tries.attempts);
         }
         match outcome {
-            Outcome::OutputLost(_) => self.job_messages.name(&job.line, &message),
+            Outcome::OutputLost(_) => self.job_messages.print(&job.line, &message),
             _ => self.job_messages.add(&job.line, &message),
         }
     }
@@ -111,7 +111,7 @@ impl Report {
         if let Some(retry) = job.retry.as_ref().filter(|_| job.tries.are_suspicious()) {
             let (cause, attempts) = (&retry.cause, job.tries.attempts);
             let message = format!("{cause}, after {attempts} attempts; it stays waiting");
-            self.job_messages.name(&job.line, &message);
+            self.job_messages.print(&job.line, &message);
         }
     }
 
@@ -129,7 +129,7 @@ impl Report {
             (_, Class::Dropped) => self.drops.add(lines),
             // How the command failed has been said already.
             (LossReason::Failed, _) => {}
-            (LossReason::OutcomeUnknown, _) => self.job_messages.name(lines, reason.text()),
+            (LossReason::OutcomeUnknown, _) => self.job_messages.print(lines, reason.text()),
             (_, Class::Refused | Class::Failed) => self.job_messages.add(lines, reason.text()),
             _ => {}
         }
@@ -158,16 +158,19 @@ impl Report {
         // A run that starts afresh and alone waits only as its own options say.
         let is_resumed = self.files.options.resume != Resume::No || self.files.is_queue();
         if position.is_shared || is_resumed {
-            self.throttling.look_at_quota(position, now);
+            self.throttling.report_quota_wait(position, now);
         }
-        let next_mark = self.drops.tell(now).min(self.job_messages.tell(now));
+        let next_message = self
+            .drops
+            .print_if_due(now)
+            .min(self.job_messages.print_if_due(now));
         let Some(progress) = &mut self.progress else {
-            return next_mark;
+            return next_message;
         };
         if now >= progress.due {
             progress.show(&self.gauge.snapshot(&self.tally, position, now), now);
         }
-        progress.due.min(next_mark)
+        progress.due.min(next_message)
     }
 
     pub fn snapshot(&mut self, position: Position, now: Time) -> Snapshot {

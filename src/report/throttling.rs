@@ -15,9 +15,9 @@ use crate::text::{secret, spelling};
 
 /// Every command that is running may bring the same pause. One that ends within this of the last
 /// is not told again.
-const SAME_END: Duration = Duration::from_secs(1);
+const PAUSE_END_TOLERANCE: Duration = Duration::from_secs(1);
 
-const WORTH_TELLING: Duration = Duration::from_secs(1);
+const MIN_REPORTED_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Throttling {
     stderr: Stderr,
@@ -30,7 +30,7 @@ impl Throttling {
     }
 
     /// Names the key of `line`, with a space before it.
-    fn whom(&mut self, line: Option<&Chunk>) -> String {
+    fn key_label(&mut self, line: Option<&Chunk>) -> String {
         let key = self
             .key
             .as_mut()
@@ -42,13 +42,13 @@ impl Throttling {
     }
 
     pub fn paused(&mut self, pause: Duration, cause: WaitCause, line: Option<&Chunk>) {
-        if pause < WORTH_TELLING {
+        if pause < MIN_REPORTED_PAUSE {
             return;
         }
-        let (whom, now) = (self.whom(line), clock::now());
-        let topic = format!("pause{whom}");
+        let (key_label, now) = (self.key_label(line), clock::now());
+        let topic = format!("pause{key_label}");
         let known_end = self.stderr.hushed_until(&topic);
-        if now < known_end && now + pause < known_end + SAME_END {
+        if now < known_end && now + pause < known_end + PAUSE_END_TOLERANCE {
             return;
         }
         let (span, end) = (
@@ -56,13 +56,13 @@ impl Throttling {
             spelling::moment(SystemTime::now(), pause),
         );
         self.stderr.notice(format_args!(
-            "pausing{whom} for {span}, as {cause}: paused until {end}"
+            "pausing{key_label} for {span}, as {cause}: paused until {end}"
         ));
         self.stderr.hush(&topic, now + pause);
     }
 
     /// Tells of the first long wait for a quota.
-    pub fn look_at_quota(&mut self, position: Position, now: Time) {
+    pub fn report_quota_wait(&mut self, position: Position, now: Time) {
         // A run that is busy is spared the forecast.
         if position.hold.limited_until < now + Duration::from_secs(1) {
             return;
@@ -77,30 +77,33 @@ impl Throttling {
     }
 
     pub fn down(&mut self, line: Option<&Chunk>) {
-        let whom = self.whom(line);
+        let key_label = self.key_label(line);
         self.stderr.notice(format_args!(
-            "the far side{whom} is down: starting one job at a time until it is back"
+            "the far side{key_label} is down: starting one job at a time until it is back"
         ));
     }
 
     pub fn up(&mut self, line: Option<&Chunk>) {
-        let whom = self.whom(line);
+        let key_label = self.key_label(line);
         self.stderr
-            .notice(format_args!("the far side{whom} is back"));
+            .notice(format_args!("the far side{key_label} is back"));
     }
 
     pub fn abandoned(&mut self, line: &Chunk, after: Duration, last: &Cause) {
-        let (whom, after) = (self.whom(Some(line)), humantime::format_duration(after));
+        let (key_label, after) = (
+            self.key_label(Some(line)),
+            humantime::format_duration(after),
+        );
         self.stderr.say(format_args!(
-            "gave up on{whom}, which has been down for {after}; other keys go on; last failure: {}",
+            "gave up on{key_label}, which has been down for {after}; other keys go on; last failure: {}",
             last.with_reply()
         ));
     }
 
     pub fn slowed(&mut self, pace: f64, line: Option<&Chunk>) {
-        let (whom, pace) = (self.whom(line), spelling::rate(pace));
+        let (key_label, pace) = (self.key_label(line), spelling::rate(pace));
         let notice = format_args!(
-            "the far side is throttling: slowing down{whom} to {pace}, and following what it takes"
+            "the far side is throttling: slowing down{key_label} to {pace}, and following what it takes"
         );
         self.stderr.notice_once("slowing down", notice);
     }

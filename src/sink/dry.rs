@@ -17,7 +17,7 @@ use crate::pace::{Cost, Time};
 use crate::table::Table;
 
 /// The descriptor that stands for the one on which a real run gets curl's headers.
-const HEADERS: RawFd = 3;
+const HEADER_DESCRIPTOR: RawFd = 3;
 
 pub struct Dry {
     /// There is none without a command.
@@ -52,7 +52,7 @@ impl Dry {
         let mut words = filler.fill(line).map_err(anyhow::Error::from)?;
         let mut headers = None;
         if let Some(curl) = filler.curl() {
-            headers = (!curl.hides_headers()).then_some(HEADERS);
+            headers = (!curl.hides_headers()).then_some(HEADER_DESCRIPTOR);
             curl.add_options(&mut words, headers);
         }
         let command = quoter.join(words.iter().map(|word| word.as_bytes()));

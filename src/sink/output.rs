@@ -25,7 +25,7 @@ use crate::pace::{Cost, Time};
 use crate::table::{Headers, Table};
 
 /// The largest batch. It bounds the time between reserving lines and writing them.
-const BATCH: Cost = Cost {
+const MAX_BATCH: Cost = Cost {
     bytes: 1 << 20,
     ..Cost::UNLIMITED
 };
@@ -59,7 +59,7 @@ pub struct Output<T> {
     /// When the batch was reserved.
     reserved: Time,
     /// The next line does not fit yet, although poll calls stdout writable.
-    is_cramped: bool,
+    lacks_room_for_line: bool,
     /// When a stop gives up waiting for the consumer.
     give_up_at: Time,
 }
@@ -85,7 +85,7 @@ impl<T: Item> Output<T> {
             unwritten: Bytes::new(),
             partial: 0,
             reserved: Time::ZERO,
-            is_cramped: false,
+            lacks_room_for_line: false,
             give_up_at: Time::NEVER,
         }
     }
@@ -113,7 +113,7 @@ impl<T: Item> Output<T> {
             // In a full pipe, new room goes to the writers that are blocked. One that polls would
             // hardly ever get a turn, so this write blocks too, for a moment.
             StdoutKind::Pipe(pipe) if pipe.has_other_writer() => match write() {
-                Err(Errno::AGAIN) => alarm::with_time_limit(|| rustix::io::write(stdout(), piece)),
+                Err(Errno::AGAIN) => alarm::with_timeout(|| rustix::io::write(stdout(), piece)),
                 written => written,
             },
             _ => write(),
@@ -123,9 +123,9 @@ impl<T: Item> Output<T> {
     /// How much to write next, which may be nothing.
     fn next_piece(&mut self) -> usize {
         let wanted = self.unwritten.len();
-        let (mut room, largest_write) = match &mut self.kind {
+        let (mut room, max_write) = match &mut self.kind {
             StdoutKind::File => return wanted,
-            StdoutKind::Pipe(pipe) => (pipe.room(wanted), pipe.largest_write()),
+            StdoutKind::Pipe(pipe) => (pipe.room(wanted), pipe.max_write()),
             StdoutKind::Opaque => (0, 0),
         };
         if room < wanted.min(PIPE_BUF) {
@@ -142,15 +142,15 @@ impl<T: Item> Output<T> {
             return whole_lines;
         }
         // A line is split only if it could never be written whole.
-        let writable = &self.unwritten[..wanted.min(largest_write)];
-        self.is_cramped =
-            self.partial == 0 && (wanted <= largest_write || self.framing.whole(writable) > 0);
-        if self.is_cramped { 0 } else { room }
+        let writable = &self.unwritten[..wanted.min(max_write)];
+        self.lacks_room_for_line =
+            self.partial == 0 && (wanted <= max_write || self.framing.whole(writable) > 0);
+        if self.lacks_room_for_line { 0 } else { room }
     }
 
     fn write(&mut self, observer: &mut dyn Observer) -> Result<(), Stop> {
         self.add_header();
-        self.is_cramped = false;
+        self.lacks_room_for_line = false;
         while !self.unwritten.is_empty() && !self.is_lagging() {
             let length = self.next_piece();
             if length == 0 {
@@ -244,7 +244,7 @@ impl<T: Item> Sink<T> for Output<T> {
         if self.is_lagging() {
             Ok(Readiness::Stalled)
         } else if !self.is_sending() {
-            Ok(Readiness::Ready(BATCH))
+            Ok(Readiness::Ready(MAX_BATCH))
         } else if now < self.reserved + LAG_THRESHOLD {
             Ok(Readiness::Soon)
         } else {
@@ -264,19 +264,19 @@ impl<T: Item> Sink<T> for Output<T> {
     }
 
     fn is_idle(&self) -> bool {
-        let owes_header = self
+        let has_pending_header = self
             .table
             .as_ref()
             .is_some_and(|table| table.first_header().is_some());
-        !self.is_sending() && !owes_header
+        !self.is_sending() && !has_pending_header
     }
 
     fn deadline(&self, now: Time) -> Time {
         let mut deadline = self.give_up_at;
         if let StdoutKind::Pipe(pipe) = &self.kind {
             deadline = deadline.min(pipe.deadline(now));
-            if self.is_cramped || self.is_sending() && pipe.has_other_writer() {
-                deadline = deadline.min(pipe.next_look(now));
+            if self.lacks_room_for_line || self.is_sending() && pipe.has_other_writer() {
+                deadline = deadline.min(pipe.next_check(now));
             }
         }
         // Where poll would not report that the consumer has gone, only another write finds out.
@@ -291,7 +291,7 @@ impl<T: Item> Sink<T> for Output<T> {
     }
 
     fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
-        let waits_for_room = self.is_sending() && !self.is_lagging() && !self.is_cramped;
+        let waits_for_room = self.is_sending() && !self.is_lagging() && !self.lacks_room_for_line;
         let waits_until_empty = matches!(&self.kind, StdoutKind::Pipe(pipe) if pipe.is_shrunk());
         if waits_for_room || waits_until_empty {
             watched.push(PollFd::from_borrowed_fd(stdout(), PollFlags::OUT));

@@ -20,7 +20,7 @@ use crate::pace::Time;
 pub const LAG_THRESHOLD: Duration = Duration::from_millis(10);
 
 /// After lagging for this long, a consumer is waited for without looking again and again.
-const STUCK: Duration = Duration::from_secs(1);
+const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 /// Linux lets any user raise a pipe's size this far.
 const MAX_SIZE: usize = 1 << 20;
@@ -32,7 +32,7 @@ pub enum Lag {
     Ignore,
 }
 
-struct Written<T> {
+struct PipeWrite<T> {
     bytes: usize,
     /// The lines that this write completed.
     items: Vec<T>,
@@ -44,7 +44,7 @@ pub struct Pipe<T> {
     lag: Lag,
     size: usize,
     /// The size that it may grow to.
-    largest_size: usize,
+    max_size: usize,
     /// Another process has been seen to write to the pipe, at any time.
     has_other_writer: bool,
     /// Bytes of another writer may be in the pipe now, so it cannot be told whose are unread.
@@ -52,7 +52,7 @@ pub struct Pipe<T> {
     /// The pipe is cut down to one page, so that it polls as writable only once it is empty.
     is_shrunk: bool,
     /// The writes that the consumer has not wholly taken, oldest first.
-    writes: VecDeque<Written<T>>,
+    writes: VecDeque<PipeWrite<T>>,
     /// How many of those writes are known to be overdue.
     late: usize,
     /// The size of those writes.
@@ -60,7 +60,7 @@ pub struct Pipe<T> {
     /// The most room that those writes can take up, as Linux keeps a pipe's contents in pages.
     footprint: usize,
     /// How many writes there have been in all.
-    count: u64,
+    write_count: u64,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     stderr: Stderr,
 }
@@ -80,19 +80,19 @@ impl<T: Item> Pipe<T> {
             size: fd::pipe_size(stdout()),
             has_other_writer: false,
             holds_foreign_bytes: false,
-            largest_size: MAX_SIZE,
+            max_size: MAX_SIZE,
             is_shrunk: false,
             writes: VecDeque::new(),
             late: 0,
             bytes: 0,
             footprint: 0,
-            count: 0,
+            write_count: 0,
             stderr,
         }
     }
 
     /// The longest line that can be written in one piece.
-    pub fn largest_write(&self) -> usize {
+    pub fn max_write(&self) -> usize {
         if self.has_other_writer {
             PIPE_BUF
         } else {
@@ -115,11 +115,11 @@ impl<T: Item> Pipe<T> {
     /// Lets the pipe grow until it holds two batches of this size, and no further: all of a user's
     /// pipes share one allowance of memory.
     fn grow_for(&mut self, batch: usize) {
-        let needed = (2 * batch).min(self.largest_size);
+        let needed = (2 * batch).min(self.max_size);
         if needed > self.size {
             match fd::resize_pipe(stdout(), needed) {
                 Some(size) => self.size = size,
-                None => self.largest_size = self.size,
+                None => self.max_size = self.size,
             }
         }
     }
@@ -128,7 +128,7 @@ impl<T: Item> Pipe<T> {
     pub fn room(&mut self, wanted: usize) -> usize {
         self.grow_for(wanted);
         // Until the first write, the pipe may hold what another command has put there.
-        if self.count == 0 {
+        if self.write_count == 0 {
             self.count_unread();
         }
         // A write of more than PIPE_BUF could be torn by another writer's, and the caller falls back on that size.
@@ -151,7 +151,7 @@ impl<T: Item> Pipe<T> {
     }
 
     pub fn wrote(&mut self, bytes: usize, items: Vec<T>, reserved: Time) {
-        self.writes.push_back(Written {
+        self.writes.push_back(PipeWrite {
             bytes,
             items,
             reserved,
@@ -159,10 +159,10 @@ impl<T: Item> Pipe<T> {
         });
         self.bytes += bytes;
         self.footprint += footprint(bytes);
-        self.count += 1;
+        self.write_count += 1;
         // A second write means that there is a pace, which a batching xargs would undo.
         #[cfg(target_os = "linux")]
-        if self.count == 2 && !self.stderr.is_quiet() {
+        if self.write_count == 2 && !self.stderr.is_quiet() {
             super::xargs::warn_if_batching(self.stderr.clone());
         }
     }
@@ -192,7 +192,7 @@ impl<T: Item> Pipe<T> {
         let is_stuck = self
             .writes
             .front()
-            .is_some_and(|oldest| oldest.at + STUCK <= now);
+            .is_some_and(|oldest| oldest.at + STUCK_AFTER <= now);
         if self.is_lagging() && is_stuck && !self.has_other_writer {
             self.shrink();
         } else {
@@ -202,7 +202,7 @@ impl<T: Item> Pipe<T> {
     }
 
     /// Removes the oldest write if none of it is among the `unread` bytes.
-    fn pop_taken(&mut self, unread: usize) -> Option<Written<T>> {
+    fn pop_taken(&mut self, unread: usize) -> Option<PipeWrite<T>> {
         let bytes = self.writes.front()?.bytes;
         if self.bytes - bytes < unread {
             return None;
@@ -231,7 +231,7 @@ impl<T: Item> Pipe<T> {
     pub fn deadline(&self, now: Time) -> Time {
         match self.writes.front() {
             _ if self.is_shrunk => Time::NEVER,
-            _ if self.is_lagging() => self.next_look(now),
+            _ if self.is_lagging() => self.next_check(now),
             Some(oldest) if self.lag == Lag::Wait => oldest.at + LAG_THRESHOLD,
             _ => Time::NEVER,
         }
@@ -239,7 +239,7 @@ impl<T: Item> Pipe<T> {
 
     /// No event tells that the consumer has taken a little, so the pipe is looked at again and
     /// again, less often the longer the wait has lasted.
-    pub fn next_look(&self, now: Time) -> Time {
+    pub fn next_check(&self, now: Time) -> Time {
         let waited = self
             .writes
             .front()

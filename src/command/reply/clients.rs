@@ -6,7 +6,7 @@ use regex::Regex;
 
 /// What one line shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sign {
+pub enum ClientEvent {
     /// An answer with this status begins.
     Status(u16),
     /// The client reports this status, whose headers it may have shown before.
@@ -17,47 +17,59 @@ pub enum Sign {
     Tunnelled,
     Unreachable,
     /// A connection timed out or broke after it was made.
-    BrokenOff,
+    ConnectionLost,
     /// Any answer so far is not the last word.
     Unanswered,
 }
 
 /// What a rule makes of a line, given the number that its pattern has captured.
-type Meaning = fn(u16) -> Option<Sign>;
+type ToEvent = fn(u16) -> Option<ClientEvent>;
 
-const STATUS: Meaning = |http| (100..600).contains(&http).then_some(Sign::Status(http));
-const ERROR: Meaning = |http| (100..600).contains(&http).then_some(Sign::Error(http));
+const STATUS: ToEvent = |http| {
+    (100..600)
+        .contains(&http)
+        .then_some(ClientEvent::Status(http))
+};
+const ERROR: ToEvent = |http| {
+    (100..600)
+        .contains(&http)
+        .then_some(ClientEvent::Error(http))
+};
 
 /// The first rule whose pattern matches a line says what it means.
-const RULES: &[(&str, Meaning)] = &[
-    (r"^> CONNECT ", |_| Some(Sign::Tunnelling)),
+const RULES: &[(&str, ToEvent)] = &[
+    (r"^> CONNECT ", |_| Some(ClientEvent::Tunnelling)),
     (r"^HTTP/[0-9.]+ 200 (?i:connection established)", |_| {
-        Some(Sign::Tunnelled)
+        Some(ClientEvent::Tunnelled)
     }),
     (r"^HTTP/[0-9.]+ ([0-9]{3})", STATUS),
     // curl
     (r"The requested URL returned error: ([0-9]{3})", ERROR),
-    (r"curl: \(56\) .*CONNECT", |_| Some(Sign::Unanswered)),
+    (r"curl: \(56\) .*CONNECT", |_| Some(ClientEvent::Unanswered)),
     (
         r"curl: \(28\) (?:Failed to connect|Connection time(?:d out|out) after|Resolving timed out|SSL connection timeout)",
-        |_| Some(Sign::Unreachable),
+        |_| Some(ClientEvent::Unreachable),
     ),
-    (r"curl: \(1\) Received HTTP/0.9", |_| Some(Sign::BrokenOff)),
+    (r"curl: \(1\) Received HTTP/0.9", |_| {
+        Some(ClientEvent::ConnectionLost)
+    }),
     (r"curl: \(([0-9]+)\)", |status| curl_error(status.into())),
     // wget. It puts the date before its error, which tells that from other programs' messages.
     (r"awaiting response\.\.\. ([0-9]{3})", STATUS),
     (
         r"(?:^|response\.\.\. )(?:No data received|Read error \()",
-        |_| Some(Sign::BrokenOff),
+        |_| Some(ClientEvent::ConnectionLost),
     ),
-    (r"^(?:HTTP|Proxy) request sent", |_| Some(Sign::Unanswered)),
+    (r"^(?:HTTP|Proxy) request sent", |_| {
+        Some(ClientEvent::Unanswered)
+    }),
     (r"^20.* ERROR ([0-9]{3}):", ERROR),
     (r"^wget: unable to resolve host address", |_| {
-        Some(Sign::Unreachable)
+        Some(ClientEvent::Unreachable)
     }),
     (
         r"^(?:Connecting to .*)?failed: (?:Connection (?:refused|timed out)|No route to host|Network is unreachable)\.$",
-        |_| Some(Sign::Unreachable),
+        |_| Some(ClientEvent::Unreachable),
     ),
     // gh
     (r"\(HTTP ([0-9]{3})", ERROR),
@@ -80,29 +92,29 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 });
 
 /// Reads a line of a command's stderr.
-pub fn sign_in(line: &str) -> Option<Sign> {
+pub fn parse_stderr_line(line: &str) -> Option<ClientEvent> {
     if line.is_empty() {
         return None;
     }
     let rule = PATTERNS.iter().position(|pattern| pattern.is_match(line))?;
     let number = PATTERNS[rule].captures(line)?.get(1);
     let number = number.and_then(|number| number.as_str().parse().ok());
-    let (_, meaning) = RULES[rule];
-    meaning(number.unwrap_or(0))
+    let (_, to_event) = RULES[rule];
+    to_event(number.unwrap_or(0))
 }
 
 /// Reads a line of response headers.
-pub fn status_line(line: &str) -> Option<Sign> {
+pub fn parse_status_line(line: &str) -> Option<ClientEvent> {
     let status = line.strip_prefix("HTTP/")?.split(' ').nth(1)?;
     STATUS(status.parse().ok()?)
 }
 
 /// What one of curl's exit statuses shows, beyond any HTTP status.
-pub fn curl_error(status: i32) -> Option<Sign> {
+pub fn curl_error(status: i32) -> Option<ClientEvent> {
     match status {
         0 | 22 => None,
-        6 | 7 => Some(Sign::Unreachable),
-        8 | 16 | 18 | 28 | 52 | 55 | 56 | 92 | 95 | 100 => Some(Sign::BrokenOff),
-        _ => Some(Sign::Unanswered),
+        6 | 7 => Some(ClientEvent::Unreachable),
+        8 | 16 | 18 | 28 | 52 | 55 | 56 | 92 | 95 | 100 => Some(ClientEvent::ConnectionLost),
+        _ => Some(ClientEvent::Unanswered),
     }
 }

@@ -9,7 +9,7 @@ use crate::text::secret;
 const MAX_CHARACTERS: usize = 200;
 
 /// Secrets are looked for in this many bytes, which go far beyond what is kept.
-const SEARCHED: usize = 4096;
+const MAX_SEARCHED_BYTES: usize = 4096;
 
 /// Matches the response headers that `curl -i` puts before a body.
 static HEADERS: LazyLock<Regex> = LazyLock::new(|| {
@@ -32,30 +32,30 @@ impl LastLine {
             if self.is_ended {
                 self.start.clear();
             }
-            let room = SEARCHED - self.start.len();
+            let room = MAX_SEARCHED_BYTES - self.start.len();
             self.start.extend(&piece[..piece.len().min(room)]);
             self.is_ended = piece.ends_with(b"\n") || piece.ends_with(b"\r");
         }
     }
 
     pub fn excerpt(&self) -> Option<String> {
-        of(&String::from_utf8_lossy(&self.start))
+        sanitize(&String::from_utf8_lossy(&self.start))
     }
 }
 
 pub fn of_body(stdout: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(stdout);
     let body = &text[HEADERS.find(&text).map_or(0, |headers| headers.end())..];
-    let start = secret::start_with_whole_logins(body.as_bytes(), SEARCHED);
-    of(&String::from_utf8_lossy(start))
+    let start = secret::start_with_whole_logins(body.as_bytes(), MAX_SEARCHED_BYTES);
+    sanitize(&String::from_utf8_lossy(start))
 }
 
-fn of(text: &str) -> Option<String> {
+fn sanitize(text: &str) -> Option<String> {
     let mut excerpt = String::new();
-    for letter in secret::hide_in_reply(text.trim()).chars() {
-        match letter.is_control() {
-            true => excerpt.extend(letter.escape_default()),
-            false => excerpt.push(letter),
+    for character in secret::hide_in_reply(text.trim()).chars() {
+        match character.is_control() {
+            true => excerpt.extend(character.escape_default()),
+            false => excerpt.push(character),
         }
     }
     (!excerpt.is_empty()).then(|| excerpt.chars().take(MAX_CHARACTERS).collect())

@@ -17,14 +17,14 @@ use regex::bytes::{Captures, Regex};
 
 pub use scanner::Scanner;
 
-use self::clients::Sign;
+use self::clients::ClientEvent;
 use self::scanner::Summary;
 use crate::field::Curl;
 use crate::model::cause::Cause;
 use crate::model::outcome::{EX_TEMPFAIL, Outcome, Reply};
 
 /// Words are looked for in this much of the start of stdout and of stderr.
-const SEARCHED: usize = 64 << 10;
+const MAX_SEARCHED_BYTES: usize = 64 << 10;
 
 /// The exit status that `curl -f` gives for an HTTP error.
 const CURL_HTTP_ERROR: i32 = 22;
@@ -44,12 +44,12 @@ pub struct ReplyReader {
 }
 
 /// The starts of a command's stdout and stderr.
-struct Output {
+struct OutputStart {
     stdout: Vec<u8>,
     stderr: Vec<u8>,
 }
 
-impl Output {
+impl OutputStart {
     fn find(&self, pattern: &Regex) -> Option<Captures<'_>> {
         let in_stdout = pattern.captures(&self.stdout);
         in_stdout.or_else(|| pattern.captures(&self.stderr))
@@ -60,7 +60,7 @@ impl ReplyReader {
     pub fn read_stderr(&mut self, bytes: &[u8]) {
         self.stderr.scan(bytes);
         self.last_line.read(bytes);
-        let room = SEARCHED - self.stderr_start.len();
+        let room = MAX_SEARCHED_BYTES - self.stderr_start.len();
         self.stderr_start.extend(&bytes[..bytes.len().min(room)]);
     }
 
@@ -83,21 +83,23 @@ impl ReplyReader {
         let response = summary.decisive;
         let mut reply = Reply {
             http: response.http,
-            wait: response.waits.asked_for(response.http),
-            is_over_limit: response.waits.is_used_up(),
+            wait: response.waits.requested_wait(response.http),
+            is_over_limit: response.waits.is_exhausted(),
             is_unreachable: response.is_unreachable,
-            is_uncertain: response.is_broken_off,
+            is_uncertain: response.is_connection_lost,
             follows_work: summary.follows_work,
             ..Reply::default()
         };
 
-        let mut output = Output {
+        let mut output = OutputStart {
             stdout: Vec::new(),
             stderr: self.stderr_start,
         };
         if outcome != Outcome::SUCCESS || !throttled_if.is_empty() {
-            let _ = stdout.take(SEARCHED as u64).read_to_end(&mut output.stdout);
-            read_words(&output, throttled_if, &mut outcome, &mut reply);
+            let _ = stdout
+                .take(MAX_SEARCHED_BYTES as u64)
+                .read_to_end(&mut output.stdout);
+            detect_throttling(&output, throttled_if, &mut outcome, &mut reply);
         }
         if outcome == Outcome::SUCCESS {
             let wait = reply.wait;
@@ -122,7 +124,12 @@ impl ReplyReader {
 }
 
 /// Looks for the words by which the far side says that it is throttling.
-fn read_words(output: &Output, throttled_if: &[Regex], outcome: &mut Outcome, reply: &mut Reply) {
+fn detect_throttling(
+    output: &OutputStart,
+    throttled_if: &[Regex],
+    outcome: &mut Outcome,
+    reply: &mut Reply,
+) {
     reply.is_over_limit |= reply.http == Some(403) && output.find(&RATE_LIMIT).is_some();
     let matches = Vec::from_iter(throttled_if.iter().filter_map(|it| output.find(it)));
     if matches.is_empty() {
@@ -153,18 +160,22 @@ fn summary_of_curl(
 ) -> Summary {
     // The message tells more than the status, but under -s there is none.
     let error = match clients::curl_error(*status) {
-        Some(Sign::BrokenOff) if stderr.latest.is_unreachable => Some(Sign::Unreachable),
-        Some(Sign::Unanswered) if stderr.latest.is_broken_off => Some(Sign::BrokenOff),
+        Some(ClientEvent::ConnectionLost) if stderr.latest.is_unreachable => {
+            Some(ClientEvent::Unreachable)
+        }
+        Some(ClientEvent::Unanswered) if stderr.latest.is_connection_lost => {
+            Some(ClientEvent::ConnectionLost)
+        }
         error => error,
     };
     if !headers.has_status_line {
         let are_headers_hidden = curl.hides_headers() || stderr.latest.http.is_some();
-        let is_blind = are_headers_hidden && !stderr.has_status_line;
-        if let Some(error) = error.filter(|_| !stderr.latest.is_told()) {
-            stderr.note(error);
+        let hides_responses = are_headers_hidden && !stderr.has_status_line;
+        if let Some(error) = error.filter(|_| !stderr.latest.has_result()) {
+            stderr.record(error);
         }
         let mut summary = stderr.summary();
-        summary.follows_work |= curl.hides_order() || is_blind && curl.may_send_several();
+        summary.follows_work |= curl.hides_order() || hides_responses && curl.may_send_several();
         return summary;
     }
 
@@ -172,9 +183,9 @@ fn summary_of_curl(
         && headers.latest.http >= Some(400)
         && curl.fails_on_errors()
         && !curl.retries()
-        && !stderr.latest.is_broken_off;
+        && !stderr.latest.is_connection_lost;
     if let Some(error) = error.filter(|_| !is_http_error) {
-        headers.note(error);
+        headers.record(error);
     }
     let mut summary = headers.summary();
     summary.follows_work |= curl.hides_order();

@@ -2,32 +2,32 @@
 
 use std::time::SystemTime;
 
-use super::clients::{self, Sign};
-use super::waits::Waits;
+use super::clients::{self, ClientEvent};
+use super::waits::WaitHeaders;
 use crate::field::Curl;
 
 /// Only this much of the start of a line is looked at, and as much of its end.
-const KEPT: usize = 160;
+const LINE_EDGE_BYTES: usize = 160;
 
 /// What has become of one request.
 #[derive(Default)]
 pub struct Response {
     pub http: Option<u16>,
-    pub waits: Waits,
-    pub is_broken_off: bool,
+    pub waits: WaitHeaders,
+    pub is_connection_lost: bool,
     pub is_unreachable: bool,
 }
 
 impl Response {
     /// Whether the far side may have acted on the request. A 529 says that it has not.
     fn may_have_worked(&self) -> bool {
-        let is_telling = |http| matches!(http, 200..=299 | 301..=303 | 500..) && http != 529;
-        self.is_broken_off || self.http.is_some_and(is_telling)
+        let suggests_work = |http| matches!(http, 200..=299 | 301..=303 | 500..) && http != 529;
+        self.is_connection_lost || self.http.is_some_and(suggests_work)
     }
 
     /// Whether anything is known of it.
-    pub fn is_told(&self) -> bool {
-        self.http.is_some() || self.is_broken_off || self.is_unreachable
+    pub fn has_result(&self) -> bool {
+        self.http.is_some() || self.is_connection_lost || self.is_unreachable
     }
 }
 
@@ -63,8 +63,9 @@ impl<'a> Scanner<'a> {
     pub fn scan(&mut self, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|byte| b"\r\n".contains(byte)) {
             self.line.extend_from_slice(piece);
-            if self.line.len() > 2 * KEPT {
-                self.line.drain(KEPT..self.line.len() - KEPT);
+            if self.line.len() > 2 * LINE_EDGE_BYTES {
+                self.line
+                    .drain(LINE_EDGE_BYTES..self.line.len() - LINE_EDGE_BYTES);
             }
             if piece.ends_with(b"\n") || piece.ends_with(b"\r") {
                 self.end_line();
@@ -77,12 +78,12 @@ impl<'a> Scanner<'a> {
         self.line.clear();
         // curl -v marks what it has received like this.
         let line = line.trim().trim_start_matches("< ");
-        let sign = match self.headers_of {
-            Some(_) => clients::status_line(line),
-            None => clients::sign_in(line),
+        let event = match self.headers_of {
+            Some(_) => clients::parse_status_line(line),
+            None => clients::parse_stderr_line(line),
         };
-        if let Some(sign) = sign {
-            self.note(sign);
+        if let Some(event) = event {
+            self.record(event);
         } else if let Some((name, value)) = line.split_once(':') {
             let name = name.trim().to_ascii_lowercase();
             let waits = &mut self.latest.waits;
@@ -90,26 +91,26 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    pub fn note(&mut self, sign: Sign) {
-        match sign {
-            Sign::Tunnelling => self.is_tunnelling = true,
-            Sign::Tunnelled => self.is_tunnelling = false,
-            Sign::Status(200..300) if self.is_tunnelling => self.is_tunnelling = false,
-            Sign::Status(http) => {
+    pub fn record(&mut self, event: ClientEvent) {
+        match event {
+            ClientEvent::Tunnelling => self.is_tunnelling = true,
+            ClientEvent::Tunnelled => self.is_tunnelling = false,
+            ClientEvent::Status(200..300) if self.is_tunnelling => self.is_tunnelling = false,
+            ClientEvent::Status(http) => {
                 self.is_tunnelling = false;
                 self.has_status_line = true;
                 self.next_response().http = Some(http).filter(|&http| http >= 200);
             }
-            Sign::Error(http) => {
+            ClientEvent::Error(http) => {
                 let latest = &self.latest;
-                if latest.is_told() && latest.http != Some(http) {
+                if latest.has_result() && latest.http != Some(http) {
                     self.next_response();
                 }
                 self.latest.http = Some(http);
             }
-            Sign::Unreachable => self.next_response().is_unreachable = true,
-            Sign::BrokenOff => self.next_response().is_broken_off = true,
-            Sign::Unanswered => {
+            ClientEvent::Unreachable => self.next_response().is_unreachable = true,
+            ClientEvent::ConnectionLost => self.next_response().is_connection_lost = true,
+            ClientEvent::Unanswered => {
                 self.next_response();
                 // Nothing says that this was not a further request, which was sent.
                 self.follows_work |= self.first_failure.is_some();

@@ -51,7 +51,7 @@ fn a_wait_is_seconds_a_duration_a_date_or_a_time_since_1970() {
 
 #[test]
 #[rustfmt::skip]
-fn each_clients_words_are_read() {
+fn each_clients_messages_are_recognised() {
     let sent = "HTTP request sent, awaiting response... ";
     let refused = "Connecting to h (h)|::1|:80... failed: Connection refused.\n";
     for (stderr, expected) in [

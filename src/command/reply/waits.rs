@@ -9,17 +9,17 @@ use crate::text::duration;
 const MAX_WAIT: Duration = Duration::from_secs(86_400);
 
 /// A number of seconds above this is a time since 1970, and not a wait.
-const EPOCH_LIKE: f64 = 1e9;
+const MIN_TIMESTAMP: f64 = 1e9;
 
 /// No more allowances than this are kept of one answer.
-const MAX_ALLOWANCES: usize = 32;
+const MAX_LIMITS: usize = 32;
 
 /// What the headers of one answer say about waiting.
 #[derive(Default)]
-pub struct Waits {
+pub struct WaitHeaders {
     retry_after: Option<Wait>,
     retry_after_ms: Option<Wait>,
-    allowances: BTreeMap<String, Allowance>,
+    limits: BTreeMap<String, ServerLimit>,
     /// When the answer was sent, by the server's clock, and when it was read, by this machine's.
     /// Both count from 1970.
     date: Option<Duration>,
@@ -40,8 +40,8 @@ impl Wait {
         let mut wait = Self::default();
         match value.parse::<f64>() {
             // Some servers count the milliseconds since 1970.
-            Ok(number) if number > 1000.0 * EPOCH_LIKE => wait.end = seconds(number / 1000.0)?,
-            Ok(number) if number > EPOCH_LIKE => wait.end = seconds(number)?,
+            Ok(number) if number > 1000.0 * MIN_TIMESTAMP => wait.end = seconds(number / 1000.0)?,
+            Ok(number) if number > MIN_TIMESTAMP => wait.end = seconds(number)?,
             Ok(number) => wait.length = seconds(number)?,
             Err(_) => match duration::parse(value) {
                 Some(length) => wait.length = length,
@@ -68,19 +68,19 @@ impl Wait {
 
 /// One of the server's limits, such as that on requests or that on tokens.
 #[derive(Default)]
-struct Allowance {
+struct ServerLimit {
     remaining: Option<f64>,
     reset: Option<Wait>,
 }
 
-impl Allowance {
+impl ServerLimit {
     /// A negative remainder means that the limit is not enforced.
-    fn is_used_up(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.remaining == Some(0.0)
     }
 }
 
-impl Waits {
+impl WaitHeaders {
     /// Reads a header whose name is in lower case.
     pub fn read_header(&mut self, name: &str, value: &str, now: SystemTime) {
         self.read_at = since_1970(now);
@@ -122,33 +122,31 @@ impl Waits {
         }
     }
 
-    fn set(&mut self, allowance: String, member: &str, value: &str) {
-        if self.allowances.len() >= MAX_ALLOWANCES {
+    fn set(&mut self, limit: String, member: &str, value: &str) {
+        if self.limits.len() >= MAX_LIMITS {
             return;
         }
-        let allowance = self.allowances.entry(allowance).or_default();
+        let limit = self.limits.entry(limit).or_default();
         match member {
-            "remaining" | "r" => allowance.remaining = value.parse().ok(),
-            "reset" | "t" => allowance.reset = Wait::parse(value),
+            "remaining" | "r" => limit.remaining = value.parse().ok(),
+            "reset" | "t" => limit.reset = Wait::parse(value),
             _ => {}
         }
     }
 
-    pub fn is_used_up(&self) -> bool {
-        self.allowances.values().any(Allowance::is_used_up)
+    pub fn is_exhausted(&self) -> bool {
+        self.limits.values().any(ServerLimit::is_exhausted)
     }
 
     /// The wait that an answer with this status asks for.
-    pub fn asked_for(&self, http: Option<u16>) -> Option<Duration> {
+    pub fn requested_wait(&self, http: Option<u16>) -> Option<Duration> {
         // On a success, Retry-After says when to ask for a result, and not to stay away.
         let is_success = matches!(http, Some(200..300));
         let retry_after = self.retry_after_ms.or(self.retry_after);
-        let binds =
-            |it: &&Allowance| it.is_used_up() || (it.remaining.is_none() && http == Some(429));
-        let resets = self.allowances.values().filter(binds);
-        let last_reset = resets
-            .filter_map(|allowance| allowance.reset)
-            .reduce(Wait::and);
+        let applies =
+            |it: &&ServerLimit| it.is_exhausted() || (it.remaining.is_none() && http == Some(429));
+        let resets = self.limits.values().filter(applies);
+        let last_reset = resets.filter_map(|limit| limit.reset).reduce(Wait::and);
         let wait = retry_after.filter(|_| !is_success).or(last_reset)?;
         // The server's clock may be off, so its times are compared with its own date.
         Some(wait.counted_from(self.date.unwrap_or(self.read_at)))
@@ -200,8 +198,8 @@ mod tests {
 
     const DATE: (&str, &str) = ("date", "Sat, 02 Jan 2027 10:00:00 GMT");
 
-    fn read(headers: &[(&str, &str)], now: SystemTime) -> Waits {
-        let mut waits = Waits::default();
+    fn read(headers: &[(&str, &str)], now: SystemTime) -> WaitHeaders {
+        let mut waits = WaitHeaders::default();
         for (name, value) in headers {
             waits.read_header(name, value, now);
         }
@@ -216,8 +214,8 @@ mod tests {
     fn a_duration_that_overflows_is_the_longest_wait() {
         let reset = ("x-ratelimit-reset", "18446744073709551615s1000ms");
         let waits = read(&[reset], sent());
-        assert_eq!(waits.asked_for(Some(429)), Some(MAX_WAIT));
-        assert_eq!(waits.asked_for(Some(200)), None);
+        assert_eq!(waits.requested_wait(Some(429)), Some(MAX_WAIT));
+        assert_eq!(waits.requested_wait(Some(200)), None);
     }
 
     #[test]
@@ -238,7 +236,7 @@ mod tests {
                 ([header, DATE], sent() + skew),
                 ([header, ("date", "today")], sent()),
             ] {
-                let wait = read(&headers, now).asked_for(Some(429));
+                let wait = read(&headers, now).requested_wait(Some(429));
                 assert_eq!(wait, Some(Duration::from_secs(20)), "{headers:?}");
             }
         }
@@ -249,18 +247,18 @@ mod tests {
         let until = ("retry-after", "Sat, 02 Jan 2027 10:00:20 GMT");
         for (length, longest) in [("5", 20), ("30", 30), ("soon", 20)] {
             let headers = [until, ("retry-after", length), DATE];
-            let wait = read(&headers, SystemTime::UNIX_EPOCH).asked_for(Some(429));
+            let wait = read(&headers, SystemTime::UNIX_EPOCH).requested_wait(Some(429));
             assert_eq!(wait, Some(Duration::from_secs(longest)));
         }
     }
 
     #[test]
-    fn an_allowance_that_is_not_enforced_is_ignored() {
+    fn a_limit_that_is_not_enforced_is_ignored() {
         let headers = [("x-ratelimit-remaining", "-1"), ("x-ratelimit-reset", "60")];
         let waits = read(&headers, sent());
-        assert!(!waits.is_used_up());
-        assert_eq!(waits.asked_for(Some(200)), None);
-        assert_eq!(waits.asked_for(Some(429)), None);
+        assert!(!waits.is_exhausted());
+        assert_eq!(waits.requested_wait(Some(200)), None);
+        assert_eq!(waits.requested_wait(Some(429)), None);
     }
 
     #[test]
@@ -277,7 +275,7 @@ mod tests {
         let mut hostile = Hostile::new(1);
         let mut asked = 0;
         for _ in 0..1000 {
-            let mut waits = Waits::default();
+            let mut waits = WaitHeaders::default();
             let now = hostile.pick(&[sent(), SystemTime::UNIX_EPOCH - MAX_WAIT]);
             for _ in 0..30 {
                 let name = hostile.pick(&names);
@@ -287,7 +285,7 @@ mod tests {
                     value = format!("{};r={};t={value}", hostile.value(), hostile.number());
                 }
                 waits.read_header(&hostile.maybe_damaged(name), &value, now);
-                let wait = waits.asked_for(hostile.pick(&[None, Some(200), Some(429)]));
+                let wait = waits.requested_wait(hostile.pick(&[None, Some(200), Some(429)]));
                 assert!(wait <= Some(MAX_WAIT), "{name}: {value}");
                 asked += usize::from(wait.is_some());
             }
