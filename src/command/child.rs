@@ -215,7 +215,8 @@ impl Child {
         }
     }
 
-    /// Serves all its pipes once. A command may fill one of them while leaky waits on another.
+    /// Writes to stdin and reads from the output pipes once, without blocking. To wait on one pipe
+    /// could deadlock, as the command may be blocked on another.
     pub fn serve(&mut self, config: &SpawnConfig, buffer: &mut Vec<u8>) {
         self.feed();
         for (stream, pipe) in std::mem::take(&mut self.pipes) {
@@ -230,7 +231,7 @@ impl Child {
         match stdin.write(&self.unsent) {
             Ok(written) if written < self.unsent.len() => self.unsent.advance(written),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            // Either all is written, or the command wants no more, which is its own business.
+            // Either all is written, or the command has closed its stdin, which is no error.
             _ => self.stdin = None,
         }
     }

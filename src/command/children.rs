@@ -1,4 +1,6 @@
-//! The running commands. The dispatcher starts and serves them, so it knows when each began.
+//! The running commands: their timeouts, the signals that they get, and their exits.
+//!
+//! They are started on the dispatcher's own thread, so that it knows exactly when each began.
 
 use std::io;
 
@@ -100,8 +102,8 @@ impl Children {
         self.signal_all(Signal::CONT);
     }
 
-    /// Hears how many signals have asked the run to end. At the second the commands get TERM, and
-    /// soon afterwards or at the third they get KILL.
+    /// Acts on the number of signals that have asked the run to end. The first lets the commands
+    /// finish. The second sends them TERM, and KILL follows after the grace period or at the third.
     pub fn signalled(&mut self, requests: u32, now: Time) {
         let earlier = std::mem::replace(&mut self.stop_requests, requests);
         let running = self.running.len();
@@ -122,7 +124,7 @@ impl Children {
         self.pending_kills.extend(groups);
     }
 
-    /// The indexes of the commands that have a pipe to serve.
+    /// The indexes of the commands with a pipe that is ready to be read or written.
     fn ready(&self) -> Vec<usize> {
         let mut watched = Vec::new();
         let mut owners = Vec::new();
@@ -195,7 +197,7 @@ impl Executor for Children {
         self.running.len()
     }
 
-    /// When the next command is to be ended.
+    /// When the next timeout or KILL is due.
     fn deadline(&self) -> Time {
         let timeouts = self.running.iter().map(|child| child.deadline);
         let kills = self.pending_kills.iter().map(|&(_, kill_at)| kill_at);

@@ -19,7 +19,7 @@ use crate::records::kept::KeptFile;
 
 /// Output that is on its way, and how much of it has been written to stdout.
 struct PendingOutput {
-    /// Output that an earlier run kept belongs to no line of this run.
+    /// The job's line. This is `None` for output that an earlier run kept.
     line: Option<LineNumber>,
     output: Spool,
     written: u64,
@@ -30,9 +30,9 @@ pub struct Delivery {
     is_pipe: bool,
     /// The output that the consumer may not have taken yet, oldest first.
     in_transit: VecDeque<PendingOutput>,
-    /// Why stdout takes no more.
+    /// Why a write to stdout has failed. After that, nothing more is written to it.
     failure: Option<ErrorKind>,
-    /// Where output is kept that cannot be passed on. Without a log a place is found when needed.
+    /// Where output is kept that cannot be passed on. Without a log, it is a temporary file.
     kept: Option<KeptFile>,
     has_kept: bool,
     stderr: Stderr,
@@ -59,7 +59,7 @@ fn last_written<'a>(
     Ok(bytes.split_off(bytes.len().saturating_sub(length as usize)))
 }
 
-/// What became of one job's output.
+/// What went wrong in delivering one job's output.
 pub struct DeliveryErrors {
     /// Why stdout failed, if this output was the first that it did not take.
     pub failure: Option<io::Error>,
@@ -88,7 +88,7 @@ impl Delivery {
         let Some(output) = kept.contents()? else {
             return Ok(());
         };
-        // A mark that is still there shows that a run was killed while it passed the output on.
+        // A leftover marker file shows that a run was killed while it passed the output on.
         let marker = kept.path.with_extension("passing");
         if marker.exists() {
             self.stderr.say(format_args!(
@@ -187,8 +187,8 @@ impl Delivery {
         unread::take_back(&written, end_of_line) as u64
     }
 
-    /// Drops the parcels that the consumer has taken whole, given that the last `unread` bytes
-    /// written are still in the pipe. Returns how much of the first that is left it has taken.
+    /// Forgets the outputs that the consumer has read whole, given that the last `unread` bytes
+    /// written are still in the pipe. Returns how many bytes it has read of the next output.
     fn forget_taken(&mut self, unread: u64) -> u64 {
         let written: u64 = self.in_transit.iter().map(|pending| pending.written).sum();
         let mut taken = written.saturating_sub(unread);
@@ -201,8 +201,9 @@ impl Delivery {
         taken
     }
 
-    /// Keeps all that will never reach the consumer. If that fails for the job at line `current`,
-    /// the error is returned. Jobs that have been counted as delivered already are named here.
+    /// Saves the output that will never reach the consumer. If that fails for the job at line
+    /// `current`, the error is returned. Earlier jobs have already been counted as delivered, so
+    /// their losses are printed instead.
     fn keep_undelivered(&mut self, current: Option<LineNumber>) -> Option<io::Error> {
         let mut taken = self.forget_taken(self.abandoned_bytes(&self.in_transit));
         let mut loss = None;

@@ -1,6 +1,7 @@
 //! The file without a name into which curl writes its response headers.
 //!
-//! Unlike a pipe, a file needs no serving, and lets curl finish if leaky is killed.
+//! Unlike a pipe, a file need not be drained while curl runs, and lets curl finish if leaky is
+//! killed.
 
 use std::fs::File;
 use std::io;
@@ -34,7 +35,8 @@ impl HeaderFile {
         self.0.as_raw_fd()
     }
 
-    /// Runs `start` while the file is open to be inherited. Only one thread starts commands.
+    /// Runs `start`, and lets the process that it spawns inherit the file. No other process can
+    /// inherit it meanwhile, because only one thread starts commands.
     pub fn pass_to<C>(&self, start: impl FnOnce() -> io::Result<C>) -> io::Result<C> {
         fcntl_setfd(&self.0, FdFlags::empty())?;
         let started = start();

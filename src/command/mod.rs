@@ -1,4 +1,4 @@
-//! Runs a command for a job, reads what the far side said, and makes the command's output safe.
+//! Runs a command for a job, reads what the far side said, and delivers the command's output.
 
 mod child;
 mod children;

@@ -22,15 +22,15 @@ pub struct Plan {
     pub caps: Caps,
     pub retry: RetryPolicy,
     pub timeout: Option<Duration>,
-    /// How long to bear a far side that is down, if not for ever.
+    /// How long an outage may last before the run gives up. `None` means for ever.
     pub give_up_after: Option<Duration>,
-    /// The output that shows an attempt to be throttled.
+    /// An attempt whose output matches one of these patterns counts as throttled.
     pub throttled_if: Vec<Regex>,
     /// How many jobs in a row may fail before nothing more starts.
     pub halt: Option<u32>,
-    /// The capacity of the bucket, which also covers the jobs that back off.
+    /// The capacity of the bucket. Jobs that are backing off count against it too.
     pub capacity: u64,
-    /// Whether a full bucket drops lines, of which commands are then told.
+    /// Whether a full bucket drops lines. If so, commands get the count in `LEAKY_DROPPED`.
     pub drops_lines: bool,
     /// The log, or the file that stands for a queue. Locks and kept output go beside it.
     pub anchor: Option<PathBuf>,
@@ -39,17 +39,19 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The file that keeps output which could not be written to stdout, for a later run.
     pub(super) fn kept_output(&self) -> Option<PathBuf> {
         disk::beside(self.anchor.as_deref()?, ".output")
     }
 
+    /// Decides which streams leaky has to read. A command inherits the others, which is cheaper.
     pub(super) fn spawn_config(&self, messages: Stderr) -> SpawnConfig {
         let recipient = self.recipient;
         let holds_both = self.caps.overall > 1 || recipient == Recipient::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
         let may_retry_or_resume =
             self.retry.retries > 0 || self.resume.is_on() || !self.throttled_if.is_empty();
-        // The words of a failure are in curl's stdout, or else on stderr.
+        // The excerpt that explains a failure comes from curl's stdout, or else from stderr.
         let keeps_reply = self.anchor.is_some() || self.halt.is_some();
         let keeps_body = keeps_reply && self.template.curl.is_some();
 

@@ -18,12 +18,12 @@ use crate::os::waker::Waker;
 use crate::pace::Time;
 use crate::records::results::{NewResult, Results, Unwritten};
 
-/// An attempt whose output is to be made safe, and what is to follow it.
+/// An attempt whose output is to be printed or stored, and whether its job will be retried.
 type Task = (Box<Attempt>, Disposition);
 
 /// A task that has been carried out.
 pub struct Printed {
-    /// There is none for the output that an earlier run kept.
+    /// This is `None` if the task was to pass on the output that an earlier run kept.
     pub attempt: Option<Task>,
     /// Why the run cannot go on, if it cannot.
     pub failure: Option<io::Error>,
@@ -34,12 +34,12 @@ pub struct Printer {
     printed: Receiver<Printed>,
     thread: Option<JoinHandle<()>>,
     recipient: Recipient,
-    /// When each task was given that has not been handed back yet.
+    /// When each unfinished task was submitted, oldest first.
     pending: VecDeque<Time>,
 }
 
 impl Printer {
-    /// In a resumed run, its first task is to pass on the output that an earlier run kept.
+    /// Starts the thread. In a resumed run, it first passes on the output that an earlier run kept.
     pub fn spawn(
         plan: &Plan,
         results: Option<Results>,
@@ -82,6 +82,7 @@ impl Printer {
         })
     }
 
+    /// Whether the attempt has output to print, or a result to store.
     pub fn has_use_for(&self, attempt: &Attempt) -> bool {
         let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
         !is_silent || self.recipient == Recipient::Results
@@ -101,8 +102,9 @@ impl Printer {
         Some(printed)
     }
 
-    /// How many job slots its tasks hold. A job keeps its slot until its output is safe, unless it
-    /// is a result that has been waiting only for a slow disk, since `waiting_since`.
+    /// How many job slots the unfinished tasks hold. Output for stdout holds its slot until it is
+    /// written. A result holds one only if it has been pending since `waiting_since` or earlier, so
+    /// that the usual wait for the disk does not delay the next job.
     pub fn slots_held(&self, waiting_since: Time) -> usize {
         match self.recipient {
             Recipient::Results => self
@@ -118,7 +120,7 @@ impl Printer {
 }
 
 impl Drop for Printer {
-    /// Waits until the thread has made the last of the output safe.
+    /// Waits until the thread has printed or stored all the output.
     fn drop(&mut self) {
         self.tasks = None;
         if let Some(thread) = self.thread.take() {
@@ -142,7 +144,7 @@ fn print(task: &mut Task, delivery: &mut Delivery, stderr: &Stderr) -> Option<io
     failure
 }
 
-/// Only a job's last attempt has a result.
+/// Stores a result for each attempt that is its job's last. Returns the error if that fails.
 fn add_results(tasks: &mut [Task], results: &Results, messages: &Stderr) -> Option<io::Error> {
     let last = tasks
         .iter_mut()

@@ -1,4 +1,4 @@
-//! Finds the user's running leakys, and puts requests to them.
+//! Finds the user's running leakys, and sends requests to them.
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -67,7 +67,7 @@ impl RunningLeaky {
         self.0.pid
     }
 
-    /// Puts a request to the run. A refusal is a usage error.
+    /// Sends a request to the run. A refusal is a usage error.
     pub fn ask(&self, request: &Request) -> Result<Answer> {
         let pid = self.pid();
         let stream = self

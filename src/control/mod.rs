@@ -1,7 +1,7 @@
 //! Lets the user reach a running leaky from another shell.
 //!
 //! Each run listens on a Unix socket in a folder that only its user can enter. A client sends one
-//! request as a line of JSON, the request reaches the writer as a message, and the answer goes back
+//! request as a line of JSON, the request reaches the engine as a message, and the answer goes back
 //! the same way. There is no daemon and no network port.
 
 mod client;

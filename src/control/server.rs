@@ -25,10 +25,10 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REQUEST: u64 = 16 << 10;
 const MAX_CLIENTS: usize = 256;
 
-/// A request on its way to the writer, and the client that waits for the answer.
+/// A request on its way to the engine, and the client that waits for the answer.
 type PendingRequest = (Request, UnixStream);
 
-/// The way from a client's thread to the writer.
+/// What a client's thread needs in order to pass a request to the engine.
 struct EngineLink {
     requests: Sender<PendingRequest>,
     waker: Waker,
@@ -113,7 +113,7 @@ fn listen(engine: Waker) -> io::Result<(PathBuf, Receiver<PendingRequest>)> {
 fn accept(listener: &UnixListener, engine: Arc<EngineLink>) {
     loop {
         match listener.accept() {
-            // Each client's thread holds the link, so its count is that of the clients.
+            // Each client's thread holds the link, so its reference count counts the clients.
             Ok((client, _)) if Arc::strong_count(&engine) <= MAX_CLIENTS => {
                 let engine = Arc::clone(&engine);
                 let _ = std::thread::Builder::new().spawn(move || serve_client(client, &engine));

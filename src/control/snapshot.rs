@@ -1,4 +1,4 @@
-//! How a run stands at one moment. The progress line, SIGUSR1 and `leaky status` all show this.
+//! The state of a run at one moment. The progress line, SIGUSR1 and `leaky status` all show this.
 
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
@@ -36,8 +36,8 @@ pub struct Snapshot {
     pub wait: Option<f64>,
 }
 
-/// How much a part of the status line is needed. When the line has to be shortened, the parts
-/// that come last here go first.
+/// How important a part of the status line is. When the line has to be shortened, the parts
+/// that come last here are removed first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
     Delivered,

@@ -14,7 +14,7 @@ use super::outcome::{EX_TEMPFAIL, Outcome, Reply};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cause {
-    /// There is none if no attempt has ended.
+    /// The exit status, or `None` if no attempt has ended.
     #[serialize_always]
     pub status: Option<i32>,
     pub signal: Option<i32>,
@@ -23,16 +23,17 @@ pub struct Cause {
     pub error: Option<String>,
     pub throttled: bool,
     pub unreachable: bool,
-    /// Another request of the attempt than the one that failed may have done work.
+    /// The attempt sent another request than the one that failed, which may have taken effect.
     pub after_work: bool,
     pub timeout: bool,
     /// The command was running when its run was cut off.
     pub cut_off: bool,
     /// The attempt may have taken effect.
     pub uncertain: bool,
-    /// The first words of the reply.
+    /// An excerpt of the reply.
     pub reply: Option<String>,
-    /// It was refused for its pace, if perhaps after other work, or got a 503.
+    /// The far side refused a request for its pace or answered 503, so the run should slow down.
+    /// Unlike `throttled`, this also holds if another request may have taken effect.
     #[serde(skip)]
     pub slows_pace: bool,
 }
@@ -65,7 +66,7 @@ impl Cause {
         cause
     }
 
-    /// Gives nothing for a success, or for a failure that is not the command's.
+    /// Returns `None` for a success, or for a failure that is not the command's.
     pub fn of_failed_command(outcome: &Outcome, reply: &Reply) -> Option<Self> {
         let cause = Self::of(outcome, reply);
         let is_from_command = cause.error.is_none() || cause.timeout;
@@ -95,7 +96,7 @@ impl Cause {
         self
     }
 
-    /// The cause, and then the words of the reply.
+    /// The cause, followed by the excerpt of the reply.
     pub fn with_reply(&self) -> String {
         match &self.reply {
             Some(reply) => format!("{self}: {reply}"),
@@ -121,8 +122,8 @@ impl Cause {
         self.http.filter(|_| !was_ended)
     }
 
-    /// Whether any other job would have failed in the same way: it was throttled, found nobody, got
-    /// a 5xx, timed out or lost its connection. Any other outcome is an answer.
+    /// Whether any other job would have failed in the same way: it was throttled, could not connect,
+    /// got a 5xx, timed out or lost its connection. Any other failure is the job's own.
     pub fn is_transient(&self) -> bool {
         let is_refused = self.throttled || self.slows_pace;
         let is_server_error = matches!(self.last_http(), Some(429 | 500..));
@@ -133,7 +134,8 @@ impl Cause {
             || self.is_connection_lost()
     }
 
-    /// Whether the connection broke, which is what is left of the reasons to be uncertain.
+    /// Whether the connection broke. No field stores this, so it is inferred from an uncertain
+    /// outcome that nothing else explains.
     fn is_connection_lost(&self) -> bool {
         self.uncertain && !self.shows_uncertainty() && self.error.is_none() && !self.cut_off
     }

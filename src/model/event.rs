@@ -30,21 +30,21 @@ pub enum Event<'a> {
     LeftWaiting(&'a Job),
     /// Lines will not be delivered.
     Lost(&'a Chunk, LossReason),
-    /// Nothing starts for this long: for the key of this line, or else for any.
+    /// No job may start for this long. If a key and its line are given, only that key waits.
     MustWait(Duration, WaitCause, Option<(Key, &'a Chunk)>),
-    /// The far side is down, or is back: for the key of this line, or else for all.
+    /// An outage has begun, or has ended. If a key and its line are given, it is only that key's.
     Down(Option<(Key, &'a Chunk)>),
     Up(Option<(Key, &'a Chunk)>),
-    /// The far side of this line's key has been down for this long, last with this cause, and gets
-    /// no more jobs.
+    /// The far side of this line's key has been down for this long, and gets no more jobs. The
+    /// cause is that of its last failure.
     Abandoned(&'a Chunk, Duration, &'a Cause),
     /// The user has paused the run, or let it go on.
     Paused,
     Unpaused,
     LimitsChanged(&'a Rules),
     JobsChanged(Caps),
-    /// The far side has changed the pace to this many lines a second, or no longer holds it down:
-    /// for the key of this line, or else for all.
+    /// The learned pace has changed to this many lines a second, or to `None` if the far side no
+    /// longer slows the run. If a line is given, the pace is that of its key.
     Pace(Option<f64>, Option<&'a Chunk>),
 }
 

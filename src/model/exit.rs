@@ -16,7 +16,7 @@ pub enum InputEnd {
     /// A pipe ended at this time. That is the end of the input, unless a signal that stops the run
     /// has ended the producer too.
     PipeClosed(Time),
-    /// The writer closed the bucket first.
+    /// The engine closed the bucket before the input ended.
     Cut,
     Failed,
     /// The input does not go with the options.
@@ -71,7 +71,7 @@ impl Stop {
         }
     }
 
-    /// Keeps an error, which has yet to be reported, apart from the ends that are silent.
+    /// Returns an error, for the caller to report, or the exit status of any other stop.
     pub fn into_result(self) -> anyhow::Result<Status> {
         match self {
             Self::Error(error) => Err(error),

@@ -16,7 +16,7 @@ pub trait Item: Clone + Send + 'static {
         Key::default()
     }
 
-    /// The job that a journal knows it as.
+    /// The item as a job, which is how the journal records it.
     fn to_job(&self) -> Job {
         Job::new(self.chunk().clone())
     }

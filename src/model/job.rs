@@ -1,11 +1,11 @@
-//! One line that is looked at on its own, because it has a key, a cost or a command.
+//! One line that is handled on its own, because it has a key, a cost or a command.
 
 use super::cause::Cause;
 use super::chunk::{Chunk, LineNumber};
 use super::item::Item;
 use crate::pace::{Charge, Cost, Key, Time};
 
-/// What a job has had so far. A restart carries it over.
+/// The counts of a job's attempts. They survive a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tries {
     /// How many times its command has been started.
@@ -14,8 +14,8 @@ pub struct Tries {
 }
 
 impl Tries {
-    /// A bad job that is alone cannot be told from an outage. So a person is shown each waiting job
-    /// that has had more attempts than this.
+    /// If the only job that runs keeps failing, either the job is bad or the far side is down. So
+    /// a waiting job that has had more attempts than this is pointed out to the user.
     pub const MAX_UNSUSPICIOUS: u16 = 4;
 
     pub fn are_suspicious(self) -> bool {
@@ -23,7 +23,7 @@ impl Tries {
     }
 }
 
-/// What a run knows of a job that has failed in it. A restart does not carry this over.
+/// What a run knows of a job that has failed in it. It does not survive a restart.
 #[derive(Clone, Debug, Default)]
 pub struct RetryState {
     /// When and why it last failed.
@@ -34,7 +34,8 @@ pub struct RetryState {
     pub has_been_refused: bool,
 }
 
-/// Tells a job from every other. One that a person has moved in its queue may be in memory twice.
+/// Identifies one copy of a job in memory. The line number is not enough, because a job that a
+/// person has moved in its queue is read again while the old copy may still be there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CopyId(LineNumber, u32);
 
@@ -48,10 +49,11 @@ pub struct Job {
     pub retry: Option<Box<RetryState>>,
     /// How many lines of its key were dropped since that key's last job. Its first start sets this.
     pub dropped_before: u64,
-    /// The last bits of its place in a queue when it was read. A person who cancels or retries the
+    /// The low bits of its place in a queue when it was read. A person who cancels or retries the
     /// job gives it another, which shows that this copy is out of date.
     pub place: u32,
-    /// How many bytes at the start and at the end of the line belong to other pieces of it.
+    /// A limit on bytes may send a line in pieces. These are how many of the line's bytes come
+    /// before this piece, and how many after it.
     pub before: u32,
     pub after: u32,
 }
@@ -118,7 +120,7 @@ impl Item for Job {
         self.cost()
     }
 
-    /// A key's limits take the line whole, with its last piece.
+    /// A key's limits are charged for the whole line when its last piece leaves.
     fn charge(&self) -> Charge {
         let own_bytes = if self.after == 0 {
             self.line.bytes.len() as u64

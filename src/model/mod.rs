@@ -1,4 +1,4 @@
-//! What every stage speaks of: lines, and what happens to them.
+//! The types that all stages share: lines, jobs, and what happens to them.
 
 pub mod caps;
 pub mod cause;

@@ -74,7 +74,7 @@ pub struct Reply {
     pub http: Option<u16>,
     /// How long the far side has asked to be left alone, whatever the status.
     pub wait: Option<Duration>,
-    /// The far side has said that a limit is reached, if only in words.
+    /// The far side has said that a limit is reached, in a header or in the text of a 403.
     pub is_over_limit: bool,
     /// The output matches a pattern of `--throttled-if`.
     pub says_throttled: bool,
@@ -82,7 +82,7 @@ pub struct Reply {
     pub is_unreachable: bool,
     /// A request was sent and its answer did not come, so it may have taken effect.
     pub is_uncertain: bool,
-    /// Another request of this attempt may have done work.
+    /// Another request of this attempt may have taken effect.
     pub follows_work: bool,
     /// The start of the body of a failure, or else the last line of stderr.
     pub excerpt: Option<String>,

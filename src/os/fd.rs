@@ -104,7 +104,7 @@ pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
     ftruncate(&fd, start).is_ok() && seek(&fd, SeekFrom::Start(start)).is_ok()
 }
 
-/// Returns the new size.
+/// Asks for a pipe of at least this size, and returns the size that it got. Only Linux can do this.
 #[cfg(target_os = "linux")]
 pub fn resize_pipe(fd: impl AsFd, bytes: usize) -> Option<usize> {
     rustix::pipe::fcntl_setpipe_size(fd, bytes).ok()

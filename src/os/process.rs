@@ -10,7 +10,7 @@ use rustix::process::{
 /// How long a command gets between TERM and KILL.
 pub const GRACE: Duration = Duration::from_secs(1);
 
-/// When a living process was born, which tells it from a later one with the same id.
+/// When a running process was started, which tells it from a later one with the same id.
 #[cfg(target_os = "linux")]
 pub fn birth(pid: Pid) -> Option<u64> {
     let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
@@ -21,7 +21,7 @@ pub fn birth(pid: Pid) -> Option<u64> {
     fields.nth(18)?.parse().ok()
 }
 
-/// Elsewhere the time is not known, and it has to do that the process still leads its group.
+/// Elsewhere the start time is not known. Any process that still leads its group gets the time 0.
 #[cfg(not(target_os = "linux"))]
 pub fn birth(pid: Pid) -> Option<u64> {
     (rustix::process::getpgid(Some(pid)) == Ok(pid)).then_some(0)
@@ -45,12 +45,12 @@ pub fn reap_orphans() {
     while is_init() && next_change().is_some() {}
 }
 
-/// Whether a child that has just been spawned was killed before it became its program. A signal to
+/// Whether a child that has just been spawned was killed before it called exec. A signal to
 /// leaky's process group does that if it comes before the child has left the group.
 pub fn killed_before_exec(child: Pid) -> bool {
     let give_up_at = Instant::now() + Duration::from_millis(50);
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    // A child's group can be set only until it has become its program.
+    // A child's group can be set only until it has called exec.
     let is_before_exec = || setpgid(Some(child), Some(child)).is_ok();
     while is_before_exec() && Instant::now() < give_up_at {
         if let Ok(Some(end)) = waitid(WaitId::Pid(child), peek) {

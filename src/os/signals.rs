@@ -1,4 +1,4 @@
-//! Signals become flags and wake the writer, which acts on them.
+//! Signals become flags and wake the engine, which acts on them.
 
 use std::ffi::c_int;
 use std::io;
@@ -55,7 +55,7 @@ impl Signals {
         let (status, continued) = (Arc::default(), Arc::default());
         flag::register(SIGCONT, Arc::clone(&continued))?;
         flag::register(SIGUSR1, Arc::clone(&status))?;
-        // A sleep that was stopped would go on for all that was left of it, so CONT has to end it.
+        // A sleep's timeout stands still while the process is stopped, so CONT has to end the sleep.
         for signal in [SIGUSR1, SIGCONT, SIGCHLD] {
             pipe::register(signal, waker.write_end()?)?;
         }
@@ -138,9 +138,10 @@ impl Signals {
     }
 }
 
-/// Has QUIT call `clean_up` before it ends the process. What `clean_up` returns is held until the end.
+/// Has QUIT call `clean_up` before it ends the process. What that returns, such as a lock guard,
+/// is not dropped before then.
 ///
-/// This has a thread of its own, because QUIT is for a run whose writer no longer responds.
+/// This has a thread of its own, because QUIT is for a run whose engine no longer responds.
 pub fn before_quit<T>(clean_up: impl Fn() -> T + Send + 'static) -> io::Result<()> {
     if is_ignored(SIGQUIT) {
         return Ok(());

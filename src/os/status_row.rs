@@ -42,14 +42,14 @@ fn is_in_foreground() -> bool {
     tcgetpgrp(stderr()).map_or(true, |group| group == getpgrp())
 }
 
-/// The size of the terminal when the row was set aside, while it is. The lock is held until the
-/// terminal has been told of a change.
+/// The size that the terminal had when the row was reserved, or `None` if it is not reserved.
+/// Whoever changes this holds the lock until the escape sequences are written.
 fn reserved() -> MutexGuard<'static, Option<Screen>> {
     static RESERVED: Mutex<Option<Screen>> = Mutex::new(None);
     RESERVED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Gives the row back to the terminal. It cannot be set aside again while the result is held.
+/// Gives the row back to the terminal. It cannot be reserved again while the guard is held.
 fn release(stderr: &Stderr) -> MutexGuard<'static, Option<Screen>> {
     let mut reserved = reserved();
     if reserved.take().is_some() {
@@ -64,7 +64,7 @@ pub struct StatusRow {
 }
 
 impl StatusRow {
-    /// Gives nothing if stderr is not a terminal that can do this.
+    /// Returns `None` if stderr is not a terminal that can do this.
     pub fn new(stderr: Stderr) -> Option<Self> {
         size()?;
         if std::env::var_os("TERM").is_some_and(|term| term == "dumb") {

@@ -11,7 +11,7 @@ use crate::pace::Time;
 
 static DESCRIPTOR: Mutex<Option<Descriptor>> = Mutex::new(None);
 
-/// The topics that have been spoken of, each with the time before which it is not raised again.
+/// The topics whose notices are suppressed, each with the time until which they are.
 static HUSHED: Mutex<BTreeMap<String, Time>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Stderr {
         }
     }
 
-    /// Gives a notice, unless there has been one on this topic.
+    /// Prints a notice, unless there has been one on this topic.
     pub fn notice_once(&self, topic: &str, message: impl Display) {
         if !self.is_hushed(topic) {
             self.hush(topic, Time::NEVER);
@@ -50,7 +50,7 @@ impl Stderr {
         }
     }
 
-    /// Notes that a topic is not to be raised again before `until`.
+    /// Suppresses the notices on a topic until the given time.
     pub fn hush(&self, topic: &str, until: Time) {
         let now = clock::now();
         let mut hushed = HUSHED.lock().unwrap_or_else(PoisonError::into_inner);

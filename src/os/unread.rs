@@ -55,7 +55,7 @@ pub fn take_back(written: &[u8], end_of_line: impl FnOnce(usize) -> usize) -> us
     taken_back
 }
 
-/// Empties the pipe if its contents are wanted, and returns what it took.
+/// Empties the pipe if `is_wanted` accepts its contents, and returns what it took.
 fn drain_if(is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<Vec<u8>> {
     let (mut pipe, contents) = peek()?;
     if !is_wanted(&contents) {

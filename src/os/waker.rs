@@ -21,8 +21,8 @@ pub struct Waker(Arc<Descriptors>);
 struct Descriptors {
     read_end: PipeReader,
     write_end: PipeWriter,
-    /// Linux takes a write to a pipe as a sign that the writer is about to sleep, and wakes the
-    /// sleeper on the same core. Threads wake each other through this instead, and so run side by side.
+    /// Linux takes a write to a pipe as a sign that the writing thread is about to sleep, and wakes
+    /// the sleeper on the same core. An eventfd has no such effect, so both threads run in parallel.
     #[cfg(target_os = "linux")]
     event: std::os::fd::OwnedFd,
 }
@@ -72,7 +72,7 @@ impl Waker {
         watched.push(PollFd::new(&self.0.read_end, PollFlags::IN));
         #[cfg(target_os = "linux")]
         watched.push(PollFd::new(&self.0.event, PollFlags::IN));
-        // A poll that a signal interrupts is one more early return.
+        // A signal may interrupt the poll, which is harmless, as callers expect to wake early.
         let _ = poll(watched, timeout.as_ref());
         for own in watched.drain(callers..) {
             if !own.revents().is_empty() {

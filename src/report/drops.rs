@@ -1,8 +1,8 @@
-//! Tells the user that lines are being dropped: by marks among the output if that is on the
+//! Tells the user that lines are being dropped: by markers among the output if that is on the
 //! terminal, and otherwise by a count now and then.
 //!
-//! Lines are dropped as they arrive, while earlier ones still wait to be shown, and one mark may
-//! cover several gaps. So a mark speaks of a span of time, and never of its place in the output.
+//! Lines are dropped as they arrive, while earlier ones still wait to be shown, and one marker may
+//! cover several gaps. So a marker describes a span of time, and never its place in the output.
 
 use std::time::Duration;
 
@@ -18,17 +18,17 @@ const TOPIC: &str = "drops";
 const MARKER_EVERY: Duration = Duration::from_secs(1);
 const COUNT_EVERY: Duration = Duration::from_secs(60);
 
-/// A mark waits this long for the rest of the burst that its gap began in.
+/// A marker is delayed by this much, so that it covers the whole of a short burst of drops.
 const MARKER_DELAY: Duration = Duration::from_millis(20);
 
-/// A mark names up to this many keys, which are looked for among this many of its lines.
+/// A marker names up to this many keys, which are looked for among this many of its lines.
 const MAX_KEYS: usize = 5;
 const MAX_SAMPLED_LINES: u64 = 1000;
 
 pub struct Drops {
     stderr: Stderr,
     key: Option<Extractor>,
-    /// This is known from the first drop on.
+    /// Whether drops are shown by markers rather than counts. It is decided at the first drop.
     shows_markers: bool,
     total: u64,
     /// The lines dropped since the last message, and some of their keys.
@@ -106,7 +106,7 @@ impl Drops {
         Time::NEVER
     }
 
-    /// Gives the last mark, at the end of the run.
+    /// Prints the last marker, at the end of the run.
     pub fn finish(&mut self) {
         if self.shows_markers {
             self.print_if_due(Time::NEVER);

@@ -37,7 +37,8 @@ impl Estimate {
 }
 
 impl Report {
-    /// Accounts for the whole run. If `close_journal` fails, that is part of the account.
+    /// Closes the run's files, prints its summary and returns its exit status. A failure of
+    /// `close_journal` shows in both.
     pub fn finish(
         mut self,
         stop: Option<Stop>,
@@ -82,7 +83,7 @@ impl Report {
     /// Says what stopped the run, what became of the lines, and how to go on.
     fn explain(&self, status: Status, causes: &[String], input: InputEnd) {
         // A consumer such as head leaves on purpose, so that is explained only to a user who has
-        // asked for an account of the run.
+        // asked for a spill file, a log or progress.
         let wants_account = self.files.spill.is_some()
             || self.files.options.log.is_some()
             || self.progress.is_some();
@@ -118,7 +119,7 @@ impl Report {
         }
     }
 
-    /// Gives the estimate of a dry run. It goes to stderr if stdout has had the commands.
+    /// Prints the estimate of a dry run: to stderr if stdout lists the commands, and else to stdout.
     pub fn finish_dry_run(mut self, estimate: Result<Estimate, Stop>, input: InputEnd) -> Status {
         self.job_messages.print_if_due(Time::NEVER);
         let estimate = match estimate {
@@ -147,7 +148,7 @@ impl Report {
         self.tally.status(input)
     }
 
-    /// Gives the counts under `--progress`, and otherwise as a notice if they are `is_notable`.
+    /// Prints the counts under `--progress`, and otherwise as a notice if `is_notable`.
     fn summarize(&self, is_notable: bool) {
         if self.progress.is_some() {
             self.stderr.say(&self.tally);

@@ -76,7 +76,7 @@ impl FileOptions {
 
 pub struct Files {
     pub(super) spill: Option<Spill>,
-    /// The log is here until the run begins.
+    /// The log, until [`Self::begin`] gives it to the journal.
     log: Option<Log>,
     results: Option<Results>,
     /// Why a result could not be written, if one could not.
@@ -84,8 +84,8 @@ pub struct Files {
     pub(super) options: FileOptions,
 }
 
-/// The regular files that the run uses, each with what it is used as. A terminal or /dev/null may
-/// well serve several ends, and is not listed.
+/// The regular files that the run uses, each with its role. A terminal or /dev/null may well have
+/// several roles, and is not listed.
 #[derive(Default)]
 pub struct InUse(Vec<(Stat, String)>);
 
@@ -96,7 +96,7 @@ impl InUse {
         }
     }
 
-    /// Adds a file that may serve no other end.
+    /// Adds a file, or fails if it already has another role.
     fn claim(&mut self, stat: Stat, role: &str) -> Result<()> {
         let is_same = |other: &Stat| (other.st_dev, other.st_ino) == (stat.st_dev, stat.st_ino);
         if let Some((_, other)) = self.0.iter().find(|(other, _)| is_same(other)) {
@@ -136,7 +136,8 @@ impl Files {
             if let Ok(existing) = stat(path) {
                 in_use.claim(existing, "--results")?;
             }
-            // The queue comes first, as its next worker may have another log.
+            // A result that cannot be written is kept beside the queue rather than the log, because
+            // the queue's next worker may have another log.
             let anchors = options.queue_anchor.iter().chain(&options.log);
             let fallbacks = anchors.filter_map(|anchor| disk::beside(anchor, ".results"));
             let origin = match options.queue_anchor {

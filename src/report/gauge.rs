@@ -9,13 +9,14 @@ use crate::model::event::Bottleneck;
 use crate::pace::{Charge, Cost, Key, Learning, Ledger, Scope, Time, Unit};
 use crate::text::spelling;
 
-/// Rates and causes are those of the last two to four seconds, or of the last few lines if longer.
+/// The rate and the bottleneck are measured over one to two such windows, or over the last few
+/// lines if those took longer.
 const WINDOW: Duration = Duration::from_secs(2);
 
 /// A wait this long is shown with its limit and its end.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
-/// Something other than the limit is the cause of the pace once it takes this share of the time.
+/// Something other than the limit is the bottleneck once it takes this share of the time.
 const MIN_BOTTLENECK_SHARE: f64 = 0.1;
 
 /// How much input there is in all.
@@ -31,7 +32,7 @@ pub enum Size {
     Bytes(u64),
 }
 
-/// What the writer knows about the run when it goes to sleep.
+/// The state of the run at the moment when its engine goes to sleep.
 #[derive(Clone, Copy)]
 pub struct Position<'a> {
     pub ledger: &'a Ledger,
@@ -39,7 +40,7 @@ pub struct Position<'a> {
     pub is_shared: bool,
     pub waiting: u64,
     pub running: u64,
-    /// The line whose turn is next, if the writer has one.
+    /// The line whose turn is next, if there is one.
     pub next: Option<Charge>,
     pub hold: Hold,
 }
@@ -56,7 +57,7 @@ pub struct Hold {
 struct Sample {
     /// The time that the run has been at work, which leaves out time spent suspended.
     time: Duration,
-    /// The part of that spent waiting for a common quota or a pause, which the limits foretell.
+    /// The part of that spent waiting for a common quota or a pause, which the forecast covers.
     in_forecast: Duration,
     /// The part spent waiting for anything but the limits.
     held_by_other: Duration,
@@ -67,7 +68,8 @@ struct Sample {
 pub struct Gauge {
     input_size: Option<InputSize>,
     started: Time,
-    /// Two earlier marks and the latest, each taken when a line was delivered.
+    /// Three samples, each taken when a line was delivered. Rates are measured from `older` to
+    /// `latest`, and `old` replaces `older` when a window has passed.
     older: Sample,
     old: Sample,
     latest: Sample,
@@ -131,8 +133,8 @@ impl Gauge {
         }
     }
 
-    /// The seconds that a line has lately taken, or that it would have without `left_out`. They are
-    /// measured from one delivery to another, unless the next is overdue.
+    /// The recent average of seconds per line, not counting the time that `left_out` picks from a
+    /// sample. It is measured up to the last delivery, or up to now if the next one is overdue.
     fn seconds_per_line(&self, left_out: impl Fn(&Sample) -> Duration) -> Option<f64> {
         let lines = self.latest.lines.saturating_sub(self.older.lines) as f64;
         let since = |sample: &Sample| {
@@ -144,8 +146,8 @@ impl Gauge {
             .then(|| (since(&self.latest) / lines).max(since(&self.totals) / (lines + 1.0)))
     }
 
-    /// The lines a second of late. It is zero once none has left for a span, unless lines have been
-    /// about that far apart anyway.
+    /// The recent rate in lines a second. It is zero once no line has left for a whole window,
+    /// unless lines have been about that far apart anyway.
     fn rate(&self) -> f64 {
         let lines = self.latest.lines.saturating_sub(self.older.lines).max(1);
         let usual_gap = (self.latest.time - self.older.time).div_f64(lines as f64);
@@ -156,7 +158,7 @@ impl Gauge {
         }
     }
 
-    /// The size of the whole input. What was not given is worked out from the input so far.
+    /// The size of the whole input. A unit that was not given is extrapolated from what was read.
     fn total_size(&self, tally: &Tally) -> Option<Cost> {
         let read = tally.size_read;
         let total_to_read = match self.input_size.as_ref().filter(|_| read.lines > 0)? {
@@ -205,7 +207,8 @@ impl Gauge {
         if !is_limited || self.hold.then == Bottleneck::Outage {
             return self.hold.then;
         }
-        // The limit has its turn after every line, even when something else sets the pace.
+        // Every line is followed by a short wait for the limit, even when something else sets the
+        // pace. So the bottleneck is chosen by its share of the recent time.
         let recent_time = self.totals.time - self.older.time;
         let held_by_other = self.totals.held_by_other - self.older.held_by_other;
         let is_long = self.hold.limited_until > now + LONG_WAIT;
@@ -302,7 +305,8 @@ fn slowed_keys(ledger: &Ledger) -> usize {
     }
 }
 
-/// Whether the writer is about to wait long for something that the forecast of the end allows for.
+/// Whether the engine is about to wait long for a pause or a common limit. The forecast of the
+/// run's end already includes such a wait, so the measured pace has to leave it out.
 fn is_in_forecast(position: Position, now: Time) -> bool {
     let Some(next) = position
         .next

@@ -43,14 +43,14 @@ impl JobMessages {
         }
     }
 
-    /// Names a job, however often the message has been given.
+    /// Prints a message about a job, even if it is a repeat.
     pub fn print(&mut self, line: &Chunk, message: &str) {
         let job = self.identifier.describe(line);
         self.stderr
             .say(format_args!("line {}: {message} [{job}]", line.first));
     }
 
-    /// Names a job, or counts it if the message is a repeat.
+    /// Prints a message about a job, or only counts it once it has been shown often enough.
     pub fn add(&mut self, line: &Chunk, message: &str) {
         let repeats = self.repeats.entry(message.into()).or_default();
         if repeats.shown < MAX_SHOWN {
@@ -70,7 +70,7 @@ impl JobMessages {
         }
     }
 
-    /// Gives the counts if it is time to. Returns when to call again.
+    /// Prints the counts if they are due. Returns when to call again.
     pub fn print_if_due(&mut self, now: Time) -> Time {
         if now >= self.count_at {
             for (message, repeats) in &mut self.repeats {

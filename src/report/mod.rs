@@ -106,7 +106,7 @@ impl Report {
         }
     }
 
-    /// Names a job that may be the cause of what has passed for an outage.
+    /// Names a job that has failed so often that it, and not an outage, may be at fault.
     fn left_waiting(&mut self, job: &Job) {
         if let Some(retry) = job.retry.as_ref().filter(|_| job.tries.are_suspicious()) {
             let (cause, attempts) = (&retry.cause, job.tries.attempts);
@@ -136,7 +136,7 @@ impl Report {
         self.files.add_loss(lines, reason);
     }
 
-    /// Takes back the last line that was read, which has turned out to be only the start of one.
+    /// Removes the last line read from the counts, as it has turned out to be incomplete.
     pub fn unread(&mut self, fragment: &Chunk) {
         self.tally.size_read -= fragment.size();
         self.tally.next_unread = fragment.first;
@@ -155,7 +155,7 @@ impl Report {
     /// Brings progress up to date. Returns when to call again.
     pub fn show(&mut self, position: Position, now: Time) -> Time {
         self.gauge.update(&self.tally, position, now);
-        // A run that starts afresh and alone waits only as its own options say.
+        // A wait for a quota is a surprise only if an earlier run or another process has spent it.
         let is_resumed = self.files.options.resume != Resume::No || self.files.is_queue();
         if position.is_shared || is_resumed {
             self.throttling.report_quota_wait(position, now);

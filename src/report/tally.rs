@@ -23,7 +23,7 @@ pub struct Tally {
     pub blank: u64,
     pub done_earlier: u64,
     cancelled: u64,
-    /// This is known at the end, if there is a spill file.
+    /// How many lines the spill file has got, if there is one. It is set when the run ends.
     pub spilled: Option<u64>,
     pub overflowed: bool,
     /// The far side of some key has stayed down.
@@ -125,7 +125,7 @@ impl Tally {
         }
     }
 
-    /// The lines whose end is known.
+    /// How many lines have been delivered, lost or skipped.
     pub fn finished(&self) -> u64 {
         let lost = self.dropped + self.refused + self.failed + self.undelivered;
         self.delivered + lost + self.blank + self.done_earlier + self.cancelled

@@ -13,8 +13,8 @@ use crate::os::stderr::Stderr;
 use crate::pace::Time;
 use crate::text::{secret, spelling};
 
-/// Every command that is running may bring the same pause. One that ends within this of the last
-/// is not told again.
+/// Several running commands may report the same pause. A pause is not announced if it ends less
+/// than this after the one that was announced last.
 const PAUSE_END_TOLERANCE: Duration = Duration::from_secs(1);
 
 const MIN_REPORTED_PAUSE: Duration = Duration::from_secs(1);
@@ -61,9 +61,9 @@ impl Throttling {
         self.stderr.hush(&topic, now + pause);
     }
 
-    /// Tells of the first long wait for a quota.
+    /// Announces the first long wait for a quota.
     pub fn report_quota_wait(&mut self, position: Position, now: Time) {
-        // A run that is busy is spared the forecast.
+        // A forecast takes time, so none is made if the next line is due soon.
         if position.hold.limited_until < now + Duration::from_secs(1) {
             return;
         }

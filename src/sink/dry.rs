@@ -20,7 +20,7 @@ use crate::table::Table;
 const HEADER_DESCRIPTOR: RawFd = 3;
 
 pub struct Dry {
-    /// There is none without a command.
+    /// Fills each line into the command, if the run has one.
     filler: Option<Filler>,
     stdout: BufWriter<Stdout>,
 }

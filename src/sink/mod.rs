@@ -24,7 +24,8 @@ pub struct TakenLate {
 }
 
 pub trait Sink<T> {
-    /// Gets on with what is under way, and says how much more it can take.
+    /// Continues any unfinished write, and says how much more the sink can take. It sets `late` if
+    /// a lagging consumer has caught up on some lines.
     fn poll(
         &mut self,
         now: Time,

@@ -32,7 +32,7 @@ const MAX_BATCH: Cost = Cost {
 
 enum StdoutKind<T> {
     Pipe(Pipe<T>),
-    /// A socket or a terminal, which leaky cannot see into.
+    /// A socket or a terminal, which does not show how much the consumer has read.
     Opaque,
     File,
 }
@@ -111,7 +111,7 @@ impl<T: Item> Output<T> {
         let write = || self.stdout.try_write(piece);
         match &self.kind {
             // In a full pipe, new room goes to the writers that are blocked. One that polls would
-            // hardly ever get a turn, so this write blocks too, for a moment.
+            // hardly ever get any, so this write blocks too, for a moment.
             StdoutKind::Pipe(pipe) if pipe.has_other_writer() => match write() {
                 Err(Errno::AGAIN) => alarm::with_timeout(|| rustix::io::write(stdout(), piece)),
                 written => written,
@@ -211,12 +211,12 @@ impl<T: Item> Output<T> {
         earlier_pieces + self.partial
     }
 
-    /// Where in the file that line begins, unless another program has written among its pieces.
+    /// Where the partial line begins in the file, unless another program has written within it.
     fn apparent_line_start(&self) -> Option<u64> {
         fd::position(stdout())?.checked_sub(self.written_of_line() as u64)
     }
 
-    /// Removes that line from the end of a regular file. Returns whether none of it is left.
+    /// Removes the partial line from the end of a regular file. Returns whether none of it is left.
     fn unwrite_line(&self) -> bool {
         let written = self.written_of_line();
         let is_unbroken = self.line_start == self.apparent_line_start();

@@ -19,7 +19,8 @@ use crate::pace::Time;
 /// A consumer that leaves a line in the pipe for longer than this lags.
 pub const LAG_THRESHOLD: Duration = Duration::from_millis(10);
 
-/// After lagging for this long, a consumer is waited for without looking again and again.
+/// After lagging for this long, a consumer is no longer checked on a timer. The pipe is shrunk
+/// instead, so that poll reports when it is empty.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 /// Linux lets any user raise a pipe's size this far.
@@ -113,7 +114,7 @@ impl<T: Item> Pipe<T> {
     }
 
     /// Lets the pipe grow until it holds two batches of this size, and no further: all of a user's
-    /// pipes share one allowance of memory.
+    /// pipes share one limit on memory.
     fn grow_for(&mut self, batch: usize) {
         let needed = (2 * batch).min(self.max_size);
         if needed > self.size {
@@ -131,7 +132,8 @@ impl<T: Item> Pipe<T> {
         if self.write_count == 0 {
             self.count_unread();
         }
-        // A write of more than PIPE_BUF could be torn by another writer's, and the caller falls back on that size.
+        // Another writer's bytes could land in the middle of a write of more than PIPE_BUF. With no
+        // room promised, the caller falls back on that size.
         if self.has_other_writer {
             return 0;
         }

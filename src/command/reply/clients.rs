@@ -1,13 +1,13 @@
-//! The words in which HTTP clients tell what became of a request.
+//! Recognises the messages in which HTTP clients report what became of a request.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// What one line shows.
+/// What one line of a client's output says about a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientEvent {
-    /// An answer with this status begins.
+    /// A response with this status begins.
     Status(u16),
     /// The client reports this status, whose headers it may have shown before.
     Error(u16),
@@ -18,7 +18,7 @@ pub enum ClientEvent {
     Unreachable,
     /// A connection timed out or broke after it was made.
     ConnectionLost,
-    /// Any answer so far is not the last word.
+    /// A request has no response, or none yet, so an earlier response is not the final one.
     Unanswered,
 }
 

@@ -1,4 +1,4 @@
-//! The few words of a failure's reply that are kept, fit to be stored and shown.
+//! A short excerpt of a failure's reply, without secrets or control characters.
 
 use std::sync::LazyLock;
 
@@ -16,7 +16,7 @@ static HEADERS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\A(?:HTTP/(?s:.)*?(?:\r?\n\r?\n|\z))+").expect("the pattern is tested")
 });
 
-/// The start of the last line of a stream that is not blank.
+/// The start of a stream's last non-blank line.
 #[derive(Default)]
 pub struct LastLine {
     start: Vec<u8>,

@@ -23,7 +23,7 @@ use crate::field::Curl;
 use crate::model::cause::Cause;
 use crate::model::outcome::{EX_TEMPFAIL, Outcome, Reply};
 
-/// Words are looked for in this much of the start of stdout and of stderr.
+/// Patterns are searched for in this much of the start of stdout and of stderr.
 const MAX_SEARCHED_BYTES: usize = 64 << 10;
 
 /// The exit status that `curl -f` gives for an HTTP error.
@@ -123,7 +123,8 @@ impl ReplyReader {
     }
 }
 
-/// Looks for the words by which the far side says that it is throttling.
+/// Marks the attempt as throttled if its output matches a pattern of `--throttled-if`, or if a 403
+/// speaks of a rate limit. A match turns a success into a failure.
 fn detect_throttling(
     output: &OutputStart,
     throttled_if: &[Regex],
@@ -138,7 +139,7 @@ fn detect_throttling(
     if *outcome == Outcome::SUCCESS {
         *outcome = Outcome::Exited(EX_TEMPFAIL);
     } else if Cause::of(outcome, reply).uncertain || matches!(reply.http, Some(301..=303)) {
-        // Such a redirect may be the answer to work that is done.
+        // The request may have taken effect, so it must not be retried as a throttled one.
         return;
     }
     reply.says_throttled = true;
@@ -150,15 +151,15 @@ fn wait_in(found: &Captures) -> Option<Duration> {
     waits::wait_for(text.trim(), SystemTime::now())
 }
 
-/// Sums up the responses of a curl that has exited with `status`, and makes that a failure if one
-/// of them is.
+/// Sums up the responses of a curl that has exited with `status`. If curl exited with 0 although a
+/// response was an HTTP error, `status` becomes that of `curl -f`.
 fn summary_of_curl(
     curl: &Curl,
     mut headers: Scanner,
     mut stderr: Scanner,
     status: &mut i32,
 ) -> Summary {
-    // The message tells more than the status, but under -s there is none.
+    // curl's message on stderr is more exact than its exit status, but -s suppresses it.
     let error = match clients::curl_error(*status) {
         Some(ClientEvent::ConnectionLost) if stderr.latest.is_unreachable => {
             Some(ClientEvent::Unreachable)

@@ -25,23 +25,24 @@ impl Response {
         self.is_connection_lost || self.http.is_some_and(suggests_work)
     }
 
-    /// Whether anything is known of it.
+    /// Whether it has an HTTP status, or is known to have failed without one.
     pub fn has_result(&self) -> bool {
         self.http.is_some() || self.is_connection_lost || self.is_unreachable
     }
 }
 
-/// What the responses of one attempt come to.
+/// The responses of one attempt, reduced to what decides its outcome.
 pub struct Summary {
     /// The first response that has failed the attempt, or else the last.
     pub decisive: Response,
-    /// Another request may have done work.
+    /// Another request of the attempt may have taken effect.
     pub follows_work: bool,
 }
 
 #[derive(Default)]
 pub struct Scanner<'a> {
-    /// The curl whose response headers the text is. No client's message is looked for in those.
+    /// The curl command, if the text is its response headers. Otherwise the text is stderr, which
+    /// is also searched for the messages of HTTP clients.
     headers_of: Option<&'a Curl>,
     line: Vec<u8>,
     pub latest: Response,
@@ -112,14 +113,14 @@ impl<'a> Scanner<'a> {
             ClientEvent::ConnectionLost => self.next_response().is_connection_lost = true,
             ClientEvent::Unanswered => {
                 self.next_response();
-                // Nothing says that this was not a further request, which was sent.
+                // After a failed response, this may be a further request that was sent.
                 self.follows_work |= self.first_failure.is_some();
             }
         }
     }
 
-    /// Puts away the latest response, which is not the last. Other clients than curl retry by
-    /// themselves, so with those only the last can fail the attempt.
+    /// Closes the latest response and begins a new one. An earlier response can fail the attempt
+    /// only with curl, because other clients retry by themselves.
     fn next_response(&mut self) -> &mut Response {
         let earlier = std::mem::take(&mut self.latest);
         let checked = self.headers_of.zip(earlier.http);

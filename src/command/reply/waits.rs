@@ -11,16 +11,16 @@ const MAX_WAIT: Duration = Duration::from_secs(86_400);
 /// A number of seconds above this is a time since 1970, and not a wait.
 const MIN_TIMESTAMP: f64 = 1e9;
 
-/// No more allowances than this are kept of one answer.
+/// No more of the server's limits than this are kept from one response.
 const MAX_LIMITS: usize = 32;
 
-/// What the headers of one answer say about waiting.
+/// What the headers of one response say about waiting.
 #[derive(Default)]
 pub struct WaitHeaders {
     retry_after: Option<Wait>,
     retry_after_ms: Option<Wait>,
     limits: BTreeMap<String, ServerLimit>,
-    /// When the answer was sent, by the server's clock, and when it was read, by this machine's.
+    /// When the response was sent, by the server's clock, and when it was read, by this machine's.
     /// Both count from 1970.
     date: Option<Duration>,
     read_at: Duration,
@@ -100,7 +100,8 @@ impl WaitHeaders {
             }
             "ratelimit" => self.read_ietf_field(value),
             _ if name.contains("ratelimit-") || name.contains("rate-limit-") => {
-                // The two headers of an allowance differ in one word, wherever that stands.
+                // The names of one limit's two headers differ only in "remaining" and "reset", so
+                // the rest of the name identifies the limit.
                 let name = name.trim_end_matches("-after");
                 let is_member = |word: &&str| ["remaining", "reset"].contains(word);
                 if let Some(member) = name.split('-').find(is_member) {
@@ -138,9 +139,9 @@ impl WaitHeaders {
         self.limits.values().any(ServerLimit::is_exhausted)
     }
 
-    /// The wait that an answer with this status asks for.
+    /// The wait that a response with this status asks for.
     pub fn requested_wait(&self, http: Option<u16>) -> Option<Duration> {
-        // On a success, Retry-After says when to ask for a result, and not to stay away.
+        // On a success, Retry-After says when to poll for a result, so it is no reason to pause.
         let is_success = matches!(http, Some(200..300));
         let retry_after = self.retry_after_ms.or(self.retry_after);
         let applies =
