@@ -8,19 +8,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use regex::bytes::Regex;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::Plan;
 use super::headers::HeaderFile;
 use super::reply::ReplyReader;
-use crate::field::{Passing, Schema, Template};
+use crate::field::Passing;
 use crate::model::job::Job;
-use crate::model::outcome::Outcome;
-use crate::model::outcome::Reply;
+use crate::model::outcome::{Outcome, Reply};
 use crate::os::clock;
 use crate::os::process::killed_before_exec;
 use crate::os::spool::Spool;
@@ -50,12 +48,7 @@ pub enum Recipient {
 
 /// How every command of a run is started.
 pub struct SpawnConfig {
-    pub template: Template,
-    pub schema: Schema,
-    pub timeout: Option<Duration>,
-    pub throttled_if: Vec<Regex>,
-    pub drops_lines: bool,
-    pub recipient: Recipient,
+    pub plan: Plan,
     pub stdout: Route,
     pub stderr: Route,
     /// Where held output goes if the usual folder for temporary files is unusable.
@@ -123,14 +116,14 @@ fn spawn(
         Route::Inherit => Stdio::inherit(),
         Route::Relay | Route::Hold => Stdio::piped(),
     };
-    let stdin = if config.template.passing == Passing::Stdin {
+    let stdin = if config.plan.template.passing == Passing::Stdin {
         Stdio::piped()
     } else {
         Stdio::null()
     };
     let (program, arguments) = words.split_first().ok_or(ErrorKind::NotFound)?;
     let mut command = Command::new(program);
-    if config.drops_lines {
+    if config.plan.drops_lines {
         command.env("LEAKY_DROPPED", job.dropped_before.to_string());
     } else {
         command.env_remove("LEAKY_DROPPED");
@@ -156,7 +149,7 @@ impl Child {
         config: &SpawnConfig,
     ) -> io::Result<Self> {
         let mut headers = None;
-        if let Some(curl) = &config.template.curl {
+        if let Some(curl) = &config.plan.template.curl {
             if !curl.hides_headers() {
                 headers = Some(HeaderFile::new()?);
             }
@@ -179,6 +172,7 @@ impl Child {
             return Err(ErrorKind::Interrupted.into());
         }
 
+        let timeout = config.plan.timeout;
         let mut child = Self {
             pid: Pid::from_child(&process),
             attempt: Attempt::new(job.clone(), Outcome::NotStarted),
@@ -186,9 +180,7 @@ impl Child {
             unsent: Bytes::new(),
             reply: ReplyReader::default(),
             headers,
-            deadline: config
-                .timeout
-                .map_or(Time::NEVER, |timeout| clock::now() + timeout),
+            deadline: timeout.map_or(Time::NEVER, |timeout| clock::now() + timeout),
             pipes: Vec::new(),
         };
         if let Some(pipe) = process.stdout.take() {
@@ -294,17 +286,17 @@ impl Child {
             // One byte more than is waiting shows whether the pipe has reached its end.
             let waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize;
             if self.collect(stream, &pipe, waiting + 1, config, buffer) {
-                forward_through_cat(stream, pipe, config.recipient);
+                forward_through_cat(stream, pipe, config.plan.recipient);
             }
         }
         let mut attempt = self.attempt;
-        let curl = config.template.curl.as_ref().map(|curl| {
+        let curl = config.plan.template.curl.as_ref().map(|curl| {
             let headers = self.headers.as_ref().map(|headers| headers.scan(curl));
             (curl, headers.unwrap_or_default())
         });
         let stdout = attempt.stdout.reader(0);
         (attempt.outcome, attempt.reply) =
-            (self.reply).judge(attempt.outcome, curl, stdout, &config.throttled_if);
+            (self.reply).judge(attempt.outcome, curl, stdout, &config.plan.throttled_if);
         attempt
     }
 }

@@ -33,19 +33,18 @@ pub struct Children {
 
 impl Children {
     pub fn new(plan: &Plan, stderr: Stderr) -> Self {
-        let config = plan.spawn_config(stderr);
-        if let Some(curl) = &config.template.curl
+        if let Some(curl) = &plan.template.curl
             && curl.hides_headers()
             && !curl.fails_on_errors()
         {
-            config.messages.notice(format_args!(
-                "curl's -D or --next hides the HTTP status, so an error counts as a success; add -f"
-            ));
+            stderr.notice(
+                "curl's -D or --next hides the HTTP status, so an error counts as a success; add -f",
+            );
         }
         Self {
-            identifier: config.schema.identifier(),
-            filler: Filler::new(config.template.clone(), config.schema.table.clone()),
-            config,
+            identifier: plan.schema.identifier(),
+            filler: Filler::new(plan.template.clone(), plan.schema.table.clone()),
+            config: plan.spawn_config(stderr),
             locks: plan.anchor.as_deref().and_then(Locks::open),
             pending_kills: Vec::new(),
             running: Vec::new(),

@@ -16,6 +16,7 @@ use crate::model::caps::Caps;
 use crate::os::disk;
 use crate::os::stderr::Stderr;
 
+#[derive(Clone)]
 pub struct Plan {
     pub template: Template,
     pub schema: Schema,
@@ -46,8 +47,7 @@ impl Plan {
 
     /// Decides which streams leaky has to read. A command inherits the others, which is cheaper.
     pub(super) fn spawn_config(&self, messages: Stderr) -> SpawnConfig {
-        let recipient = self.recipient;
-        let holds_both = self.caps.overall > 1 || recipient == Recipient::Results;
+        let holds_both = self.caps.overall > 1 || self.recipient == Recipient::Results;
         // A failed attempt's stdout is not wanted, and a resumable job's must not be lost.
         let may_retry_or_resume =
             self.retry.retries > 0 || self.resume.is_on() || !self.throttled_if.is_empty();
@@ -68,12 +68,7 @@ impl Plan {
             fallback_folder: self
                 .kept_output()
                 .map(|kept| disk::folder_of(&kept).to_owned()),
-            template: self.template.clone(),
-            schema: self.schema.clone(),
-            timeout: self.timeout,
-            throttled_if: self.throttled_if.clone(),
-            drops_lines: self.drops_lines,
-            recipient,
+            plan: self.clone(),
             stdout: if holds_stdout {
                 Route::Hold
             } else {
