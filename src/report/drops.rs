@@ -13,10 +13,8 @@ use crate::os::{clock, fd};
 use crate::pace::Time;
 use crate::text::{secret, spelling};
 
-const TOPIC: &str = "drops";
-
 const MARKER_EVERY: Duration = Duration::from_secs(1);
-const COUNT_EVERY: Duration = Duration::from_secs(60);
+const COUNT_EVERY: Duration = Duration::from_mins(1);
 
 /// A marker is delayed by this much, so that it covers the whole of a short burst of drops.
 const MARKER_DELAY: Duration = Duration::from_millis(20);
@@ -34,6 +32,8 @@ pub struct Drops {
     /// The lines dropped since the last message, and some of their keys.
     unreported: u64,
     keys: Vec<String>,
+    /// No message is printed before this time.
+    due: Time,
 }
 
 impl Drops {
@@ -45,6 +45,7 @@ impl Drops {
             total: 0,
             unreported: 0,
             keys: Vec::new(),
+            due: Time::ZERO,
         }
     }
 
@@ -58,11 +59,7 @@ impl Drops {
             ));
         }
         if is_first_unreported && self.shows_markers {
-            let due = self
-                .stderr
-                .hushed_until(TOPIC)
-                .max(clock::now() + MARKER_DELAY);
-            self.stderr.hush(TOPIC, due);
+            self.due = self.due.max(clock::now() + MARKER_DELAY);
         }
         let wants_key = self.shows_markers
             && self.keys.len() <= MAX_KEYS
@@ -85,21 +82,20 @@ impl Drops {
         if self.unreported == 0 {
             return Time::NEVER;
         }
-        let due = self.stderr.hushed_until(TOPIC);
-        if now < due {
-            return due;
+        if now < self.due {
+            return self.due;
         }
         if self.shows_markers {
             let marker = self.marker();
             self.stderr.notice(marker);
-            self.stderr.hush(TOPIC, now + MARKER_EVERY);
+            self.due = now + MARKER_EVERY;
         } else {
             // The notice of the first drop stands for the first count.
             if self.unreported < self.total {
                 self.stderr
                     .notice(format_args!("{} lines dropped so far", self.total));
             }
-            self.stderr.hush(TOPIC, now + COUNT_EVERY);
+            self.due = now + COUNT_EVERY;
         }
         self.unreported = 0;
         self.keys.clear();
