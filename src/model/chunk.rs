@@ -20,6 +20,13 @@ pub fn is_utf16(start: &[u8]) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineNumber(pub u64);
 
+impl Default for LineNumber {
+    /// The first line.
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
 impl Display for LineNumber {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(f)

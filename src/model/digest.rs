@@ -2,7 +2,6 @@
 //! fixed space and their text reaches no store.
 
 use std::fmt::{self, Display};
-use std::hash::{Hash, Hasher};
 use std::num::ParseIntError;
 use std::str::FromStr;
 
@@ -21,6 +20,7 @@ use crate::pace::Key;
     Eq,
     PartialOrd,
     Ord,
+    Hash,
     SerializeDisplay,
     DeserializeFromStr,
 )]
@@ -52,12 +52,6 @@ impl From<u128> for Digest {
 impl From<Digest> for u128 {
     fn from(digest: Digest) -> Self {
         u128::from(digest.0) << 64 | u128::from(digest.1)
-    }
-}
-
-impl Hash for Digest {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.0);
     }
 }
 

@@ -93,15 +93,8 @@ pub enum Bottleneck {
 }
 
 impl Display for Bottleneck {
+    /// Writes the name that it has in JSON.
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Limit => "limit",
-            Self::Consumer => "reader",
-            Self::Jobs => "jobs",
-            Self::Input => "input",
-            Self::Store => "store",
-            Self::Pause => "pause",
-            Self::Outage => "outage",
-        })
+        self.serialize(f)
     }
 }

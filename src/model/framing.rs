@@ -2,8 +2,9 @@
 //!
 //! Everything after the reader calls these things lines, and asks this module where they end.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Framing {
+    #[default]
     Newline,
     Nul,
     /// One CSV record that spans several lines of the input, and travels as one.

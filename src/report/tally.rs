@@ -11,6 +11,7 @@ use crate::pace::Cost;
 use crate::records::log_format::Summary;
 use crate::text::spelling;
 
+#[derive(Default)]
 pub struct Tally {
     framing: Framing,
     pub size_read: Cost,
@@ -35,33 +36,15 @@ pub struct Tally {
     first_undelivered: Option<LineNumber>,
     /// No line with a higher number than this has been delivered.
     pub last_delivered: u64,
-    /// Whether lines have left in the order of the input.
-    is_in_order: bool,
+    /// Whether any line has left after one that follows it in the input.
+    is_reordered: bool,
 }
 
 impl Tally {
     pub fn new(framing: Framing) -> Self {
         Self {
             framing,
-            size_read: Cost::default(),
-            delivered: 0,
-            bytes_delivered: 0,
-            dropped: 0,
-            refused: 0,
-            failed: 0,
-            undelivered: 0,
-            blank: 0,
-            done_earlier: 0,
-            cancelled: 0,
-            spilled: None,
-            overflowed: false,
-            gave_up: false,
-            left_unread: false,
-            is_consumer_gone: false,
-            next_unread: LineNumber(1),
-            first_undelivered: None,
-            last_delivered: 0,
-            is_in_order: true,
+            ..Self::default()
         }
     }
 
@@ -91,7 +74,7 @@ impl Tally {
     fn deliver(&mut self, chunk: &Chunk) {
         self.delivered += u64::from(chunk.count);
         self.bytes_delivered += chunk.bytes.len() as u64;
-        self.is_in_order &= chunk.first.0 > self.last_delivered;
+        self.is_reordered |= chunk.first.0 <= self.last_delivered;
         self.last_delivered = self.last_delivered.max(chunk.end().0 - 1);
     }
 
@@ -119,7 +102,7 @@ impl Tally {
             self.left_unread = true;
             self.delivered -= lines;
             self.bytes_delivered -= chunk.bytes.len() as u64;
-            if self.is_in_order {
+            if !self.is_reordered {
                 self.last_delivered = self.last_delivered.min(chunk.first.0 - 1);
             }
         }
