@@ -192,11 +192,8 @@ impl Delivery {
     fn forget_taken(&mut self, unread: u64) -> u64 {
         let written: u64 = self.in_transit.iter().map(|pending| pending.written).sum();
         let mut taken = written.saturating_sub(unread);
-        while let Some(first) = self.in_transit.front()
-            && first.output.len() <= taken
-        {
+        while let Some(first) = self.in_transit.pop_front_if(|it| it.output.len() <= taken) {
             taken -= first.output.len();
-            self.in_transit.pop_front();
         }
         taken
     }

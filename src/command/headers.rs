@@ -15,20 +15,15 @@ use crate::field::Curl;
 
 pub struct HeaderFile(File);
 
-#[cfg(target_os = "linux")]
-fn unnamed_file() -> io::Result<File> {
-    use rustix::fs::{MemfdFlags, memfd_create};
-    Ok(memfd_create("headers", MemfdFlags::CLOEXEC)?.into())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn unnamed_file() -> io::Result<File> {
-    tempfile::tempfile()
-}
-
 impl HeaderFile {
     pub fn new() -> io::Result<Self> {
-        unnamed_file().map(Self)
+        cfg_select! {
+            target_os = "linux" => {
+                use rustix::fs::{MemfdFlags, memfd_create};
+                Ok(Self(memfd_create("headers", MemfdFlags::CLOEXEC)?.into()))
+            }
+            _ => tempfile::tempfile().map(Self),
+        }
     }
 
     pub fn descriptor(&self) -> RawFd {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 
 use super::folder::SocketFolder;
 use super::{Answer, Request};
@@ -69,10 +70,7 @@ impl Server {
             // The answer is written from here, as the request may be what lets the run end. The socket
             // does not block, so its buffer has to take all of it.
             let text = serde_json::to_vec(&answer(request)).unwrap_or_default();
-            let _ = rustix::net::sockopt::set_socket_send_buffer_size(
-                &client,
-                2 * text.len().max(4096),
-            );
+            let _ = set_socket_send_buffer_size(&client, 2 * text.len().max(4096));
             let _ = client.write_all(&text);
             has_served = true;
         }

@@ -102,17 +102,11 @@ impl Item for Job {
     /// A line counts, and costs its points, when its last piece leaves.
     fn cost(&self) -> Cost {
         let bytes = self.line.bytes.len() as u64 - u64::from(self.before + self.after);
-        match self.after {
-            0 => Cost {
-                lines: 1,
-                bytes,
-                points: self.points,
-            },
-            _ => Cost {
-                lines: 0,
-                bytes,
-                points: 0,
-            },
+        let is_last_piece = self.after == 0;
+        Cost {
+            lines: is_last_piece.into(),
+            bytes,
+            points: if is_last_piece { self.points } else { 0 },
         }
     }
 

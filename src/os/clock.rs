@@ -8,10 +8,10 @@ use crate::pace::Time;
 
 /// Time that the machine spends suspended counts towards a wait. The monotonic clock includes it on
 /// macOS, but not on Linux.
-#[cfg(target_os = "linux")]
-const CLOCK: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const CLOCK: ClockId = ClockId::Monotonic;
+const CLOCK: ClockId = cfg_select! {
+    target_os = "linux" => ClockId::Boottime,
+    _ => ClockId::Monotonic,
+};
 
 /// The clock starts decades after zero, so that there is room for what was spent before the boot.
 const ORIGIN: Time = Time(1 << 60);

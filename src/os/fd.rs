@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
+use rustix::pipe::PIPE_BUF;
 use rustix::stdio::{stderr, stdout};
 use rustix::termios::isatty;
 
@@ -115,33 +116,29 @@ pub fn resize_pipe(_: impl AsFd, _: usize) -> Option<usize> {
     None
 }
 
-#[cfg(target_os = "linux")]
+/// How many bytes an empty pipe takes without blocking.
 pub fn pipe_size(fd: impl AsFd) -> usize {
-    rustix::pipe::fcntl_getpipe_size(fd).unwrap_or(rustix::pipe::PIPE_BUF)
-}
-
-/// A named FIFO on macOS does not show how full it is, so only a small write is likely to fit.
-#[cfg(not(target_os = "linux"))]
-pub fn pipe_size(fd: impl AsFd) -> usize {
-    if poll_sees_end_of(fd) {
-        16 << 10
-    } else {
-        rustix::pipe::PIPE_BUF
+    cfg_select! {
+        target_os = "linux" => rustix::pipe::fcntl_getpipe_size(fd).unwrap_or(PIPE_BUF),
+        _ => {
+            // A named FIFO on macOS does not show how full it is, so only a small write may fit.
+            if poll_sees_end_of(fd) { 16 << 10 } else { PIPE_BUF }
+        }
     }
 }
 
 /// How many bytes, from all its writers, wait in the pipe that `fd` writes to.
-#[cfg(target_os = "linux")]
-pub fn unread_bytes(fd: impl AsFd) -> usize {
-    rustix::io::ioctl_fionread(fd).map_or(0, |bytes| bytes as usize)
-}
-
+///
 /// macOS forgets a pipe's contents when its consumer goes. All of it then counts as unread, so that
 /// nothing is taken for delivered that was not seen to be.
-#[cfg(not(target_os = "linux"))]
 pub fn unread_bytes(fd: impl AsFd) -> usize {
-    let bytes = fstat(&fd).map_or(0, |stat| stat.st_size as usize);
-    if is_hung_up(&fd) { usize::MAX } else { bytes }
+    cfg_select! {
+        target_os = "linux" => rustix::io::ioctl_fionread(fd).map_or(0, |bytes| bytes as usize),
+        _ => {
+            let bytes = fstat(&fd).map_or(0, |stat| stat.st_size as usize);
+            if is_hung_up(&fd) { usize::MAX } else { bytes }
+        }
+    }
 }
 
 /// Whether poll reports that the other end has been closed. On macOS it does not for a named FIFO.

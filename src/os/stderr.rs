@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use super::clock;
 use super::descriptor::Descriptor;
 use crate::pace::Time;
 
-static DESCRIPTOR: Mutex<Option<Descriptor>> = Mutex::new(None);
+static DESCRIPTOR: LazyLock<Mutex<Descriptor>> =
+    LazyLock::new(|| Descriptor::inherited(rustix::stdio::stderr()).into());
 
 /// The topics whose notices are suppressed, each with the time until which they are.
 static HUSHED: Mutex<BTreeMap<String, Time>> = Mutex::new(BTreeMap::new());
@@ -70,8 +71,6 @@ impl Stderr {
     /// Writes bytes as they are. There is nowhere to report a failure, and it must not stop a run.
     pub fn pass_on(&self, bytes: &[u8]) {
         let mut descriptor = DESCRIPTOR.lock().unwrap_or_else(PoisonError::into_inner);
-        let descriptor =
-            descriptor.get_or_insert_with(|| Descriptor::inherited(rustix::stdio::stderr()));
         let _ = descriptor.write_all(bytes);
     }
 }

@@ -39,15 +39,12 @@ impl Waker {
         })))
     }
 
-    #[cfg(target_os = "linux")]
     pub fn wake(&self) {
-        let _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn wake(&self) {
-        // The write fails only if the pipe is full, and then the sleeper wakes anyway.
-        let _ = rustix::io::write(&self.0.write_end, &[0]);
+        // The write fails only if the descriptor is full, and then the sleeper wakes anyway.
+        let _ = cfg_select! {
+            target_os = "linux" => rustix::io::write(&self.0.event, &1_u64.to_ne_bytes()),
+            _ => rustix::io::write(&self.0.write_end, &[0]),
+        };
     }
 
     /// A descriptor that wakes the sleeper when it is written to.

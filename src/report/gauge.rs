@@ -133,10 +133,14 @@ impl Gauge {
         }
     }
 
+    fn recent_lines(&self) -> u64 {
+        self.latest.lines.saturating_sub(self.older.lines)
+    }
+
     /// The recent average of seconds per line, not counting the time that `left_out` picks from a
     /// sample. It is measured up to the last delivery, or up to now if the next one is overdue.
     fn seconds_per_line(&self, left_out: impl Fn(&Sample) -> Duration) -> Option<f64> {
-        let lines = self.latest.lines.saturating_sub(self.older.lines) as f64;
+        let lines = self.recent_lines() as f64;
         let since = |sample: &Sample| {
             (sample.time - left_out(sample))
                 .saturating_sub(self.older.time - left_out(&self.older))
@@ -149,7 +153,7 @@ impl Gauge {
     /// The recent rate in lines a second. It is zero once no line has left for a whole window,
     /// unless lines have been about that far apart anyway.
     fn rate(&self) -> f64 {
-        let lines = self.latest.lines.saturating_sub(self.older.lines).max(1);
+        let lines = self.recent_lines().max(1);
         let usual_gap = (self.latest.time - self.older.time).div_f64(lines as f64);
         let idle = self.totals.time - self.latest.time;
         match self.seconds_per_line(|_| Duration::ZERO) {
@@ -221,7 +225,7 @@ impl Gauge {
 
     pub fn snapshot(&self, tally: &Tally, position: Position, now: Time) -> Snapshot {
         let rate = self.rate();
-        let lines = self.latest.lines.saturating_sub(self.older.lines).max(1);
+        let lines = self.recent_lines().max(1);
         let bytes_per_line =
             self.latest.bytes.saturating_sub(self.older.bytes) as f64 / lines as f64;
         let counts_bytes = position.ledger.rules.count(Unit::Bytes);

@@ -75,8 +75,7 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn end_line(&mut self) {
-        let line = String::from_utf8_lossy(&self.line).into_owned();
-        self.line.clear();
+        let line = String::from_utf8_lossy_owned(std::mem::take(&mut self.line));
         // curl -v marks what it has received like this.
         let line = line.trim().trim_start_matches("< ");
         let event = match self.headers_of {

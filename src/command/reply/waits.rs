@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::text::duration;
 
 /// A longer wait is cut to this, as it also stops every process that shares the limits.
-const MAX_WAIT: Duration = Duration::from_secs(86_400);
+const MAX_WAIT: Duration = Duration::from_hours(24);
 
 /// A number of seconds above this is a time since 1970, and not a wait.
 const MIN_TIMESTAMP: f64 = 1e9;
@@ -179,7 +179,7 @@ fn rfc3339(value: &str) -> Option<SystemTime> {
     let local = humantime::parse_rfc3339_weak(local).ok()?;
     let (hours, minutes) = offset[1..].split_once(':')?;
     let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.parse().ok()?);
-    let distance = Duration::from_secs(3600 * u64::from(hours) + 60 * u64::from(minutes));
+    let distance = Duration::from_hours(hours.into()) + Duration::from_mins(minutes.into());
     if offset.starts_with('+') {
         local.checked_sub(distance)
     } else {
@@ -221,7 +221,7 @@ mod tests {
 
     #[test]
     fn a_time_counts_from_the_date_of_its_reply() {
-        let skew = Duration::from_secs(3 * 86_400);
+        let skew = Duration::from_hours(72);
         for header in [
             ("retry-after", "Sat, 02 Jan 2027 10:00:20 GMT"),
             ("retry-after", "20"),
