@@ -17,17 +17,17 @@ pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
     let mut parts = words.split(|word| word == "--");
     let mut rest = parts.next()?.iter();
     let has_command = parts.next().is_some();
-    let mut seen = Seen::default();
+    let mut preceding = Preceding::default();
     while let Some(word) = rest.next() {
         let text = word.to_string_lossy();
         if text == "-" || !text.starts_with('-') {
             if text != "-" && is_missing(Path::new(word)) {
-                return seen.missing_file(&text, rest.as_slice(), has_command);
+                return preceding.missing_file(&text, rest.as_slice(), has_command);
             }
-            seen.operand(word);
+            preceding.operand(word);
             continue;
         }
-        if let Some(hint) = seen.xargs_option(&text, rest.as_slice()) {
+        if let Some(hint) = preceding.xargs_option(&text, rest.as_slice()) {
             return Some(hint);
         }
         let (name, attached) = split_option(definition, &text);
@@ -37,8 +37,8 @@ pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
         };
         match lookup(definition, &name) {
             None => return foreign_option(&name, &value()?, words),
-            Some(option) if takes_value(option) => seen.option(option, &name, &value()?),
-            Some(_) => seen.has_others = true,
+            Some(option) if takes_value(option) => preceding.option(option, &name, &value()?),
+            Some(_) => preceding.has_others = true,
         }
     }
     None
@@ -46,7 +46,7 @@ pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
 
 /// What stood before the slip.
 #[derive(Default)]
-struct Seen {
+struct Preceding {
     /// The options that set limits, each after a space.
     limits: String,
     has_others: bool,
@@ -54,7 +54,7 @@ struct Seen {
     script: Option<String>,
 }
 
-impl Seen {
+impl Preceding {
     fn option(&mut self, option: &Arg, name: &str, value: &str) {
         let sets_limit = matches!(option.get_long(), Some("rate" | "quota"));
         if sets_limit && quantity::limit(value).is_ok() {
@@ -98,13 +98,13 @@ impl Seen {
                 .to_str()?,
             attached => attached,
         };
-        let mend = match count.parse::<u16>().ok()? {
+        let fix = match count.parse::<u16>().ok()? {
             0 | 1 => format!("each command gets one line anyway: {leaky} -- COMMAND"),
             count => {
                 format!("for {count} lines a command, write: {leaky} | xargs -n {count} COMMAND")
             }
         };
-        Some(format!("-n is --dry-run here, and takes no number; {mend}"))
+        Some(format!("-n is --dry-run here, and takes no number; {fix}"))
     }
 
     /// Explains an operand that names no file, unless it is plainly meant as one.

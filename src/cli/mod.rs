@@ -49,11 +49,11 @@ pub fn parse() -> Result<Invocation> {
         .try_get_matches()
         .and_then(|matches| Args::from_arg_matches(&matches));
     // The hints come before clap's errors, which could quote the arguments of a misplaced command.
-    let may_hold_slip = match &parsed {
+    let may_have_mistake = match &parsed {
         Ok(args) => args.files.iter().any(|file| hints::is_missing(file)),
         Err(error) => error.use_stderr(),
     };
-    if may_hold_slip {
+    if may_have_mistake {
         let words: Vec<_> = std::env::args_os().skip(1).collect();
         if let Some(hint) = hints::find(&Args::command(), &words) {
             return Err(UsageError(hint).into());

@@ -34,7 +34,7 @@ pub enum Verbs {
         id: Option<String>,
 
         #[command(flatten)]
-        place: JobsInArgs,
+        location: JobsInArgs,
 
         #[command(flatten)]
         name: NameArgs,
@@ -140,7 +140,7 @@ pub struct JobsInArgs {
 #[derive(clap::Args)]
 pub struct NamedJobsArgs {
     #[command(flatten)]
-    place: JobsInArgs,
+    location: JobsInArgs,
 
     /// The id that add printed; in a batch the job's --id, or else its line in the last run
     #[arg(value_name = "ID", value_hint = ValueHint::Other)]
@@ -270,10 +270,10 @@ impl TryFrom<Verbs> for Verb {
         Ok(match verb {
             Verbs::Status {
                 id,
-                place,
+                location,
                 name,
                 json,
-            } => status(id, place, name, style(json))?,
+            } => status(id, location, name, style(json))?,
             Verbs::Add {
                 queue,
                 id,
@@ -315,11 +315,11 @@ impl TryFrom<Verbs> for Verb {
             Verbs::Cancel(args) => args.resolve(Move::Cancel)?,
             Verbs::Confirm(args) => match args.resolve()? {
                 (_, names) if names.is_empty() => return Err("say which jobs, by their ids".into()),
-                (place, names) => Self::Settle(place, Choice::Names(names), Move::Confirm),
+                (location, names) => Self::Settle(location, Choice::Names(names), Move::Confirm),
             },
             Verbs::Results(args) => {
-                let (place, names) = args.resolve()?;
-                Self::Results(place, names)
+                let (location, names) = args.resolve()?;
+                Self::Results(location, names)
             }
             Verbs::Wait(wait) => Self::Wait(wait.resolve()?),
         })
@@ -375,8 +375,8 @@ impl NamedJobsArgs {
             log,
             job,
             key,
-        } = self.place;
-        let place = match (queue, log) {
+        } = self.location;
+        let location = match (queue, log) {
             (Some(folder), _) => JobsIn::Queue(folder, key.map(OsString::into_vec)),
             _ if key.is_some() || !job.is_empty() => {
                 return Err(
@@ -390,7 +390,7 @@ impl NamedJobsArgs {
         };
         let ids = self.ids.into_iter().map(JobName::Id);
         Ok((
-            place,
+            location,
             ids.chain(job.into_iter().map(JobName::Field)).collect(),
         ))
     }
@@ -398,8 +398,8 @@ impl NamedJobsArgs {
 
 impl SettleArgs {
     fn resolve(self, step: Move) -> Result<Verb, String> {
-        let (place, names) = self.jobs.resolve()?;
-        let choice = match (&place, &step) {
+        let (location, names) = self.jobs.resolve()?;
+        let choice = match (&location, &step) {
             _ if !names.is_empty() => Choice::Names(names),
             _ if !self.on.is_empty() => Choice::On(self.on),
             (JobsIn::Queue(_, Some(_)), Move::Cancel) => {
@@ -407,20 +407,20 @@ impl SettleArgs {
             }
             _ => return Err("say which jobs, by their ids or as in --on 5xx".into()),
         };
-        Ok(Verb::Settle(place, choice, step))
+        Ok(Verb::Settle(location, choice, step))
     }
 }
 
 fn status(
     id: Option<String>,
-    place: JobsInArgs,
+    location: JobsInArgs,
     name: NameArgs,
     style: Style,
 ) -> Result<Verb, String> {
-    let is_about_jobs = place.queue.is_some()
-        || place.log.is_some()
-        || place.key.is_some()
-        || !place.job.is_empty();
+    let is_about_jobs = location.queue.is_some()
+        || location.log.is_some()
+        || location.key.is_some()
+        || !location.job.is_empty();
     if !is_about_jobs {
         let (pid, queue) = (id, None);
         return Ok(Verb::Status(
@@ -429,11 +429,11 @@ fn status(
         ));
     }
     let ids = Vec::from_iter(id);
-    let (place, mut names) = NamedJobsArgs { place, ids }.resolve()?;
+    let (location, mut names) = NamedJobsArgs { location, ids }.resolve()?;
     if name.shared.is_some() || names.len() > 1 {
         return Err("give one target".into());
     }
-    Ok(Verb::JobStatus(place, names.pop(), style))
+    Ok(Verb::JobStatus(location, names.pop(), style))
 }
 
 impl WaitArgs {

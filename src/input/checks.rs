@@ -10,7 +10,7 @@ use crate::pace::Cost;
 use crate::table;
 
 /// This many lines at the start are checked for signs that a field or its delimiter is wrong.
-const SAMPLE: u32 = 20;
+const SAMPLE_LINES: u32 = 20;
 
 pub struct InputChecks {
     stderr: Stderr,
@@ -40,7 +40,7 @@ impl InputChecks {
     }
 
     pub fn is_sampling(&self) -> bool {
-        self.sampled < SAMPLE
+        self.sampled < SAMPLE_LINES
     }
 
     pub fn sample(&mut self, line: &Chunk) {
@@ -54,12 +54,12 @@ impl InputChecks {
             );
         }
         self.sampled += 1;
-        if self.sampled == SAMPLE {
-            self.mention_missing_key();
+        if self.sampled == SAMPLE_LINES {
+            self.report_missing_key();
         }
     }
 
-    pub fn mention_missing_key(&mut self) {
+    pub fn report_missing_key(&mut self) {
         if self.key_is_missing && self.sampled > 0 {
             self.stderr
                 .say("no line so far has the field that --key names, so they all share one key");

@@ -34,8 +34,8 @@ impl<T: Item> Reader<'_, T> {
             };
             // A verb may have cancelled a retry, or the last job that `--drain` waits for.
             self.links.writer.wake();
-            let mut watched = vec![PollFd::new(doorbell, PollFlags::IN)];
-            self.links.waker.sleep(&mut watched, look_at);
+            let mut poll_fds = vec![PollFd::new(doorbell, PollFlags::IN)];
+            self.links.waker.sleep(&mut poll_fds, look_at);
         }
     }
 }

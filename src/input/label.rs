@@ -25,7 +25,7 @@ use crate::table::{Columns, Headers, NamedBy, Requirements, Row, Rows, RowsGoBel
 use crate::text::spelling;
 
 /// The writer takes a message in one go. No more jobs than this keep it from falling behind.
-const JOBS_PER_MESSAGE: usize = 2048;
+const MAX_JOBS_PER_MESSAGE: usize = 2048;
 
 /// Where the lines are going.
 pub enum Purpose {
@@ -41,7 +41,7 @@ pub struct Labels {
     pub origin: Origin,
     pub rows_go_below: RowsGoBelow,
     /// Names in the command that look like code, but that the files have as columns.
-    pub odd_columns: Vec<String>,
+    pub code_like_columns: Vec<String>,
 }
 
 impl Labels {
@@ -68,7 +68,7 @@ impl Labels {
             columns.extend(template.wanted_columns(table));
         }
         for column in &mut columns {
-            if self.odd_columns.contains(&column.name) {
+            if self.code_like_columns.contains(&column.name) {
                 column.named_by = NamedBy::Command;
             }
         }
@@ -241,7 +241,7 @@ impl Labeler<Job> for JobLabeler {
                     self.begin_table(&header, skipped)?;
                     continue;
                 }
-                Row::HeaderAgain(number) => {
+                Row::RepeatedHeader(number) => {
                     let notice = format_args!("line {number} is a header too, and not a row");
                     self.stderr.notice_once("header again", notice);
                     continue;
@@ -253,14 +253,14 @@ impl Labeler<Job> for JobLabeler {
             };
             arrival
                 .items
-                .reserve((lines.count as usize).min(JOBS_PER_MESSAGE));
+                .reserve((lines.count as usize).min(MAX_JOBS_PER_MESSAGE));
             // Cutting a line takes an atomic step, which would wait for each job's write to memory. So
             // all lines are cut before any job is made.
             let mut single = std::mem::take(&mut self.single_lines);
             single.extend(lines.into_lines());
             for line in single.drain(..) {
-                if arrival.items.len() + arrival.rejected.len() >= JOBS_PER_MESSAGE {
-                    let next = Vec::with_capacity(JOBS_PER_MESSAGE);
+                if arrival.items.len() + arrival.rejected.len() >= MAX_JOBS_PER_MESSAGE {
+                    let next = Vec::with_capacity(MAX_JOBS_PER_MESSAGE);
                     links.send(std::mem::replace(&mut arrival, next.into()));
                 }
                 self.add(Job::new(line), bounds, &mut arrival);
@@ -281,7 +281,7 @@ impl Labeler<Job> for JobLabeler {
     }
 
     fn finish(&mut self) {
-        self.checks.mention_missing_key();
+        self.checks.report_missing_key();
         let changed = match self.changed_and_skipped {
             0 => return,
             1 => "1 row has changed since it ran, and was".into(),

@@ -5,8 +5,8 @@ mod from_queue;
 mod input_size;
 mod label;
 mod nul_check;
+mod preflight;
 mod source;
-mod survey;
 
 use std::fs::File;
 
@@ -15,8 +15,8 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
 
 pub use label::{JobLabeler, Labels, Purpose};
+pub use preflight::{check_files, check_unchanged};
 pub use source::Source;
-pub use survey::{check_files, check_unchanged};
 
 use self::nul_check::NulCheck;
 use crate::bucket::{Arrival, Inlet};
@@ -31,16 +31,16 @@ use crate::os::waker::Waker;
 use crate::os::{clock, fd};
 use crate::pace::Time;
 use crate::report::{FileStarts, Size};
-use crate::table::{READ_SIZE, Requirements, Row, Rows, Table, Then};
+use crate::table::{FollowedBy, READ_SIZE, Requirements, Row, Rows, Table};
 
 /// Waking the reader costs more than a read, so it does up to this many each time that there is room.
-const READS_IN_BURST: u64 = 16;
+const MAX_READS_PER_WAKE: u64 = 16;
 
 /// The reader asks for room again when its burst has fewer than this many bytes left.
-const MIN_BURST: u64 = 32 << 10;
+const MIN_READ_ALLOWANCE: u64 = 32 << 10;
 
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
-const LAST_BYTES: usize = 256 << 10;
+const MAX_BYTES_AFTER_CLOSE: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Input {
@@ -132,7 +132,7 @@ impl<T: Item> Links<T> {
             }
         });
         if end != InputEnd::Complete {
-            source::let_go_of_stdin();
+            source::close_stdin();
         }
         self.inlet.end(end);
         self.writer.wake();
@@ -190,9 +190,9 @@ impl<T: Item> Reader<'_, T> {
             }
             let file = source.open()?;
             self.rows.begin_file(if index + 1 < sources.len() {
-                Then::AnotherFile
+                FollowedBy::AnotherFile
             } else {
-                Then::Nothing
+                FollowedBy::Nothing
             });
             let end = self.read_file(&file);
             if end.with_context(|| format!("cannot read {source}"))? == InputEnd::Cut {
@@ -207,25 +207,25 @@ impl<T: Item> Reader<'_, T> {
 
     /// Sends the rows of one file, until it ends or the bucket is closed.
     fn read_file(&mut self, file: &File) -> Result<InputEnd> {
-        let mut last_bytes = 0;
+        let mut bytes_after_close = 0;
         let mut read_until = 0;
         while !self.rows.has_ended() {
-            if read_until < self.rows.bytes_read() + MIN_BURST {
+            if read_until < self.rows.bytes_read() + MIN_READ_ALLOWANCE {
                 read_until = self.rows.bytes_read() + self.wait_for_room();
             }
             let allowed = (read_until - self.rows.bytes_read()) as usize;
-            let mut most = allowed.min(self.labeler.read_size());
+            let mut max_bytes = allowed.min(self.labeler.read_size());
             if !self.wait_for_input(file) {
-                if last_bytes == LAST_BYTES || !self.has_last_byte(file) {
+                if bytes_after_close == MAX_BYTES_AFTER_CLOSE || !self.can_read_after_close(file) {
                     return Ok(InputEnd::Cut);
                 }
-                last_bytes += 1;
-                most = 1;
+                bytes_after_close += 1;
+                max_bytes = 1;
             }
 
             let mut rows = Vec::new();
-            let watched = self.nul_check.watch(file);
-            let read = self.rows.read(watched, most, &mut rows);
+            let tee = self.nul_check.tee(file);
+            let read = self.rows.read(tee, max_bytes, &mut rows);
             self.nul_check.check()?;
             if !rows.is_empty() {
                 self.labeler.label(rows, self.links)?;
@@ -241,7 +241,7 @@ impl<T: Item> Reader<'_, T> {
         let lines = self.links.wait_for_room();
         let length = self.rows.bytes_read().div_ceil(self.rows.next_line().0);
         let bytes = lines.saturating_mul(length.max(1));
-        bytes.min(READS_IN_BURST * self.labeler.read_size() as u64)
+        bytes.min(MAX_READS_PER_WAKE * self.labeler.read_size() as u64)
     }
 
     fn wait_for_input(&self, file: &File) -> bool {
@@ -254,9 +254,9 @@ impl<T: Item> Reader<'_, T> {
 
     fn wait_until_readable(&self, file: &File) -> bool {
         while !self.links.inlet.is_closed() {
-            let mut watched = vec![PollFd::new(file, PollFlags::IN)];
-            self.links.waker.sleep(&mut watched, Time::NEVER);
-            if !watched[0].revents().is_empty() {
+            let mut poll_fds = vec![PollFd::new(file, PollFlags::IN)];
+            self.links.waker.sleep(&mut poll_fds, Time::NEVER);
+            if !poll_fds[0].revents().is_empty() {
                 return true;
             }
         }
@@ -265,7 +265,7 @@ impl<T: Item> Reader<'_, T> {
 
     /// Whether one more byte can be read without waiting, and would either help to finish a line or
     /// show that the input had ended.
-    fn has_last_byte(&self, file: &File) -> bool {
+    fn can_read_after_close(&self, file: &File) -> bool {
         let is_wanted = self.rows.is_mid_row() || rustix::io::ioctl_fionread(file) == Ok(0);
         is_wanted && !fd::poll_now(file, PollFlags::IN).is_empty()
     }

@@ -7,7 +7,7 @@ use crate::model::chunk::is_utf16;
 use crate::model::exit::UsageError;
 
 /// No more than this much of the input is looked at.
-const HEAD: usize = 64 << 10;
+const MAX_HEAD: usize = 64 << 10;
 
 /// Looks at the input as it is read, up to the end of the first line.
 #[derive(Default)]
@@ -18,14 +18,14 @@ pub(super) struct NulCheck {
 }
 
 /// A file whose first bytes are copied for the check as they are read.
-struct Watched<'a, R>(R, &'a mut NulCheck);
+struct Tee<'a, R>(R, &'a mut NulCheck);
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for Tee<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self(file, check) = self;
         let read = file.read(buffer)?;
         if check.is_pending {
-            let wanted = read.min(HEAD - check.head.len());
+            let wanted = read.min(MAX_HEAD - check.head.len());
             check.head.extend_from_slice(&buffer[..wanted]);
             check.has_ended = read == 0;
         }
@@ -41,8 +41,8 @@ impl NulCheck {
         }
     }
 
-    pub fn watch(&mut self, file: impl Read) -> impl Read {
-        Watched(file, self)
+    pub fn tee(&mut self, file: impl Read) -> impl Read {
+        Tee(file, self)
     }
 
     /// Is called after each read, before its lines are sent on.
@@ -51,7 +51,7 @@ impl NulCheck {
             return Ok(());
         }
         let has_newline = self.head.contains(&b'\n');
-        let is_whole = self.has_ended || self.head.len() == HEAD;
+        let is_whole = self.has_ended || self.head.len() == MAX_HEAD;
         self.is_pending = !has_newline && !is_whole;
 
         // UTF-16 is full of NULs, and has a message of its own where it would be misread.

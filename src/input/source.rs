@@ -80,7 +80,7 @@ impl Display for Source {
 }
 
 /// Closes stdin, so that a producer with more to say finds that nobody is listening.
-pub fn let_go_of_stdin() {
+pub fn close_stdin() {
     if let Ok(nothing) = File::open("/dev/null") {
         let _ = rustix::stdio::dup2_stdin(nothing);
     }

@@ -34,11 +34,14 @@ impl Columns {
         }
     }
 
-    /// Returns the first columns, up to `most` of them.
-    pub fn first(&mut self, line: &[u8], most: usize) -> Vec<Vec<u8>> {
+    /// Returns the first columns, up to `max_columns` of them.
+    pub fn first(&mut self, line: &[u8], max_columns: usize) -> Vec<Vec<u8>> {
         match self {
-            Self::Blanks => between_blanks(line).take(most).map(Vec::from).collect(),
-            Self::Csv(csv) => csv.values(line).take(most).collect(),
+            Self::Blanks => between_blanks(line)
+                .take(max_columns)
+                .map(Vec::from)
+                .collect(),
+            Self::Csv(csv) => csv.values(line).take(max_columns).collect(),
         }
     }
 }

@@ -149,7 +149,7 @@ impl Csv {
 
     /// The value in the column at `index`, counted from 0.
     pub fn nth(&mut self, record: &[u8], index: usize) -> Option<&[u8]> {
-        let mut value = self.next_value(without_mark(record), true);
+        let mut value = self.next_value(strip_bom(record), true);
         for _ in 0..index {
             value = self.next_value(value.rest?, true);
         }
@@ -158,7 +158,7 @@ impl Csv {
 
     /// The values of all columns.
     pub fn values(&mut self, record: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-        let mut rest = Some(without_mark(record));
+        let mut rest = Some(strip_bom(record));
         std::iter::from_fn(move || {
             let value = self.next_value(rest?, true);
             rest = value.rest;
@@ -168,11 +168,11 @@ impl Csv {
 
     /// Whether the first line of a record leaves a quote open.
     pub fn opens_quote(&mut self, line: &[u8]) -> bool {
-        self.ends_in_quote(without_mark(line))
+        self.ends_in_quote(strip_bom(line))
     }
 
     /// How the quotes stand after a line that begins inside a quoted value.
-    pub fn go_on_in_quote(&mut self, line: &[u8]) -> Quoting {
+    pub fn continue_in_quote(&mut self, line: &[u8]) -> Quoting {
         let first = self.read(b"\"", line);
         match first.rest {
             Some(rest) if first.quoting == Quoting::Closed && self.ends_in_quote(rest) => {
@@ -191,6 +191,6 @@ impl Csv {
     }
 }
 
-pub fn without_mark(bytes: &[u8]) -> &[u8] {
+pub fn strip_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
 }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::line_ends::LineEnds;
-use super::records::{More, Records, Segment};
-use super::rows::Then;
+use super::records::{MoreInput, Records, Segment};
+use super::rows::FollowedBy;
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::framing::Framing;
 
@@ -15,10 +15,10 @@ use crate::model::framing::Framing;
 const MAX_LINE: usize = 64 << 20;
 
 /// This many buffers are kept for reuse, which covers a default bucket of ordinary lines and a pipe.
-const SPARE_BUFFERS: usize = 128;
+const MAX_POOLED_BUFFERS: usize = 128;
 
 /// A buffer that has grown beyond this for a long line is not kept for reuse.
-const MAX_SPARE: usize = 2 << 20;
+const MAX_POOLED_SIZE: usize = 2 << 20;
 
 pub struct Framer {
     framing: Framing,
@@ -34,26 +34,26 @@ pub struct Framer {
     /// How much at the start of the buffer is known to hold no whole line or record.
     scanned: usize,
     /// Buffers come back through this channel when their last line has gone.
-    spares: Receiver<Vec<u8>>,
-    spares_home: Sender<Vec<u8>>,
+    pool: Receiver<Vec<u8>>,
+    pool_sender: Sender<Vec<u8>>,
 }
 
 /// A buffer that goes back to the framer when its last line has gone.
-struct LentBuffer {
+struct PooledBuffer {
     buffer: Vec<u8>,
-    home: Option<Sender<Vec<u8>>>,
+    pool_sender: Option<Sender<Vec<u8>>>,
 }
 
-impl AsRef<[u8]> for LentBuffer {
+impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.buffer
     }
 }
 
-impl Drop for LentBuffer {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        if let Some(home) = &self.home {
-            let _ = home.try_send(std::mem::take(&mut self.buffer));
+        if let Some(pool_sender) = &self.pool_sender {
+            let _ = pool_sender.try_send(std::mem::take(&mut self.buffer));
         }
     }
 }
@@ -61,7 +61,7 @@ impl Drop for LentBuffer {
 impl Framer {
     /// Makes a framer that reads up to `size` bytes at a time.
     pub fn new(framing: Framing, delimiter: Option<u8>, size: usize) -> Self {
-        let (spares_home, spares) = bounded(SPARE_BUFFERS);
+        let (pool_sender, pool) = bounded(MAX_POOLED_BUFFERS);
         let delimiter = delimiter.filter(|_| framing == Framing::Newline);
         Self {
             framing,
@@ -74,8 +74,8 @@ impl Framer {
             buffer: vec![0; size],
             filled: 0,
             scanned: 0,
-            spares,
-            spares_home,
+            pool,
+            pool_sender,
         }
     }
 
@@ -87,12 +87,15 @@ impl Framer {
         self.line_ends = LineEnds::Unknown;
     }
 
-    /// Reads once, up to `most` bytes.
-    pub fn fill(&mut self, mut input: impl Read, most: usize) -> io::Result<usize> {
+    /// Reads once, up to `max_bytes` bytes.
+    pub fn fill(&mut self, mut input: impl Read, max_bytes: usize) -> io::Result<usize> {
         if self.buffer.len() - self.filled < self.size / 4 {
             self.buffer.resize(self.filled + self.size, 0);
         }
-        let end = self.buffer.len().min(self.filled + most.min(self.size));
+        let end = self
+            .buffer
+            .len()
+            .min(self.filled + max_bytes.min(self.size));
         let read = input.read(&mut self.buffer[self.filled..end])?;
         self.bytes_read += read as u64;
         let new = &mut self.buffer[self.filled..self.filled + read];
@@ -120,7 +123,7 @@ impl Framer {
     }
 
     /// Returns whether it is known how the file's lines end.
-    fn detect_line_ends(&mut self, more: More) -> bool {
+    fn detect_line_ends(&mut self, more: MoreInput) -> bool {
         let (Some(delimiter), LineEnds::Unknown) = (self.delimiter, self.line_ends) else {
             return true;
         };
@@ -131,12 +134,12 @@ impl Framer {
 
     /// Takes the whole lines that have been read.
     pub fn take(&mut self) -> Vec<(Segment, Chunk)> {
-        if !self.detect_line_ends(More::Maybe) {
+        if !self.detect_line_ends(MoreInput::Maybe) {
             return Vec::new();
         }
         let found = self.framing.whole(&self.buffer[self.scanned..self.filled]);
         let segments = if found > 0 {
-            self.take_up_to(self.scanned + found, More::Maybe)
+            self.take_up_to(self.scanned + found, MoreInput::Maybe)
         } else {
             Vec::new()
         };
@@ -145,9 +148,9 @@ impl Framer {
     }
 
     /// Takes what is left at the end of a file.
-    pub fn take_rest(&mut self, then: Then) -> Vec<(Segment, Chunk)> {
-        self.detect_line_ends(More::No);
-        if then == Then::AnotherFile
+    pub fn take_rest(&mut self, followed_by: FollowedBy) -> Vec<(Segment, Chunk)> {
+        self.detect_line_ends(MoreInput::No);
+        if followed_by == FollowedBy::AnotherFile
             && let Some(terminator) = self.framing.missing_terminator(self.unfinished())
         {
             self.buffer.truncate(self.filled);
@@ -155,10 +158,10 @@ impl Framer {
             self.filled += 1;
         }
         self.scanned = 0;
-        self.take_up_to(self.filled, More::No)
+        self.take_up_to(self.filled, MoreInput::No)
     }
 
-    fn take_up_to(&mut self, end: usize, more: More) -> Vec<(Segment, Chunk)> {
+    fn take_up_to(&mut self, end: usize, more: MoreInput) -> Vec<(Segment, Chunk)> {
         let segments = match &mut self.records {
             Some(records) => records.divide(&self.buffer[..end], more),
             None if end == 0 => Vec::new(),
@@ -195,8 +198,11 @@ impl Framer {
         let mut next = self.buffer_after(end);
         next[..rest.len()].copy_from_slice(&self.buffer[rest]);
         let buffer = std::mem::replace(&mut self.buffer, next);
-        let home = (buffer.len() <= MAX_SPARE).then(|| self.spares_home.clone());
-        let mut lines = Bytes::from_owner(LentBuffer { buffer, home });
+        let pool_sender = (buffer.len() <= MAX_POOLED_SIZE).then(|| self.pool_sender.clone());
+        let mut lines = Bytes::from_owner(PooledBuffer {
+            buffer,
+            pool_sender,
+        });
         lines.truncate(end);
         lines
     }
@@ -204,9 +210,9 @@ impl Framer {
     /// The buffer to go on with after `length` bytes have been cut off. A long line is likely to be
     /// followed by another, which then needs no buffer to grow.
     fn buffer_after(&self, length: usize) -> Vec<u8> {
-        let expected = length.next_multiple_of(self.size).min(MAX_SPARE);
+        let expected = length.next_multiple_of(self.size).min(MAX_POOLED_SIZE);
         let size = expected.max(self.filled);
-        let Ok(mut spare) = self.spares.try_recv() else {
+        let Ok(mut spare) = self.pool.try_recv() else {
             return vec![0; size];
         };
         if spare.len() < size || spare.len() > 2 * size {

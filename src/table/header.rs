@@ -11,7 +11,7 @@ use crate::model::loss::LossReason;
 const MAX_COLUMNS: usize = 20_000;
 
 /// A name is nearly a column's from this Jaro similarity on, where 1 means equal.
-const NEAR: f64 = 0.8;
+const MIN_SIMILARITY: f64 = 0.8;
 
 /// Whether a record at the top of each file names the columns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Header {
             .filter(|name| marks().all(|mark| name.contains(mark)))
             .map(|name| (name, strsim::jaro(&typed, &plain(name))))
             .max_by(|a, b| a.1.total_cmp(&b.1))?;
-        (similarity >= NEAR).then_some(name)
+        (similarity >= MIN_SIMILARITY).then_some(name)
     }
 
     /// Refuses a row whose values would not be found under their names.

@@ -3,7 +3,7 @@
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
-use super::records::{MAX_RECORD, More};
+use super::records::{MAX_RECORD, MoreInput};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LineEnds {
@@ -17,8 +17,8 @@ pub enum LineEnds {
 
 impl LineEnds {
     /// Judges a file by its first bytes.
-    pub fn of(start: &[u8], delimiter: u8, more: More) -> Self {
-        let is_all = more == More::No || start.len() >= MAX_RECORD;
+    pub fn of(start: &[u8], delimiter: u8, more: MoreInput) -> Self {
+        let is_all = more == MoreInput::No || start.len() >= MAX_RECORD;
         let undecided = if is_all { Self::Newline } else { Self::Unknown };
         let Some(end) = end_of_first_record(start, delimiter) else {
             return undecided;

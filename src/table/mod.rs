@@ -17,5 +17,5 @@ mod tests;
 
 pub use columns::{Columns, likely_delimiter};
 pub use header::{Header, Headers, Table};
-pub use rows::{READ_SIZE, Row, Rows, Then, TooLong};
+pub use rows::{FollowedBy, READ_SIZE, Row, Rows, TooLong};
 pub use search::{NamedBy, Requirements, RowsGoBelow, WantedColumn};

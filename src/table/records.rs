@@ -1,6 +1,6 @@
 //! Finds where CSV records end, in time that is linear in the input however its quotes stand.
 
-use super::csv::{Csv, Quoting, without_mark};
+use super::csv::{Csv, Quoting, strip_bom};
 use crate::model::framing::Framing;
 
 /// A quote has to be closed within this many bytes of the start of its record.
@@ -19,7 +19,7 @@ pub enum Segment {
 
 /// Whether more of the file may follow what has been read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum More {
+pub enum MoreInput {
     Maybe,
     No,
 }
@@ -43,7 +43,7 @@ impl Records {
 
     /// Divides `lines` into stretches with their lengths. It stops before a record whose quote may
     /// yet be closed, and the next call must begin there.
-    pub fn divide(&mut self, mut lines: &[u8], more: More) -> Vec<(Segment, usize)> {
+    pub fn divide(&mut self, mut lines: &[u8], more: MoreInput) -> Vec<(Segment, usize)> {
         let mut segments = Vec::new();
         while !lines.is_empty() {
             let Some((segment, length)) = self.first_segment(lines, more) else {
@@ -59,9 +59,9 @@ impl Records {
         segments
     }
 
-    fn first_segment(&mut self, lines: &[u8], more: More) -> Option<(Segment, usize)> {
+    fn first_segment(&mut self, lines: &[u8], more: MoreInput) -> Option<(Segment, usize)> {
         let first = first_line(lines);
-        if !first.contains(&b'"') || !self.csv.opens_quote(without_mark(first)) {
+        if !first.contains(&b'"') || !self.csv.opens_quote(strip_bom(first)) {
             return Some((Segment::Lines, first.len()));
         }
 
@@ -69,7 +69,7 @@ impl Records {
         let is_within_reach = self.followed < MAX_RECORD;
         match self.quoting {
             Quoting::Closed if is_within_reach => Some((Segment::Record, self.followed)),
-            Quoting::Open if is_within_reach && more == More::Maybe => None,
+            Quoting::Open if is_within_reach && more == MoreInput::Maybe => None,
             _ if self.csv.may_be_unquoted() => Some((Segment::Lines, first.len())),
             _ => Some((Segment::Unclosed, first.len())),
         }
@@ -87,7 +87,7 @@ impl Records {
             self.followed += line.len();
             self.quoting = match &tabs {
                 Some(tabs) if tabs.show_another_row(line) => Quoting::Stray,
-                _ => self.csv.go_on_in_quote(line),
+                _ => self.csv.continue_in_quote(line),
             };
         }
     }

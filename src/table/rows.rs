@@ -22,7 +22,7 @@ pub enum Row {
     /// A file's header, which the table now knows, with the number of records skipped above it.
     Header(Chunk, usize),
     /// The line of a further header in the same file.
-    HeaderAgain(LineNumber),
+    RepeatedHeader(LineNumber),
     /// One row, or several that are a line each.
     Lines(Chunk),
     /// One line with a quote that is never closed.
@@ -33,7 +33,7 @@ impl Row {
     /// The lines, unless this is a header.
     pub fn into_data(self) -> Option<Chunk> {
         match self {
-            Self::Header(..) | Self::HeaderAgain(_) => None,
+            Self::Header(..) | Self::RepeatedHeader(_) => None,
             Self::Lines(lines) | Self::Unclosed(lines) => Some(lines),
         }
     }
@@ -41,7 +41,7 @@ impl Row {
 
 /// What comes after a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Then {
+pub enum FollowedBy {
     /// Its last line gets a terminator if it lacks one.
     AnotherFile,
     Nothing,
@@ -71,7 +71,7 @@ pub struct Rows {
     /// This is there if the file has a header.
     search: Option<HeaderSearch>,
     first_of_file: LineNumber,
-    then: Then,
+    followed_by: FollowedBy,
     has_ended: bool,
 }
 
@@ -83,24 +83,24 @@ impl Rows {
             requirements,
             search: None,
             first_of_file: LineNumber(1),
-            then: Then::Nothing,
+            followed_by: FollowedBy::Nothing,
             has_ended: true,
         }
     }
 
-    pub fn begin_file(&mut self, then: Then) {
+    pub fn begin_file(&mut self, followed_by: FollowedBy) {
         self.framer.begin_file();
         self.search = (self.table.headers == Headers::Present)
             .then(|| HeaderSearch::new(self.requirements.clone(), self.table.clone()));
         self.first_of_file = self.next_line();
-        self.then = then;
+        self.followed_by = followed_by;
         self.has_ended = false;
     }
 
-    /// Reads the file once, up to `most` bytes, and adds the rows that are now whole to `rows`.
+    /// Reads the file once, up to `max_bytes` bytes, and adds the rows that are now whole to `rows`.
     /// After an error, those that came before its cause are there too.
-    pub fn read(&mut self, file: impl Read, most: usize, rows: &mut Vec<Row>) -> Result<()> {
-        match self.framer.fill(file, most) {
+    pub fn read(&mut self, file: impl Read, max_bytes: usize, rows: &mut Vec<Row>) -> Result<()> {
+        match self.framer.fill(file, max_bytes) {
             Ok(read) => self.has_ended = read == 0,
             Err(error) => match error.kind() {
                 ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
@@ -110,7 +110,7 @@ impl Rows {
         ensure!(!self.framer.is_overlong(), TooLong(self.next_line()));
 
         let segments = if self.has_ended {
-            self.framer.take_rest(self.then)
+            self.framer.take_rest(self.followed_by)
         } else {
             self.framer.take()
         };
@@ -118,7 +118,7 @@ impl Rows {
             self.add(segment, lines, rows)?;
         }
         if let Some(search) = self.search.as_ref().filter(|_| self.has_ended) {
-            search.give_up()?;
+            search.finish()?;
         }
         Ok(())
     }
@@ -143,11 +143,11 @@ impl Rows {
         }
         if let Some(search) = &self.search
             && segment != Segment::Unclosed
-            && search.may_recur_in(&lines)
+            && search.may_repeat_in(&lines)
         {
             for line in lines.into_lines() {
-                rows.push(match search.recurs_in(&line)? {
-                    true => Row::HeaderAgain(line.first),
+                rows.push(match search.accept_repeat(&line)? {
+                    true => Row::RepeatedHeader(line.first),
                     false => Row::Lines(line),
                 });
             }
@@ -162,7 +162,7 @@ impl Rows {
 
     /// Reads a whole file, and yields its rows in groups, each as soon as it has been read.
     pub fn groups_in(&mut self, mut file: impl Read) -> impl Iterator<Item = Result<Vec<Row>>> {
-        self.begin_file(Then::Nothing);
+        self.begin_file(FollowedBy::Nothing);
         std::iter::from_fn(move || {
             if self.has_ended {
                 return None;

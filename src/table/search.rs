@@ -64,9 +64,9 @@ pub struct HeaderSearch {
     table: Table,
     columns: Columns,
     /// The records so far, each of which lacks a column.
-    passed_over: Vec<Header>,
+    skipped: Vec<Header>,
     /// How many of those have a blank row somewhere below them.
-    set_off: usize,
+    skipped_above_blank: usize,
     /// The record that was taken for the header.
     header: Option<Header>,
     /// The header has been found.
@@ -80,8 +80,8 @@ impl HeaderSearch {
             requirements,
             columns: Columns::new(table.delimiter),
             table,
-            passed_over: Vec::new(),
-            set_off: 0,
+            skipped: Vec::new(),
+            skipped_above_blank: 0,
             header: None,
             is_over: false,
             signature: None,
@@ -93,37 +93,37 @@ impl HeaderSearch {
     pub fn offer(&mut self, record: &Chunk) -> Result<Option<usize>, UsageError> {
         let is_note_for_excel = record.text().len() == 5 && record.text().starts_with(b"sep=");
         if is_note_for_excel || self.columns.is_blank(record) {
-            self.set_off = self.passed_over.len();
+            self.skipped_above_blank = self.skipped.len();
             return Ok(None);
         }
         let candidate = Header::new(record, self.table.delimiter);
-        if self.lacking(&candidate).next().is_some() {
-            self.passed_over.push(candidate);
-            if self.passed_over.len() == MAX_CANDIDATES {
-                self.give_up()?;
+        if self.missing_from(&candidate).next().is_some() {
+            self.skipped.push(candidate);
+            if self.skipped.len() == MAX_CANDIDATES {
+                self.finish()?;
             }
             return Ok(None);
         }
         self.check_titles(&candidate)?;
-        self.check_slips(&candidate)?;
+        self.check_typos(&candidate)?;
         let needed = self
             .needed()
             .filter_map(|column| column.name_in(&candidate));
         self.signature = Signature::of(&candidate, needed);
         self.header = Some(candidate.clone());
-        self.adopt(candidate)?;
+        self.accept(candidate)?;
         self.is_over = true;
-        Ok(Some(std::mem::take(&mut self.passed_over).len()))
+        Ok(Some(std::mem::take(&mut self.skipped).len()))
     }
 
     /// Refuses to skip a record that could be the real header, of which `candidate` would be a row.
     /// A title is at most half as wide as the header, or is narrower and set off by a blank row.
     fn check_titles(&self, candidate: &Header) -> Result<(), UsageError> {
         let width = candidate.width();
-        for (index, record) in self.passed_over.iter().enumerate() {
-            let is_set_off = index < self.set_off && record.width() < width;
-            let is_title = is_set_off || 2 * record.width() <= width;
-            if !is_title && let Some(wanted) = self.lacking(record).next() {
+        for (index, record) in self.skipped.iter().enumerate() {
+            let is_above_blank = index < self.skipped_above_blank && record.width() < width;
+            let is_title = is_above_blank || 2 * record.width() <= width;
+            if !is_title && let Some(wanted) = self.missing_from(record).next() {
                 return Err(UsageError(format!(
                     "{}. If line {} is the header, remove the lines above it: line {} is too wide \
                      for a title",
@@ -138,15 +138,15 @@ impl HeaderSearch {
 
     /// Refuses text in braces that would stay as written, though `header` nearly has it as a name,
     /// or would have it under another delimiter.
-    fn check_slips(&self, header: &Header) -> Result<(), UsageError> {
-        let is_slip = |wanted: &&WantedColumn| {
+    fn check_typos(&self, header: &Header) -> Result<(), UsageError> {
+        let is_typo = |wanted: &&WantedColumn| {
             let name = &wanted.name;
             // Unsplit, a header would have a list such as `{id,name}` as its only name.
             let is_list = name.bytes().any(|byte| COMMON_DELIMITERS.contains(&byte));
             let is_missplit = !is_list && self.delimiter_that_finds(header, name).is_some();
             wanted.name_in(header).is_none() && (is_missplit || header.nearest(name).is_some())
         };
-        match self.unmatched_code().find(is_slip) {
+        match self.unmatched_code().find(is_typo) {
             Some(wanted) => Err(UsageError(self.explain(header, wanted))),
             None => Ok(()),
         }
@@ -160,8 +160,8 @@ impl HeaderSearch {
         })
     }
 
-    fn adopt(&self, header: Header) -> Result<(), UsageError> {
-        self.check_twins(&header)?;
+    fn accept(&self, header: Header) -> Result<(), UsageError> {
+        self.check_duplicates(&header)?;
         self.check_order(&header)?;
         self.table.add(header);
         Ok(())
@@ -169,7 +169,7 @@ impl HeaderSearch {
 
     /// Whether a header may come again among these lines, as it does where files were joined or
     /// where a title was taken for one.
-    pub fn may_recur_in(&self, lines: &Chunk) -> bool {
+    pub fn may_repeat_in(&self, lines: &Chunk) -> bool {
         self.header_just_above(lines).is_some() || self.signature_in(lines).is_some()
     }
 
@@ -188,8 +188,8 @@ impl HeaderSearch {
 
     /// Looks at a row below the header, and returns whether it is a header too. Its columns then
     /// hold from there on.
-    pub fn recurs_in(&self, row: &Chunk) -> Result<bool, UsageError> {
-        if !self.may_recur_in(row) {
+    pub fn accept_repeat(&self, row: &Chunk) -> Result<bool, UsageError> {
+        if !self.may_repeat_in(row) {
             return Ok(false);
         }
         let candidate = Header::new(row, self.table.delimiter);
@@ -197,8 +197,8 @@ impl HeaderSearch {
         let signature = signature.filter(|it| it.matches(&candidate, self.table.delimiter));
         let number = row.first;
         if signature.is_some_and(|signature| signature.has_all_names(&candidate)) {
-            let adopted = self.adopt(candidate);
-            adopted
+            let accepted = self.accept(candidate);
+            accepted
                 .map_err(|why| UsageError(format!("line {number} is a header too, but {why}")))?;
             return Ok(true);
         }
@@ -219,7 +219,7 @@ impl HeaderSearch {
         // Between blanks, a wider row may just be a sentence.
         let is_wider = self.table.delimiter.is_some() && row.width() > header.width();
         if is_wider {
-            self.check_slips(row)?;
+            self.check_typos(row)?;
         }
         // Text without letters, as in Python's `{0}`, could be any row's value.
         let is_in_row = |wanted: &WantedColumn| {
@@ -244,11 +244,11 @@ impl HeaderSearch {
     }
 
     /// The columns that are needed, and that `header` does not have.
-    fn lacking(&self, header: &Header) -> impl Iterator<Item = &WantedColumn> {
+    fn missing_from(&self, header: &Header) -> impl Iterator<Item = &WantedColumn> {
         self.needed().filter(|it| it.name_in(header).is_none())
     }
 
-    fn check_twins(&self, header: &Header) -> Result<(), UsageError> {
+    fn check_duplicates(&self, header: &Header) -> Result<(), UsageError> {
         for name in self
             .requirements
             .columns
@@ -289,16 +289,16 @@ impl HeaderSearch {
     }
 
     /// Ends the search with no header. That is an error unless the file has no record at all.
-    pub fn give_up(&self) -> Result<(), UsageError> {
+    pub fn finish(&self) -> Result<(), UsageError> {
         // The record that was meant as the header lacks the fewest columns, and is the widest.
         let distance = |header: &&Header| {
             let named = header.names.iter().filter(|name| !name.is_empty());
-            (self.lacking(header).count(), Reverse(named.count()))
+            (self.missing_from(header).count(), Reverse(named.count()))
         };
-        let Some(likeliest) = self.passed_over.iter().min_by_key(distance) else {
+        let Some(likeliest) = self.skipped.iter().min_by_key(distance) else {
             return Ok(());
         };
-        match self.lacking(likeliest).next() {
+        match self.missing_from(likeliest).next() {
             Some(wanted) => Err(UsageError(self.explain(likeliest, wanted))),
             None => Ok(()),
         }
@@ -312,7 +312,7 @@ impl HeaderSearch {
             None => String::new(),
         };
         let is_text = |header: &Header| str::from_utf8(header.line.text()).is_ok();
-        if !name.is_ascii() && !self.passed_over.iter().chain([header]).all(is_text) {
+        if !name.is_ascii() && !self.skipped.iter().chain([header]).all(is_text) {
             return format!(
                 "it is not UTF-8, so the column '{name}' cannot be found{nearest}: save it as \
                  UTF-8, or pipe it through iconv -f WINDOWS-1252 -t UTF-8"
@@ -333,7 +333,7 @@ impl HeaderSearch {
     /// Another delimiter, if there is one at which a record would have the column that all lack.
     fn delimiter_that_finds(&self, header: &Header, name: &str) -> Option<char> {
         let finds = |delimiter: Option<u8>| {
-            let mut records = self.passed_over.iter().chain([header]);
+            let mut records = self.skipped.iter().chain([header]);
             records.any(|record| Header::new(&record.line, delimiter).column(name).is_some())
         };
         if finds(self.table.delimiter) {

@@ -9,8 +9,8 @@ struct Trickle<'a>(&'a [u8], fastrand::Rng);
 
 impl Read for Trickle<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = self.1.usize(1..=64).min(buffer.len());
-        self.0.read(&mut buffer[..most])
+        let max_bytes = self.1.usize(1..=64).min(buffer.len());
+        self.0.read(&mut buffer[..max_bytes])
     }
 }
 

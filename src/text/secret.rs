@@ -77,7 +77,7 @@ pub fn start_with_whole_logins(bytes: &[u8], length: usize) -> &[u8] {
 
 /// The start of a line or a field, fit to be shown: on one line, with no password and no query.
 pub fn for_message(bytes: &[u8]) -> String {
-    const LONGEST: usize = 60;
+    const MAX_CHARS: usize = 60;
     let start = start_with_whole_logins(bytes, 1000);
     let text = hide_passwords(String::from_utf8_lossy(start));
     let mut shown = String::new();
@@ -92,7 +92,7 @@ pub fn for_message(bytes: &[u8]) -> String {
         if is_query {
             continue;
         }
-        if shown.chars().count() == LONGEST {
+        if shown.chars().count() == MAX_CHARS {
             return shown + "...";
         }
         shown.push(if c.is_control() { ' ' } else { c });

@@ -18,7 +18,7 @@ const QUEUE_READ_AHEAD: u64 = 1024;
 impl Args {
     /// The size of the bucket, and the time that it stands for. With a queue this differs from
     /// `--capacity`, which then counts the jobs on disk.
-    pub(super) fn lines_in_memory(&self) -> Result<(u64, Option<Depth>), String> {
+    pub(super) fn bucket_capacity(&self) -> Result<(u64, Option<Depth>), String> {
         Ok(match (&self.bucket.queue, &self.input.key) {
             (None, _) => self.capacity_and_depth()?,
             (Some(_), Some(_)) => (MAX_CAPACITY, None),

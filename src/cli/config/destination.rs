@@ -16,9 +16,9 @@ use crate::sink::Lag;
 use crate::table::RowsGoBelow;
 
 /// The overall cap on commands when only one for each key is given.
-const JOBS_BESIDE_KEY_CAP: usize = 64;
+const DEFAULT_JOBS_WITH_KEY_CAP: usize = 64;
 
-const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
+const DEFAULT_GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 
 pub enum Destination {
     /// Lines are labeled only if something has to look at them one by one.
@@ -74,7 +74,7 @@ impl Args {
             schema: schema.clone(),
             cost: self.input.cost.clone(),
             purpose,
-            odd_columns: Vec::new(),
+            code_like_columns: Vec::new(),
             origin: self.origin(),
             rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {
                 RowsGoBelow::FirstHeader
@@ -120,7 +120,11 @@ impl Args {
 
         let has_key_cap = command.jobs.iter().any(|jobs| jobs.scope == Scope::Key);
         let defaults = Caps {
-            overall: if has_key_cap { JOBS_BESIDE_KEY_CAP } else { 1 },
+            overall: if has_key_cap {
+                DEFAULT_JOBS_WITH_KEY_CAP
+            } else {
+                1
+            },
             per_key: usize::MAX,
         };
         // A queue stands in for the log, and its worker always goes on from the last one.
@@ -137,7 +141,7 @@ impl Args {
             timeout: command.timeout,
             give_up_after: command
                 .give_up_after
-                .or((!is_service).then_some(GIVE_UP_AFTER)),
+                .or((!is_service).then_some(DEFAULT_GIVE_UP_AFTER)),
             throttled_if: command.throttled_if.clone(),
             halt: command.halt,
             capacity: policy.capacity,

@@ -216,7 +216,7 @@ impl Args {
         let cuts =
             self.limits.rate.iter().any(is_cut_for) && self.words.is_empty() && !self.is_stream();
         let has_receipts = self.records.log.is_some() && !self.command.dry_run;
-        let (capacity, depth) = self.lines_in_memory()?;
+        let (capacity, depth) = self.bucket_capacity()?;
         Ok(Policy {
             capacity,
             depth,

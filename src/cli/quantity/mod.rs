@@ -104,13 +104,13 @@ pub fn quota(text: &str) -> Result<Limit, String> {
     let limit = limit(text)?;
     let text = with_slashes(text);
     let (amount, period, _) = split_limit(&text);
-    let stretch = Amount::parse(amount)?.denominator;
+    let denominator = Amount::parse(amount)?.denominator;
     let (count, unit) = match limit.unit {
         Unit::Lines => (limit.amount, ""),
         Unit::Bytes => (limit.amount, "B"),
         Unit::Points => (limit.amount / POINT, "tokens"),
     };
-    if stretch == 1 || count == 1 {
+    if denominator == 1 || count == 1 {
         return Ok(limit);
     }
 
@@ -120,19 +120,19 @@ pub fn quota(text: &str) -> Result<Limit, String> {
         if period.chars().all(char::is_alphabetic) {
             return format!("{factor}{period}");
         }
-        let seconds = (limit.period / stretch).as_secs_f64();
+        let seconds = (limit.period / denominator).as_secs_f64();
         format!("{}s", seconds * factor as f64)
     };
-    let stretch = u64::from(stretch);
+    let denominator = u64::from(denominator);
     let key = limit.scope.suffix();
-    let rounded = match count / stretch {
-        0 => format!("1{unit}/{}", times(stretch.div_ceil(count))),
+    let rounded = match count / denominator {
+        0 => format!("1{unit}/{}", times(denominator.div_ceil(count))),
         whole => format!("{whole}{unit}/{period}"),
     };
     Err(format!(
         "a quota is a whole number: write {rounded}{key}, or {count}{unit}/{}{key} to let that \
          many leave at once",
-        times(stretch)
+        times(denominator)
     ))
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::place::{Encoding, Part, Place, Value};
+use super::placeholder::{Encoding, Part, Placeholder, Value};
 use super::{Curl, Passing, Template, words};
 use crate::field::{Extractor, Missing};
 use crate::model::chunk::Chunk;
@@ -20,24 +20,24 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-enum Filling {
+enum Source {
     Line,
     LineNumber,
     Field(Box<Extractor>),
 }
 
 pub(super) struct Binding {
-    source: Filling,
+    source: Source,
     encoding: Encoding,
     is_optional: bool,
     /// Why a line that lacks the field is refused.
-    refusal: LossReason,
+    if_missing: LossReason,
 }
 
 /// Names the field, and shows how to do without it.
-fn refusal_for(place: &Place) -> LossReason {
-    let text = &place.text;
-    let end_of_name = match place.encoding {
+fn reason_if_missing(placeholder: &Placeholder) -> LossReason {
+    let text = &placeholder.text;
+    let end_of_name = match placeholder.encoding {
         Encoding::Plain => text.len() - 1,
         Encoding::Url | Encoding::Json => text.rfind(':').unwrap_or_default(),
     };
@@ -49,27 +49,27 @@ fn refusal_for(place: &Place) -> LossReason {
 }
 
 impl Binding {
-    pub(super) fn new(place: Place, table: &Table) -> Self {
-        let refusal = refusal_for(&place);
-        let source = match place.value {
+    pub(super) fn new(placeholder: Placeholder, table: &Table) -> Self {
+        let if_missing = reason_if_missing(&placeholder);
+        let source = match placeholder.value {
             // Unknown text is never filled in.
-            Value::Line | Value::Unknown(_) => Filling::Line,
-            Value::LineNumber => Filling::LineNumber,
-            Value::Field(field) => Filling::Field(Box::new(Extractor::new(field, table.clone()))),
+            Value::Line | Value::Unknown(_) => Source::Line,
+            Value::LineNumber => Source::LineNumber,
+            Value::Field(field) => Source::Field(Box::new(Extractor::new(field, table.clone()))),
         };
         Self {
             source,
-            encoding: place.encoding,
-            is_optional: place.is_optional,
-            refusal,
+            encoding: placeholder.encoding,
+            is_optional: placeholder.is_optional,
+            if_missing,
         }
     }
 
     fn write(&mut self, line: &Chunk, word: &mut Vec<u8>) -> Result<(), LossReason> {
         let value = match &mut self.source {
-            Filling::Line => line.clean_text(),
-            Filling::LineNumber => line.first.to_string().into_bytes().into(),
-            Filling::Field(field) => {
+            Source::Line => line.clean_text(),
+            Source::LineNumber => line.first.to_string().into_bytes().into(),
+            Source::Field(field) => {
                 // An empty value would change the meaning of a URL or an argument. Only as a JSON
                 // string does it stay visible.
                 let value = if self.encoding == Encoding::Json {
@@ -80,7 +80,7 @@ impl Binding {
                 match value {
                     Ok(value) => Cow::from(value),
                     Err(Missing::Field) if self.is_optional => Cow::default(),
-                    Err(Missing::Field) => return Err(self.refusal),
+                    Err(Missing::Field) => return Err(self.if_missing),
                     Err(Missing::Json) => return Err(LossReason::NotJson),
                 }
             }
@@ -105,7 +105,7 @@ impl Binding {
 pub(super) struct Word {
     pub parts: Vec<Part<Binding>>,
     /// The word starts with data, in a position where the program would look for options.
-    pub is_exposed: bool,
+    pub may_be_option: bool,
 }
 
 pub struct Filler {
@@ -145,13 +145,13 @@ impl Filler {
             for part in &mut word.parts {
                 match part {
                     Part::Text(text) => filled.extend_from_slice(text),
-                    Part::Place(slot) => {
+                    Part::Placeholder(binding) => {
                         start_of_data.get_or_insert(filled.len());
-                        slot.write(line, &mut filled)?;
+                        binding.write(line, &mut filled)?;
                     }
                 }
             }
-            if word.is_exposed && words::looks_like_option(&filled) {
+            if word.may_be_option && words::looks_like_option(&filled) {
                 return Err(LossReason::LooksLikeOption);
             }
             if let (Some(curl), Some(start)) = (&self.template.curl, start_of_data)

@@ -2,7 +2,7 @@
 
 mod curl;
 mod filler;
-mod place;
+mod placeholder;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,7 @@ pub use filler::Filler;
 pub use words::assigned_variable;
 
 use self::filler::{Binding, Word};
-use self::place::{Encoding, Part, Place, Value};
+use self::placeholder::{Encoding, Part, Placeholder, Value};
 use super::Field;
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
@@ -62,9 +62,9 @@ impl Template {
             )));
         }
         let mut arguments = words.iter().map(|word| word.as_bytes());
-        if let Some(place) = arguments.find_map(place::path_place_in) {
+        if let Some(placeholder) = arguments.find_map(placeholder::path_placeholder_in) {
             return Err(UsageError(format!(
-                "leaky does not fill in GNU parallel's {place}; let a shell take the path apart, \
+                "leaky does not fill in GNU parallel's {placeholder}; let a shell take the path apart, \
                  as in: sh -c 'cp \"$1\" \"${{1%.*}}.jpg\"' sh {{}}"
             )));
         }
@@ -79,33 +79,37 @@ impl Template {
     }
 
     /// The places in the command, as they are under `braces`.
-    fn places_under(&self, braces: Braces, table: &Table) -> impl Iterator<Item = Place> {
+    fn placeholders_under(
+        &self,
+        braces: Braces,
+        table: &Table,
+    ) -> impl Iterator<Item = Placeholder> {
         let words = self.words.iter();
-        let parts = words.flat_map(move |word| place::split(word.as_bytes(), braces, table));
+        let parts = words.flat_map(move |word| placeholder::split(word.as_bytes(), braces, table));
         parts.filter_map(|part| match part {
-            Part::Place(place) => Some(place),
+            Part::Placeholder(placeholder) => Some(placeholder),
             Part::Text(_) => None,
         })
     }
 
-    fn places(&self, table: &Table) -> impl Iterator<Item = Place> {
-        self.places_under(self.braces, table)
+    fn placeholders(&self, table: &Table) -> impl Iterator<Item = Placeholder> {
+        self.placeholders_under(self.braces, table)
     }
 
     /// Whether a place is filled in. Any other stays as it was written.
-    fn is_filled(&self, place: &Place, table: &Table) -> bool {
+    fn is_filled(&self, placeholder: &Placeholder, table: &Table) -> bool {
         if self.braces == Braces::LineOnly {
-            return place.is_bare();
+            return placeholder.is_bare();
         }
-        let field = match &place.value {
+        let field = match &placeholder.value {
             Value::Field(field) => field,
             Value::Line | Value::LineNumber => return true,
             Value::Unknown(_) => return false,
         };
         match field.column_name() {
             None => true,
-            Some(_) if place.encoding != Encoding::Plain => true,
-            Some(name) if place.odd_name().is_some() => table.has_column(name),
+            Some(_) if placeholder.encoding != Encoding::Plain => true,
+            Some(name) if placeholder.code_like_name().is_some() => table.has_column(name),
             // A slip in a column's name must stop the run, and not go out in every request.
             Some(_) => table.headers == Headers::Present,
         }
@@ -113,35 +117,35 @@ impl Template {
 
     /// Whether the command gets any part of its line on its own.
     pub fn takes_fields(&self) -> bool {
-        let is_field = |place: Place| matches!(place.value, Value::Field(_));
-        self.braces == Braces::Fields && self.places(&Table::default()).any(is_field)
+        let is_field = |placeholder: Placeholder| matches!(placeholder.value, Value::Field(_));
+        self.braces == Braces::Fields && self.placeholders(&Table::default()).any(is_field)
     }
 
     /// The columns that the command names.
     pub fn wanted_columns(&self, table: &Table) -> Vec<WantedColumn> {
         let table = &table.fresh();
-        let wanted = |place: Place| {
-            let named_by = if self.is_filled(&place, table) {
+        let wanted = |placeholder: Placeholder| {
+            let named_by = if self.is_filled(&placeholder, table) {
                 NamedBy::Command
             } else {
                 NamedBy::MaybeCode
             };
-            let mut column = match &place.value {
+            let mut column = match &placeholder.value {
                 Value::Field(field) => field.wanted_column(named_by)?,
                 Value::Unknown(name) => Field::Name(name.clone()).wanted_column(named_by)?,
                 Value::Line | Value::LineNumber => return None,
             };
-            column.longer_names = place.longer_names();
+            column.longer_names = placeholder.longer_names();
             Some(column)
         };
-        self.places(table).filter_map(wanted).collect()
+        self.placeholders(table).filter_map(wanted).collect()
     }
 
     /// What to tell the user if something looks like a field but stays as it was written.
     pub fn warning(&self, table: &Table) -> Option<String> {
-        let Place { text, .. } = self
-            .places(table)
-            .find(|place| !self.is_filled(place, table) && place.odd_name().is_none())?;
+        let Placeholder { text, .. } = self.placeholders(table).find(|placeholder| {
+            !self.is_filled(placeholder, table) && placeholder.code_like_name().is_none()
+        })?;
         Some(match self.braces {
             Braces::LineOnly => format!("{text} stays as written; to fill it in, add --fields"),
             Braces::Fields => {
@@ -160,12 +164,12 @@ impl Template {
         }
         self.check_unfilled(table)?;
         let words = self.words_for(table);
-        let is_filled = |part: &Part<Place>| match part {
-            Part::Place(place) => self.is_filled(place, table),
+        let is_filled = |part: &Part<Placeholder>| match part {
+            Part::Placeholder(placeholder) => self.is_filled(placeholder, table),
             Part::Text(_) => false,
         };
         let has_data = |word: &OsString| {
-            let parts = place::split(word.as_bytes(), self.braces, table);
+            let parts = placeholder::split(word.as_bytes(), self.braces, table);
             parts.iter().any(is_filled)
         };
         for at in words::scripts(&words) {
@@ -188,9 +192,10 @@ impl Template {
 
     /// Refuses a place that would stay as written, where that cannot be what is meant.
     fn check_unfilled(&self, table: &Table) -> Result<(), UsageError> {
-        let is_encoded_line =
-            |place: &Place| matches!(place.value, Value::Line) && !self.is_filled(place, table);
-        if let Some(Place { text, .. }) = self.places(table).find(is_encoded_line) {
+        let is_encoded_line = |placeholder: &Placeholder| {
+            matches!(placeholder.value, Value::Line) && !self.is_filled(placeholder, table)
+        };
+        if let Some(Placeholder { text, .. }) = self.placeholders(table).find(is_encoded_line) {
             return Err(UsageError(format!(
                 "{text} is filled in only with --fields"
             )));
@@ -212,8 +217,8 @@ impl Template {
         let mut words = self.words.clone();
         if self.passing == Passing::Arguments
             && !self
-                .places(table)
-                .any(|place| self.is_filled(&place, table))
+                .placeholders(table)
+                .any(|placeholder| self.is_filled(&placeholder, table))
         {
             words.push("{}".into());
         }
@@ -223,24 +228,28 @@ impl Template {
     /// Ties each place that is filled in to its field. The table must have seen any first header.
     fn bind(&self, table: &Table) -> Vec<Word> {
         let bind = |part| match part {
-            Part::Place(place) if self.is_filled(&place, table) => {
-                Part::Place(Binding::new(place, table))
+            Part::Placeholder(placeholder) if self.is_filled(&placeholder, table) => {
+                Part::Placeholder(Binding::new(placeholder, table))
             }
-            Part::Place(place) => Part::Text(place.text.into_bytes()),
+            Part::Placeholder(placeholder) => Part::Text(placeholder.text.into_bytes()),
             Part::Text(text) => Part::Text(text),
         };
         let words = self.words_for(table);
         let mut bound = Vec::new();
         for (at, word) in words.iter().enumerate() {
-            let parts = place::split(word.as_bytes(), self.braces, table);
+            let parts = placeholder::split(word.as_bytes(), self.braces, table);
             let parts: Vec<_> = parts.into_iter().map(bind).collect();
-            let starts_with_data = matches!(parts.first(), Some(Part::Place(_)));
+            let starts_with_data = matches!(parts.first(), Some(Part::Placeholder(_)));
             let takes_dash = self
                 .curl
                 .as_ref()
                 .is_some_and(|curl| curl.takes_dash_at(at));
-            let is_exposed = starts_with_data && !takes_dash && words::takes_options_at(&words, at);
-            bound.push(Word { parts, is_exposed });
+            let may_be_option =
+                starts_with_data && !takes_dash && words::takes_options_at(&words, at);
+            bound.push(Word {
+                parts,
+                may_be_option,
+            });
         }
         bound
     }
@@ -259,14 +268,20 @@ impl Template {
     pub fn digest(&self) -> Digest {
         let mut words: Vec<_> = self.words.iter().map(|word| word.as_bytes()).collect();
         let table = Table::default();
-        let is_known = |place: &Place| !matches!(place.value, Value::Unknown(_));
-        let places = || self.places_under(Braces::LineOnly, &table).filter(is_known);
-        if self.passing == Passing::Arguments && !places().any(|place| place.is_bare()) {
+        let is_known = |placeholder: &Placeholder| !matches!(placeholder.value, Value::Unknown(_));
+        let placeholders = || {
+            self.placeholders_under(Braces::LineOnly, &table)
+                .filter(is_known)
+        };
+        if self.passing == Passing::Arguments
+            && !placeholders().any(|placeholder| placeholder.is_bare())
+        {
             words.push(b"{}");
         }
         let mut bytes = words.join(&0);
         bytes.extend([0, (self.passing == Passing::Stdin).into()]);
-        if self.braces == Braces::Fields && places().any(|place| !place.is_bare()) {
+        if self.braces == Braces::Fields && placeholders().any(|placeholder| !placeholder.is_bare())
+        {
             bytes.push(1);
         }
         Digest::of(&bytes)

@@ -27,7 +27,7 @@ fn fill(command: &str, braces: Braces, text: &str) -> Result<String, LossReason>
 }
 
 #[test]
-fn a_line_fills_each_place_once_or_is_appended() {
+fn a_line_fills_each_placeholder_once_or_is_appended() {
     for (command, filled) in [
         ("echo", "echo|a {}"),
         ("cp {} to/{}.{}", "cp|a {}|to/a {}.a {}"),

@@ -198,20 +198,20 @@ impl Curl {
         let (option, value_start) = self.option_of(at, &argument[..start]);
         let value = &argument[value_start..];
         let written = start - value_start;
-        let is_data_at = |place: usize, marks: &[u8]| {
-            place >= written && value.get(place).is_some_and(|it| marks.contains(it))
+        let is_data_at = |offset: usize, marks: &[u8]| {
+            offset >= written && value.get(offset).is_some_and(|it| marks.contains(it))
         };
         match option.as_deref().unwrap_or_default() {
             "-F" | "--form" => {
                 let content = memchr::memchr(b'=', value).map(|equals| equals + 1);
                 let lowered = value.to_ascii_lowercase();
                 let headers = memmem::find_iter(&lowered, "headers=");
-                let places = headers.map(|at| at + "headers=".len()).chain(content);
+                let offsets = headers.map(|at| at + "headers=".len()).chain(content);
                 let after_blanks =
-                    |place: usize| value.len() - value[place..].trim_ascii_start().len();
-                places
+                    |offset: usize| value.len() - value[offset..].trim_ascii_start().len();
+                offsets
                     .map(after_blanks)
-                    .any(|place| is_data_at(place, b"@<"))
+                    .any(|offset| is_data_at(offset, b"@<"))
             }
             // These read a file for name@file.
             "--variable" => {

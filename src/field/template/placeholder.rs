@@ -22,7 +22,7 @@ pub enum Value {
 }
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Placeholder {
     pub value: Value,
     pub encoding: Encoding,
     /// A `?` says that the field may be empty or missing.
@@ -31,14 +31,14 @@ pub struct Place {
     pub text: String,
 }
 
-impl Place {
+impl Placeholder {
     /// Whether this is `{}`, which is a place even without `--fields`.
     pub fn is_bare(&self) -> bool {
         self.text == "{}"
     }
 
     /// The name, if it is more likely a piece of code, such as `{print $1}`, than a column's.
-    pub fn odd_name(&self) -> Option<&str> {
+    pub fn code_like_name(&self) -> Option<&str> {
         match &self.value {
             Value::Field(Field::Name(name)) if !is_ordinary_name(name) => Some(name),
             Value::Unknown(name) => Some(name),
@@ -48,9 +48,12 @@ impl Place {
 
     /// The names that a column could have for this place to be read with fewer suffixes.
     pub fn longer_names(&self) -> Vec<String> {
-        let mut readings = readings(&self.text[1..self.text.len() - 1]);
-        readings.pop();
-        readings.iter().map(|reading| reading.name.into()).collect()
+        let mut interpretations = interpretations(&self.text[1..self.text.len() - 1]);
+        interpretations.pop();
+        interpretations
+            .iter()
+            .map(|interpretation| interpretation.name.into())
+            .collect()
     }
 }
 
@@ -70,7 +73,7 @@ fn is_ordinary_name(name: &str) -> bool {
 #[derive(Clone, Debug)]
 pub enum Part<P> {
     Text(Vec<u8>),
-    Place(P),
+    Placeholder(P),
 }
 
 /// Whether braces after this text are those of a shell's or of curl's own variables.
@@ -82,18 +85,19 @@ fn opens_variable(before: &[u8]) -> bool {
 }
 
 /// Splits a word at everything that looks like a place.
-pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Place>> {
+pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Placeholder>> {
     let mut parts = Vec::new();
     let mut text = Vec::new();
     let mut at = 0;
     while at < word.len() {
-        let is_anothers = opens_variable(&word[..at]);
-        let place = place_at(&word[at..], table).filter(|place| place.is_bare() || !is_anothers);
+        let is_foreign = opens_variable(&word[..at]);
+        let placeholder = placeholder_at(&word[at..], table)
+            .filter(|placeholder| placeholder.is_bare() || !is_foreign);
         if let Some(inner) = doubled_at(&word[at..], table).filter(|_| braces == Braces::Fields) {
             let doubled = &word[at..at + inner.text.len() + 2];
             // Code may have doubled braces of its own, and needs no way to keep single ones.
             let is_code = inner
-                .odd_name()
+                .code_like_name()
                 .is_some_and(|name| !table.has_column_near(name));
             text.extend_from_slice(if is_code {
                 doubled
@@ -101,12 +105,12 @@ pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Place>> {
                 inner.text.as_bytes()
             });
             at += doubled.len();
-        } else if let Some(place) = place {
-            at += place.text.len();
+        } else if let Some(placeholder) = placeholder {
+            at += placeholder.text.len();
             if !text.is_empty() {
                 parts.push(Part::Text(std::mem::take(&mut text)));
             }
-            parts.push(Part::Place(place));
+            parts.push(Part::Placeholder(placeholder));
         } else {
             text.push(word[at]);
             at += 1;
@@ -119,77 +123,78 @@ pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Place>> {
 }
 
 /// The place in doubled braces that `rest` starts with, if there is one.
-fn doubled_at(rest: &[u8], table: &Table) -> Option<Place> {
+fn doubled_at(rest: &[u8], table: &Table) -> Option<Placeholder> {
     let inner = rest.strip_prefix(b"{")?;
-    place_at(inner, table).filter(|place| inner[place.text.len()..].starts_with(b"}"))
+    placeholder_at(inner, table)
+        .filter(|placeholder| inner[placeholder.text.len()..].starts_with(b"}"))
 }
 
 /// The first of GNU parallel's places for a part of a path, such as `{.}` or `{2/}`, in a word.
-pub fn path_place_in(word: &[u8]) -> Option<String> {
+pub fn path_placeholder_in(word: &[u8]) -> Option<String> {
     memchr::memchr_iter(b'{', word).find_map(|start| {
         let (before, rest) = word.split_at(start);
         let inside = &rest[1..memchr::memchr(b'}', rest)?];
         let inside = str::from_utf8(inside).ok()?;
         let modifier = inside.trim_start_matches(|c: char| c.is_ascii_digit());
-        let is_anothers = opens_variable(before) || before.ends_with(b"{");
-        let is_path_place = [".", "/", "//", "/."].contains(&modifier) && !is_anothers;
-        is_path_place.then(|| format!("{{{inside}}}"))
+        let is_foreign = opens_variable(before) || before.ends_with(b"{");
+        let is_path_placeholder = [".", "/", "//", "/."].contains(&modifier) && !is_foreign;
+        is_path_placeholder.then(|| format!("{{{inside}}}"))
     })
 }
 
 /// The place that `rest` starts with, if there is one.
-fn place_at(rest: &[u8], table: &Table) -> Option<Place> {
+fn placeholder_at(rest: &[u8], table: &Table) -> Option<Placeholder> {
     let inside = rest.strip_prefix(b"{")?;
     let end = memchr::memchr2(b'{', b'}', inside).filter(|&end| inside[end] == b'}');
-    let place = end.and_then(|end| parse(&inside[..end], table));
+    let placeholder = end.and_then(|end| parse(&inside[..end], table));
     if !inside.starts_with(b"/") {
-        return place;
+        return placeholder;
     }
     // A pattern may have braces of its own.
     let mut ends = memchr::memchr_iter(b'}', inside).take(16);
     let pattern = ends.find_map(|end| parse(&inside[..end], table).filter(is_pattern));
-    pattern.or(place)
+    pattern.or(placeholder)
 }
 
-fn is_pattern(place: &Place) -> bool {
-    matches!(place.value, Value::Field(Field::Pattern(_)))
+fn is_pattern(placeholder: &Placeholder) -> bool {
+    matches!(placeholder.value, Value::Field(Field::Pattern(_)))
 }
 
 /// One way to read the text in braces as a name and its suffixes.
 #[derive(Clone, Copy)]
-struct Reading<'a> {
+struct Interpretation<'a> {
     name: &'a str,
     encoding: Encoding,
     is_optional: bool,
 }
 
 /// The text as a name, then without its encoding if it has one, then without its `?` too.
-fn readings(inside: &str) -> Vec<Reading<'_>> {
-    let mut reading = Reading {
+fn interpretations(inside: &str) -> Vec<Interpretation<'_>> {
+    let mut interpretation = Interpretation {
         name: inside,
         encoding: Encoding::Plain,
         is_optional: false,
     };
-    let mut readings = vec![reading];
+    let mut interpretations = vec![interpretation];
     for (suffix, encoding) in [("url", Encoding::Url), ("json", Encoding::Json)] {
         if let Some((name, typed)) = inside.rsplit_once(':')
             && typed.eq_ignore_ascii_case(suffix)
         {
-            reading.name = name;
-            reading.encoding = encoding;
-            readings.push(reading);
+            interpretation.name = name;
+            interpretation.encoding = encoding;
+            interpretations.push(interpretation);
         }
     }
-    if let Some(name) = reading
+    if let Some(name) = interpretation
         .name
         .strip_suffix('?')
         .filter(|name| !name.is_empty())
     {
-        reading.name = name;
-        reading.is_optional = true;
-        readings.push(reading);
+        interpretation.name = name;
+        interpretation.is_optional = true;
+        interpretations.push(interpretation);
     }
-    readings
+    interpretations
 }
 
 /// A column's name comes before any other meaning, except for the number of a column.
@@ -202,15 +207,17 @@ fn is_column_name(name: &str, table: &Table) -> bool {
         && !name.parse().is_ok_and(is_number)
 }
 
-fn parse(inside: &[u8], table: &Table) -> Option<Place> {
+fn parse(inside: &[u8], table: &Table) -> Option<Placeholder> {
     let inside = str::from_utf8(inside).ok()?;
-    let readings = readings(inside);
-    let column = readings.iter().find(|it| is_column_name(it.name, table));
-    let Reading {
+    let interpretations = interpretations(inside);
+    let column = interpretations
+        .iter()
+        .find(|it| is_column_name(it.name, table));
+    let Interpretation {
         name,
         encoding,
         is_optional,
-    } = *column.or(readings.last())?;
+    } = *column.or(interpretations.last())?;
     let value = match name {
         _ if column.is_some() => Value::Field(Field::Name(name.into())),
         "" => Value::Line,
@@ -223,7 +230,7 @@ fn parse(inside: &[u8], table: &Table) -> Option<Place> {
             Err(_) => Value::Unknown(name.into()),
         },
     };
-    Some(Place {
+    Some(Placeholder {
         value,
         encoding,
         is_optional,

@@ -18,7 +18,7 @@ use crate::text::secret;
 /// Refuses a file that lacks a column that is needed, and an id that two rows have. Returns a
 /// schema that knows the headers.
 pub fn check_files(input: &Input, labels: &mut Labels) -> Result<Schema> {
-    find_odd_columns(input, labels);
+    find_code_like_columns(input, labels);
     let schema = labels.schema.fresh();
     if schema.id.is_some() {
         check_ids(input, labels, &schema)?;
@@ -37,15 +37,15 @@ fn find_headers(input: &Input, labels: &Labels, schema: &Schema) -> Result<()> {
 
 /// Text in braces, such as `Amount (EUR)`, may be code or a column's name. It is a name if every
 /// file has a header with it, and then a title above that header must not pass for one.
-fn find_odd_columns(input: &Input, labels: &mut Labels) {
+fn find_code_like_columns(input: &Input, labels: &mut Labels) {
     if labels.schema.table.headers == Headers::Absent || input.size().is_none() {
         return;
     }
     for column in labels.requirements().columns {
         if column.named_by == NamedBy::MaybeCode {
-            labels.odd_columns.push(column.name);
+            labels.code_like_columns.push(column.name);
             if find_headers(input, labels, &labels.schema.fresh()).is_err() {
-                labels.odd_columns.pop();
+                labels.code_like_columns.pop();
             }
         }
     }
