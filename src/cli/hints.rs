@@ -1,4 +1,4 @@
-//! Recognises common slips on the command line, and says what was meant.
+//! Recognises common mistakes on the command line, and says what was meant.
 //!
 //! Any word may be a secret, so a hint repeats only limits, a program's name and a variable's name.
 
@@ -12,7 +12,7 @@ use rustix::fs::{Access, access};
 use super::quantity;
 use crate::field;
 
-/// Returns a message if `words`, the arguments, hold a known slip. The run could not start then.
+/// Returns a hint if `words`, the arguments of a run that cannot start, hold a known mistake.
 pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
     let mut parts = words.split(|word| word == "--");
     let mut rest = parts.next()?.iter();
@@ -44,11 +44,12 @@ pub fn find(definition: &Command, words: &[OsString]) -> Option<String> {
     None
 }
 
-/// What stood before the slip.
+/// The arguments before the mistake, from which a hint builds the corrected command line.
 #[derive(Default)]
 struct Preceding {
     /// The options that set limits, each after a space.
     limits: String,
+    /// There were further arguments, which a hint shows as `...`.
     has_others: bool,
     /// The first operand that is a file which could be run.
     script: Option<String>,

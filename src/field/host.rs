@@ -52,8 +52,9 @@ fn user_end(text: &str) -> Option<usize> {
     (!starts_with_column(user, has_path)).then_some(user.len() + 1)
 }
 
-/// Whether what stands before an `@` is a host and then another column, as in
-/// `https://example.com,me@other.org`. An email address has neither a password nor a path.
+/// Whether the text before an `@` is a host followed by another column, as in
+/// `https://example.com,me@other.org`, and not a login. A password or a path points to a login, as
+/// an email address has neither.
 fn starts_with_column(user: &str, has_path: bool) -> bool {
     let Some((column, _)) = user.split_once(DELIMITERS) else {
         return false;

@@ -29,7 +29,7 @@ pub enum Field {
     Pattern(Box<Pattern>),
 }
 
-/// The fields that have a name without a header.
+/// The fields that can be given by name even if the input has no header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuiltIn {
     Host,
@@ -45,6 +45,7 @@ impl Field {
         found.map(|(_, built_in)| built_in)
     }
 
+    /// The message for a column's name that is used without `--header`.
     pub fn needs_header(name: &str) -> String {
         format!(
             "a column's name, such as '{name}', needs --header; a field is otherwise a column \
@@ -175,7 +176,7 @@ impl Extractor {
     }
 }
 
-/// Reads a cost, rounding up to the next millionth.
+/// Reads a field's value as a cost in millionths of a point, rounded up.
 pub fn points(value: Result<&[u8], Missing>) -> Result<u64, LossReason> {
     let bytes = match value {
         Ok(bytes) => bytes.trim_ascii(),

@@ -1,4 +1,4 @@
-//! What the command line says about the lines that every stage may need: their key and their id.
+//! Where a line's key and id are found, and how the line is split into columns.
 
 use super::{Extractor, Field, Missing};
 use crate::model::chunk::Chunk;
@@ -76,7 +76,7 @@ impl Identifier {
         }
     }
 
-    /// What a command is told that its job is called.
+    /// The job's name as its command gets it: the `--id`, or else the line's number.
     pub fn name(&mut self, line: &Chunk) -> Vec<u8> {
         match self.id(line) {
             Some(id) => id.to_vec(),

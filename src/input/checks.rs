@@ -15,7 +15,7 @@ const SAMPLE_LINES: u32 = 20;
 pub struct InputChecks {
     stderr: Stderr,
     sampled: u32,
-    /// No line has had the key so far, and that has not been said.
+    /// No line has had the key so far, and the user has not been told.
     key_is_missing: bool,
     wants_column: bool,
     delimiter: Option<u8>,

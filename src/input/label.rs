@@ -24,7 +24,7 @@ use crate::records::results::Origin;
 use crate::table::{Columns, Headers, NamedBy, Requirements, Row, Rows, RowsGoBelow, Table};
 use crate::text::spelling;
 
-/// The writer takes a message in one go. No more jobs than this keep it from falling behind.
+/// The writer handles a whole message in one step, so a larger one would make it fall behind.
 const MAX_JOBS_PER_MESSAGE: usize = 2048;
 
 /// Where the lines are going.
@@ -58,7 +58,7 @@ impl Labels {
         }
     }
 
-    /// What each file has to be like.
+    /// What the options and the command need of each file.
     pub(super) fn requirements(&self) -> Requirements {
         let table = &self.schema.table;
         let fields = self.named_fields();
@@ -95,14 +95,14 @@ pub struct JobLabeler {
     /// The ids so far. A queue keeps its own, for as long as it keeps their jobs.
     ids: Option<HashSet<Digest>>,
     columns: Columns,
-    /// Whether a row whose values have slipped a column would do harm.
+    /// Whether a row whose values are in the wrong columns would do harm.
     relies_on_columns: bool,
     filler: Option<Filler>,
     history: History,
     /// How many rows have an id that has run with other text, and do not run again.
     changed_and_skipped: u64,
     checks: InputChecks,
-    /// An empty list that is kept for its memory.
+    /// A list that is empty between uses, and is kept to reuse its allocation.
     single_lines: Vec<Chunk>,
     stderr: Stderr,
 }
@@ -169,6 +169,8 @@ impl JobLabeler {
         Ok(())
     }
 
+    /// Gives a job its key, its cost and its earlier attempts, or says why it will not be
+    /// delivered.
     fn fill_in(&mut self, job: &mut Job, bounds: Bounds) -> Result<(), LossReason> {
         let line = &job.line;
         self.claim_id(line)?;
@@ -254,8 +256,9 @@ impl Labeler<Job> for JobLabeler {
             arrival
                 .items
                 .reserve((lines.count as usize).min(MAX_JOBS_PER_MESSAGE));
-            // Cutting a line takes an atomic step, which would wait for each job's write to memory. So
-            // all lines are cut before any job is made.
+            // Cutting off a line updates an atomic reference count, which stalls until earlier
+            // writes to memory are done. So it is quicker to cut all lines before any job is
+            // written.
             let mut single = std::mem::take(&mut self.single_lines);
             single.extend(lines.into_lines());
             for line in single.drain(..) {

@@ -33,10 +33,11 @@ use crate::pace::Time;
 use crate::report::{FileStarts, Size};
 use crate::table::{FollowedBy, READ_SIZE, Requirements, Row, Rows, Table};
 
-/// Waking the reader costs more than a read, so it does up to this many each time that there is room.
+/// Waking the reader costs more than a read, so it does up to this many reads each time that the
+/// bucket has room.
 const MAX_READS_PER_WAKE: u64 = 16;
 
-/// The reader asks for room again when its burst has fewer than this many bytes left.
+/// The reader asks the bucket for room again when it may read fewer than this many more bytes.
 const MIN_READ_ALLOWANCE: u64 = 32 << 10;
 
 /// When the bucket closes in mid-line, up to this much more is read in order to finish the line.
@@ -46,7 +47,7 @@ const MAX_BYTES_AFTER_CLOSE: usize = 256 << 10;
 pub struct Input {
     pub sources: Vec<Source>,
     pub framing: Framing,
-    /// The total that `--size` tells of.
+    /// The total that `--size` gives.
     pub expected: Option<Size>,
     /// Whether to refuse an input that starts with NULs and no newline.
     pub checks_for_nul: bool,
@@ -59,7 +60,7 @@ impl Input {
     }
 }
 
-/// Makes what travels through the bucket out of the chunks that are read.
+/// Turns the rows that are read into the items that travel through the bucket.
 pub trait Labeler<T>: Send {
     /// The most bytes to read at a time.
     fn read_size(&self) -> usize;
@@ -70,10 +71,10 @@ pub trait Labeler<T>: Send {
     /// Labels the lines that have been read, and sends them into the bucket.
     fn label(&mut self, rows: Vec<Row>, links: &Links<T>) -> Result<()>;
 
-    /// Does the same for a queue's jobs, which know their earlier tries.
+    /// Labels a queue's jobs, which carry their earlier attempts, and sends them into the bucket.
     fn label_jobs(&mut self, _jobs: Vec<Job>, _links: &Links<T>) {}
 
-    /// Is called once the input has ended.
+    /// Gives any last notices, once the input has ended.
     fn finish(&mut self) {}
 }
 
@@ -113,7 +114,7 @@ impl<T: Item> Links<T> {
         }
     }
 
-    /// Waits while the bucket is full, once the writer has heard of all that was sent. Returns
+    /// Waits while the bucket is full, after waking the writer if it has items to collect. Returns
     /// about how many lines are worth reading next.
     fn wait_for_room(&self) -> u64 {
         if self.inlet.is_backed_up() {
@@ -244,6 +245,7 @@ impl<T: Item> Reader<'_, T> {
         bytes.min(MAX_READS_PER_WAKE * self.labeler.read_size() as u64)
     }
 
+    /// Waits until `file` can be read. Returns false if the bucket is closed first.
     fn wait_for_input(&self, file: &File) -> bool {
         if fd::poll_sees_end_of(file) {
             self.wait_until_readable(file)

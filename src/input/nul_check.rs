@@ -45,7 +45,7 @@ impl NulCheck {
         Tee(file, self)
     }
 
-    /// Is called after each read, before its lines are sent on.
+    /// Checks what has been read so far. Call it after each read, before the lines are sent on.
     pub fn check(&mut self) -> Result<(), UsageError> {
         if !self.is_pending || self.head.is_empty() {
             return Ok(());

@@ -131,7 +131,7 @@ fn each_new_row(
     })
 }
 
-/// Lets `read` read each regular file, and leaves each where it was.
+/// Calls `read` for each regular file, and then restores the file's position.
 fn each_file<'a>(
     input: &'a Input,
     labels: &Labels,

@@ -54,8 +54,9 @@ impl Source {
     }
 
     pub fn open(&self) -> Result<File> {
-        // A non-blocking open leaves the wait for a FIFO's writer to poll, which a stop can interrupt.
-        // It would also fail on a leased file, where a plain open waits for the lease.
+        // A FIFO is opened without blocking, so that the wait for its writer happens in poll, which
+        // a stop can interrupt. Other files are not, as such an open fails while another process
+        // holds a kernel lease on the file.
         let is_fifo = FileType::from_raw_mode(self.check()?.st_mode) == FileType::Fifo;
         let flags = if is_fifo && cfg!(target_os = "linux") {
             libc::O_NONBLOCK

@@ -1,4 +1,5 @@
-//! CSV quoting. The `csv_core` crate reads each value, and this allows for how people write them.
+//! CSV quoting. The `csv_core` crate reads each value, and this module adds tolerance for the ways
+//! in which people and programs depart from the standard.
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
 
@@ -12,7 +13,7 @@ pub struct Csv {
     value: Vec<u8>,
 }
 
-/// How the quotes stand at the end of a value or of a line.
+/// The state of the quoting at the end of a value or of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quoting {
     Closed,
@@ -53,7 +54,8 @@ impl Csv {
         self.delimiter == b'\t'
     }
 
-    /// Reads the value that `bytes` starts with. `opening` stands for what came before them.
+    /// Reads the value that `bytes` starts with. `opening` is a quote if `bytes` begins inside a
+    /// quoted value, and is empty otherwise.
     fn read<'a>(&mut self, opening: &[u8], bytes: &'a [u8]) -> Cell<'a> {
         // The reader stops early if its output fills, so that must be longer than any value.
         if self.value.len() < bytes.len() + 2 {
@@ -90,9 +92,10 @@ impl Csv {
         }
     }
 
-    /// Returns whether the value has ended, how many bytes were read, and how many were stored.
+    /// Gives `bytes` to the reader, which writes after the first `stored` bytes of the value.
+    /// Returns whether the value has ended, how many bytes were read, and how many were written.
     fn feed(&mut self, bytes: &[u8], stored: usize) -> (bool, usize, usize) {
-        // The reader would take no bytes for the end of its input.
+        // The reader would take an empty slice for the end of its input.
         if bytes.is_empty() {
             return (false, 0, 0);
         }
@@ -107,7 +110,8 @@ impl Csv {
         raw.trim_ascii_end().ends_with(b"\"") && taken == length + inner_quotes + 2
     }
 
-    /// Reads the value that `bytes` starts with, in a record that ends with them or may not.
+    /// Reads the value that `bytes` starts with. If `is_whole` is false, the record may go on in
+    /// another line.
     fn next_value<'a>(&mut self, mut bytes: &'a [u8], is_whole: bool) -> Cell<'a> {
         // People type `a, "b, c"`, but CSV treats a quote after a space as ordinary text.
         while self.delimiter != b' ' && bytes.first() == Some(&b' ') {
@@ -171,7 +175,7 @@ impl Csv {
         self.ends_in_quote(strip_bom(line))
     }
 
-    /// How the quotes stand after a line that begins inside a quoted value.
+    /// The state of the quoting after a line that begins inside a quoted value.
     pub fn continue_in_quote(&mut self, line: &[u8]) -> Quoting {
         let first = self.read(b"\"", line);
         match first.rest {

@@ -22,7 +22,7 @@ const MAX_POOLED_SIZE: usize = 2 << 20;
 
 pub struct Framer {
     framing: Framing,
-    /// With a delimiter, a quoted value may span lines.
+    /// If there is a delimiter, the input is CSV, in which a quoted value may span lines.
     delimiter: Option<u8>,
     records: Option<Records>,
     line_ends: LineEnds,
@@ -79,7 +79,7 @@ impl Framer {
         }
     }
 
-    /// Forgets what is left of a file that was not read to its end.
+    /// Starts a new file, and forgets what is left of one that was not read to its end.
     pub fn begin_file(&mut self) {
         self.filled = 0;
         self.scanned = 0;
@@ -112,6 +112,7 @@ impl Framer {
         self.bytes_read
     }
 
+    /// The bytes that have been read but not yet taken.
     pub fn unfinished(&self) -> &[u8] {
         &self.buffer[..self.filled]
     }
@@ -122,7 +123,7 @@ impl Framer {
         self.filled > MAX_LINE && self.framing.whole(&self.buffer[self.scanned..=MAX_LINE]) == 0
     }
 
-    /// Returns whether it is known how the file's lines end.
+    /// Finds out how a CSV file's lines end. Returns false if more must be read to tell.
     fn detect_line_ends(&mut self, more: MoreInput) -> bool {
         let (Some(delimiter), LineEnds::Unknown) = (self.delimiter, self.line_ends) else {
             return true;
@@ -189,7 +190,7 @@ impl Framer {
         }
         let rest = end..self.filled;
         self.filled = rest.len();
-        // A few lines would tie up a whole buffer for as long as they wait.
+        // A few lines are copied, as they would tie up a whole buffer for as long as they wait.
         if end < self.size / 4 {
             let lines = Bytes::copy_from_slice(&self.buffer[..end]);
             self.buffer.copy_within(rest, 0);
@@ -207,8 +208,8 @@ impl Framer {
         lines
     }
 
-    /// The buffer to go on with after `length` bytes have been cut off. A long line is likely to be
-    /// followed by another, which then needs no buffer to grow.
+    /// The next buffer, after `length` bytes have been cut off. A long line is likely to be
+    /// followed by another, so the buffer starts large enough for one.
     fn buffer_after(&self, length: usize) -> Vec<u8> {
         let expected = length.next_multiple_of(self.size).min(MAX_POOLED_SIZE);
         let size = expected.max(self.filled);

@@ -10,7 +10,7 @@ use crate::model::loss::LossReason;
 /// A header with more columns than this is surely something else.
 const MAX_COLUMNS: usize = 20_000;
 
-/// A name is nearly a column's from this Jaro similarity on, where 1 means equal.
+/// Two names count as similar from this Jaro similarity on, where 1 means equal.
 const MIN_SIMILARITY: f64 = 0.8;
 
 /// Whether a record at the top of each file names the columns.
@@ -62,8 +62,8 @@ impl Header {
         last.map_or(0, |index| index + 1)
     }
 
-    /// The column that `text` most likely misspells. Code may well mention a column, as
-    /// `count++` does, so text with a mark of code is near only to a name that has it too.
+    /// The column that `text` most likely misspells. Code may mention a column on purpose, as
+    /// `count++` does, so text with such punctuation matches only a name that has it too.
     pub(super) fn nearest(&self, text: &str) -> Option<&str> {
         let plain = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
         let typed = plain(text);
@@ -93,7 +93,8 @@ impl Header {
             }
             return Ok(());
         };
-        // Some programs end each row with a delimiter, so empty values are no sign.
+        // Some programs end each row with a delimiter, so extra values count only if they are not
+        // empty.
         if csv.nth(row, width).is_some() && csv.values(row).skip(width).any(|it| !it.is_empty()) {
             return Err(LossReason::TooManyColumns);
         }
@@ -107,7 +108,8 @@ impl Header {
     }
 }
 
-/// Ignores letter case, and how words are parted, as a cell may have a line break between them.
+/// Compares two names, ignoring letter case and the kind of whitespace between words, as a cell may
+/// have a line break there.
 fn is_same_name(column: &str, name: &str) -> bool {
     let letters = |text| {
         let words = str::split_whitespace(text);
@@ -122,7 +124,8 @@ fn in_force(headers: &[Header], at: LineNumber) -> Option<&Header> {
     headers.get(later.saturating_sub(1))
 }
 
-/// Clones share the headers, so the other threads know each one as soon as the reader does.
+/// The input's delimiter and headers. Clones share the headers, so the other threads know each one
+/// as soon as the reader does.
 #[derive(Clone, Default)]
 pub struct Table {
     pub delimiter: Option<u8>,

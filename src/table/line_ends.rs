@@ -31,7 +31,8 @@ impl LineEnds {
         }
     }
 
-    /// Gives the next bytes of the file their newlines, and returns their new length.
+    /// If the file ends its lines in CR, turns each CR or CRLF in its next `bytes` into a newline.
+    /// Returns their new length.
     pub fn convert(&mut self, bytes: &mut [u8]) -> usize {
         let Self::Cr { is_after_cr } = self else {
             return bytes.len();
@@ -50,7 +51,7 @@ impl LineEnds {
     }
 }
 
-/// The place after the CR or newline that ends the first record.
+/// The offset after the CR or newline that ends the first record.
 fn end_of_first_record(start: &[u8], delimiter: u8) -> Option<usize> {
     let mut reader = ReaderBuilder::new().delimiter(delimiter).build();
     let mut unused = [0; 1024];

@@ -6,7 +6,7 @@ use crate::model::framing::Framing;
 /// A quote has to be closed within this many bytes of the start of its record.
 pub const MAX_RECORD: usize = 1 << 20;
 
-/// What a stretch of the input holds.
+/// What a part of the input holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Segment {
     /// Lines that are each a record.
@@ -26,8 +26,9 @@ pub enum MoreInput {
 
 pub struct Records {
     csv: Csv,
-    /// How far an open quote has been followed, and how it stood there. The lines on the way do the
-    /// same to any open quote, so if one of them opens another, they need not be read again.
+    /// How many bytes have been searched for the end of an open quote, and the state of the quoting
+    /// there. The result is the same for a quote that opens on any line on the way, so those lines
+    /// are never searched twice.
     followed: usize,
     quoting: Quoting,
 }
@@ -41,7 +42,7 @@ impl Records {
         }
     }
 
-    /// Divides `lines` into stretches with their lengths. It stops before a record whose quote may
+    /// Divides `lines` into segments with their lengths. It stops before a record whose quote may
     /// yet be closed, and the next call must begin there.
     pub fn divide(&mut self, mut lines: &[u8], more: MoreInput) -> Vec<(Segment, usize)> {
         let mut segments = Vec::new();
@@ -75,7 +76,7 @@ impl Records {
         }
     }
 
-    /// Follows the quote that the `first` of the `lines` leaves open, as far as it can be.
+    /// Searches `lines` for the end of the quote that the `first` of them leaves open.
     fn follow_quote(&mut self, first: &[u8], lines: &[u8]) {
         if self.followed <= first.len() {
             self.followed = first.len();

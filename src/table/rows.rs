@@ -68,7 +68,7 @@ pub struct Rows {
     framer: Framer,
     table: Table,
     requirements: Requirements,
-    /// This is there if the file has a header.
+    /// The search for the present file's header, under `--header`.
     search: Option<HeaderSearch>,
     first_of_file: LineNumber,
     followed_by: FollowedBy,
@@ -97,8 +97,8 @@ impl Rows {
         self.has_ended = false;
     }
 
-    /// Reads the file once, up to `max_bytes` bytes, and adds the rows that are now whole to `rows`.
-    /// After an error, those that came before its cause are there too.
+    /// Reads the file once, up to `max_bytes`, and adds the rows that are now whole to `rows`.
+    /// After an error, `rows` still holds those that came before its cause.
     pub fn read(&mut self, file: impl Read, max_bytes: usize, rows: &mut Vec<Row>) -> Result<()> {
         match self.framer.fill(file, max_bytes) {
             Ok(read) => self.has_ended = read == 0,

@@ -21,6 +21,7 @@ pub struct Requirements {
     pub rows_go_below: RowsGoBelow,
 }
 
+/// A column that an option or the command names.
 #[derive(Clone)]
 pub struct WantedColumn {
     pub name: String,
@@ -37,6 +38,7 @@ impl WantedColumn {
     }
 }
 
+/// Where the name of a wanted column was given, which decides whether a header must have it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NamedBy {
     Option,
@@ -47,7 +49,8 @@ pub enum NamedBy {
     MaybeCode,
 }
 
-/// The header that rows come to stand below when they are written out.
+/// The header under which rows are written out, to standard output or a spill file. Every file must
+/// then have the same columns as that header.
 #[derive(Clone, Default)]
 pub enum RowsGoBelow {
     /// They go only to a command, which gets their fields by name.
@@ -63,9 +66,9 @@ pub struct HeaderSearch {
     requirements: Requirements,
     table: Table,
     columns: Columns,
-    /// The records so far, each of which lacks a column.
+    /// The records that were not taken for the header, as each lacks a needed column.
     skipped: Vec<Header>,
-    /// How many of those have a blank row somewhere below them.
+    /// How many of the skipped records have a blank row somewhere below them.
     skipped_above_blank: usize,
     /// The record that was taken for the header.
     header: Option<Header>,
@@ -89,7 +92,7 @@ impl HeaderSearch {
     }
 
     /// Looks at the next record. If it is the header, the table gets it, and this returns how many
-    /// records were passed over.
+    /// records were skipped.
     pub fn offer(&mut self, record: &Chunk) -> Result<Option<usize>, UsageError> {
         let is_note_for_excel = record.text().len() == 5 && record.text().starts_with(b"sep=");
         if is_note_for_excel || self.columns.is_blank(record) {
@@ -136,12 +139,13 @@ impl HeaderSearch {
         Ok(())
     }
 
-    /// Refuses text in braces that would stay as written, though `header` nearly has it as a name,
-    /// or would have it under another delimiter.
+    /// Refuses text in braces that would stay as written, but is likely meant as a column: `header`
+    /// has a similar name, or would have this one under another delimiter.
     fn check_typos(&self, header: &Header) -> Result<(), UsageError> {
         let is_typo = |wanted: &&WantedColumn| {
             let name = &wanted.name;
-            // Unsplit, a header would have a list such as `{id,name}` as its only name.
+            // Code such as `{id,name}` would match a whole header line that another delimiter
+            // leaves unsplit, so it proves nothing about the delimiter.
             let is_list = name.bytes().any(|byte| COMMON_DELIMITERS.contains(&byte));
             let is_missplit = !is_list && self.delimiter_that_finds(header, name).is_some();
             wanted.name_in(header).is_none() && (is_missplit || header.nearest(name).is_some())
@@ -167,8 +171,8 @@ impl HeaderSearch {
         Ok(())
     }
 
-    /// Whether a header may come again among these lines, as it does where files were joined or
-    /// where a title was taken for one.
+    /// A quick test of whether these lines may hold another header, as they do where files were
+    /// joined or where a title was taken for the header.
     pub fn may_repeat_in(&self, lines: &Chunk) -> bool {
         self.header_just_above(lines).is_some() || self.signature_in(lines).is_some()
     }
@@ -186,8 +190,8 @@ impl HeaderSearch {
         signature.filter(|signature| signature.word.is_match(&lines.bytes))
     }
 
-    /// Looks at a row below the header, and returns whether it is a header too. Its columns then
-    /// hold from there on.
+    /// Looks at a row below the header, and returns whether it is a header too. If so, it names the
+    /// columns from there on.
     pub fn accept_repeat(&self, row: &Chunk) -> Result<bool, UsageError> {
         if !self.may_repeat_in(row) {
             return Ok(false);
@@ -216,7 +220,7 @@ impl HeaderSearch {
 
     /// Refuses to go on if `row` makes a better header than the record that was taken for one.
     fn check_not_title(&self, header: &Header, row: &Header) -> Result<(), UsageError> {
-        // Between blanks, a wider row may just be a sentence.
+        // Without a delimiter, a wider row may just be a sentence.
         let is_wider = self.table.delimiter.is_some() && row.width() > header.width();
         if is_wider {
             self.check_typos(row)?;
@@ -248,6 +252,7 @@ impl HeaderSearch {
         self.needed().filter(|it| it.name_in(header).is_none())
     }
 
+    /// Refuses a header in which a wanted name could mean more than one column.
     fn check_duplicates(&self, header: &Header) -> Result<(), UsageError> {
         for name in self
             .requirements
@@ -288,7 +293,7 @@ impl HeaderSearch {
         }
     }
 
-    /// Ends the search with no header. That is an error unless the file has no record at all.
+    /// Ends the search. It is an error if there were records, and none of them was the header.
     pub fn finish(&self) -> Result<(), UsageError> {
         // The record that was meant as the header lacks the fewest columns, and is the widest.
         let distance = |header: &&Header| {
@@ -304,6 +309,7 @@ impl HeaderSearch {
         }
     }
 
+    /// The message for a header that lacks a column, with the likeliest cause.
     fn explain(&self, header: &Header, wanted: &WantedColumn) -> String {
         let name = &wanted.name;
         let show = |name: &str| secret::for_message(name.as_bytes());
@@ -330,7 +336,8 @@ impl HeaderSearch {
         format!("{message}. To pass {{{name}}} as it is, write {{{{{name}}}}}")
     }
 
-    /// Another delimiter, if there is one at which a record would have the column that all lack.
+    /// A common delimiter with which one of the records so far would have this column, if the
+    /// present one finds it in none.
     fn delimiter_that_finds(&self, header: &Header, name: &str) -> Option<char> {
         let finds = |delimiter: Option<u8>| {
             let mut records = self.skipped.iter().chain([header]);

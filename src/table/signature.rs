@@ -1,4 +1,4 @@
-//! What marks a row as another header of a file, as where files have been joined.
+//! Recognises a header that is repeated inside a file, as where files have been joined.
 
 use regex::bytes::Regex;
 
@@ -26,7 +26,8 @@ impl Signature {
         if names.len() < 2 {
             return None;
         }
-        // Quotes, line ends and bytes that are not UTF-8 stand differently in the file.
+        // The search is for one word, as a name with quotes, line ends or bytes that are not UTF-8
+        // is spelled differently in the file.
         let is_break = |c: char| !c.is_alphanumeric() && c != '_';
         let words = names.iter().flat_map(|name| name.split(is_break));
         let longest = words.max_by_key(|word| word.len())?;
@@ -40,8 +41,8 @@ impl Signature {
         })
     }
 
-    /// Whether a row looks like a header. Between blanks, the names could also be words of a
-    /// sentence, so there it must be as wide as the first header.
+    /// Whether a row looks like a header. Without a delimiter, the names could also be words of a
+    /// sentence, so the row must then be as wide as the first header.
     pub fn matches(&self, row: &Header, delimiter: Option<u8>) -> bool {
         let has_names = self.names.iter().all(|name| row.column(name).is_some());
         has_names && (delimiter.is_some() || row.names.len() == self.width)

@@ -50,7 +50,7 @@ pub fn hide_passwords(text: Cow<str>) -> Cow<str> {
     shown.into()
 }
 
-/// The place after the first `://`. Some JSON writers escape every slash.
+/// The offset after the first `://`. Some JSON writers escape every slash.
 fn start_of_authority(text: &str) -> Option<usize> {
     text.match_indices(':').find_map(|(colon, _)| {
         let rest = &text[colon..];

@@ -16,8 +16,8 @@ const MAX_STREAM_CAPACITY: u64 = 4 << 20;
 const QUEUE_READ_AHEAD: u64 = 1024;
 
 impl Args {
-    /// The size of the bucket, and the time that it stands for. With a queue this differs from
-    /// `--capacity`, which then counts the jobs on disk.
+    /// How many lines the bucket holds, and the wait from which that follows, if any. With a queue
+    /// this differs from `--capacity`, which then counts the jobs on disk.
     pub(super) fn bucket_capacity(&self) -> Result<(u64, Option<Depth>), String> {
         Ok(match (&self.bucket.queue, &self.input.key) {
             (None, _) => self.capacity_and_depth()?,
@@ -70,7 +70,8 @@ fn depth_for_wait(wait: Duration, rules: &Rules) -> Result<Depth, String> {
             "that --capacity is {lines} lines, and the most is 10,000,000 (--capacity 10M)"
         ));
     }
-    // A run that starts with a bucket is not built to be a meter, so it keeps one place.
+    // `leaky set` may lower the rate later. A bucket that starts with room for a line must keep it,
+    // or the run would turn into a meter.
     Ok(Depth {
         least: lines.min(1),
         ..depth

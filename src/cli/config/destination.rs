@@ -41,7 +41,7 @@ impl Destination {
         }
     }
 
-    /// The `--jobs` options that would give it the caps that it has.
+    /// The caps on running commands, as the `--jobs` options that would set them.
     pub(super) fn jobs(&self) -> Vec<Concurrency> {
         let Some(plan) = self.plan() else {
             return Vec::new();
@@ -88,8 +88,8 @@ impl Args {
             return Ok(Destination::Command(Box::new(plan), labels(purpose)));
         }
 
-        // A line's size decides whether it is cut, whether a quota refuses it, and whether it
-        // conforms.
+        // Under a limit in bytes, each line's size decides whether it is cut, whether a quota
+        // refuses it, and whether it is within the rate.
         let size_matters = rules.count(Unit::Bytes) && !self.is_stream();
         let needs_labels = size_matters || self.looks_at_lines();
         let lag = if self.bucket.ignore_reader {

@@ -48,7 +48,8 @@ pub enum Mode {
 }
 
 impl Config {
-    /// The far side's responses bear on the pace with retries, and always in a queue.
+    /// Whether feedback from the far side changes the pace. It does with retries or a queue, but
+    /// never in a dry run.
     pub fn learning(&self) -> Learning {
         match self.destination.plan().filter(|_| self.mode == Mode::Real) {
             Some(plan) if plan.retry.retries > 0 || self.queue.is_some() => Learning::On,

@@ -98,8 +98,9 @@ pub fn rate(text: &str) -> Result<Limit, String> {
     Ok(limit)
 }
 
-/// Reads a limit whose whole amount may leave at once. Stretching the period of a fraction would
-/// raise that amount, so a fraction is refused unless it means one per some period.
+/// Reads a quota, whose whole amount may leave at once. [`limit`] turns `2.5/s` into `5/2s`, which
+/// would raise that amount. So a fraction is refused unless it comes to one in some period, as
+/// `0.5/s` does.
 pub fn quota(text: &str) -> Result<Limit, String> {
     let limit = limit(text)?;
     let text = with_slashes(text);
@@ -167,7 +168,7 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
         None => explain_interval(&text).unwrap_or(why),
     };
     let amount = Amount::parse(amount).map_err(explain)?;
-    // A fractional amount is made whole by stretching the period: 2.5/s becomes 5/2s.
+    // A fractional amount is made whole by lengthening the period: 2.5/s becomes 5/2s.
     let period = duration(period)?.saturating_mul(amount.denominator);
     if period > MAX_PERIOD {
         return Err("the period is longer than ten years".into());

@@ -26,6 +26,7 @@ enum Source {
     Field(Box<Extractor>),
 }
 
+/// A placeholder that is tied to the source of its value.
 pub(super) struct Binding {
     source: Source,
     encoding: Encoding,
@@ -34,7 +35,7 @@ pub(super) struct Binding {
     if_missing: LossReason,
 }
 
-/// Names the field, and shows how to do without it.
+/// The reason for refusing a line that lacks the field. It shows how to make the field optional.
 fn reason_if_missing(placeholder: &Placeholder) -> LossReason {
     let text = &placeholder.text;
     let end_of_name = match placeholder.encoding {
@@ -44,7 +45,7 @@ fn reason_if_missing(placeholder: &Placeholder) -> LossReason {
     let (name, rest) = text.split_at(end_of_name);
     let message =
         format!("the field {text} is missing or empty; if that is meant, write {name}?{rest}");
-    // The command has few places, and they last as long as the process.
+    // Leaking is harmless, as a command has few placeholders and keeps them until the process ends.
     LossReason::FieldMissing(message.leak())
 }
 
@@ -87,7 +88,7 @@ impl Binding {
         };
         match self.encoding {
             Encoding::Plain => word.extend_from_slice(&value),
-            // Clients resolve these in a path, however they are encoded.
+            // Clients resolve `.` and `..` in a path, however they are encoded.
             Encoding::Url if word.ends_with(b"/") && matches!(*value, [b'.'] | [b'.', b'.']) => {
                 return Err(LossReason::DotsInPath);
             }
@@ -111,7 +112,7 @@ pub(super) struct Word {
 pub struct Filler {
     template: Template,
     table: Table,
-    /// These are made at the first line, by when any header has been read.
+    /// The words are bound at the first line, by when any header has been read.
     words: Option<Vec<Word>>,
 }
 

@@ -1,4 +1,4 @@
-//! The command line, and the places that a line and its fields take in it.
+//! A command with placeholders, such as `{}` and `{2}`, for a line and its fields.
 
 mod curl;
 mod filler;
@@ -44,7 +44,7 @@ pub struct Template {
     words: Vec<OsString>,
     pub passing: Passing,
     braces: Braces,
-    /// This is there if the program is curl.
+    /// What curl's arguments mean, if the program is curl.
     pub curl: Option<Curl>,
 }
 
@@ -78,7 +78,7 @@ impl Template {
         Ok(template)
     }
 
-    /// The places in the command, as they are under `braces`.
+    /// The placeholders that the command would have with this setting of `braces`.
     fn placeholders_under(
         &self,
         braces: Braces,
@@ -96,7 +96,7 @@ impl Template {
         self.placeholders_under(self.braces, table)
     }
 
-    /// Whether a place is filled in. Any other stays as it was written.
+    /// Whether a placeholder is filled in. Any other stays as it was written.
     fn is_filled(&self, placeholder: &Placeholder, table: &Table) -> bool {
         if self.braces == Braces::LineOnly {
             return placeholder.is_bare();
@@ -110,12 +110,13 @@ impl Template {
             None => true,
             Some(_) if placeholder.encoding != Encoding::Plain => true,
             Some(name) if placeholder.code_like_name().is_some() => table.has_column(name),
-            // A slip in a column's name must stop the run, and not go out in every request.
+            // With a header, an ordinary name always counts as a column's. A typo in it then stops
+            // the run, and does not go out in every request.
             Some(_) => table.headers == Headers::Present,
         }
     }
 
-    /// Whether the command gets any part of its line on its own.
+    /// Whether any placeholder stands for a field, and not for the whole line or its number.
     pub fn takes_fields(&self) -> bool {
         let is_field = |placeholder: Placeholder| matches!(placeholder.value, Value::Field(_));
         self.braces == Braces::Fields && self.placeholders(&Table::default()).any(is_field)
@@ -154,7 +155,8 @@ impl Template {
         })
     }
 
-    /// Refuses a command that does not go with the table, as far as its header is known.
+    /// Refuses a command that names a column without a header, leaves a needed placeholder
+    /// unfilled, or passes a line to a shell in the wrong way.
     pub fn check(&self, table: &Table) -> Result<(), UsageError> {
         let mut wanted = self.wanted_columns(table).into_iter();
         if table.headers == Headers::Absent
@@ -190,7 +192,7 @@ impl Template {
         Ok(())
     }
 
-    /// Refuses a place that would stay as written, where that cannot be what is meant.
+    /// Refuses a placeholder that would stay as written, where that cannot be what is meant.
     fn check_unfilled(&self, table: &Table) -> Result<(), UsageError> {
         let is_encoded_line = |placeholder: &Placeholder| {
             matches!(placeholder.value, Value::Line) && !self.is_filled(placeholder, table)
@@ -212,7 +214,7 @@ impl Template {
         }
     }
 
-    /// The words, with the line as a last one if it has no other place.
+    /// The words of the command, with `{}` appended if the line would not reach it otherwise.
     fn words_for(&self, table: &Table) -> Vec<OsString> {
         let mut words = self.words.clone();
         if self.passing == Passing::Arguments
@@ -225,7 +227,8 @@ impl Template {
         words
     }
 
-    /// Ties each place that is filled in to its field. The table must have seen any first header.
+    /// Ties each placeholder that is filled in to its field. If there is a header, the table must
+    /// have it by now.
     fn bind(&self, table: &Table) -> Vec<Word> {
         let bind = |part| match part {
             Part::Placeholder(placeholder) if self.is_filled(&placeholder, table) => {
@@ -254,8 +257,8 @@ impl Template {
         bound
     }
 
-    /// The only part that is shown or logged, as arguments may hold secrets. A whole command line
-    /// that was quoted by mistake is cut after its first word.
+    /// The program's name, which is the only part that is shown or logged, as arguments may hold
+    /// secrets. A whole command line that was quoted by mistake is cut after its first word.
     pub fn program(&self) -> String {
         let program = self.words[0].to_string_lossy();
         match program.split_once(char::is_whitespace) {

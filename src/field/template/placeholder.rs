@@ -1,10 +1,10 @@
-//! Finds the places in one word of a command where the line, or a field of it, goes.
+//! Finds the placeholders in one word of a command.
 
 use super::Braces;
 use crate::field::Field;
 use crate::table::Table;
 
-/// How a value is written into its place.
+/// How a value is escaped when it is filled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Plain,
@@ -27,12 +27,12 @@ pub struct Placeholder {
     pub encoding: Encoding,
     /// A `?` says that the field may be empty or missing.
     pub is_optional: bool,
-    /// The place as it was written, braces and all.
+    /// The placeholder as it was written, braces and all.
     pub text: String,
 }
 
 impl Placeholder {
-    /// Whether this is `{}`, which is a place even without `--fields`.
+    /// Whether this is `{}`, which is filled in even without `--fields`.
     pub fn is_bare(&self) -> bool {
         self.text == "{}"
     }
@@ -46,7 +46,8 @@ impl Placeholder {
         }
     }
 
-    /// The names that a column could have for this place to be read with fewer suffixes.
+    /// The names that this could mean if its suffixes belong to the name. For `{paid?:url}` they
+    /// are `paid?:url` and `paid?`.
     pub fn longer_names(&self) -> Vec<String> {
         let mut interpretations = interpretations(&self.text[1..self.text.len() - 1]);
         interpretations.pop();
@@ -57,8 +58,8 @@ impl Placeholder {
     }
 }
 
-/// Whether a name is plain words. If it starts with a capital, which awk's `exit (1)` does not, a
-/// unit in brackets may follow them.
+/// Whether a name is plain words, or words and a unit such as `Amount (EUR)`. The second form must
+/// start with a capital, which tells it from awk's `exit (1)`.
 fn is_ordinary_name(name: &str) -> bool {
     let has_unit = name.starts_with(char::is_uppercase) && name.ends_with(')');
     let words = match name.split_once(" (") {
@@ -84,7 +85,7 @@ fn opens_variable(before: &[u8]) -> bool {
         .any(|opening| before.ends_with(opening.as_bytes()))
 }
 
-/// Splits a word at everything that looks like a place.
+/// Splits a word into literal text and everything that looks like a placeholder.
 pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Placeholder>> {
     let mut parts = Vec::new();
     let mut text = Vec::new();
@@ -95,7 +96,8 @@ pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Placeholder
             .filter(|placeholder| placeholder.is_bare() || !is_foreign);
         if let Some(inner) = doubled_at(&word[at..], table).filter(|_| braces == Braces::Fields) {
             let doubled = &word[at..at + inner.text.len() + 2];
-            // Code may have doubled braces of its own, and needs no way to keep single ones.
+            // Doubled braces are the escape for a placeholder, so `{{2}}` becomes `{2}`. Code needs
+            // no escape and may have doubled braces of its own, so it keeps them.
             let is_code = inner
                 .code_like_name()
                 .is_some_and(|name| !table.has_column_near(name));
@@ -122,14 +124,15 @@ pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Placeholder
     parts
 }
 
-/// The place in doubled braces that `rest` starts with, if there is one.
+/// The placeholder in doubled braces that `rest` starts with, if there is one.
 fn doubled_at(rest: &[u8], table: &Table) -> Option<Placeholder> {
     let inner = rest.strip_prefix(b"{")?;
     placeholder_at(inner, table)
         .filter(|placeholder| inner[placeholder.text.len()..].starts_with(b"}"))
 }
 
-/// The first of GNU parallel's places for a part of a path, such as `{.}` or `{2/}`, in a word.
+/// The first of GNU parallel's placeholders for a part of a path, such as `{.}` or `{2/}`, in a
+/// word.
 pub fn path_placeholder_in(word: &[u8]) -> Option<String> {
     memchr::memchr_iter(b'{', word).find_map(|start| {
         let (before, rest) = word.split_at(start);
@@ -142,7 +145,7 @@ pub fn path_placeholder_in(word: &[u8]) -> Option<String> {
     })
 }
 
-/// The place that `rest` starts with, if there is one.
+/// The placeholder that `rest` starts with, if there is one.
 fn placeholder_at(rest: &[u8], table: &Table) -> Option<Placeholder> {
     let inside = rest.strip_prefix(b"{")?;
     let end = memchr::memchr2(b'{', b'}', inside).filter(|&end| inside[end] == b'}');
@@ -168,7 +171,8 @@ struct Interpretation<'a> {
     is_optional: bool,
 }
 
-/// The text as a name, then without its encoding if it has one, then without its `?` too.
+/// The ways to read the text in braces, longest name first: whole, then without an encoding such as
+/// `:url`, then without a `?` too.
 fn interpretations(inside: &str) -> Vec<Interpretation<'_>> {
     let mut interpretation = Interpretation {
         name: inside,
@@ -197,7 +201,8 @@ fn interpretations(inside: &str) -> Vec<Interpretation<'_>> {
     interpretations
 }
 
-/// A column's name comes before any other meaning, except for the number of a column.
+/// Whether the header has this name, which then wins over any other meaning. A number that is also
+/// the position of a column keeps that meaning.
 fn is_column_name(name: &str, table: &Table) -> bool {
     let is_number =
         |number: usize| number.to_string() == name && (1..=table.width()).contains(&number);
@@ -222,7 +227,7 @@ fn parse(inside: &[u8], table: &Table) -> Option<Placeholder> {
         _ if column.is_some() => Value::Field(Field::Name(name.into())),
         "" => Value::Line,
         "#" => Value::LineNumber,
-        // GraphQL and JSON have braces around text like this.
+        // Text with blanks just inside its braces is GraphQL or JSON, and no placeholder.
         _ if name.trim() != name => return None,
         _ => match name.parse() {
             Ok(Field::Name(_)) if name.starts_with(['"', '/']) => Value::Unknown(name.into()),

@@ -17,7 +17,7 @@ pub fn misses_first_word(script: &[u8], arguments: usize) -> bool {
 /// The numbers of the positional parameters that the shell expands. `$@` and `$*` count as `$1`.
 fn parameters(script: &[u8]) -> Vec<usize> {
     let mut numbers = Vec::new();
-    // These will close the quotes and the command substitutions that are open.
+    // This stack holds the byte that will close each open quote and command substitution.
     let mut closers = Vec::new();
     let mut bytes = script.iter().copied().peekable();
     while let Some(byte) = bytes.next() {

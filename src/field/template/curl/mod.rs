@@ -47,6 +47,7 @@ const TAKES_LITERALLY: [&str; 11] = [
 /// A command whose program is curl.
 #[derive(Clone, Debug)]
 pub struct Curl {
+    /// The role of each word of the command.
     roles: Vec<Role>,
 }
 
@@ -97,8 +98,8 @@ impl Curl {
         self.has(&["-L", "--location", "--location-trusted", "--follow"])
     }
 
-    /// Whether one attempt may be several requests, of which an earlier one does work. A `-K` file
-    /// may hold any option.
+    /// Whether one attempt may send several requests, so that one may take effect before another
+    /// fails. A `-K` file may hold any option.
     pub fn may_send_several(&self) -> bool {
         self.follows_redirects() || self.count_urls() > 1 || self.has(&["-K", "--config"])
     }
@@ -114,7 +115,8 @@ impl Curl {
         matches!(http, 200..=299 | 303 | 304) || http == 416 && self.has(&["-C", "--continue-at"])
     }
 
-    /// Whether a response with this status is in order if another follows it.
+    /// Whether a response with this status is no failure if another response follows it, as after a
+    /// redirect or a challenge to authenticate.
     pub fn goes_on_after(&self, http: u16) -> bool {
         match http {
             300..=399 if self.follows_redirects() => true,
@@ -213,7 +215,7 @@ impl Curl {
                     .map(after_blanks)
                     .any(|offset| is_data_at(offset, b"@<"))
             }
-            // These read a file for name@file.
+            // The next three options read a file if their value has the form name@file.
             "--variable" => {
                 memchr::memchr2(b'@', b'=', value).is_some_and(|at| is_data_at(at, b"@"))
             }

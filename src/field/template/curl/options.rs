@@ -19,7 +19,8 @@ const LONG_WITH_VALUE: &str = "abstract-unix-socket alt-svc aws-sigv4 cacert cap
     socks5-hostname speed-limit speed-time stderr time-cond tls-max trace trace-ascii unix-socket \
     upload-file url url-query user user-agent variable write-out";
 
-/// The long options without a value that leaky asks about, or whose names begin one above.
+/// The long options without a value that leaky asks about, or that would otherwise pass for an
+/// abbreviation of one in `LONG_WITH_VALUE`.
 const LONG_FLAGS: &str = "anyauth crlf digest fail fail-with-body follow head location \
     location-trusted negotiate netrc next ntlm parallel proxy-anyauth proxy-digest proxy-negotiate \
     proxy-ntlm";
