@@ -56,6 +56,12 @@ struct Preceding {
 }
 
 impl Preceding {
+    /// The command line so far, as a hint may show it.
+    fn command_line(&self) -> String {
+        let others = if self.has_others { " ..." } else { "" };
+        format!("leaky{}{others}", self.limits)
+    }
+
     fn option(&mut self, option: &Arg, name: &str, value: &str) {
         let sets_limit = matches!(option.get_long(), Some("rate" | "quota"));
         if sets_limit && quantity::limit(value).is_ok() {
@@ -79,8 +85,7 @@ impl Preceding {
 
     /// Explains xargs's `-I` and `-n`. Here `-n` is a flag, so a number after it would be a FILE.
     fn xargs_option(&self, word: &str, later: &[OsString]) -> Option<String> {
-        let others = if self.has_others { " ..." } else { "" };
-        let leaky = format!("leaky{}{others}", self.limits);
+        let leaky = self.command_line();
         if ["-I", "-i", "--replace"]
             .iter()
             .any(|name| word.starts_with(name))
@@ -110,34 +115,31 @@ impl Preceding {
 
     /// Explains an operand that names no file, unless it is plainly meant as one.
     fn missing_file(&self, word: &str, later: &[OsString], has_command: bool) -> Option<String> {
-        let limits = &self.limits;
-        let others = if self.has_others { " ..." } else { "" };
+        let leaky = self.command_line();
         let more = if later.is_empty() { "" } else { " ..." };
         if let Some(script) = self.script.as_ref().filter(|_| !has_command) {
             return Some(format!(
                 "a FILE after {script} does not exist; a command follows --, as in: \
-                 leaky{limits}{others} -- {script} ..."
+                 {leaky} -- {script} ..."
             ));
         }
-        if quantity::limit(word).is_ok() && (limits.is_empty() || word.contains('/')) {
+        if quantity::limit(word).is_ok() && (self.limits.is_empty() || word.contains('/')) {
             if let Err(why) = quantity::rate(word) {
                 return Some(format!("a limit follows -r, and {why}"));
             }
             let limit = quoted(word);
             return Some(format!(
-                "a limit follows -r, as in: leaky{limits}{others} -r {limit}{more}"
+                "a limit follows -r, as in: {leaky} -r {limit}{more}"
             ));
         }
         if let Some(name) = variable_name(word, later) {
             return Some(format!(
-                "a variable is set before leaky, as in: {name}=... leaky{limits}{others} -- \
-                 COMMAND"
+                "a variable is set before leaky, as in: {name}=... {leaky} -- COMMAND"
             ));
         }
         if !has_command && is_program(word) {
             return Some(format!(
-                "there is no file {word}; a command follows --, as in: leaky{limits}{others} -- \
-                 {word}{more}"
+                "there is no file {word}; a command follows --, as in: {leaky} -- {word}{more}"
             ));
         }
         None

@@ -1,5 +1,6 @@
 //! A path into a JSON line, followed without building the rest of the document.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
@@ -105,8 +106,8 @@ impl<'de> Visitor<'de> for Step<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some(matches) = map.next_key_seed(NameIs(self.name))? {
-            if matches {
+        while let Some(MemberName(name)) = map.next_key()? {
+            if name == self.name.as_bytes() {
                 found = map.next_value_seed(Descend(self.rest))?;
             } else {
                 map.next_value::<IgnoredAny>()?;
@@ -157,25 +158,7 @@ impl<'de> Visitor<'de> for Step<'_> {
     }
 }
 
-/// Compares a member's name without copying it.
-struct NameIs<'p>(&'p str);
-
-impl<'de> DeserializeSeed<'de> for NameIs<'_> {
-    type Value = bool;
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<bool, D::Error> {
-        parser.deserialize_bytes(self)
-    }
-}
-
-impl Visitor<'_> for NameIs<'_> {
-    type Value = bool;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a name")
-    }
-
-    fn visit_bytes<E>(self, name: &[u8]) -> Result<bool, E> {
-        Ok(name == self.0.as_bytes())
-    }
-}
+/// The name of an object's member, which is copied only if it has escapes. It need not be UTF-8.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct MemberName<'a>(#[serde(borrow)] Cow<'a, [u8]>);

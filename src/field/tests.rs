@@ -110,6 +110,13 @@ fn a_json_path_finds_scalars_however_they_are_spelled() {
 }
 
 #[test]
+fn a_json_path_is_found_beside_text_that_is_not_utf8() {
+    let path = json::Path::parse(".a").unwrap();
+    let line = b"{\"caf\xE9\":\"th\xE9\",\"a\":1}";
+    assert_eq!(path.find(line, &mut Vec::new()).unwrap(), Some(&b"1"[..]));
+}
+
+#[test]
 fn a_host_is_the_same_however_its_url_is_written() {
     let same = [
         "https://example.com/a?b=http://other.org",

@@ -29,7 +29,6 @@ impl InputChecks {
             key_is_missing: labels.schema.key.is_some(),
             wants_column: labels
                 .named_fields()
-                .iter()
                 .any(|field| matches!(field, Field::Column(_))),
             delimiter: labels.schema.table.delimiter,
         }

@@ -46,9 +46,9 @@ pub struct Labels {
 
 impl Labels {
     /// The fields that options name.
-    pub(super) fn named_fields(&self) -> Vec<Field> {
+    pub(super) fn named_fields(&self) -> impl Iterator<Item = &Field> {
         let Schema { key, id, .. } = &self.schema;
-        key.iter().chain(id).chain(&self.cost).cloned().collect()
+        key.iter().chain(id).chain(&self.cost)
     }
 
     fn template(&self) -> Option<&Template> {
@@ -61,9 +61,8 @@ impl Labels {
     /// What the options and the command need of each file.
     pub(super) fn requirements(&self) -> Requirements {
         let table = &self.schema.table;
-        let fields = self.named_fields();
         let wanted = |field: &Field| field.wanted_column(NamedBy::Option);
-        let mut columns: Vec<_> = fields.iter().filter_map(wanted).collect();
+        let mut columns: Vec<_> = self.named_fields().filter_map(wanted).collect();
         if let Some(template) = self.template() {
             columns.extend(template.wanted_columns(table));
         }
@@ -73,8 +72,9 @@ impl Labels {
             }
         }
         let has_header = table.headers == Headers::Present;
+        let has_fields = self.named_fields().next().is_some();
         Requirements {
-            needs_text: has_header || self.template().is_some() || !fields.is_empty(),
+            needs_text: has_header || has_fields || self.template().is_some(),
             columns,
             rows_go_below: self.rows_go_below.clone(),
         }
@@ -156,13 +156,10 @@ impl JobLabeler {
 
     /// Refuses a line whose id an earlier line has.
     fn claim_id(&mut self, line: &Chunk) -> Result<(), LossReason> {
-        let Some(id) = self.identifier.id(line).filter(|_| !line.is_blank()) else {
-            return Ok(());
-        };
-        if self
-            .ids
-            .as_mut()
-            .is_some_and(|ids| !ids.insert(Digest::of(id)))
+        if let Some(ids) = &mut self.ids
+            && let Some(id) = self.identifier.id(line)
+            && !line.is_blank()
+            && !ids.insert(Digest::of(id))
         {
             return Err(LossReason::IdRepeated);
         }
@@ -290,6 +287,7 @@ impl Labeler<Job> for JobLabeler {
             1 => "1 row has changed since it ran, and was".into(),
             rows => format!("{rows} rows have changed since they ran, and were"),
         };
-        (self.stderr).notice(format_args!("{changed} skipped, as --id is the same"));
+        let notice = format_args!("{changed} skipped, as --id is the same");
+        self.stderr.notice(notice);
     }
 }

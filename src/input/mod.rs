@@ -54,9 +54,9 @@ pub struct Input {
 }
 
 impl Input {
-    /// The size of the whole input, if it is all regular files.
-    pub fn size(&self) -> Option<u64> {
-        self.sources.iter().map(Source::size).sum()
+    /// Whether all of the input is in regular files, which can be read ahead of the run.
+    fn is_in_files(&self) -> bool {
+        self.sources.iter().all(|source| source.size().is_some())
     }
 }
 
@@ -247,14 +247,9 @@ impl<T: Item> Reader<'_, T> {
 
     /// Waits until `file` can be read. Returns false if the bucket is closed first.
     fn wait_for_input(&self, file: &File) -> bool {
-        if fd::poll_sees_end_of(file) {
-            self.wait_until_readable(file)
-        } else {
-            !self.links.inlet.is_closed()
+        if !fd::poll_sees_end_of(file) {
+            return !self.links.inlet.is_closed();
         }
-    }
-
-    fn wait_until_readable(&self, file: &File) -> bool {
         while !self.links.inlet.is_closed() {
             let mut poll_fds = vec![PollFd::new(file, PollFlags::IN)];
             self.links.waker.sleep(&mut poll_fds, Time::NEVER);

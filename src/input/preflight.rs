@@ -38,7 +38,7 @@ fn find_headers(input: &Input, labels: &Labels, schema: &Schema) -> Result<()> {
 /// Text in braces, such as `Amount (EUR)`, may be code or a column's name. It is a name if every
 /// file has a header with it, and then a title above that header must not pass for one.
 fn find_code_like_columns(input: &Input, labels: &mut Labels) {
-    if labels.schema.table.headers == Headers::Absent || input.size().is_none() {
+    if labels.schema.table.headers == Headers::Absent || !input.is_in_files() {
         return;
     }
     for column in labels.requirements().columns {
@@ -88,7 +88,7 @@ pub fn check_unchanged(
     history: &History,
     were_read: impl FnOnce(&[Chunk]) -> Result<bool>,
 ) -> Result<()> {
-    if history.known_by_text() == 0 || input.size().is_none() {
+    if history.known_by_text() == 0 || !input.is_in_files() {
         return Ok(());
     }
     let mut gone = history.clone();

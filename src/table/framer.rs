@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::line_ends::LineEnds;
 use super::records::{MoreInput, Records, Segment};
-use super::rows::FollowedBy;
+use super::rows::{FollowedBy, READ_SIZE};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::framing::Framing;
 
@@ -28,7 +28,6 @@ pub struct Framer {
     line_ends: LineEnds,
     bytes_read: u64,
     next_line: LineNumber,
-    size: usize,
     buffer: Vec<u8>,
     filled: usize,
     /// How much at the start of the buffer is known to hold no whole line or record.
@@ -59,8 +58,7 @@ impl Drop for PooledBuffer {
 }
 
 impl Framer {
-    /// Makes a framer that reads up to `size` bytes at a time.
-    pub fn new(framing: Framing, delimiter: Option<u8>, size: usize) -> Self {
+    pub fn new(framing: Framing, delimiter: Option<u8>) -> Self {
         let (pool_sender, pool) = bounded(MAX_POOLED_BUFFERS);
         let delimiter = delimiter.filter(|_| framing == Framing::Newline);
         Self {
@@ -70,8 +68,7 @@ impl Framer {
             line_ends: LineEnds::Unknown,
             bytes_read: 0,
             next_line: LineNumber(1),
-            size,
-            buffer: vec![0; size],
+            buffer: vec![0; READ_SIZE],
             filled: 0,
             scanned: 0,
             pool,
@@ -89,13 +86,13 @@ impl Framer {
 
     /// Reads once, up to `max_bytes` bytes.
     pub fn fill(&mut self, mut input: impl Read, max_bytes: usize) -> io::Result<usize> {
-        if self.buffer.len() - self.filled < self.size / 4 {
-            self.buffer.resize(self.filled + self.size, 0);
+        if self.buffer.len() - self.filled < READ_SIZE / 4 {
+            self.buffer.resize(self.filled + READ_SIZE, 0);
         }
         let end = self
             .buffer
             .len()
-            .min(self.filled + max_bytes.min(self.size));
+            .min(self.filled + max_bytes.min(READ_SIZE));
         let read = input.read(&mut self.buffer[self.filled..end])?;
         self.bytes_read += read as u64;
         let new = &mut self.buffer[self.filled..self.filled + read];
@@ -191,7 +188,7 @@ impl Framer {
         let rest = end..self.filled;
         self.filled = rest.len();
         // A few lines are copied, as they would tie up a whole buffer for as long as they wait.
-        if end < self.size / 4 {
+        if end < READ_SIZE / 4 {
             let lines = Bytes::copy_from_slice(&self.buffer[..end]);
             self.buffer.copy_within(rest, 0);
             return lines;
@@ -211,7 +208,7 @@ impl Framer {
     /// The next buffer, after `length` bytes have been cut off. A long line is likely to be
     /// followed by another, so the buffer starts large enough for one.
     fn buffer_after(&self, length: usize) -> Vec<u8> {
-        let expected = length.next_multiple_of(self.size).min(MAX_POOLED_SIZE);
+        let expected = length.next_multiple_of(READ_SIZE).min(MAX_POOLED_SIZE);
         let size = expected.max(self.filled);
         let Ok(mut spare) = self.pool.try_recv() else {
             return vec![0; size];

@@ -78,7 +78,7 @@ pub struct Rows {
 impl Rows {
     pub fn new(framing: Framing, table: Table, requirements: Requirements) -> Self {
         Self {
-            framer: Framer::new(framing, table.delimiter, READ_SIZE),
+            framer: Framer::new(framing, table.delimiter),
             table,
             requirements,
             search: None,
@@ -127,7 +127,9 @@ impl Rows {
         if lines.first == self.first_of_file && self.requirements.needs_text {
             check_text(&lines)?;
         }
-        while let Some(search) = self.search.as_mut().filter(|search| !search.is_over) {
+        while let Some(search) = &mut self.search
+            && !search.has_header()
+        {
             let is_last = lines.count == 1;
             let record = lines.split_to(lines.size_of(1));
             if let Some(skipped) = search.offer(&record)? {

@@ -72,8 +72,6 @@ pub struct HeaderSearch {
     skipped_above_blank: usize,
     /// The record that was taken for the header.
     header: Option<Header>,
-    /// The header has been found.
-    pub is_over: bool,
     signature: Option<Signature>,
 }
 
@@ -86,9 +84,12 @@ impl HeaderSearch {
             skipped: Vec::new(),
             skipped_above_blank: 0,
             header: None,
-            is_over: false,
             signature: None,
         }
+    }
+
+    pub fn has_header(&self) -> bool {
+        self.header.is_some()
     }
 
     /// Looks at the next record. If it is the header, the table gets it, and this returns how many
@@ -115,7 +116,6 @@ impl HeaderSearch {
         self.signature = Signature::of(&candidate, needed);
         self.header = Some(candidate.clone());
         self.accept(candidate)?;
-        self.is_over = true;
         Ok(Some(std::mem::take(&mut self.skipped).len()))
     }
 
@@ -254,12 +254,8 @@ impl HeaderSearch {
 
     /// Refuses a header in which a wanted name could mean more than one column.
     fn check_duplicates(&self, header: &Header) -> Result<(), UsageError> {
-        for name in self
-            .requirements
-            .columns
-            .iter()
-            .filter_map(|it| it.name_in(header))
-        {
+        let wanted = self.requirements.columns.iter();
+        for name in wanted.filter_map(|column| column.name_in(header)) {
             let exact = header.names.iter().filter(|column| *column == name).count();
             let alike = header.columns_like(name).count();
             if exact > 1 || exact == 0 && alike > 1 {
@@ -300,13 +296,12 @@ impl HeaderSearch {
             let named = header.names.iter().filter(|name| !name.is_empty());
             (self.missing_from(header).count(), Reverse(named.count()))
         };
-        let Some(likeliest) = self.skipped.iter().min_by_key(distance) else {
-            return Ok(());
-        };
-        match self.missing_from(likeliest).next() {
-            Some(wanted) => Err(UsageError(self.explain(likeliest, wanted))),
-            None => Ok(()),
+        if let Some(likeliest) = self.skipped.iter().min_by_key(distance)
+            && let Some(wanted) = self.missing_from(likeliest).next()
+        {
+            return Err(UsageError(self.explain(likeliest, wanted)));
         }
+        Ok(())
     }
 
     /// The message for a header that lacks a column, with the likeliest cause.

@@ -140,7 +140,7 @@ pub fn rules(rules: &Rules) -> String {
 
 /// A wait as JSON gives it: in seconds, to the millisecond.
 pub fn seconds(wait: Duration) -> f64 {
-    (wait.as_secs() as f64 * 1000.0 + f64::from(wait.subsec_millis())) / 1000.0
+    wait.as_millis() as f64 / 1000.0
 }
 
 #[cfg(test)]

@@ -27,11 +27,7 @@ impl Args {
     }
 
     /// The `--capacity` or its default, in lines, or in bytes for a stream.
-    pub(super) fn capacity(&self) -> Result<u64, String> {
-        Ok(self.capacity_and_depth()?.0)
-    }
-
-    fn capacity_and_depth(&self) -> Result<(u64, Option<Depth>), String> {
+    pub(super) fn capacity_and_depth(&self) -> Result<(u64, Option<Depth>), String> {
         let rules = self.limits.rules()?;
         let depth = match self.bucket.overall_capacity() {
             Some(Capacity::Lines(lines)) => return Ok((lines, None)),

@@ -265,18 +265,18 @@ impl Args {
         let Some(folder) = self.bucket.queue.clone() else {
             return Ok(None);
         };
-        let capacity = match self.bucket.overall_capacity() {
-            Some(given) => Some(QueueCapacity {
-                jobs: self.capacity()?,
-                wait: match given {
-                    Capacity::Wait(wait) => Some(wait),
-                    _ => None,
-                },
-            }),
-            None => None,
-        };
-        if capacity.is_some_and(|capacity| capacity.jobs == 0) {
-            return Err("--queue needs a --capacity of at least 1, or it would take no job".into());
+        let mut capacity = None;
+        if let Some(given) = self.bucket.overall_capacity() {
+            let (jobs, _) = self.capacity_and_depth()?;
+            if jobs == 0 {
+                let why = "--queue needs a --capacity of at least 1, or it would take no job";
+                return Err(why.into());
+            }
+            let wait = match given {
+                Capacity::Wait(wait) => Some(wait),
+                _ => None,
+            };
+            capacity = Some(QueueCapacity { jobs, wait });
         }
         Ok(Some(WorkerConfig {
             folder,
