@@ -117,7 +117,9 @@ impl Preceding {
     fn missing_file(&self, word: &str, later: &[OsString], has_command: bool) -> Option<String> {
         let leaky = self.command_line();
         let more = if later.is_empty() { "" } else { " ..." };
-        if let Some(script) = self.script.as_ref().filter(|_| !has_command) {
+        if let Some(script) = &self.script
+            && !has_command
+        {
             return Some(format!(
                 "a FILE after {script} does not exist; a command follows --, as in: \
                  {leaky} -- {script} ..."

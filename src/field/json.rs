@@ -45,12 +45,11 @@ impl Path {
         if json == "null" {
             return Ok(None);
         }
-        if !json.starts_with('"') {
+        let Some(between_quotes) = json.strip_circumfix('"', '"') else {
             return Ok(Some(json.as_bytes()));
-        }
-        if !json.contains('\\') {
-            let between_quotes = &json.as_bytes()[1..json.len() - 1];
-            return Ok(Some(between_quotes));
+        };
+        if !between_quotes.contains('\\') {
+            return Ok(Some(between_quotes.as_bytes()));
         }
         let decoded: String = serde_json::from_str(json)?;
         *scratch = decoded.into_bytes();
@@ -69,7 +68,7 @@ fn split_first_step(text: &str) -> Option<(&str, &str)> {
         if inside.parse::<usize>().is_ok() {
             return Some((inside, rest));
         }
-        let name = inside.strip_prefix('"')?.strip_suffix('"')?;
+        let name = inside.strip_circumfix('"', '"')?;
         return Some((name, rest));
     }
     let after_dot = text.strip_prefix('.')?;

@@ -81,10 +81,7 @@ impl FromStr for Field {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        if let Some(pattern) = text
-            .strip_prefix('/')
-            .and_then(|rest| rest.strip_suffix('/'))
-        {
+        if let Some(pattern) = text.strip_circumfix('/', '/') {
             return Ok(Self::Pattern(Box::new(Pattern::new(pattern)?)));
         }
         let field = match text.parse::<i64>() {

@@ -153,7 +153,7 @@ impl Csv {
 
     /// The value in the column at `index`, counted from 0.
     pub fn nth(&mut self, record: &[u8], index: usize) -> Option<&[u8]> {
-        let mut value = self.next_value(strip_bom(record), true);
+        let mut value = self.next_value(record.trim_prefix(BYTE_ORDER_MARK), true);
         for _ in 0..index {
             value = self.next_value(value.rest?, true);
         }
@@ -162,7 +162,7 @@ impl Csv {
 
     /// The values of all columns.
     pub fn values(&mut self, record: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-        let mut rest = Some(strip_bom(record));
+        let mut rest = Some(record.trim_prefix(BYTE_ORDER_MARK));
         std::iter::from_fn(move || {
             let value = self.next_value(rest?, true);
             rest = value.rest;
@@ -172,7 +172,7 @@ impl Csv {
 
     /// Whether the first line of a record leaves a quote open.
     pub fn opens_quote(&mut self, line: &[u8]) -> bool {
-        self.ends_in_quote(strip_bom(line))
+        self.ends_in_quote(line.trim_prefix(BYTE_ORDER_MARK))
     }
 
     /// The state of the quoting after a line that begins inside a quoted value.
@@ -193,8 +193,4 @@ impl Csv {
         }
         value.quoting == Quoting::Open
     }
-}
-
-pub fn strip_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
 }

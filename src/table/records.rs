@@ -1,6 +1,7 @@
 //! Finds where CSV records end, in time that is linear in the input however its quotes stand.
 
-use super::csv::{Csv, Quoting, strip_bom};
+use super::csv::{Csv, Quoting};
+use crate::model::chunk::BYTE_ORDER_MARK;
 use crate::model::framing::Framing;
 
 /// A quote has to be closed within this many bytes of the start of its record.
@@ -62,7 +63,9 @@ impl Records {
 
     fn first_segment(&mut self, lines: &[u8], more: MoreInput) -> Option<(Segment, usize)> {
         let first = first_line(lines);
-        if !first.contains(&b'"') || !self.csv.opens_quote(strip_bom(first)) {
+        // `Chunk::text` drops one byte-order mark before `Csv` drops another, so this does too.
+        let text = first.trim_prefix(BYTE_ORDER_MARK);
+        if !text.contains(&b'"') || !self.csv.opens_quote(text) {
             return Some((Segment::Lines, first.len()));
         }
 

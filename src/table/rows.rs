@@ -117,7 +117,9 @@ impl Rows {
         for (segment, lines) in segments {
             self.add(segment, lines, rows)?;
         }
-        if let Some(search) = self.search.as_ref().filter(|_| self.has_ended) {
+        if self.has_ended
+            && let Some(search) = &self.search
+        {
             search.finish()?;
         }
         Ok(())

@@ -18,7 +18,7 @@ use crate::table::RowsGoBelow;
 /// The overall cap on commands when only one for each key is given.
 const DEFAULT_JOBS_WITH_KEY_CAP: usize = 64;
 
-const DEFAULT_GIVE_UP_AFTER: Duration = Duration::from_secs(120);
+const DEFAULT_GIVE_UP_AFTER: Duration = Duration::from_mins(2);
 
 pub enum Destination {
     /// Lines are labeled only if something has to look at them one by one.

@@ -14,7 +14,7 @@ use crate::model::caps::{Concurrency, MAX_JOBS};
 use crate::pace::{Burst, Limit, POINT, Scope, Unit};
 
 /// This bound keeps the pacing arithmetic far from overflow.
-const MAX_PERIOD: Duration = Duration::from_secs(10 * 366 * 86_400);
+const MAX_PERIOD: Duration = Duration::from_hours(10 * 366 * 24);
 
 /// What other programs take to mean that there is no limit.
 const NO_LIMIT: &[&str] = &[

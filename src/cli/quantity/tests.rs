@@ -130,7 +130,7 @@ fn a_quota_is_whole_or_one_per_period() {
 fn a_capacity_is_a_count_or_a_wait() {
     assert_eq!(capacity("0"), Ok(Capacity::Lines(0)));
     assert_eq!(capacity("10M"), Ok(Capacity::Lines(10_000_000)));
-    assert_eq!(capacity("5m"), Ok(Capacity::Wait(Duration::from_secs(300))));
+    assert_eq!(capacity("5m"), Ok(Capacity::Wait(Duration::from_mins(5))));
     assert_eq!(capacity("30S"), Ok(Capacity::Wait(Duration::from_secs(30))));
     for text in ["10000001", "1.5", "-1", "1,000", "5MB", "s", "lots", ""] {
         assert!(capacity(text).is_err(), "{text}");

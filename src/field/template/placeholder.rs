@@ -94,7 +94,9 @@ pub fn split(word: &[u8], braces: Braces, table: &Table) -> Vec<Part<Placeholder
         let is_foreign = opens_variable(&word[..at]);
         let placeholder = placeholder_at(&word[at..], table)
             .filter(|placeholder| placeholder.is_bare() || !is_foreign);
-        if let Some(inner) = doubled_at(&word[at..], table).filter(|_| braces == Braces::Fields) {
+        if braces == Braces::Fields
+            && let Some(inner) = doubled_at(&word[at..], table)
+        {
             let doubled = &word[at..at + inner.text.len() + 2];
             // Doubled braces are the escape for a placeholder, so `{{2}}` becomes `{2}`. Code needs
             // no escape and may have doubled braces of its own, so it keeps them.
@@ -189,10 +191,8 @@ fn interpretations(inside: &str) -> Vec<Interpretation<'_>> {
             interpretations.push(interpretation);
         }
     }
-    if let Some(name) = interpretation
-        .name
-        .strip_suffix('?')
-        .filter(|name| !name.is_empty())
+    if let Some(name) = interpretation.name.strip_suffix('?')
+        && !name.is_empty()
     {
         interpretation.name = name;
         interpretation.is_optional = true;

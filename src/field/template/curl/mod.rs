@@ -12,10 +12,10 @@ use memchr::memmem;
 use self::options::{Role, SHORT_WITH_VALUE};
 
 /// Where a process finds its descriptors. Linux's `/dev/fd` is only a link, which may be missing.
-#[cfg(target_os = "linux")]
-const DESCRIPTORS: &str = "/proc/self/fd";
-#[cfg(not(target_os = "linux"))]
-const DESCRIPTORS: &str = "/dev/fd";
+const DESCRIPTORS: &str = cfg_select! {
+    target_os = "linux" => "/proc/self/fd",
+    _ => "/dev/fd",
+};
 
 /// The options under which curl answers a 401 or 407 with another request.
 const AUTHENTICATING: [&str; 8] = [

@@ -29,7 +29,7 @@ const LONG_FLAGS: &str = "anyauth crlf digest fail fail-with-body follow head lo
 /// that is not ambiguous, and `--expand-` before it.
 pub fn long_option(written: &str) -> (String, bool) {
     let name = written.trim_start_matches("--");
-    let name = name.strip_prefix("expand-").unwrap_or(name).to_lowercase();
+    let name = name.trim_prefix("expand-").to_lowercase();
     let with_value = LONG_WITH_VALUE.split(' ').map(|known| (known, true));
     let all = with_value.chain(LONG_FLAGS.split(' ').map(|known| (known, false)));
     let candidates = all.filter(|(known, _)| !name.is_empty() && known.starts_with(&name));
