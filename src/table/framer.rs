@@ -84,7 +84,7 @@ impl Framer {
         self.line_ends = LineEnds::Unknown;
     }
 
-    /// Reads once, up to `max_bytes` bytes.
+    /// Reads once, up to `max_bytes`.
     pub fn fill(&mut self, mut input: impl Read, max_bytes: usize) -> io::Result<usize> {
         if self.buffer.len() - self.filled < READ_SIZE / 4 {
             self.buffer.resize(self.filled + READ_SIZE, 0);

@@ -64,8 +64,8 @@ impl Template {
         let mut arguments = words.iter().map(|word| word.as_bytes());
         if let Some(placeholder) = arguments.find_map(placeholder::path_placeholder_in) {
             return Err(UsageError(format!(
-                "leaky does not fill in GNU parallel's {placeholder}; let a shell take the path apart, \
-                 as in: sh -c 'cp \"$1\" \"${{1%.*}}.jpg\"' sh {{}}"
+                "leaky does not fill in GNU parallel's {placeholder}; let a shell take the path \
+                 apart, as in: sh -c 'cp \"$1\" \"${{1%.*}}.jpg\"' sh {{}}"
             )));
         }
         let mut template = Self {

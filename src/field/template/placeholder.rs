@@ -49,12 +49,9 @@ impl Placeholder {
     /// The names that this could mean if its suffixes belong to the name. For `{paid?:url}` they
     /// are `paid?:url` and `paid?`.
     pub fn longer_names(&self) -> Vec<String> {
-        let mut interpretations = interpretations(&self.text[1..self.text.len() - 1]);
-        interpretations.pop();
-        interpretations
-            .iter()
-            .map(|interpretation| interpretation.name.into())
-            .collect()
+        let mut readings = readings(&self.text[1..self.text.len() - 1]);
+        readings.pop();
+        readings.iter().map(|reading| reading.name.into()).collect()
     }
 }
 
@@ -167,7 +164,7 @@ fn is_pattern(placeholder: &Placeholder) -> bool {
 
 /// One way to read the text in braces as a name and its suffixes.
 #[derive(Clone, Copy)]
-struct Interpretation<'a> {
+struct Reading<'a> {
     name: &'a str,
     encoding: Encoding,
     is_optional: bool,
@@ -175,30 +172,30 @@ struct Interpretation<'a> {
 
 /// The ways to read the text in braces, longest name first: whole, then without an encoding such as
 /// `:url`, then without a `?` too.
-fn interpretations(inside: &str) -> Vec<Interpretation<'_>> {
-    let mut interpretation = Interpretation {
+fn readings(inside: &str) -> Vec<Reading<'_>> {
+    let mut reading = Reading {
         name: inside,
         encoding: Encoding::Plain,
         is_optional: false,
     };
-    let mut interpretations = vec![interpretation];
+    let mut readings = vec![reading];
     for (suffix, encoding) in [("url", Encoding::Url), ("json", Encoding::Json)] {
         if let Some((name, typed)) = inside.rsplit_once(':')
             && typed.eq_ignore_ascii_case(suffix)
         {
-            interpretation.name = name;
-            interpretation.encoding = encoding;
-            interpretations.push(interpretation);
+            reading.name = name;
+            reading.encoding = encoding;
+            readings.push(reading);
         }
     }
-    if let Some(name) = interpretation.name.strip_suffix('?')
+    if let Some(name) = reading.name.strip_suffix('?')
         && !name.is_empty()
     {
-        interpretation.name = name;
-        interpretation.is_optional = true;
-        interpretations.push(interpretation);
+        reading.name = name;
+        reading.is_optional = true;
+        readings.push(reading);
     }
-    interpretations
+    readings
 }
 
 /// Whether the header has this name, which then wins over any other meaning. A number that is also
@@ -214,15 +211,13 @@ fn is_column_name(name: &str, table: &Table) -> bool {
 
 fn parse(inside: &[u8], table: &Table) -> Option<Placeholder> {
     let inside = str::from_utf8(inside).ok()?;
-    let interpretations = interpretations(inside);
-    let column = interpretations
-        .iter()
-        .find(|it| is_column_name(it.name, table));
-    let Interpretation {
+    let readings = readings(inside);
+    let column = readings.iter().find(|it| is_column_name(it.name, table));
+    let Reading {
         name,
         encoding,
         is_optional,
-    } = *column.or(interpretations.last())?;
+    } = *column.or(readings.last())?;
     let value = match name {
         _ if column.is_some() => Value::Field(Field::Name(name.into())),
         "" => Value::Line,
