@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::queues::stop;
-use crate::sandbox::{Sandbox, seq, sorted};
+use crate::sandbox::{Sandbox, seq, sorted, until};
 
 #[test]
 fn each_line_gets_the_next_id_with_no_worker() {
@@ -141,11 +141,12 @@ fn a_full_disk_gives_no_receipt_and_leaves_the_queue_whole() {
 #[test]
 fn jobs_that_wait_for_a_retry_count_against_the_capacity() {
     let sandbox = Sandbox::new();
-    let _worker = sandbox.worker("-r 1k/s -c 5 --retries 50 -- false");
-    sandbox.output("for line in {1..20}; do leaky add --queue q $line; done > ids 2> refusals; :");
-    // The one job that may be running takes no room.
-    let accepted = sandbox.lines("ids");
-    assert!((5..=6).contains(&accepted), "{accepted}");
+    sandbox.add("1 2 3 4 5");
+    // The quota keeps the retries from starting, as a job that has started takes no room.
+    let _worker = sandbox.worker("--quota 5/h -c 5 --retries 50 -- sh -c 'echo >> tried; false'");
+    until(|| sandbox.lines("tried") == 5);
+    sandbox.await_jobs(5, "waiting");
+    sandbox.run("leaky add --queue q 6").has_status(3);
 }
 
 #[test]
