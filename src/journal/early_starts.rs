@@ -14,7 +14,7 @@ use crate::model::job::{CopyId, Job};
 use crate::pace::CATCH_UP;
 
 /// The pace makes up for a sync that takes no longer than this, and for the launch after it.
-const HARMLESS: Duration = CATCH_UP.checked_div(2).unwrap();
+const MAX_HARMLESS_SYNC: Duration = CATCH_UP.checked_div(2).unwrap();
 
 pub struct EarlyStart {
     job: Job,
@@ -37,7 +37,7 @@ impl Journal {
     /// only just begun, and its own follows that.
     pub fn lead(&self) -> Duration {
         match self.syncer.usual_duration() {
-            sync if sync > HARMLESS => 2 * sync,
+            sync if sync > MAX_HARMLESS_SYNC => 2 * sync,
             _ => Duration::ZERO,
         }
     }

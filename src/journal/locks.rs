@@ -126,8 +126,8 @@ impl Orphan {
     }
 
     fn has_process(&self) -> bool {
-        let is_the_same = |(pid, birth)| process::birth(pid) == Some(birth);
-        self.process.is_some_and(is_the_same)
+        let is_same_process = |(pid, birth)| process::birth(pid) == Some(birth);
+        self.process.is_some_and(is_same_process)
     }
 
     fn is_alive(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::records::results::{ResultOwner, ResultsMark};
 
 /// A job as the verbs see it. One that a killed run left running has been recovered.
 #[derive(Clone)]
-pub struct Listed {
+pub struct ListedJob {
     /// What the user calls it: a number, or the text of its `--id`.
     pub id: Value,
     /// What its store finds it by.
@@ -20,10 +20,10 @@ pub struct Listed {
     /// There is none if the store no longer has it.
     pub line: Option<String>,
     /// A command that a killed run started for it is still running.
-    pub has_survivor: bool,
+    pub has_orphan: bool,
 }
 
-impl Listed {
+impl ListedJob {
     pub fn name(&self) -> String {
         match &self.id {
             Value::String(text) => text.clone(),
@@ -59,37 +59,37 @@ pub trait JobStore {
         None
     }
 
-    fn named(&self, name: &JobName) -> Result<Option<Listed>>;
+    fn named(&self, name: &JobName) -> Result<Option<ListedJob>>;
 
     /// Says why `named` has found nothing.
     fn explain_absence(&self, name: &JobName) -> String;
 
     /// Takes a name that `named` has not found for that of a waiting job, if a later run could read
     /// one that has it.
-    fn add_unread(&mut self, _name: &JobName) -> Option<Listed> {
+    fn add_unread(&mut self, _name: &JobName) -> Option<ListedJob> {
         None
     }
 
     /// The jobs in one state, in the order of their ids. This is not asked of those that are ok.
-    fn listed(&self, state: JobState) -> Result<Vec<Listed>>;
+    fn jobs_in(&self, state: JobState) -> Result<Vec<ListedJob>>;
 
     /// The waiting jobs whose tries are suspicious.
-    fn suspects(&self) -> Result<Vec<Listed>> {
-        let mut jobs = self.listed(JobState::Waiting)?;
+    fn suspects(&self) -> Result<Vec<ListedJob>> {
+        let mut jobs = self.jobs_in(JobState::Waiting)?;
         jobs.retain(|job| job.life.tries.are_suspicious());
         Ok(jobs)
     }
 
     /// Visits every job, in the order in which they were first read.
-    fn each(&self, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()>;
+    fn each(&self, visit: &mut dyn FnMut(ListedJob) -> Result<()>) -> Result<()>;
 
     /// Where the runs have put their results, the earliest first.
     fn results(&self) -> Result<Vec<ResultsMark>>;
 
-    fn as_result_owner(&self, job: &Listed) -> ResultOwner;
+    fn as_result_owner(&self, job: &ListedJob) -> ResultOwner;
 
     /// Stores a job that a person has changed.
-    fn save(&mut self, job: &Listed) -> Result<()>;
+    fn save(&mut self, job: &ListedJob) -> Result<()>;
 
     /// Puts what has been saved on the disk.
     fn commit(&mut self) -> Result<()>;
@@ -133,7 +133,7 @@ pub enum Choice {
 pub struct Settled {
     pub changed: Vec<String>,
     /// For each thing that was not done as asked, a sentence that says why.
-    pub left: Vec<String>,
+    pub problems: Vec<String>,
 }
 
 /// Makes a move with the chosen jobs. When this returns, the changes are on the disk.
@@ -149,13 +149,13 @@ pub fn settle(store: &mut dyn JobStore, choice: &Choice, step: &Move) -> Result<
             }
         }
         Choice::On(selectors) => {
-            let mut jobs = needing_a_person(store)?;
+            let mut jobs = failed_or_unknown(store)?;
             if selectors.contains(&Selector::Waiting) {
-                jobs.extend(store.listed(JobState::Waiting)?);
+                jobs.extend(store.jobs_in(JobState::Waiting)?);
                 if store.is_input_complete() == Some(false) {
                     let why = "the last run did not read all of its input, so the next --resume \
                                runs the rest; remove those lines from the input";
-                    settled.left.push(why.into());
+                    settled.problems.push(why.into());
                 }
             }
             jobs.retain(|job| selectors.iter().any(|on| on.matches(&job.life)));
@@ -169,9 +169,9 @@ pub fn settle(store: &mut dyn JobStore, choice: &Choice, step: &Move) -> Result<
 }
 
 /// The jobs that have failed or are unknown.
-pub fn needing_a_person(store: &dyn JobStore) -> Result<Vec<Listed>> {
-    let mut jobs = store.listed(JobState::Failed)?;
-    jobs.extend(store.listed(JobState::Unknown)?);
+pub fn failed_or_unknown(store: &dyn JobStore) -> Result<Vec<ListedJob>> {
+    let mut jobs = store.jobs_in(JobState::Failed)?;
+    jobs.extend(store.jobs_in(JobState::Unknown)?);
     jobs.sort_by_key(|job| job.handle);
     Ok(jobs)
 }
@@ -185,38 +185,38 @@ impl Settled {
     ) -> Result<()> {
         let unread = matches!(step, Move::Cancel).then(|| store.add_unread(name));
         let Some(job) = unread.flatten() else {
-            self.left.push(store.explain_absence(name));
+            self.problems.push(store.explain_absence(name));
             return Ok(());
         };
-        self.left.push(format!(
+        self.problems.push(format!(
             "no run has read a job {} yet: it will never run, but check that the id is right",
             name.text()
         ));
         self.apply(store, job, step)
     }
 
-    fn apply(&mut self, store: &mut dyn JobStore, mut job: Listed, step: &Move) -> Result<()> {
+    fn apply(&mut self, store: &mut dyn JobStore, mut job: ListedJob, step: &Move) -> Result<()> {
         let (name, state) = (job.name(), job.life.state);
-        let is_so_already = matches!(
+        let is_already_done = matches!(
             (step, state),
             (Move::Retry, JobState::Waiting)
                 | (Move::Cancel, JobState::Cancelled)
                 | (Move::Confirm, JobState::Ok)
         );
-        if job.has_survivor {
+        if job.has_orphan {
             let why = format!(
                 "job {name} is running, under a run that was killed, so it was not changed"
             );
-            self.left.push(why);
+            self.problems.push(why);
         } else if job.life.apply(step.clone()) {
             store.save(&job)?;
             self.changed.push(name);
-        } else if !is_so_already {
+        } else if !is_already_done {
             let why = match step {
                 Move::Confirm if state != JobState::Running => "has never been started".into(),
                 _ => format!("is {state}"),
             };
-            self.left
+            self.problems
                 .push(format!("job {name} {why}, so it was not changed"));
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::os::waker::Waker;
 use crate::os::{clock, signals};
 
 /// The usual time of a sync is the median of this many.
-const SAMPLE: usize = 5;
+const SAMPLE_SIZE: usize = 5;
 
 /// The syncs of files that have been written.
 #[derive(Default)]
@@ -40,7 +40,7 @@ pub struct Syncer {
     last_begun: SyncNumber,
     is_running: bool,
     /// How long the last syncs took, the latest first.
-    durations: [Duration; SAMPLE],
+    durations: [Duration; SAMPLE_SIZE],
     failure: Option<String>,
 }
 
@@ -127,6 +127,6 @@ impl Syncer {
     pub fn usual_duration(&self) -> Duration {
         let mut durations = self.durations;
         durations.sort_unstable();
-        durations[SAMPLE / 2]
+        durations[SAMPLE_SIZE / 2]
     }
 }

@@ -16,7 +16,7 @@ use crate::os::descriptor::Descriptor;
 use crate::os::{disk, fd};
 
 /// A buffer that has grown past this is written without waiting for a flush.
-const BUFFER: usize = 256 << 10;
+const BUFFER_SIZE: usize = 256 << 10;
 
 pub struct AppendFile {
     pub file: Arc<File>,
@@ -27,7 +27,7 @@ pub struct AppendFile {
     framing: Framing,
     buffer: Vec<u8>,
     /// Whether the end of the file has been checked for a missing terminator.
-    is_mended: bool,
+    is_end_checked: bool,
     is_folder_synced: bool,
     written: u64,
     error: Option<io::Error>,
@@ -43,7 +43,7 @@ impl AppendFile {
             path: path.into(),
             framing,
             buffer: Vec::new(),
-            is_mended: false,
+            is_end_checked: false,
             is_folder_synced: false,
             written: 0,
             error: None,
@@ -63,7 +63,7 @@ impl AppendFile {
         write(&mut self.buffer);
         self.buffer
             .extend(self.framing.missing_terminator(&self.buffer));
-        if self.buffer.len() > BUFFER {
+        if self.buffer.len() > BUFFER_SIZE {
             // A failure is remembered, and the next flush reports it.
             self.write_buffer();
         }
@@ -100,7 +100,7 @@ impl AppendFile {
         &mut self,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.mend()?;
+        self.terminate_last_record()?;
         let mut done = 0;
         let mut buffered = BufWriter::new(self.descriptor.counting(&mut done));
         let mut result = write(&mut buffered).and_then(|()| buffered.flush());
@@ -122,7 +122,7 @@ impl AppendFile {
         }
         let mut done = 0;
         let result = self
-            .mend()
+            .terminate_last_record()
             .and_then(|()| self.descriptor.counting(&mut done).write_all(&self.buffer));
         self.error = result.err();
         let done = &self.buffer[..done as usize];
@@ -133,9 +133,9 @@ impl AppendFile {
 
     /// Ends the last record of a file that stops in the middle of one, as one that was cut off or
     /// edited may.
-    pub fn mend(&mut self) -> io::Result<()> {
+    pub fn terminate_last_record(&mut self) -> io::Result<()> {
         if self.is_regular
-            && !self.is_mended
+            && !self.is_end_checked
             && let Some(end) = self.file.metadata()?.len().checked_sub(1)
             && let Ok(readable) = File::open(&self.path)
         {
@@ -144,7 +144,7 @@ impl AppendFile {
             let terminator = self.framing.missing_terminator(&last);
             self.descriptor.write_all(terminator.as_slice())?;
         }
-        self.is_mended = true;
+        self.is_end_checked = true;
         Ok(())
     }
 

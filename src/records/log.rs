@@ -24,7 +24,7 @@ use crate::text::secret;
 use crate::text::spelling::seconds;
 
 /// A record quotes this many bytes of its line.
-const EXCERPT: usize = 200;
+const MAX_EXCERPT: usize = 200;
 
 /// What the log says about the command. Its arguments may hold secrets, and are left out.
 #[derive(Clone)]
@@ -278,7 +278,7 @@ fn append(file: &mut AppendFile, record: &impl Serialize) {
 }
 
 fn length_if_cut(text: &[u8]) -> Option<u64> {
-    (text.len() > EXCERPT).then_some(text.len() as u64)
+    (text.len() > MAX_EXCERPT).then_some(text.len() as u64)
 }
 
 /// A record about one line.
@@ -295,16 +295,16 @@ fn about(event: Kind, number: LineNumber, text: &[u8]) -> Record<'_> {
 /// The start of a line, as a record quotes it.
 pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
     // Most lines are quoted as they are, which is quicker to check than to do.
-    if text.len() <= EXCERPT
+    if text.len() <= MAX_EXCERPT
         && let Ok(text) = str::from_utf8(text)
     {
         return secret::hide_passwords(text.into());
     }
     // A password that begins in the excerpt may end after it.
-    let surroundings = secret::start_with_whole_logins(text, 5 * EXCERPT);
+    let surroundings = secret::start_with_whole_logins(text, 5 * MAX_EXCERPT);
     let mut shown = secret::hide_passwords(String::from_utf8_lossy(surroundings));
-    if shown.len() > EXCERPT {
-        shown = String::from_utf8_lossy(&shown.as_bytes()[..EXCERPT])
+    if shown.len() > MAX_EXCERPT {
+        shown = String::from_utf8_lossy(&shown.as_bytes()[..MAX_EXCERPT])
             .into_owned()
             .into();
     }

@@ -19,7 +19,7 @@ use crate::model::digest::Digest;
 pub enum Wanted {
     All,
     /// The `accepted` records are a quarter of a log, and say nothing about what ran.
-    NoReceipts,
+    AllButAccepted,
     Runs,
 }
 
@@ -57,8 +57,8 @@ pub fn read(
             if let Some(cut_off_at) = cut_off_at {
                 bail!("line {cut_off_at} is damaged");
             }
-            let is_receipt = text.starts_with(br#"{"event":"accepted""#);
-            if wanted == Wanted::Runs || wanted == Wanted::NoReceipts && is_receipt {
+            let is_accepted = text.starts_with(br#"{"event":"accepted""#);
+            if wanted == Wanted::Runs || wanted == Wanted::AllButAccepted && is_accepted {
                 continue;
             }
         }

@@ -102,7 +102,7 @@ impl Spill {
         let mut old = BufReader::new(File::open(&path)?);
         let replaced = disk::replace(&path, |new| {
             let mut new = BufWriter::new(new);
-            self.copy_owed(old.by_ref().take(self.earlier_bytes), &mut new, input)?;
+            self.copy_undelivered(old.by_ref().take(self.earlier_bytes), &mut new, input)?;
             // An unterminated last line of the earlier part was given its terminator by this run.
             if old.fill_buf()?.first().copied() == self.framing.terminator() {
                 old.consume(1);
@@ -113,17 +113,17 @@ impl Spill {
         replaced.with_context(|| format!("cannot rewrite {}", path.display()))
     }
 
-    fn copy_owed(
+    fn copy_undelivered(
         &mut self,
         earlier: impl Read,
         new: &mut impl Write,
         input: InputEnd,
     ) -> io::Result<()> {
-        let mut owed = Vec::new();
+        let mut undelivered = Vec::new();
         let header = each_row(earlier, self.framing, &self.schema, |line, job| {
             let times = self.deliveries.entry(job.digest()).or_default();
             if *times == 0 {
-                owed.push(line);
+                undelivered.push(line);
             } else if input != InputEnd::Complete {
                 // A further copy may stand for an equal line that this run did not get to.
                 *times -= 1;
@@ -131,10 +131,10 @@ impl Spill {
         });
         let header = header.map_err(io::Error::other)?;
         // A header with nothing below it is left out, so that an empty file means that all is done.
-        if owed.is_empty() && self.added == 0 {
+        if undelivered.is_empty() && self.added == 0 {
             return Ok(());
         }
-        for line in header.iter().chain(&owed) {
+        for line in header.iter().chain(&undelivered) {
             new.write_all(&line.terminated())?;
         }
         Ok(())

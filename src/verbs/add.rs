@@ -21,7 +21,7 @@ use crate::table::{Requirements, Row, Rows, Table};
 use crate::text::spelling;
 
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
-const GROUP: usize = 8192;
+const MAX_GROUP: usize = 8192;
 
 pub fn add(addition: Addition) -> Result<Status> {
     ensure!(!fd::stdout_was_closed(), "standard output is closed");
@@ -93,7 +93,7 @@ impl Adder {
                 false
             }
         });
-        for group in lines.chunks(GROUP) {
+        for group in lines.chunks(MAX_GROUP) {
             if !self.is_full {
                 self.add_group(group)?;
             }
@@ -117,7 +117,7 @@ impl Adder {
         let mut receipts = String::new();
         for (line, added) in lines.iter().zip(&added) {
             match added {
-                Added::Job(receipt) => receipts += &self.spell(receipt, line),
+                Added::Job(receipt) => receipts += &self.format_receipt(receipt, line),
                 Added::KeyIsFull => {
                     say_not_added(line, "rate limit exceeded: its key is full");
                     self.has_full_key = true;
@@ -148,7 +148,7 @@ impl Adder {
         self.has_refused = true;
     }
 
-    fn spell(&self, receipt: &Receipt, line: &Chunk) -> String {
+    fn format_receipt(&self, receipt: &Receipt, line: &Chunk) -> String {
         let Receipt { id, state, .. } = receipt;
         if matches!(
             state,

@@ -42,10 +42,10 @@ pub fn carry_out(verb: Verb) -> Result<Status> {
 }
 
 /// Opens a store in order to read it.
-fn look_at(place: &JobsIn) -> Result<Box<dyn JobStore>> {
+fn open_to_read(place: &JobsIn) -> Result<Box<dyn JobStore>> {
     Ok(match place {
-        JobsIn::Queue(folder, key) => Box::new(QueueStore::look_at(folder, key.as_deref())?),
-        JobsIn::Log(path) => Box::new(LogStore::look_at(path)?),
+        JobsIn::Queue(folder, key) => Box::new(QueueStore::open_to_read(folder, key.as_deref())?),
+        JobsIn::Log(path) => Box::new(LogStore::open_to_read(path)?),
     })
 }
 

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{INCOMPLETE_INPUT, look_at};
+use super::{INCOMPLETE_INPUT, open_to_read};
 use crate::cli::JobsIn;
 use crate::journal::life::JobState;
-use crate::journal::settling::{JobName, JobStore, Listed};
+use crate::journal::settling::{JobName, JobStore, ListedJob};
 use crate::model::exit::{Status, Stop};
 use crate::os::stderr::Stderr;
 use crate::records::results::{ResultIndex, ResultsMark};
@@ -25,7 +25,7 @@ struct WithoutResult {
 
 /// Prints the results of the jobs with these names, or else of all.
 pub fn print(place: &JobsIn, names: &[JobName]) -> Result<Status> {
-    let store = look_at(place)?;
+    let store = open_to_read(place)?;
     let mut warnings = Vec::new();
     let mut index = index_of(store.results()?, &mut warnings)?;
     let mut stdout = BufWriter::with_capacity(64 << 10, io::stdout().lock());
@@ -44,8 +44,8 @@ pub fn print(place: &JobsIn, names: &[JobName]) -> Result<Status> {
         return Stop::of_write(error.downcast()?, "cannot print the results").into_result();
     }
 
-    for complaint in &warnings {
-        Stderr::default().say(complaint);
+    for warning in &warnings {
+        Stderr::default().say(warning);
     }
     if names.is_empty() && store.is_input_complete() == Some(false) {
         Stderr::default().say(INCOMPLETE_INPUT);
@@ -80,7 +80,7 @@ fn index_of(marks: Vec<ResultsMark>, warnings: &mut Vec<String>) -> Result<Resul
 }
 
 fn print_job(
-    job: Listed,
+    job: ListedJob,
     store: &dyn JobStore,
     index: &mut ResultIndex,
     stdout: &mut impl Write,
@@ -92,7 +92,7 @@ fn print_job(
             index.copy_members(result, stdout)?;
         }
         None => {
-            let Listed { id, line, .. } = job;
+            let ListedJob { id, line, .. } = job;
             serde_json::to_writer(&mut *stdout, &WithoutResult { state, id, line })?;
         }
     }

@@ -15,13 +15,13 @@ use crate::os::stderr::Stderr;
 
 pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
     let mut store: Box<dyn JobStore> = match place {
-        JobsIn::Queue(folder, key) => Box::new(QueueStore::take(folder, key.as_deref())?),
-        JobsIn::Log(path) => Box::new(LogStore::take(path)?),
+        JobsIn::Queue(folder, key) => Box::new(QueueStore::open_to_change(folder, key.as_deref())?),
+        JobsIn::Log(path) => Box::new(LogStore::open_to_change(path)?),
     };
     let settled = settling::settle(&mut *store, choice, step)?;
     drop(store);
 
-    for why in &settled.left {
+    for why in &settled.problems {
         Stderr::default().say(why);
     }
     let mut status = Status::Success;
@@ -30,10 +30,10 @@ pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
         if matches!((place, step), (JobsIn::Log(_), Move::Retry)) && stderr().is_terminal() {
             Stderr::default().say("to run what now waits, repeat the batch with --resume");
         }
-    } else if settled.left.is_empty() {
+    } else if settled.problems.is_empty() {
         Stderr::default().say("no job was changed");
     }
-    Ok(if settled.left.is_empty() {
+    Ok(if settled.problems.is_empty() {
         status
     } else {
         Status::Error

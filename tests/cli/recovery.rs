@@ -1,4 +1,4 @@
-//! The pace that follows a spell of refusals.
+//! The pace that follows a period of refusals.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -32,28 +32,28 @@ fn a_fixed_window_with_no_header_teaches_the_pace() {
 
 #[test]
 #[ignore = "needs curl"]
-fn the_full_rate_returns_soon_after_a_spell_of_refusals() {
-    let spell = Duration::from_secs(1)..Duration::from_secs(4);
-    let spell_end = spell.end;
+fn the_full_rate_returns_soon_after_refusals_end() {
+    let refusals = Duration::from_secs(1)..Duration::from_secs(4);
+    let refusals_end = refusals.end;
     let api = Api::failing(429, move |call| {
-        spell.contains(&call.time) && call.number % 4 != 0
+        refusals.contains(&call.time) && call.number % 4 != 0
     });
     let sandbox = Sandbox::new();
     sandbox.write("in", seq(1..=1000));
     let options = "-r 20/s -j 4 --retry-on 429";
     let _run = sandbox.start(&format!("exec leaky {options} in -- {}", api.curl()));
 
-    // A busy machine delays some starts, so one quick stretch shows that the rate is back.
+    // A busy machine delays some starts, so one quick series of calls shows that the rate is back.
     let mut back_at = None;
     until(|| {
         let mut served = api.answered(200);
-        served.retain(|call| call.time >= spell_end);
+        served.retain(|call| call.time >= refusals_end);
         let quick = Duration::from_millis(550);
-        let mut stretches = served.windows(11);
-        let stretch = stretches.find(|it| it[10].time.saturating_sub(it[0].time) < quick);
-        back_at = stretch.map(|calls| calls[0].time);
+        let mut windows = served.windows(11);
+        let window = windows.find(|it| it[10].time.saturating_sub(it[0].time) < quick);
+        back_at = window.map(|calls| calls[0].time);
         back_at.is_some()
     });
-    let delay = back_at.unwrap() - spell_end;
+    let delay = back_at.unwrap() - refusals_end;
     assert!(delay < Duration::from_secs(10), "took {delay:?}");
 }

@@ -80,7 +80,7 @@ struct Successes {
 }
 
 /// An earlier occurrence of a job.
-pub struct Earlier {
+pub struct EarlierJob {
     pub life: Life,
     /// It is known by its id, and its line was another.
     pub has_changed: bool,
@@ -150,7 +150,7 @@ impl History {
     }
 
     /// Uses up one earlier occurrence of a job, if there is one left, and says how it stands.
-    pub fn take(&mut self, job: Identity) -> Option<Earlier> {
+    pub fn take(&mut self, job: Identity) -> Option<EarlierJob> {
         for known_by in KnownBy::each_of(job) {
             if let Some(found) = self.successes.get_mut(&known_by).filter(|it| it.count > 0) {
                 found.count -= 1;
@@ -159,7 +159,7 @@ impl History {
                     ..Life::default()
                 };
                 let has_changed = found.text != job.text;
-                return Some(Earlier { life, has_changed });
+                return Some(EarlierJob { life, has_changed });
             }
         }
         let any = Query {
@@ -168,7 +168,7 @@ impl History {
             line: None,
         };
         let found = self.remove(job, any, |_| true)?;
-        Some(Earlier {
+        Some(EarlierJob {
             has_changed: found.life.tries.attempts > 0 && found.identity.text != job.text,
             life: found.life,
         })

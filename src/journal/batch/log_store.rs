@@ -14,7 +14,7 @@ use super::overview::{self, FirstReads, Overview};
 use crate::field::Schema;
 use crate::journal::life::{JobState, Life, Move};
 use crate::journal::locks::Orphan;
-use crate::journal::settling::{Counts, JobName, JobStore, Listed};
+use crate::journal::settling::{Counts, JobName, JobStore, ListedJob};
 use crate::model::chunk::LineNumber;
 use crate::model::digest::{Digest, DigestMap, Identity};
 use crate::model::framing::Framing;
@@ -35,19 +35,19 @@ pub struct LogStore {
     has_ids: bool,
     is_input_complete: bool,
     /// The jobs that have not succeeded, in the order of their lines, and then those that have.
-    jobs: Vec<Numbered>,
+    jobs: Vec<NumberedJob>,
     first_reads: FirstReads,
     results: Vec<ResultsMark>,
     /// These are made when they are first needed.
     names: OnceCell<Names>,
-    twins: OnceCell<HashSet<Digest>>,
+    duplicates: OnceCell<HashSet<Digest>>,
 }
 
-struct Numbered {
+struct NumberedJob {
     job: BatchJob,
     /// Its line in the last run, if that run got as far as reading it.
     last_line: Option<LineNumber>,
-    has_survivor: bool,
+    has_orphan: bool,
 }
 
 /// The index of each job, by what the user may call it.
@@ -97,7 +97,7 @@ fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<(BatchJob, Optio
 }
 
 impl LogStore {
-    pub fn look_at(path: &Path) -> Result<Self> {
+    pub fn open_to_read(path: &Path) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let is_in_use = file.try_lock_shared().is_err();
         drop(file);
@@ -105,7 +105,7 @@ impl LogStore {
     }
 
     /// Takes the log, so that no run starts while its jobs are changed.
-    pub fn take(path: &Path) -> Result<Self> {
+    pub fn open_to_change(path: &Path) -> Result<Self> {
         let context = || format!("cannot open {}", path.display());
         path.metadata().with_context(context)?;
         let file = AppendFile::open(path, Framing::Newline).with_context(context)?;
@@ -119,8 +119,8 @@ impl LogStore {
         let last_run = overview.last_run;
         let last_run = last_run.context("that is not the log of a batch of commands")?;
         let orphans = Orphan::find(path);
-        let numbered = |(job, last_line): (BatchJob, _)| Numbered {
-            has_survivor: job.life.state == JobState::Unknown
+        let numbered = |(job, last_line): (BatchJob, _)| NumberedJob {
+            has_orphan: job.life.state == JobState::Unknown
                 && orphans.iter().any(|orphan| orphan.line == job.line),
             job,
             last_line,
@@ -134,12 +134,12 @@ impl LogStore {
             first_reads: overview.first_reads,
             results: overview.results,
             names: OnceCell::new(),
-            twins: OnceCell::new(),
+            duplicates: OnceCell::new(),
         })
     }
 
-    fn describe(&self, index: usize) -> Listed {
-        let Numbered { job, last_line, .. } = &self.jobs[index];
+    fn describe(&self, index: usize) -> ListedJob {
+        let NumberedJob { job, last_line, .. } = &self.jobs[index];
         let line = last_line.unwrap_or(job.line);
         let id = match job.name.as_deref().filter(|_| self.has_ids) {
             Some(name) => Value::from(name),
@@ -147,12 +147,12 @@ impl LogStore {
             None if self.has_ids => Value::from(format!("{LINE_PREFIX}{line}")),
             None => Value::from(line.0),
         };
-        Listed {
+        ListedJob {
             id,
             handle: index as u64,
             life: job.life.clone(),
             line: job.excerpt.clone(),
-            has_survivor: self.jobs[index].has_survivor,
+            has_orphan: self.jobs[index].has_orphan,
         }
     }
 
@@ -175,13 +175,13 @@ impl LogStore {
     }
 
     /// Whether another job has an equal line.
-    fn has_twins(&self, job: &BatchJob) -> bool {
-        let twins = self.twins.get_or_init(|| {
+    fn has_duplicates(&self, job: &BatchJob) -> bool {
+        let duplicates = self.duplicates.get_or_init(|| {
             let mut seen = HashSet::default();
             let digests = self.jobs.iter().map(|it| it.job.identity.digest());
             digests.filter(|&digest| !seen.insert(digest)).collect()
         });
-        twins.contains(&job.identity.digest())
+        duplicates.contains(&job.identity.digest())
     }
 
     fn line_called(&self, id: &str) -> Option<LineNumber> {
@@ -203,7 +203,7 @@ impl JobStore for LogStore {
         Some(self.is_input_complete)
     }
 
-    fn named(&self, name: &JobName) -> Result<Option<Listed>> {
+    fn named(&self, name: &JobName) -> Result<Option<ListedJob>> {
         let (id, names) = (name.text(), self.names.get_or_init(|| self.find_names()));
         let by_id = names.by_id.get(&Digest::of(id.as_bytes()));
         let index = by_id.or_else(|| names.by_line.get(&self.line_called(id)?));
@@ -219,7 +219,7 @@ impl JobStore for LogStore {
         format!("the log has no job {id}: {rule}, and is logged once a run has read it")
     }
 
-    fn add_unread(&mut self, name: &JobName) -> Option<Listed> {
+    fn add_unread(&mut self, name: &JobName) -> Option<ListedJob> {
         let id = name.text();
         if !self.has_ids || id.is_empty() || self.line_called(id).is_some() {
             return None;
@@ -236,21 +236,21 @@ impl JobStore for LogStore {
             name: Some(id.into()),
             excerpt: None,
         };
-        self.jobs.push(Numbered {
+        self.jobs.push(NumberedJob {
             job,
             last_line: None,
-            has_survivor: false,
+            has_orphan: false,
         });
         self.names.get_mut()?.by_id.insert(digest, index);
         Some(self.describe(index))
     }
 
-    fn listed(&self, state: JobState) -> Result<Vec<Listed>> {
+    fn jobs_in(&self, state: JobState) -> Result<Vec<ListedJob>> {
         let indexes = (0..self.jobs.len()).filter(|&at| self.jobs[at].job.life.state == state);
         Ok(indexes.map(|index| self.describe(index)).collect())
     }
 
-    fn each(&self, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()> {
+    fn each(&self, visit: &mut dyn FnMut(ListedJob) -> Result<()>) -> Result<()> {
         let mut indexes = Vec::from_iter(0..self.jobs.len());
         indexes.sort_by_cached_key(|&index| {
             let job = &self.jobs[index].job;
@@ -259,7 +259,7 @@ impl JobStore for LogStore {
             } else {
                 job.run
             };
-            let first_read = self.first_reads.of(job, self.has_twins(job));
+            let first_read = self.first_reads.of(job, self.has_duplicates(job));
             first_read.unwrap_or((run, job.line))
         });
         (indexes.into_iter()).try_for_each(|index| visit(self.describe(index)))
@@ -269,18 +269,18 @@ impl JobStore for LogStore {
         Ok(self.results.clone())
     }
 
-    fn as_result_owner(&self, listed: &Listed) -> ResultOwner {
+    fn as_result_owner(&self, listed: &ListedJob) -> ResultOwner {
         let job = &self.jobs[listed.handle as usize].job;
-        match self.has_twins(job) {
+        match self.has_duplicates(job) {
             true => ResultOwner::EqualLine(job.identity.digest(), job.line),
             false => ResultOwner::Line(job.identity),
         }
     }
 
-    fn save(&mut self, changed: &Listed) -> Result<()> {
+    fn save(&mut self, changed: &ListedJob) -> Result<()> {
         let log = self.log.as_mut().context("the log is open for reading")?;
         let entry = self.jobs.get_mut(changed.handle as usize);
-        let Numbered { job, last_line, .. } = entry.context("the log has no such job")?;
+        let NumberedJob { job, last_line, .. } = entry.context("the log has no such job")?;
         job.line = last_line.unwrap_or(job.line);
         let was = std::mem::replace(&mut job.life, changed.life.clone()).state;
         let mut record = job.record(match job.life.state {

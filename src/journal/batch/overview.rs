@@ -48,11 +48,11 @@ impl FirstReads {
         }
     }
 
-    /// A job that `has_twins` is one of several equal lines. There is nothing for one that was only
+    /// A job that `has_duplicates` is one of several equal lines. There is nothing for one that was only
     /// cancelled, or that 0.2.0 has read.
-    pub fn of(&self, job: &BatchJob, has_twins: bool) -> Option<ReadAt> {
+    pub fn of(&self, job: &BatchJob, has_duplicates: bool) -> Option<ReadAt> {
         let digest = job.identity.digest();
-        let own = has_twins.then(|| self.at_other_lines.get(&(digest, job.line)));
+        let own = has_duplicates.then(|| self.at_other_lines.get(&(digest, job.line)));
         let own = own.flatten().map(|&run| (run, job.line));
         own.or_else(|| self.first.get(&digest).copied())
     }

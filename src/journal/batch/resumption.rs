@@ -42,7 +42,7 @@ impl Resumption<'_> {
             waits: BTreeMap::new(),
         };
         let mut commands = CommandCheck::default();
-        log_reader::read(path, Wanted::NoReceipts, |record| {
+        log_reader::read(path, Wanted::AllButAccepted, |record| {
             commands.follow(record, self.command);
             spending.follow(record)?;
             replay.follow(record)
@@ -101,7 +101,7 @@ impl Spending<'_> {
                     self.launch(charge, latest()?);
                 }
             }
-            (Kind::Run, _) => self.date_all(latest()?),
+            (Kind::Run, _) => self.clamp_times(latest()?),
             (Kind::Paused, Some(wait)) => {
                 let by_text = || Some(Digest::of(record.key.as_ref()?.as_bytes()));
                 let key = record.key_digest.or_else(by_text).map(Key::from);
@@ -131,7 +131,7 @@ impl Spending<'_> {
     }
 
     /// Whatever the clock showed before, all that is above a run's record had happened by its time.
-    fn date_all(&mut self, time: SystemTime) {
+    fn clamp_times(&mut self, time: SystemTime) {
         for charge in self.take_undated() {
             self.launch(charge, time);
         }

@@ -82,12 +82,12 @@ fn a_hostile_log_is_refused_or_read() {
         let mut ledger = Ledger::new(limits.parse().unwrap());
         resumed += usize::from(resumption.load(&path, None, &mut ledger).is_ok());
 
-        let Ok(store) = LogStore::look_at(&path) else {
+        let Ok(store) = LogStore::open_to_read(&path) else {
             continue;
         };
         let counts = store.counts().unwrap();
         for state in JobState::ALL.into_iter().filter(|it| *it != JobState::Ok) {
-            let jobs = store.listed(state).unwrap();
+            let jobs = store.jobs_in(state).unwrap();
             assert_eq!(jobs.len() as u64, counts[state as usize], "seed {seed}");
             listed += jobs.len();
         }

@@ -39,7 +39,7 @@ impl Doorbell {
     }
 
     /// Empties the FIFO, so that it becomes readable only at the next ring.
-    pub fn silence(&self) {
+    pub fn drain(&self) {
         let _ = (&self.fifo).read_to_end(&mut Vec::new());
     }
 }

@@ -28,7 +28,7 @@ const MAX_JOBS: usize = 64;
 const MAX_BYTES: usize = 1 << 20;
 
 /// One look at the queue passes over at most this many jobs, so that it holds the database briefly.
-const MAX_LOOKED_AT: usize = 4096;
+const MAX_SCANNED: usize = 4096;
 
 /// A job that is ok or cancelled is remembered for a week, and a start for at least an hour.
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -36,7 +36,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// What the feed has for the reader.
 #[derive(Default)]
-pub struct Fed {
+pub struct NextJobs {
     pub jobs: Vec<Job>,
     /// The jobs that will not run, and have to be reported.
     pub lost: Vec<(Chunk, LossReason)>,
@@ -45,7 +45,7 @@ pub struct Fed {
     bytes: usize,
 }
 
-impl Fed {
+impl NextJobs {
     fn has_room(&self) -> bool {
         self.jobs.len() + self.lost.len() < MAX_JOBS && self.bytes < MAX_BYTES
     }
@@ -77,7 +77,7 @@ pub(super) struct WorkerState {
     pub timeout: Option<Duration>,
     /// Tells the recorder that none of those jobs is left.
     pub is_recovered: Arc<AtomicBool>,
-    pub forget_at: Time,
+    pub prune_at: Time,
 }
 
 pub struct Feed {
@@ -123,36 +123,36 @@ impl Feed {
     /// The file that becomes readable when there are more jobs, and when to look anyway.
     pub fn doorbell(&self) -> Option<(&File, Time)> {
         let worker = self.worker.as_ref()?;
-        let look_at = if worker.orphans.is_empty() {
-            worker.forget_at
+        let poll_at = if worker.orphans.is_empty() {
+            worker.prune_at
         } else {
             clock::now() + POLL_INTERVAL
         };
-        Some((&worker.doorbell.fifo, look_at))
+        Some((&worker.doorbell.fifo, poll_at))
     }
 
     /// Gives the next jobs, as far as there are any now. The last must have been sent on.
-    pub fn next(&mut self) -> Result<Fed> {
-        let mut fed = Fed::default();
+    pub fn next(&mut self) -> Result<NextJobs> {
+        let mut next = NextJobs::default();
         let gathered = self
-            .recover(&mut fed)
-            .and_then(|()| self.gather(&mut fed))
-            .and_then(|()| self.forget(&mut fed));
+            .recover(&mut next)
+            .and_then(|()| self.gather(&mut next))
+            .and_then(|()| self.prune(&mut next));
         gathered.map_err(|error| self.queue.explain(error))?;
-        Ok(fed)
+        Ok(next)
     }
 
-    fn recover(&mut self, fed: &mut Fed) -> Result<()> {
+    fn recover(&mut self, next: &mut NextJobs) -> Result<()> {
         let Some(worker) = &mut self.worker else {
             return Ok(());
         };
-        worker.doorbell.silence();
+        worker.doorbell.drain();
         let is_recovered = worker.unknown.is_empty() && worker.orphans.is_empty();
         worker.is_recovered.store(is_recovered, SeqCst);
-        fed.has_more = !worker.unknown.is_empty();
+        next.has_more = !worker.unknown.is_empty();
         for job in worker.unknown.drain(..) {
             let line = line_of(&job, self.framing);
-            fed.lost.push((line, LossReason::OutcomeUnknown));
+            next.lost.push((line, LossReason::OutcomeUnknown));
         }
 
         let has_ended = |orphan: &mut Orphan| orphan.has_ended(worker.timeout);
@@ -175,15 +175,15 @@ impl Feed {
                 }
                 Ok(())
             })?;
-            fed.has_more = true;
+            next.has_more = true;
         }
         Ok(())
     }
 
-    fn gather(&mut self, fed: &mut Fed) -> Result<()> {
+    fn gather(&mut self, next: &mut NextJobs) -> Result<()> {
         let mut windows = self.worker.as_mut().and_then(|it| it.windows.as_mut());
         while let Some(windows) = &mut windows
-            && fed.has_room()
+            && next.has_room()
             && let Some((id, place)) = windows.next_due()
         {
             // A job that has been cancelled and retried meanwhile is met again at its new place.
@@ -191,38 +191,37 @@ impl Feed {
                 |job: &StoredJob| job.life.state == JobState::Waiting && job.place == place;
             if let Some(job) = self.database.job(id)?.filter(is_due) {
                 windows.enter(&job);
-                fed.add(line_of(&job, self.framing), &job);
+                next.add(line_of(&job, self.framing), &job);
             }
         }
 
-        let mut looked_at = 0;
+        let mut scanned = 0;
         self.database.waiting_behind(self.place, |job| {
             if windows.as_mut().is_none_or(|windows| windows.admits(&job)) {
-                fed.add(line_of(&job, self.framing), &job);
+                next.add(line_of(&job, self.framing), &job);
             }
             self.place = job.place;
-            looked_at += 1;
-            fed.has_room() && looked_at < MAX_LOOKED_AT
+            scanned += 1;
+            next.has_room() && scanned < MAX_SCANNED
         })?;
-        fed.has_more |= !fed.has_room() || looked_at == MAX_LOOKED_AT;
+        next.has_more |= !next.has_room() || scanned == MAX_SCANNED;
         Ok(())
     }
 
-    fn forget(&mut self, fed: &mut Fed) -> Result<()> {
+    fn prune(&mut self, next: &mut NextJobs) -> Result<()> {
         // A worker that has found no job yet does this at once, so that it need not wake for it.
-        let is_due =
-            |worker: &&mut WorkerState| self.place == 0 || worker.forget_at <= clock::now();
+        let is_due = |worker: &&mut WorkerState| self.place == 0 || worker.prune_at <= clock::now();
         let Some(worker) = self.worker.as_mut().filter(is_due) else {
             return Ok(());
         };
         let now = SystemTime::now();
         let has_more = self.database.write(Durability::Written, || {
             let memory = self.database.settings()?.rules().memory().max(HOUR);
-            self.database.forget(now - WEEK, now - memory)
+            self.database.prune(now - WEEK, now - memory)
         })?;
-        fed.has_more |= has_more;
+        next.has_more |= has_more;
         if !has_more {
-            worker.forget_at = clock::now() + HOUR;
+            worker.prune_at = clock::now() + HOUR;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::database::{Database, LastGiven};
+use super::database::{Database, LastAssigned};
 use super::labels::JobLabels;
 use super::settings::{QueueCapacity, Settings};
 use super::{DATABASE, Queue};
@@ -97,7 +97,7 @@ fn copy(queue: &Queue, last_id: u64) -> Result<()> {
         for (name, state) in FOLDERS {
             copy_folder(&database, &queue.file(name), state, last_id)?;
         }
-        database.set_last_given(LastGiven {
+        database.set_last_assigned(LastAssigned {
             id: last_id,
             place: last_id,
         })?;

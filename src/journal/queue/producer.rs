@@ -147,7 +147,7 @@ fn insert(
         full: full_keys,
     };
     let mut waiting = database.count(JobState::Waiting)?;
-    let mut last = database.last_given()?;
+    let mut last = database.last_assigned()?;
     let mut added = Vec::with_capacity(jobs.len());
     for job in jobs {
         let (line, labels) = (job.line.text(), finder.labels_of(job.line));
@@ -180,6 +180,6 @@ fn insert(
             }
         });
     }
-    database.set_last_given(last)?;
+    database.set_last_assigned(last)?;
     Ok(added)
 }

@@ -11,7 +11,7 @@ use crate::control::Request;
 use crate::journal::Durability;
 use crate::journal::life::JobState;
 use crate::journal::locks::Orphan;
-use crate::journal::settling::{Counts, JobName, JobStore, Listed};
+use crate::journal::settling::{Counts, JobName, JobStore, ListedJob};
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
@@ -35,12 +35,12 @@ fn has_key(job: &StoredJob, key: Option<Digest>) -> bool {
 
 impl QueueStore {
     /// With a `key`, the store has only the jobs of that key.
-    pub fn look_at(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
-        Self::open(folder, key, Database::freeze)
+    pub fn open_to_read(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
+        Self::open(folder, key, Database::begin_snapshot)
     }
 
     /// Keeps others from changing any job until the commit.
-    pub fn take(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
+    pub fn open_to_change(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
         Self::open(folder, key, Database::begin)
     }
 
@@ -81,14 +81,14 @@ impl QueueStore {
         Ok(first.map(|job| job.since.elapsed().unwrap_or_default()))
     }
 
-    fn describe(&self, job: &StoredJob) -> Listed {
+    fn describe(&self, job: &StoredJob) -> ListedJob {
         let job = self
             .cut_off
             .iter()
             .find(|it| it.id == job.id)
             .unwrap_or(job);
-        let is_outlived = self.orphans.iter().any(|it| it.line == job.id);
-        Listed {
+        let has_orphan = self.orphans.iter().any(|it| it.line == job.id);
+        ListedJob {
             id: job.id.0.into(),
             handle: job.id.0,
             life: job.life.clone(),
@@ -96,7 +96,7 @@ impl QueueStore {
                 .line
                 .as_ref()
                 .map(|line| secret::hide_passwords(String::from_utf8_lossy(line)).into()),
-            has_survivor: is_outlived && job.life.state == JobState::Unknown,
+            has_orphan: has_orphan && job.life.state == JobState::Unknown,
         }
     }
 }
@@ -117,7 +117,7 @@ impl JobStore for QueueStore {
         Ok(counts)
     }
 
-    fn named(&self, name: &JobName) -> Result<Option<Listed>> {
+    fn named(&self, name: &JobName) -> Result<Option<ListedJob>> {
         let job = self.explained(match (name, name.text().trim().parse()) {
             (JobName::Field(value), _) => self.database.job_known_as(Digest::of(value.as_bytes())),
             (JobName::Id(_), Ok(id)) => self.database.job(LineNumber(id)),
@@ -141,7 +141,7 @@ impl JobStore for QueueStore {
         }
     }
 
-    fn listed(&self, state: JobState) -> Result<Vec<Listed>> {
+    fn jobs_in(&self, state: JobState) -> Result<Vec<ListedJob>> {
         let stored = self.explained(self.database.jobs_in(state, self.key))?;
         let all = stored
             .iter()
@@ -150,13 +150,13 @@ impl JobStore for QueueStore {
         Ok(all.filter(|job| job.life.state == state).collect())
     }
 
-    fn suspects(&self) -> Result<Vec<Listed>> {
+    fn suspects(&self) -> Result<Vec<ListedJob>> {
         let mut stored = self.explained(self.database.suspects())?;
         stored.retain(|job| has_key(job, self.key));
         Ok(stored.iter().map(|job| self.describe(job)).collect())
     }
 
-    fn each(&self, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()> {
+    fn each(&self, visit: &mut dyn FnMut(ListedJob) -> Result<()>) -> Result<()> {
         (self.database).each_job(self.key, |job| visit(self.describe(&job)))
     }
 
@@ -168,11 +168,11 @@ impl JobStore for QueueStore {
         ))
     }
 
-    fn as_result_owner(&self, job: &Listed) -> ResultOwner {
+    fn as_result_owner(&self, job: &ListedJob) -> ResultOwner {
         ResultOwner::QueueId(job.handle)
     }
 
-    fn save(&mut self, job: &Listed) -> Result<()> {
+    fn save(&mut self, job: &ListedJob) -> Result<()> {
         let id = LineNumber(job.handle);
         self.cut_off.retain(|job| job.id != id);
         self.explained(self.database.set_life(id, &job.life, SystemTime::now()))?;
@@ -182,7 +182,7 @@ impl JobStore for QueueStore {
     fn commit(&mut self) -> Result<()> {
         self.explained(self.database.commit_and_sync())?;
         doorbell::ring(&self.queue);
-        self.database.shrink_log();
+        self.database.truncate_wal();
         Ok(())
     }
 }

@@ -137,7 +137,7 @@ impl Recorder {
 
     pub fn has_new_withdrawals(&mut self) -> bool {
         // A new job takes an id and a place, and a job that is moved takes only a place.
-        let Ok(last) = self.database.last_given() else {
+        let Ok(last) = self.database.last_assigned() else {
             return false;
         };
         let moves = last.place.wrapping_sub(last.id);
@@ -222,7 +222,7 @@ impl Recorder {
             for update in std::mem::take(&mut self.updates) {
                 match update {
                     Update::Move(id, step) => self.make(id, step)?,
-                    Update::Launched(row, time) => self.database.date_start(row, time)?,
+                    Update::Launched(row, time) => self.database.set_launch_time(row, time)?,
                     Update::NotLaunched(row) => self.database.remove_start(row)?,
                     Update::Wait(key, asked, wait) => self.database.add_wait(key, asked, wait)?,
                 }

@@ -32,7 +32,7 @@ use crate::records::results::{self, ResultsMark};
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Old jobs are first forgotten this long after the start, so that the first job does not wait.
-const FORGET_AFTER: Duration = Duration::from_secs(1);
+const PRUNE_AFTER: Duration = Duration::from_secs(1);
 
 /// What the command line says about serving a queue.
 pub struct WorkerConfig {
@@ -132,11 +132,11 @@ impl Worker {
                 settings.fields = config.fields.clone();
             }
             database.set_settings(&settings)?;
-            database.date_starts(SystemTime::now())?;
+            database.clamp_times(SystemTime::now())?;
             Ok(unknown)
         });
         let unknown = unknown.map_err(|error| queue.explain(error))?;
-        database.shrink_log();
+        database.truncate_wal();
 
         let doorbell = Doorbell::install(&queue).map_err(|error| queue.explain(error.into()))?;
         let mut link = FeedLink {
@@ -158,7 +158,7 @@ impl Worker {
             policy: config.retry,
             timeout: config.timeout,
             is_recovered: Arc::clone(&link.is_recovered),
-            forget_at: clock::now() + FORGET_AFTER,
+            prune_at: clock::now() + PRUNE_AFTER,
         };
         let feed = Feed::new(queue.clone(), config.framing, Some(worker))?;
         Ok((feed, Some(Recorder::new(queue, database, lock, link))))
@@ -178,12 +178,12 @@ fn recover(
     let cut_off = queue.cut_off_jobs(database)?;
     let unknown = database.jobs_in(JobState::Unknown, None)?;
     let is_new = std::iter::repeat_n(true, cut_off.len()).chain(std::iter::repeat(false));
-    let (mut to_name, mut awaited) = (Vec::new(), Vec::new());
+    let (mut to_report, mut awaited) = (Vec::new(), Vec::new());
     for (job, is_new) in cut_off.into_iter().chain(unknown).zip(is_new) {
         let mut repeated = job.life.clone();
         let life = if !recovery::repeat_unknown(&mut repeated, policy) {
             if job.life.state == JobState::Unknown {
-                to_name.extend(is_new.then_some(job));
+                to_report.extend(is_new.then_some(job));
                 continue;
             }
             job.life
@@ -196,7 +196,7 @@ fn recover(
         database.set_life(job.id, &life, SystemTime::now())?;
     }
     orphans.retain(|orphan| keeps_order || awaited.contains(&orphan.line));
-    Ok(to_name)
+    Ok(to_report)
 }
 
 impl Queue {

@@ -10,7 +10,7 @@ use crate::os::spool::Spool;
 use crate::text::secret;
 
 /// A longer line is read in pieces.
-const PIECE: u64 = 64 << 10;
+const MAX_PIECE: u64 = 64 << 10;
 
 /// Matches up to where a secret begins: in a bare header, or in one as `curl -v` or Python's
 /// http.client shows it.
@@ -23,7 +23,7 @@ static BEFORE_SECRET: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Reads a command's stderr, with stars in place of each secret.
 pub fn hidden_in_stderr(stderr: &Spool) -> impl Read {
-    Hiding {
+    SecretHider {
         output: BufReader::new(stderr.reader(0)),
         shown: VecDeque::new(),
         is_in_secret: false,
@@ -39,21 +39,21 @@ static HAS_HEADERS: LazyLock<Regex> = LazyLock::new(|| {
 /// Reads a command's stdout. That is data, and stays as it is unless its start shows headers.
 pub fn hidden_in_stdout(stdout: &Spool) -> io::Result<Box<dyn Read + '_>> {
     let mut start = Vec::new();
-    stdout.reader(0).take(PIECE).read_to_end(&mut start)?;
+    stdout.reader(0).take(MAX_PIECE).read_to_end(&mut start)?;
     if HAS_HEADERS.is_match(&start) {
         return Ok(Box::new(hidden_in_stderr(stdout)));
     }
     Ok(Box::new(stdout.reader(0)))
 }
 
-struct Hiding<R> {
+struct SecretHider<R> {
     output: R,
     shown: VecDeque<u8>,
     /// The last piece ended in the middle of a secret.
     is_in_secret: bool,
 }
 
-impl<R: BufRead> Read for Hiding<R> {
+impl<R: BufRead> Read for SecretHider<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut piece = Vec::new();
         while self.shown.is_empty() {
@@ -61,7 +61,7 @@ impl<R: BufRead> Read for Hiding<R> {
             if self
                 .output
                 .by_ref()
-                .take(PIECE)
+                .take(MAX_PIECE)
                 .read_until(b'\n', &mut piece)?
                 == 0
             {

@@ -76,9 +76,9 @@ pub enum Origin {
 
 /// The report and the thread that passes on output both add results, through clones of this.
 #[derive(Clone)]
-pub struct Results(Arc<Mutex<Recording>>);
+pub struct Results(Arc<Mutex<ResultsWriter>>);
 
-struct Recording {
+struct ResultsWriter {
     file: AppendFile,
     /// A result that the file does not take goes to the first of these. An earlier run may have
     /// used any of them.
@@ -113,7 +113,7 @@ impl Results {
     ) -> Result<Self> {
         let file = results_file::open(path)
             .with_context(|| format!("cannot use {} for results", path.display()))?;
-        Ok(Self(Arc::new(Mutex::new(Recording {
+        Ok(Self(Arc::new(Mutex::new(ResultsWriter {
             file,
             spares: spares
                 .map(|path| KeptFile {
@@ -127,7 +127,7 @@ impl Results {
         }))))
     }
 
-    fn inner(&self) -> MutexGuard<'_, Recording> {
+    fn inner(&self) -> MutexGuard<'_, ResultsWriter> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -157,17 +157,14 @@ impl Results {
     /// Marks the end of the file. There is no mark if a later run could not read it.
     pub fn mark(&self) -> Option<ResultsMark> {
         let inner = self.inner();
-        let spelled_out = |path: &Path| {
+        let absolute = |path: &Path| {
             let path = std::path::absolute(path).ok()?;
             path.to_str().is_some().then_some(path)
         };
         Some(ResultsMark {
-            path: spelled_out(&inner.file.path).filter(|_| inner.file.is_regular)?,
+            path: absolute(&inner.file.path).filter(|_| inner.file.is_regular)?,
             length: inner.file.file.metadata().ok()?.len(),
-            spare: inner
-                .spares
-                .first()
-                .and_then(|spare| spelled_out(&spare.path)),
+            spare: inner.spares.first().and_then(|spare| absolute(&spare.path)),
         })
     }
 
@@ -223,7 +220,7 @@ impl Results {
     }
 }
 
-impl Recording {
+impl ResultsWriter {
     fn head_of_attempt<'a>(&mut self, result: &NewResult<'a>) -> ResultHead<'a> {
         let NewResult { job, outcome, .. } = *result;
         let verdict = match *outcome {

@@ -10,7 +10,7 @@ use crate::model::framing::Framing;
 use crate::os::spool::Spool;
 use crate::records::append::AppendFile;
 
-const BUFFER: usize = 64 << 10;
+const BUFFER_SIZE: usize = 64 << 10;
 
 /// The members of a record that a later run reads are within this many bytes of its start, unless
 /// its id is longer.
@@ -21,24 +21,24 @@ pub fn open(path: &Path) -> io::Result<AppendFile> {
     if !results.lock() {
         return Err(io::Error::other("another leaky is using it"));
     }
-    mended(results)
+    repaired(results)
 }
 
 /// Opens a spare file, which the lock on its log or queue covers. A lock of its own could still be
 /// held by a command that was being started when the file was last closed.
 pub fn open_spare(path: &Path) -> io::Result<AppendFile> {
-    mended(AppendFile::open(path, Framing::Newline)?)
+    repaired(AppendFile::open(path, Framing::Newline)?)
 }
 
 /// Removes a last result that a kill has cut off.
-fn mended(mut results: AppendFile) -> io::Result<AppendFile> {
+fn repaired(mut results: AppendFile) -> io::Result<AppendFile> {
     if results.is_regular
         && let Some(start) =
             start_of_torn_result(&File::open(&results.path)?, results.file.metadata()?.len())?
     {
         results.file.set_len(start)?;
     }
-    results.mend()?;
+    results.terminate_last_record()?;
     Ok(results)
 }
 
@@ -85,7 +85,7 @@ pub fn each_result(
     let end = start_of_torn_result(&file, length)?.unwrap_or(length);
     let is_last_terminated = start_of_last_line(&file, end)? == end;
     (&file).seek(SeekFrom::Start(offset))?;
-    let mut reader = BufReader::with_capacity(BUFFER, file.take(end.saturating_sub(offset)));
+    let mut reader = BufReader::with_capacity(BUFFER_SIZE, file.take(end.saturating_sub(offset)));
     let (mut start, mut position) = (Vec::new(), offset);
     while reader
         .by_ref()
@@ -132,10 +132,10 @@ fn start_of_torn_result(readable: &File, length: u64) -> io::Result<Option<u64>>
 }
 
 fn start_of_last_line(file: &File, length: u64) -> io::Result<u64> {
-    let mut block = vec![0; BUFFER];
+    let mut block = vec![0; BUFFER_SIZE];
     let mut end = length;
     while end > 0 {
-        let start = end.saturating_sub(BUFFER as u64);
+        let start = end.saturating_sub(BUFFER_SIZE as u64);
         let block = &mut block[..(end - start) as usize];
         file.read_exact_at(block, start)?;
         if let Some(at) = memchr::memrchr(b'\n', block) {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use self::of_jobs::{JobStatus, StateSummary};
 use self::of_name::NameStatus;
 use self::of_queue::QueueStatus;
-use super::{look_at, print};
+use super::{open_to_read, print};
 use crate::cli::{JobsIn, Process, Style, Target};
 use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};
 use crate::journal::settling::JobName;
@@ -36,14 +36,14 @@ pub fn show_jobs(place: &JobsIn, style: Style) -> Result<Status> {
         }
         JobsIn::Log(_) => show_as(
             style,
-            &StateSummary::of(&*look_at(place)?)?,
+            &StateSummary::of(&*open_to_read(place)?)?,
             StateSummary::describe,
         ),
     }
 }
 
 pub fn show_job(place: &JobsIn, name: &JobName, style: Style) -> Result<Status> {
-    let store = look_at(place)?;
+    let store = open_to_read(place)?;
     let job = store
         .named(name)?
         .with_context(|| store.explain_absence(name));

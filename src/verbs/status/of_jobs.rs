@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_with::skip_serializing_none;
 
 use crate::journal::life::JobState;
-use crate::journal::settling::{self, JobStore, Listed};
+use crate::journal::settling::{self, JobStore, ListedJob};
 use crate::text::spelling;
 use crate::verbs::INCOMPLETE_INPUT;
 
@@ -30,11 +30,11 @@ pub struct JobStatus {
     uncertain: bool,
 }
 
-impl From<Listed> for JobStatus {
-    fn from(job: Listed) -> Self {
+impl From<ListedJob> for JobStatus {
+    fn from(job: ListedJob) -> Self {
         let cause = job.life.cause.as_deref();
         let mut words = cause.map(ToString::to_string);
-        if job.has_survivor {
+        if job.has_orphan {
             words = Some("its run was cut off, and its command is still running".into());
         }
         Self {
@@ -100,7 +100,7 @@ pub struct StateSummary {
 impl StateSummary {
     pub fn of(store: &dyn JobStore) -> Result<Self> {
         let [waiting, running, ok, failed, unknown, cancelled] = store.counts()?;
-        let mut jobs = settling::needing_a_person(store)?;
+        let mut jobs = settling::failed_or_unknown(store)?;
         jobs.extend(store.suspects()?);
         jobs.sort_by_key(|job| job.handle);
         Ok(Self {

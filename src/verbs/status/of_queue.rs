@@ -17,7 +17,7 @@ use crate::text::spelling;
 #[derive(Serialize)]
 pub struct QueueStatus {
     #[serde(flatten)]
-    census: StateSummary,
+    summary: StateSummary,
     capacity: u64,
     /// The seconds for which the first of the waiting jobs has been waiting.
     #[serialize_always]
@@ -36,14 +36,14 @@ pub struct QueueStatus {
 
 impl QueueStatus {
     pub fn of(folder: &Path, key: Option<&[u8]>) -> Result<Self> {
-        let store = QueueStore::look_at(folder, key)?;
-        let (census, settings, pid) = (StateSummary::of(&store)?, store.settings()?, store.worker);
+        let store = QueueStore::open_to_read(folder, key)?;
+        let (summary, settings, pid) = (StateSummary::of(&store)?, store.settings()?, store.worker);
         let oldest_wait = store.oldest_wait()?.map(spelling::seconds);
         drop(store);
         // The jobs are worth showing even if the worker does not answer.
         let mut worker = pid.and_then(|pid| ask(&control::find(pid).ok()?).ok());
         let down = worker.as_mut().map(|worker| {
-            if census.waiting == 0 {
+            if summary.waiting == 0 {
                 worker.snapshot.held_by = None;
             }
             let mut down = std::mem::take(&mut worker.down);
@@ -54,7 +54,7 @@ impl QueueStatus {
             down
         });
         Ok(Self {
-            census,
+            summary,
             oldest_wait,
             down,
             capacity: settings.capacity(),
@@ -67,7 +67,7 @@ impl QueueStatus {
     }
 
     pub fn describe(&self) -> String {
-        let counts = format!("{}; capacity {}", self.census.counts(), self.capacity);
+        let counts = format!("{}; capacity {}", self.summary.counts(), self.capacity);
         let worker = match (&self.worker, self.pid) {
             (Some(worker), _) => format!("worker {}", describe_run(worker)),
             (None, Some(pid)) => format!("worker {pid} does not answer"),
@@ -87,7 +87,7 @@ impl QueueStatus {
         if self.paused {
             lines.push("paused until leaky unpause".into());
         }
-        self.census.below(lines)
+        self.summary.below(lines)
     }
 }
 

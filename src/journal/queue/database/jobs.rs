@@ -40,7 +40,7 @@ impl StoredJob {
 
 /// The last id and the last place that have been given out.
 #[derive(Clone, Copy)]
-pub struct LastGiven {
+pub struct LastAssigned {
     pub id: u64,
     pub place: u64,
 }
@@ -85,14 +85,14 @@ fn job_in(row: &Row) -> Result<StoredJob> {
 }
 
 impl Database {
-    pub fn last_given(&self) -> Result<LastGiven> {
-        Ok(LastGiven {
+    pub fn last_assigned(&self) -> Result<LastAssigned> {
+        Ok(LastAssigned {
             id: self.value("SELECT last_id FROM queue", [])?,
             place: self.value("SELECT last_place FROM queue", [])?,
         })
     }
 
-    pub fn set_last_given(&self, last: LastGiven) -> Result<()> {
+    pub fn set_last_assigned(&self, last: LastAssigned) -> Result<()> {
         let sql = "UPDATE queue SET last_id = ?, last_place = ?";
         self.run(sql, [last.id, last.place]).map(drop)
     }

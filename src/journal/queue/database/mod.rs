@@ -18,7 +18,7 @@ use anyhow::{Result, anyhow, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, ffi, params};
 
-pub use jobs::{LastGiven, StoredJob};
+pub use jobs::{LastAssigned, StoredJob};
 pub use spending::StartRow;
 
 use self::jobs::SUSPECT;
@@ -87,27 +87,27 @@ fn format_3(now: SystemTime) -> String {
 
 /// Whoever opens the database alone has to read its write-ahead log, and emptying that takes
 /// syncs. So it is emptied at the end only once it is larger than this.
-const SHORT_LOG: u64 = 256 << 10;
+const MAX_KEPT_WAL: u64 = 256 << 10;
 
 /// Emptying that log holds a worker up for three syncs, so a worker lets it grow to 32 MB.
-const WORKERS_LOG_PAGES: u32 = 8192;
+const WORKER_WAL_PAGES: u32 = 8192;
 
 /// A change of more rows than this leaves a log that is worth emptying, and waiting a moment for.
 const LARGE_CHANGE: u64 = 10_000;
-const SHRINK_TIMEOUT: Duration = Duration::from_millis(500);
+const TRUNCATE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Another process's transaction is waited for in these steps, for about a minute.
 const BUSY_STEP: Duration = Duration::from_micros(500);
 const MAX_BUSY_STEPS: i32 = 100_000;
 
 /// Old rows are deleted this many at a time, so that nobody waits long for the database.
-const FORGET_AT_ONCE: usize = 2000;
+const MAX_PRUNED_ROWS: usize = 2000;
 
 pub struct Database {
     connection: Connection,
     path: PathBuf,
     /// The write-ahead log, once it has been opened for a sync.
-    log: OnceCell<Arc<File>>,
+    wal: OnceCell<Arc<File>>,
     sync_counter: Arc<SyncCounter>,
 }
 
@@ -204,9 +204,9 @@ impl Database {
             path.display()
         );
         let database = Self::connect(path)?;
-        let witnessed = database.sync_counter.syncs();
+        let known_syncs = database.sync_counter.syncs();
         ensure!(
-            witnessed <= database.value("SELECT syncs FROM queue", [])?,
+            known_syncs <= database.value("SELECT syncs FROM queue", [])?,
             "it is damaged: its last changes are gone. Restore the folder from a copy, or empty {} \
              to go on, though jobs may then be missing or run again",
             SyncCounter::path(path).display()
@@ -227,7 +227,7 @@ impl Database {
         Ok(Self {
             connection,
             path: path.into(),
-            log: OnceCell::new(),
+            wal: OnceCell::new(),
             sync_counter: SyncCounter::open(path).into(),
         })
     }
@@ -259,13 +259,13 @@ impl Database {
     pub fn prepare_sync(&self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
         self.run("UPDATE queue SET syncs = syncs + 1", [])?;
         let syncs = self.value("SELECT syncs FROM queue", [])?;
-        if self.log.get().is_none() {
-            let log = File::options().write(true).open(self.log_path())?;
-            let _ = self.log.set(log.into());
+        if self.wal.get().is_none() {
+            let wal = File::options().write(true).open(self.wal_path())?;
+            let _ = self.wal.set(wal.into());
         }
-        let (log, sync_counter) = (self.log.get().cloned(), Arc::clone(&self.sync_counter));
+        let (wal, sync_counter) = (self.wal.get().cloned(), Arc::clone(&self.sync_counter));
         Ok(move || {
-            log.map_or(Ok(()), |log| disk::sync(&log).map_err(FailedSync))?;
+            wal.map_or(Ok(()), |wal| disk::sync(&wal).map_err(FailedSync))?;
             sync_counter.note(syncs);
             Ok(())
         })
@@ -277,7 +277,7 @@ impl Database {
         sync()
     }
 
-    fn log_path(&self) -> OsString {
+    fn wal_path(&self) -> OsString {
         let mut path = self.path.clone().into_os_string();
         path.push("-wal");
         path
@@ -285,13 +285,13 @@ impl Database {
 
     /// Lets the write-ahead log grow as a worker needs.
     pub fn prepare_for_worker(&self) -> Result<()> {
-        Ok((self.connection).pragma_update(None, "wal_autocheckpoint", WORKERS_LOG_PAGES)?)
+        Ok((self.connection).pragma_update(None, "wal_autocheckpoint", WORKER_WAL_PAGES)?)
     }
 
     /// Empties the file of the write-ahead log after a large change, unless others are using it.
-    pub fn shrink_log(&mut self) {
+    pub fn truncate_wal(&mut self) {
         if self.connection.total_changes() > LARGE_CHANGE {
-            let _ = self.connection.busy_timeout(SHRINK_TIMEOUT);
+            let _ = self.connection.busy_timeout(TRUNCATE_TIMEOUT);
             let _ = self.value::<i64>("PRAGMA wal_checkpoint(TRUNCATE)", []);
             let _ = self.connection.busy_handler(Some(wait_while_busy));
         }
@@ -321,7 +321,7 @@ impl Database {
     }
 
     /// Makes all later reads see the database as it is now.
-    pub fn freeze(&self) -> Result<()> {
+    pub fn begin_snapshot(&self) -> Result<()> {
         self.run("BEGIN", []).map(drop)
     }
 
@@ -348,14 +348,14 @@ impl Database {
     /// Deletes some of the jobs that were settled before one time, and of the starts and waits from
     /// before another. The last of those starts stays, to show that there were any. Returns whether
     /// there may be more.
-    pub fn forget(&self, ended: SystemTime, spent: SystemTime) -> Result<bool> {
+    pub fn prune(&self, ended: SystemTime, spent: SystemTime) -> Result<bool> {
         let jobs = "DELETE FROM jobs WHERE changed < ?1 AND id IN \
                     (SELECT id FROM jobs WHERE state = ?2 ORDER BY place LIMIT ?3)";
         let starts = "DELETE FROM starts WHERE rowid IN (SELECT rowid FROM starts WHERE \
                       launched < (SELECT max(launched) FROM starts WHERE launched < ?) LIMIT ?)";
-        let mut deleted = self.run(starts, params![micros(spent), FORGET_AT_ONCE])?;
+        let mut deleted = self.run(starts, params![micros(spent), MAX_PRUNED_ROWS])?;
         for state in [JobState::Ok, JobState::Cancelled] {
-            deleted += self.run(jobs, params![micros(ended), state as u8, FORGET_AT_ONCE])?;
+            deleted += self.run(jobs, params![micros(ended), state as u8, MAX_PRUNED_ROWS])?;
         }
         self.run(
             "DELETE FROM waits WHERE asked + length < ?",
@@ -373,7 +373,7 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let is_long = fs::metadata(self.log_path()).is_ok_and(|log| log.len() > SHORT_LOG);
+        let is_long = fs::metadata(self.wal_path()).is_ok_and(|wal| wal.len() > MAX_KEPT_WAL);
         let skips_checkpoint = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
         let _ = self.connection.set_db_config(skips_checkpoint, !is_long);
     }

@@ -40,7 +40,7 @@ impl Database {
         Ok(StartRow(self.connection.last_insert_rowid()))
     }
 
-    pub fn date_start(&self, row: StartRow, launched: SystemTime) -> Result<()> {
+    pub fn set_launch_time(&self, row: StartRow, launched: SystemTime) -> Result<()> {
         let sql = "UPDATE starts SET launched = ? WHERE rowid = ?";
         self.run(sql, [micros(launched), row.0]).map(drop)
     }
@@ -52,7 +52,7 @@ impl Database {
 
     /// Says that every start had been launched, and every wait asked for, by `time`. That dates the
     /// starts with no time yet, and whatever lies in the future because the clock was set back.
-    pub fn date_starts(&self, time: SystemTime) -> Result<()> {
+    pub fn clamp_times(&self, time: SystemTime) -> Result<()> {
         let sql = "UPDATE starts SET launched = ?1 WHERE launched IS NULL OR launched > ?1";
         self.run(sql, [micros(time)])?;
         let sql = "UPDATE waits SET asked = ?1 WHERE asked > ?1";
