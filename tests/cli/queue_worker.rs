@@ -363,3 +363,19 @@ fn add_reports_a_file_size_limit() {
     let ran = sandbox.run("ulimit -f 100; seq 50000 | leaky add --queue q > /dev/null");
     ran.ends(1, "were not taken");
 }
+
+#[test]
+fn a_result_of_an_earlier_attempt_does_not_end_a_job_that_was_cut_off() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "test $LEAKY_ATTEMPT = 2 && kill -KILL $PPID");
+    sandbox.add("a");
+    let mut worker = sandbox.worker("-r 1k/s --results results -- sh job");
+    sandbox.await_jobs(1, "failed");
+    sandbox.output("leaky retry --queue q 1");
+    assert_eq!(worker.wait(), 137);
+    assert_eq!(sandbox.records("results").len(), 1);
+    assert_eq!(sandbox.job(1)["state"], "unknown");
+
+    let ran = sandbox.drain("-r 1k/s --results results -- sh job");
+    assert_eq!(sandbox.job(1)["state"], "unknown", "{ran:?}");
+}

@@ -149,3 +149,38 @@ fn curl_sends_again_only_the_request_that_got_a_429() {
     paths.sort();
     assert_eq!(paths.concat(), "/busy/busy/cut/gateway/hang/missing");
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn an_exit_status_does_not_match_once_work_was_done() {
+    for (urls, requested) in [
+        ("$U/missing", "/missing/missing"),
+        ("$U/charge $U/missing", "/charge/missing"),
+    ] {
+        let server = Server::scripted(|request, _| match &*request.path {
+            "/missing" => Reply::status(404),
+            _ => Reply::ok(""),
+        });
+        let ran = Sandbox::new().run(&format!(
+            "U={}; echo a | leaky -r 1k/s --retry-on 22 --retries 1 -- curl -fsS -d {{}} {urls}",
+            server.url
+        ));
+        ran.has_status(4);
+        let paths = String::from_iter(server.requests().into_iter().map(|it| it.path));
+        assert_eq!(paths, requested);
+    }
+}
+
+#[test]
+fn a_result_of_an_earlier_attempt_does_not_make_a_cut_off_job_match() {
+    let sandbox = batch("a");
+    let job = "echo $1 >> sent; test $LEAKY_ATTEMPT = 2 && kill -KILL $PPID";
+    sandbox.write("job", job);
+    let resume = "--log log --resume --retry-on 1 --retries 0";
+    assert_eq!(run(&sandbox, &format!("{resume} --results results")), 4);
+    // This run logs no place for its results, so the next one searches the whole file.
+    assert_eq!(run(&sandbox, resume), 137);
+    assert_eq!(run(&sandbox, &format!("{resume} --results results")), 4);
+    assert_eq!(attempts(&sandbox, "a"), 2);
+    assert_eq!(sandbox.status("--log log 1")["state"], "unknown");
+}
