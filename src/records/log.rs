@@ -42,9 +42,6 @@ pub struct Log {
     pub has_jobs: bool,
     /// The line number of the header that was logged last.
     header: Option<LineNumber>,
-    /// The time of the last record, in milliseconds since 1970, and as text.
-    millis: u128,
-    time: String,
 }
 
 impl Log {
@@ -60,8 +57,6 @@ impl Log {
             table: schema.table.clone(),
             has_jobs: false,
             header: None,
-            millis: 0,
-            time: String::new(),
         })
     }
 
@@ -220,15 +215,6 @@ impl Log {
         });
     }
 
-    fn read_clock(&mut self) {
-        let since_1970 = clock::since_1970();
-        if self.millis != since_1970.as_millis() {
-            self.millis = since_1970.as_millis();
-            self.time =
-                humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_1970).to_string();
-        }
-    }
-
     fn write_losses(&mut self, lines: &Chunk, reason: LossReason) {
         for line in lines.clone().into_lines() {
             // A repeated id names another line's job.
@@ -246,11 +232,11 @@ impl Log {
     }
 
     fn write_each(&mut self, lines: &Chunk, event: Kind, wait: Option<f64>) {
-        self.read_clock();
+        let time = timestamp();
         for (number, text) in lines.texts() {
             let record = LineRecord {
                 event,
-                time: &self.time,
+                time: &time,
                 id: number.0,
                 wait,
                 line: &excerpt(text),
@@ -261,13 +247,16 @@ impl Log {
     }
 
     pub fn write(&mut self, record: Record) {
-        self.read_clock();
         let record = Record {
-            time: &self.time,
+            time: &timestamp(),
             ..record
         };
         append(&mut self.file, &record);
     }
+}
+
+fn timestamp() -> String {
+    humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + clock::since_1970()).to_string()
 }
 
 fn append(file: &mut AppendFile, record: &impl Serialize) {
