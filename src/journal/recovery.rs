@@ -11,14 +11,16 @@ use crate::os::clock;
 use crate::pace::{Charge, Key, Ledger, Time};
 use crate::records::results::StoredResult;
 
-/// How a job that was running when its run was cut off has ended. Its result is synced before its
-/// end is recorded, so a result of that attempt tells.
-pub fn end_of_cut_off(result: Option<&StoredResult>) -> Move {
-    match result.map(StoredResult::cause) {
+/// Ends a job that was running when its run was cut off, given the job's `results`. A result is
+/// synced before the end is recorded, so one of the same attempt tells how that ended. Without
+/// one, the job becomes unknown.
+pub fn end_cut_off<'a>(life: &mut Life, mut results: impl Iterator<Item = &'a StoredResult>) {
+    let result = results.find(|result| result.attempts == life.tries.attempts);
+    life.apply(match result.map(StoredResult::cause) {
         Some(None) => Move::Succeed,
         Some(Some(cause)) => Move::Fail(cause),
         None => Move::CutOff,
-    }
+    });
 }
 
 /// Makes an unknown job wait again, if the options allow that and it has a retry left. Under

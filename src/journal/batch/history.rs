@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::journal::life::{JobState, Life, Move};
+use crate::journal::life::{JobState, Life};
 use crate::journal::recovery;
 use crate::model::chunk::LineNumber;
 use crate::model::digest::{Digest, Identity};
@@ -60,15 +60,7 @@ impl KnownBy {
     }
 }
 
-/// Which occurrences of a job are looked for. A line is given only together with the attempts.
-#[derive(Clone, Copy)]
-pub(super) struct Query<'a> {
-    pub states: &'a [JobState],
-    pub attempts: Option<u16>,
-    pub line: Option<LineNumber>,
-}
-
-/// Orders the occurrences so that a [`Query`] is a range, however many equal lines there are. The
+/// Orders the occurrences so that each search is a range, however many equal lines there are. The
 /// last member tells apart those that are alike in all else.
 type Position = (KnownBy, JobState, u16, LineNumber, u64);
 
@@ -120,14 +112,16 @@ impl History {
         }
     }
 
-    /// Takes out an occurrence that has not succeeded, if one matches the `query` and `fits`.
+    /// Takes out an occurrence that is in one of the `states`, and that `fits`. The search can be
+    /// narrowed to a number of `attempts`, and then further to a `line`. It finds no success.
     pub(super) fn remove(
         &mut self,
         job: Identity,
-        query: Query,
+        states: &[JobState],
+        attempts: Option<u16>,
+        line: Option<LineNumber>,
         fits: impl Fn(&BatchJob) -> bool,
     ) -> Option<BatchJob> {
-        let Query { attempts, line, .. } = query;
         let find = |known_by, state| {
             let at = |count, number| {
                 let (count, line) = (
@@ -139,7 +133,7 @@ impl History {
             let mut matching = self.others.range(at(0, 0)..=at(u16::MAX, u64::MAX));
             matching.find_map(|(&position, job)| fits(job).then_some(position))
         };
-        let in_any_state = |known_by| query.states.iter().find_map(|&it| find(known_by, it));
+        let in_any_state = |known_by| states.iter().find_map(|&it| find(known_by, it));
         let position = KnownBy::each_of(job).find_map(in_any_state)?;
         self.others.remove(&position)
     }
@@ -162,12 +156,7 @@ impl History {
                 return Some(EarlierJob { life, has_changed });
             }
         }
-        let any = Query {
-            states: &JobState::ALL,
-            attempts: None,
-            line: None,
-        };
-        let found = self.remove(job, any, |_| true)?;
+        let found = self.remove(job, &JobState::ALL, None, None, |_| true)?;
         Some(EarlierJob {
             has_changed: found.life.tries.attempts > 0 && found.identity.text != job.text,
             life: found.life,
@@ -185,10 +174,8 @@ impl History {
 
     /// Takes out all the jobs that have not succeeded, and whose state is `wanted`.
     pub(super) fn extract(&mut self, wanted: impl Fn(JobState) -> bool) -> Vec<BatchJob> {
-        let all = std::mem::take(&mut self.others).into_iter();
-        let (taken, kept): (BTreeMap<_, _>, _) = all.partition(|(_, job)| wanted(job.life.state));
-        self.others = kept;
-        taken.into_values().collect()
+        let taken = self.others.extract_if(.., |_, job| wanted(job.life.state));
+        taken.map(|(_, job)| job).collect()
     }
 
     /// Ends the jobs that killed runs left running, and returns those whose result told how.
@@ -202,15 +189,14 @@ impl History {
             let digests: Vec<_> = of_one_run.iter().map(|job| job.identity.digest()).collect();
             let written = results::written_since(mark, |it| digests.contains(&it.digest));
             for job in of_one_run {
-                let result = written.iter().find(|result| {
+                let own = written.iter().filter(|result| {
                     let is_its_line = result.id.as_u64().is_none_or(|line| line == job.line.0);
-                    let is_its_attempt = result.attempts == job.life.tries.attempts;
-                    result.digest == job.identity.digest() && is_its_line && is_its_attempt
+                    result.digest == job.identity.digest() && is_its_line
                 });
-                let end = recovery::end_of_cut_off(result);
-                let is_told = !matches!(end, Move::CutOff);
-                job.life.apply(end);
-                recovered.extend(is_told.then(|| job.clone()));
+                recovery::end_cut_off(&mut job.life, own);
+                if job.life.state != JobState::Unknown {
+                    recovered.push(job.clone());
+                }
                 self.add(job.clone());
             }
         }

@@ -38,6 +38,7 @@ pub struct LogStore {
     jobs: Vec<NumberedJob>,
     first_reads: FirstReads,
     results: Vec<ResultsMark>,
+    orphans: Vec<Orphan>,
     /// These are made when they are first needed.
     names: OnceCell<Names>,
     duplicates: OnceCell<HashSet<Digest>>,
@@ -47,7 +48,6 @@ struct NumberedJob {
     job: BatchJob,
     /// Its line in the last run, if that run got as far as reading it.
     last_line: Option<LineNumber>,
-    has_orphan: bool,
 }
 
 /// The index of each job, by what the user may call it.
@@ -58,7 +58,7 @@ struct Names {
 }
 
 /// Lists every job once. The last run gives new numbers to those that it read and did not start.
-fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<(BatchJob, Option<LineNumber>)> {
+fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<NumberedJob> {
     let own_line = |job: BatchJob| {
         let last_line = (job.run == last_run && job.line != UNREAD).then_some(job.line);
         (job, last_line)
@@ -68,14 +68,14 @@ fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<(BatchJob, Optio
     let (mut jobs, mut earlier) = (Vec::new(), HashMap::<_, VecDeque<_>>::default());
     for (job, last_line) in unfinished.into_iter().map(own_line) {
         if let Some(line) = last_line {
-            overview.unstarted.remove(&line);
+            overview.reads.unstarted.remove(&line);
             jobs.push((job, last_line));
         } else {
             let equal_lines = earlier.entry(KnownBy::of(job.identity)).or_default();
             equal_lines.push_back(job);
         }
     }
-    for (line, read) in std::mem::take(&mut overview.unstarted) {
+    for (line, read) in std::mem::take(&mut overview.reads.unstarted) {
         let mut names = KnownBy::each_of(read.identity);
         let Some(mut known) = names.find_map(|name| earlier.get_mut(&name)?.pop_front()) else {
             jobs.push((read, Some(line)));
@@ -93,7 +93,8 @@ fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<(BatchJob, Optio
     jobs.sort_by_key(|(job, last_line)| (last_line.unwrap_or(job.line), job.identity.digest()));
     let successes = overview.history.listed_successes.take();
     jobs.extend(successes.into_iter().flatten().map(own_line));
-    jobs
+    let numbered = |(job, last_line)| NumberedJob { job, last_line };
+    jobs.into_iter().map(numbered).collect()
 }
 
 impl LogStore {
@@ -118,28 +119,22 @@ impl LogStore {
         let mut overview = overview.with_context(|| format!("cannot read {}", path.display()))?;
         let last_run = overview.last_run;
         let last_run = last_run.context("that is not the log of a batch of commands")?;
-        let orphans = Orphan::find(path);
-        let numbered = |(job, last_line): (BatchJob, _)| NumberedJob {
-            has_orphan: job.life.state == JobState::Unknown
-                && orphans.iter().any(|orphan| orphan.line == job.line),
-            job,
-            last_line,
-        };
         let jobs = number_jobs(&mut overview, last_run);
         Ok(Self {
             log,
             has_ids: overview.id_field.is_some(),
-            is_input_complete: overview.is_input_complete,
-            jobs: jobs.into_iter().map(numbered).collect(),
-            first_reads: overview.first_reads,
+            is_input_complete: overview.reads.is_input_complete,
+            jobs,
+            first_reads: overview.reads.first,
             results: overview.results,
+            orphans: Orphan::find(path),
             names: OnceCell::new(),
             duplicates: OnceCell::new(),
         })
     }
 
     fn describe(&self, index: usize) -> ListedJob {
-        let NumberedJob { job, last_line, .. } = &self.jobs[index];
+        let NumberedJob { job, last_line } = &self.jobs[index];
         let line = last_line.unwrap_or(job.line);
         let id = match job.name.as_deref().filter(|_| self.has_ids) {
             Some(name) => Value::from(name),
@@ -152,7 +147,8 @@ impl LogStore {
             handle: index as u64,
             life: job.life.clone(),
             line: job.excerpt.clone(),
-            has_orphan: self.jobs[index].has_orphan,
+            has_orphan: job.life.state == JobState::Unknown
+                && self.orphans.iter().any(|orphan| orphan.line == job.line),
         }
     }
 
@@ -239,7 +235,6 @@ impl JobStore for LogStore {
         self.jobs.push(NumberedJob {
             job,
             last_line: None,
-            has_orphan: false,
         });
         self.names.get_mut()?.by_id.insert(digest, index);
         Some(self.describe(index))
@@ -280,7 +275,7 @@ impl JobStore for LogStore {
     fn save(&mut self, changed: &ListedJob) -> Result<()> {
         let log = self.log.as_mut().context("the log is open for reading")?;
         let entry = self.jobs.get_mut(changed.handle as usize);
-        let NumberedJob { job, last_line, .. } = entry.context("the log has no such job")?;
+        let NumberedJob { job, last_line } = entry.context("the log has no such job")?;
         job.line = last_line.unwrap_or(job.line);
         let was = std::mem::replace(&mut job.life, changed.life.clone()).state;
         let mut record = job.record(match job.life.state {

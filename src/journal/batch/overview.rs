@@ -19,11 +19,7 @@ pub(super) struct Overview {
     pub history: History,
     /// The index of the last run, if that had a command.
     pub last_run: Option<usize>,
-    /// The lines that the last run read and did not start.
-    pub unstarted: BTreeMap<LineNumber, BatchJob>,
-    /// Whether the last run is known to have read all of its input.
-    pub is_input_complete: bool,
-    pub first_reads: FirstReads,
+    pub reads: Reads,
     pub results: Vec<ResultsMark>,
     pub id_field: Option<String>,
 }
@@ -79,21 +75,20 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
     })?;
 
     // The jobs that a live run has started are really running.
-    let (running, ended): (Vec<_>, Vec<_>) = std::mem::take(&mut replay.started)
-        .into_values()
-        .partition(|job| is_in_use && job.life.state == JobState::Running);
-    ended.into_iter().for_each(|job| replay.history.add(job));
+    let is_running = |job: &BatchJob| is_in_use && job.life.state == JobState::Running;
+    let running = Vec::from_iter(replay.started.extract_if(|_, job| is_running(job)));
+    replay.end_run();
     for mark in replay.marks.iter_mut().flatten() {
         mark.look_beside(path);
     }
     replay.history.recover(&replay.marks);
-    running.into_iter().for_each(|job| replay.history.add(job));
+    for (_, job) in running {
+        replay.history.add(job);
+    }
     Ok(Overview {
         last_run: replay.marks.len().checked_sub(1).filter(|_| has_command),
         history: replay.history,
-        unstarted: reads.unstarted,
-        is_input_complete: reads.is_input_complete,
-        first_reads: reads.first_reads,
+        reads,
         results: replay.marks.into_iter().flatten().collect(),
         id_field,
     })
@@ -101,12 +96,13 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
 
 /// Follows what the runs have read.
 #[derive(Default)]
-struct Reads {
-    first_reads: FirstReads,
-    /// The rest is about the latest run.
+pub(super) struct Reads {
+    pub first: FirstReads,
+    /// The lines that the latest run has started, and those that it has only read.
     started: HashSet<LineNumber, foldhash::fast::RandomState>,
-    unstarted: BTreeMap<LineNumber, BatchJob>,
-    is_input_complete: bool,
+    pub unstarted: BTreeMap<LineNumber, BatchJob>,
+    /// Whether that run is known to have read all of its input.
+    pub is_input_complete: bool,
 }
 
 impl Reads {
@@ -132,7 +128,7 @@ impl Reads {
                 if let Some(cause) = record.refusal() {
                     job.life.apply(Move::Fail(cause));
                 }
-                self.first_reads.note(&job);
+                self.first.note(&job);
                 self.unstarted.insert(line, job);
             }
             // A refusal no longer stands once its line is retried, as the next run reads it afresh.

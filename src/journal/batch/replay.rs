@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
-use super::history::{BatchJob, History, Query};
+use super::history::{BatchJob, History};
 use crate::field::{Identifier, Schema};
 use crate::journal::life::{JobState, Life, Move};
 use crate::model::chunk::{Chunk, LineNumber};
@@ -143,13 +143,7 @@ impl<'a> Replay<'a> {
                     (&NOT_CANCELLED, None),
                 ];
                 queries.into_iter().find_map(|(states, attempts)| {
-                    let line = None;
-                    let query = Query {
-                        states,
-                        attempts,
-                        line,
-                    };
-                    self.history.remove(job.identity, query, |_| true)
+                    (self.history).remove(job.identity, states, attempts, None, |_| true)
                 })
             }
             earlier => earlier,
@@ -211,14 +205,8 @@ impl<'a> Replay<'a> {
         };
         let queries = [(alike, Some(new.line)), (alike, None), (possible, None)];
         let found = queries.into_iter().find_map(|(states, line)| {
-            let attempts = Some(attempts);
-            let query = Query {
-                states,
-                attempts,
-                line,
-            };
             let fits = |it: &BatchJob| make(&mut it.life.clone());
-            self.history.remove(new.identity, query, fits)
+            (self.history).remove(new.identity, states, Some(attempts), line, fits)
         });
         let mut job = found.unwrap_or(new);
         make(&mut job.life);

@@ -31,8 +31,8 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_SCANNED: usize = 4096;
 
 /// A job that is ok or cancelled is remembered for a week, and a start for at least an hour.
-const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
-const HOUR: Duration = Duration::from_secs(3600);
+const WEEK: Duration = Duration::from_hours(7 * 24);
+const HOUR: Duration = Duration::from_hours(1);
 
 /// What the feed has for the reader.
 #[derive(Default)]
@@ -167,9 +167,7 @@ impl Feed {
                     self.database.set_life(job.id, &job.life, now)?;
                 }
                 match &mut worker.windows {
-                    Some(windows) if worker.keeps_order => {
-                        windows.release(&job);
-                    }
+                    Some(windows) if worker.keeps_order => windows.release(&job),
                     _ if is_repeated => self.database.move_to_back(job.id)?,
                     _ => {}
                 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::database::{Database, FailedSync};
+use super::database::Database;
 use super::labels::LabelFinder;
 use super::{JobId, Queue, Settings, doorbell};
 use crate::journal::Durability;
@@ -75,18 +75,17 @@ impl Producer {
     /// Adds `jobs` up to the first that the whole queue has no room for. After an error none has been added,
     /// unless it is [`Unconfirmed`].
     pub fn add(&mut self, jobs: &[NewJob]) -> Result<Vec<Added>> {
-        let added = self.database.write(Durability::Synced, || {
+        let written = self.database.write(Durability::Written, || {
             let settings = self.database.settings()?;
             self.ledger = Ledger::new(settings.rules());
-            insert(&self.database, jobs, &settings, &mut self.full_keys)
+            let added = insert(&self.database, jobs, &settings, &mut self.full_keys)?;
+            Ok((added, self.database.prepare_sync()?))
         });
+        let (added, sync) = written.map_err(|error| self.queue.explain(error))?;
+        let synced = sync();
         doorbell::ring(&self.queue);
-        added.map_err(|error| {
-            if error.is::<FailedSync>() {
-                return self.queue.explain(error).context(Unconfirmed);
-            }
-            self.queue.explain(error)
-        })
+        synced.map_err(|error| self.queue.explain(error).context(Unconfirmed))?;
+        Ok(added)
     }
 
     /// About how long a job waits, if limits are known. The jobs ahead are taken to be like `line`.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
@@ -13,8 +14,8 @@ use crossbeam_channel::Sender;
 use super::database::{Database, StartRow, StoredJob};
 use super::{JobId, Queue};
 use crate::control::Request;
-use crate::journal::Permit;
 use crate::journal::life::{JobState, Move};
+use crate::journal::{Durability, Permit};
 use crate::model::cause::Cause;
 use crate::model::event::Event;
 use crate::model::item::Item;
@@ -39,7 +40,8 @@ pub(super) struct FeedLink {
 
 pub struct Recorder {
     queue: Queue,
-    database: Database,
+    /// It is shared so that a transaction can change the recorder too.
+    database: Rc<Database>,
     /// Keeps other workers out for as long as it is open.
     _lock: File,
     feed: FeedLink,
@@ -71,7 +73,7 @@ impl Recorder {
     pub(super) fn new(queue: Queue, database: Database, lock: File, feed: FeedLink) -> Self {
         Self {
             queue,
-            database,
+            database: database.into(),
             _lock: lock,
             feed,
             updates: Vec::new(),
@@ -217,8 +219,7 @@ impl Recorder {
     /// keeps failing.
     fn write<R>(&mut self, change: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         self.check()?;
-        let transaction = || {
-            self.database.begin()?;
+        let written = Rc::clone(&self.database).write(Durability::Written, || {
             for update in std::mem::take(&mut self.updates) {
                 match update {
                     Update::Move(id, step) => self.make(id, step)?,
@@ -227,14 +228,9 @@ impl Recorder {
                     Update::Wait(key, asked, wait) => self.database.add_wait(key, asked, wait)?,
                 }
             }
-            let result = change(self)?;
-            self.database.commit()?;
-            Ok(result)
-        };
-        transaction().map_err(|error| {
-            self.database.roll_back();
-            self.fail(error)
-        })
+            change(self)
+        });
+        written.map_err(|error| self.fail(error))
     }
 
     fn fail(&mut self, error: anyhow::Error) -> anyhow::Error {

@@ -21,7 +21,7 @@ use crate::journal::Durability;
 use crate::journal::life::JobState;
 use crate::journal::locks::Orphan;
 use crate::journal::policy::RetryPolicy;
-use crate::journal::recovery::{self, LedgerRestorer};
+use crate::journal::recovery;
 use crate::model::framing::Framing;
 use crate::os::clock;
 use crate::pace::{Ledger, Rules};
@@ -91,13 +91,7 @@ impl Worker {
     /// Enters what earlier workers have spent in `ledger`.
     pub fn restore_spending(&self, ledger: &mut Ledger) -> Result<()> {
         let since = SystemTime::now() - ledger.rules.memory();
-        let restored = self
-            .database
-            .has_starts_before(since)
-            .and_then(|has_older| {
-                let mut restorer = LedgerRestorer::new(ledger, has_older.then_some(since));
-                self.database.restore_spending(since, &mut restorer)
-            });
+        let restored = self.database.restore_spending(since, ledger);
         restored.map_err(|error| self.queue.explain(error))
     }
 
@@ -177,9 +171,10 @@ fn recover(
 ) -> Result<Vec<StoredJob>> {
     let cut_off = queue.cut_off_jobs(database)?;
     let unknown = database.jobs_in(JobState::Unknown, None)?;
-    let is_new = std::iter::repeat_n(true, cut_off.len()).chain(std::iter::repeat(false));
+    let cut_off_count = cut_off.len();
     let (mut to_report, mut awaited) = (Vec::new(), Vec::new());
-    for (job, is_new) in cut_off.into_iter().chain(unknown).zip(is_new) {
+    for (index, job) in cut_off.into_iter().chain(unknown).enumerate() {
+        let is_new = index < cut_off_count;
         let mut repeated = job.life.clone();
         let life = if !recovery::repeat_unknown(&mut repeated, policy) {
             if job.life.state == JobState::Unknown {
@@ -210,10 +205,8 @@ impl Queue {
         let ids: Vec<_> = jobs.iter().map(|job| Some(job.id.0)).collect();
         let written = results::written_since(mark.as_ref(), |it| ids.contains(&it.queue_id));
         for job in &mut jobs {
-            let result = written.iter().find(|result| {
-                result.queue_id == Some(job.id.0) && result.attempts == job.life.tries.attempts
-            });
-            job.life.apply(recovery::end_of_cut_off(result));
+            let own = written.iter().filter(|it| it.queue_id == Some(job.id.0));
+            recovery::end_cut_off(&mut job.life, own);
         }
         Ok(jobs)
     }

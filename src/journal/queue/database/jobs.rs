@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use rusqlite::{Params, Row, params};
+use rusqlite::{CachedStatement, Params, Row, params};
 
 use super::{Database, micros};
 use crate::journal::life::{JobState, Life};
@@ -119,21 +119,9 @@ impl Database {
         self.run(sql, values).map(drop)
     }
 
-    /// Visits the jobs that `condition` selects, for as long as `visit` returns true.
-    fn select(
-        &self,
-        condition: &str,
-        values: impl Params,
-        mut visit: impl FnMut(StoredJob) -> bool,
-    ) -> Result<()> {
-        let mut statement = self
-            .connection
-            .prepare_cached(&format!("{SELECT_JOB} WHERE {condition}"))?;
-        let mut rows = statement.query(values)?;
-        while let Some(row) = rows.next()?
-            && visit(job_in(row)?)
-        {}
-        Ok(())
+    fn select(&self, condition: &str) -> Result<CachedStatement<'_>> {
+        let sql = format!("{SELECT_JOB} WHERE {condition}");
+        Ok(self.connection.prepare_cached(&sql)?)
     }
 
     pub(super) fn select_one(
@@ -141,12 +129,14 @@ impl Database {
         condition: &str,
         values: impl Params,
     ) -> Result<Option<StoredJob>> {
-        let mut found = None;
-        self.select(condition, values, |job| {
-            found = Some(job);
-            false
-        })?;
-        Ok(found)
+        let mut statement = self.select(condition)?;
+        statement.query_and_then(values, job_in)?.next().transpose()
+    }
+
+    fn select_all(&self, condition: &str) -> Result<Vec<StoredJob>> {
+        self.select(condition)?
+            .query_and_then([], job_in)?
+            .collect()
     }
 
     pub fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
@@ -156,7 +146,7 @@ impl Database {
     /// The jobs in one state, of one key or else of all.
     pub fn jobs_in(&self, state: JobState, key: Option<Digest>) -> Result<Vec<StoredJob>> {
         let condition = format!("state = {} {} ORDER BY place", state as u8, of_key(key));
-        self.select_all(&condition, [])
+        self.select_all(&condition)
     }
 
     /// The waiting job that has the first place.
@@ -166,7 +156,7 @@ impl Database {
 
     pub fn suspects(&self) -> Result<Vec<StoredJob>> {
         let ids = format!("SELECT id FROM jobs INDEXED BY suspects WHERE {SUSPECT}");
-        self.select_all(&format!("id IN ({ids})"), [])
+        self.select_all(&format!("id IN ({ids})"))
     }
 
     /// Visits the jobs in the order of their ids.
@@ -175,28 +165,25 @@ impl Database {
         key: Option<Digest>,
         mut visit: impl FnMut(StoredJob) -> Result<()>,
     ) -> Result<()> {
-        let mut visited = Ok(());
         let ids = format!("id IN (SELECT id FROM jobs WHERE true {})", of_key(key));
         let condition = key.map_or("true", |_| &ids);
-        self.select(&format!("{condition} ORDER BY id"), [], |job| {
-            visited = visit(job);
-            visited.is_ok()
-        })?;
-        visited
-    }
-
-    fn select_all(&self, condition: &str, values: impl Params) -> Result<Vec<StoredJob>> {
-        let mut jobs = Vec::new();
-        self.select(condition, values, |job| {
-            jobs.push(job);
-            true
-        })?;
-        Ok(jobs)
+        let mut statement = self.select(&format!("{condition} ORDER BY id"))?;
+        (statement.query_and_then([], job_in)?).try_for_each(|job| visit(job?))
     }
 
     /// Visits the waiting jobs behind `place` in order, for as long as `visit` returns true.
-    pub fn waiting_behind(&self, place: u64, visit: impl FnMut(StoredJob) -> bool) -> Result<()> {
-        self.select("state = 0 AND place > ? ORDER BY place", [place], visit)
+    pub fn waiting_behind(
+        &self,
+        place: u64,
+        mut visit: impl FnMut(StoredJob) -> bool,
+    ) -> Result<()> {
+        let mut statement = self.select("state = 0 AND place > ? ORDER BY place")?;
+        for job in statement.query_and_then([place], job_in)? {
+            if !visit(job?) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn set_life(&self, id: JobId, life: &Life, now: SystemTime) -> Result<()> {

@@ -7,7 +7,6 @@ mod sync_counter;
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -142,18 +141,6 @@ pub fn reword(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// The error for a transaction that was written, and failed only in its sync.
-#[derive(Debug)]
-pub struct FailedSync(io::Error);
-
-impl Display for FailedSync {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for FailedSync {}
-
 fn wait_while_busy(steps: i32) -> bool {
     std::thread::sleep(BUSY_STEP);
     steps < MAX_BUSY_STEPS
@@ -247,7 +234,7 @@ impl Database {
     }
 
     /// Makes the transaction outlast a kill.
-    pub fn commit(&self) -> Result<()> {
+    fn commit(&self) -> Result<()> {
         self.run("COMMIT", []).map(drop)
     }
 
@@ -265,7 +252,7 @@ impl Database {
         }
         let (wal, sync_counter) = (self.wal.get().cloned(), Arc::clone(&self.sync_counter));
         Ok(move || {
-            wal.map_or(Ok(()), |wal| disk::sync(&wal).map_err(FailedSync))?;
+            wal.map_or(Ok(()), |wal| disk::sync(&wal))?;
             sync_counter.note(syncs);
             Ok(())
         })
@@ -310,14 +297,10 @@ impl Database {
         };
         let written = change().and_then(|result| commit(self).map(|()| result));
         if written.is_err() {
-            self.roll_back();
+            // This fails if SQLite has undone the transaction itself.
+            let _ = self.run("ROLLBACK", []);
         }
         written
-    }
-
-    /// Undoes a transaction that has failed, unless SQLite has done so itself.
-    pub fn roll_back(&self) {
-        let _ = self.run("ROLLBACK", []);
     }
 
     /// Makes all later reads see the database as it is now.

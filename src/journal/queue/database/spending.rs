@@ -3,12 +3,12 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use rusqlite::{OptionalExtension, params};
+use rusqlite::params;
 
 use super::{Database, micros};
 use crate::journal::recovery::LedgerRestorer;
 use crate::model::digest::Digest;
-use crate::pace::{Charge, Cost, Key};
+use crate::pace::{Charge, Cost, Key, Ledger};
 
 #[derive(Clone, Copy)]
 pub struct StartRow(i64);
@@ -66,18 +66,11 @@ impl Database {
         self.run(sql, values).map(drop)
     }
 
-    pub fn has_starts_before(&self, time: SystemTime) -> Result<bool> {
-        let mut statement = self
-            .connection
-            .prepare("SELECT 1 FROM starts WHERE launched < ?")?;
-        Ok(statement
-            .query_row([micros(time)], |_| Ok(()))
-            .optional()?
-            .is_some())
-    }
-
-    /// Recalls the starts since a time, and the waits.
-    pub fn restore_spending(&self, since: SystemTime, restorer: &mut LedgerRestorer) -> Result<()> {
+    /// Enters the starts since a time, and the waits, in `ledger`.
+    pub fn restore_spending(&self, since: SystemTime, ledger: &mut Ledger) -> Result<()> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM starts WHERE launched < ?)";
+        let has_older: bool = self.value(sql, [micros(since)])?;
+        let mut restorer = LedgerRestorer::new(ledger, has_older.then_some(since));
         let sql = "SELECT * FROM starts WHERE launched >= ? OR launched IS NULL \
                    ORDER BY launched NULLS LAST";
         let mut starts = self.connection.prepare(sql)?;
