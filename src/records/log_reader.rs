@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -96,38 +95,25 @@ fn could_come_first(text: &[u8]) -> bool {
     })
 }
 
-/// The whole records of a log, for questions that damage makes no difference to.
-fn each_record(path: &Path, mut visit: impl FnMut(Record) -> ControlFlow<()>) -> io::Result<()> {
-    for line in BufReader::new(File::open(path)?).split(b'\n') {
-        if let Ok(record) = serde_json::from_slice(&line?)
-            && visit(record).is_break()
-        {
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// Whether the first command in the log was started by a run with `--resume`.
+/// Whether the first command in the log was started by a run with `--resume`. Damaged records are
+/// passed over.
 pub fn began_with_resume(path: &Path) -> io::Result<bool> {
     let mut is_resumable = false;
-    let mut has_started = false;
-    each_record(path, |record| {
+    for line in BufReader::new(File::open(path)?).split(b'\n') {
+        let line = line?;
+        let record: Record = serde_json::from_slice(&line).unwrap_or_default();
         match record.event {
-            Kind::Run if record.command.is_none() => return ControlFlow::Break(()),
+            Kind::Run if record.command.is_none() => break,
             Kind::Run => is_resumable = record.resume == Some(true),
-            Kind::Started => {
-                has_started = true;
-                return ControlFlow::Break(());
-            }
+            Kind::Started => return Ok(is_resumable),
             _ => {}
         }
-        ControlFlow::Continue(())
-    })?;
-    Ok(is_resumable && has_started)
+    }
+    Ok(false)
 }
 
-/// Whether the log shows that every one of `lines` has been read before.
+/// Whether the log shows that every one of `lines` has been read before. Damaged records are
+/// passed over.
 pub fn were_read(path: &Path, lines: &[Chunk]) -> io::Result<bool> {
     let digest = |excerpt: &str| Digest::of(excerpt.as_bytes());
     let mut unseen: HashSet<_> = lines
@@ -135,14 +121,15 @@ pub fn were_read(path: &Path, lines: &[Chunk]) -> io::Result<bool> {
         .map(|line| digest(&log::excerpt(line.text())))
         .collect();
     let mut has_long_line = false;
-    each_record(path, |record| {
+    for line in BufReader::new(File::open(path)?).split(b'\n') {
+        let line = line?;
+        let record: Record = serde_json::from_slice(&line).unwrap_or_default();
         if let Some(excerpt) = &record.line
             && unseen.remove(&digest(excerpt))
         {
             // The start of a long line says too little about the rest.
             has_long_line |= record.bytes.is_some();
         }
-        ControlFlow::Continue(())
-    })?;
+    }
     Ok(unseen.is_empty() && !has_long_line)
 }
