@@ -169,9 +169,9 @@ impl Orphan {
 /// Waits until no command of an earlier run is left.
 pub fn wait_for_orphans(anchor: &Path, timeout: Option<Duration>, stderr: &Stderr) {
     for mut orphan in Orphan::find(anchor) {
-        let place = orphan.path.display();
+        let path = orphan.path.display();
         stderr.notice(format_args!(
-            "waiting for a command of an earlier run, which holds the lock {place}"
+            "waiting for a command of an earlier run, which holds the lock {path}"
         ));
         while !orphan.has_ended(timeout) {
             std::thread::sleep(POLL_INTERVAL);

@@ -85,7 +85,7 @@ impl Adder {
 
     fn add_lines(&mut self, mut lines: Vec<Chunk>) -> Result<()> {
         lines.retain(|line| !line.is_blank());
-        lines.iter().try_for_each(check)?;
+        lines.iter().try_for_each(check_encoding)?;
         lines.retain(|line| match self.identifier.find(line) {
             Ok(_) => true,
             Err(reason) => {
@@ -162,7 +162,7 @@ impl Adder {
         match self.style {
             Style::Text => format!("{id}\n"),
             Style::Json => {
-                let wait = self.producer.wait_of(receipt, line.text());
+                let wait = self.producer.estimated_wait(receipt, line.text());
                 format!(
                     "{}\n",
                     json!({"id": id.0, "wait": wait.map(spelling::seconds)})
@@ -181,7 +181,7 @@ fn not_taken(line: &Chunk) -> String {
 }
 
 /// Refuses the lines of a file that would be misread.
-fn check(line: &Chunk) -> Result<()> {
+fn check_encoding(line: &Chunk) -> Result<()> {
     let fault = if line.text().contains(&0) {
         "holds a NUL byte: if the input is UTF-16, pipe it through iconv -f UTF-16 -t UTF-8"
     } else if line.has_only_cr() {

@@ -28,11 +28,11 @@ const INCOMPLETE_INPUT: &str =
 pub fn carry_out(verb: Verb) -> Result<Status> {
     match verb {
         Verb::Status(target, style) => status::show(target, style),
-        Verb::JobStatus(place, None, style) => status::show_jobs(&place, style),
-        Verb::JobStatus(place, Some(name), style) => status::show_job(&place, &name, style),
-        Verb::Results(place, names) => results::print(&place, &names),
+        Verb::JobStatus(location, None, style) => status::show_jobs(&location, style),
+        Verb::JobStatus(location, Some(name), style) => status::show_job(&location, &name, style),
+        Verb::Results(location, names) => results::print(&location, &names),
         Verb::Add(addition) => add::add(addition),
-        Verb::Settle(place, choice, step) => settle::settle(&place, &choice, &step),
+        Verb::Settle(location, choice, step) => settle::settle(&location, &choice, &step),
         Verb::Wait(turn) => wait(turn),
         Verb::Set(target, limits, jobs) => steer(target, &Request::Set { limits, jobs }),
         Verb::Clear(target) => steer(target, &Request::Clear),
@@ -42,8 +42,8 @@ pub fn carry_out(verb: Verb) -> Result<Status> {
 }
 
 /// Opens a store in order to read it.
-fn open_to_read(place: &JobsIn) -> Result<Box<dyn JobStore>> {
-    Ok(match place {
+fn open_to_read(location: &JobsIn) -> Result<Box<dyn JobStore>> {
+    Ok(match location {
         JobsIn::Queue(folder, key) => Box::new(QueueStore::open_to_read(folder, key.as_deref())?),
         JobsIn::Log(path) => Box::new(LogStore::open_to_read(path)?),
     })

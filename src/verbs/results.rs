@@ -24,8 +24,8 @@ struct WithoutResult {
 }
 
 /// Prints the results of the jobs with these names, or else of all.
-pub fn print(place: &JobsIn, names: &[JobName]) -> Result<Status> {
-    let store = open_to_read(place)?;
+pub fn print(location: &JobsIn, names: &[JobName]) -> Result<Status> {
+    let store = open_to_read(location)?;
     let mut warnings = Vec::new();
     let mut index = index_of(store.results()?, &mut warnings)?;
     let mut stdout = BufWriter::with_capacity(64 << 10, io::stdout().lock());

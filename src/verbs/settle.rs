@@ -13,8 +13,8 @@ use crate::journal::settling::{self, Choice, JobStore};
 use crate::model::exit::Status;
 use crate::os::stderr::Stderr;
 
-pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
-    let mut store: Box<dyn JobStore> = match place {
+pub fn settle(location: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
+    let mut store: Box<dyn JobStore> = match location {
         JobsIn::Queue(folder, key) => Box::new(QueueStore::open_to_change(folder, key.as_deref())?),
         JobsIn::Log(path) => Box::new(LogStore::open_to_change(path)?),
     };
@@ -27,7 +27,7 @@ pub fn settle(place: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
     let mut status = Status::Success;
     if !settled.changed.is_empty() {
         status = print(settled.changed.join("\n"))?;
-        if matches!((place, step), (JobsIn::Log(_), Move::Retry)) && stderr().is_terminal() {
+        if matches!((location, step), (JobsIn::Log(_), Move::Retry)) && stderr().is_terminal() {
             Stderr::default().say("to run what now waits, repeat the batch with --resume");
         }
     } else if settled.problems.is_empty() {

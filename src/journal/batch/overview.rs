@@ -79,7 +79,7 @@ pub(super) fn read(path: &Path, is_in_use: bool) -> Result<Overview> {
     let running = Vec::from_iter(replay.started.extract_if(|_, job| is_running(job)));
     replay.end_run();
     for mark in replay.marks.iter_mut().flatten() {
-        mark.look_beside(path);
+        mark.relocate_beside(path);
     }
     replay.history.recover(&replay.marks);
     for (_, job) in running {

@@ -18,7 +18,7 @@ struct KeyWindow {
     jobs: usize,
     bytes: usize,
     /// The ids and places of the jobs that there was no room for.
-    behind: VecDeque<(JobId, u64)>,
+    backlog: VecDeque<(JobId, u64)>,
     /// How many commands of a killed worker the key waits for.
     orphans: usize,
 }
@@ -57,8 +57,8 @@ impl KeyWindows {
     pub fn admits(&mut self, job: &StoredJob) -> bool {
         let key = key_of(job);
         let window = self.windows.entry(key).or_default();
-        if window.is_full() || !window.behind.is_empty() {
-            window.behind.push_back((job.id, job.place));
+        if window.is_full() || !window.backlog.is_empty() {
+            window.backlog.push_back((job.id, job.place));
             return false;
         }
         self.enter(job);
@@ -87,7 +87,7 @@ impl KeyWindows {
         let key = key_of(job);
         let window = self.windows.entry(key).or_default();
         window.orphans = window.orphans.saturating_sub(1);
-        window.behind.push_front((job.id, job.place));
+        window.backlog.push_front((job.id, job.place));
         self.opened.push(key);
     }
 
@@ -104,7 +104,7 @@ impl KeyWindows {
         }
         while let Some(&key) = self.opened.last() {
             if let Some(window) = self.windows.get_mut(&key).filter(|it| !it.is_full()) {
-                if let Some(job) = window.behind.pop_front() {
+                if let Some(job) = window.backlog.pop_front() {
                     return Some(job);
                 }
                 if window.jobs == 0 {

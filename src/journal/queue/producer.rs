@@ -89,7 +89,7 @@ impl Producer {
     }
 
     /// About how long a job waits, if limits are known. The jobs ahead are taken to be like `line`.
-    pub fn wait_of(&self, receipt: &Receipt, line: &[u8]) -> Option<Duration> {
+    pub fn estimated_wait(&self, receipt: &Receipt, line: &[u8]) -> Option<Duration> {
         let each = Cost {
             lines: 1,
             bytes: line.len() as u64 + 1,

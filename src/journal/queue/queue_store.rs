@@ -58,7 +58,7 @@ impl QueueStore {
         if key.is_some() && store.settings()?.fields.key.is_none() {
             bail!("the jobs have no keys, as the queue's last worker had no --key");
         }
-        store.worker = store.queue.keep_workers_out().err();
+        store.worker = store.queue.lock_out_workers().err();
         if store.worker.is_none() {
             store.cut_off = store.explained(store.queue.cut_off_jobs(&store.database))?;
             store.cut_off.retain(|job| has_key(job, store.key));
@@ -193,7 +193,7 @@ impl Queue {
     pub fn steer(&self, request: &Request) -> Result<Option<u32>> {
         let database = self.database()?;
         let steered = database.write(Durability::Synced, || {
-            let _lock = match self.keep_workers_out() {
+            let _lock = match self.lock_out_workers() {
                 Ok(lock) => lock,
                 Err(pid) => return Ok(Ok(Some(pid))),
             };

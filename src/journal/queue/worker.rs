@@ -224,7 +224,7 @@ impl Queue {
                 Err(TryLockError::WouldBlock) if clock::now() < give_up_at => {
                     std::thread::sleep(Duration::from_millis(2));
                 }
-                Err(TryLockError::WouldBlock) => return Ok(Err(self.last_worker())),
+                Err(TryLockError::WouldBlock) => return Ok(Err(self.worker_pid())),
             }
         }
     }
@@ -244,20 +244,20 @@ impl Queue {
         Ok(lock)
     }
 
-    fn last_worker(&self) -> u32 {
+    fn worker_pid(&self) -> u32 {
         let text = fs::read_to_string(self.file(WORKER)).unwrap_or_default();
         text.trim().parse().unwrap_or(0)
     }
 
     /// Keeps a worker from starting while the result is open, or gives the process id of the one
     /// that is running.
-    pub(super) fn keep_workers_out(&self) -> Result<Option<File>, u32> {
+    pub(super) fn lock_out_workers(&self) -> Result<Option<File>, u32> {
         let Ok(lock) = File::open(self.file(WORKER)) else {
             return Ok(None);
         };
         match lock.try_lock_shared() {
             Ok(()) => Ok(Some(lock)),
-            Err(_) => Err(self.last_worker()),
+            Err(_) => Err(self.worker_pid()),
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct ResultsMark {
 
 impl ResultsMark {
     /// Finds the file beside a log, if the two have been moved together.
-    pub fn look_beside(&mut self, log: &Path) {
+    pub fn relocate_beside(&mut self, log: &Path) {
         let beside = log.with_file_name(self.path.file_name().unwrap_or_default());
         if !self.path.exists() && beside.is_file() {
             self.path = beside;

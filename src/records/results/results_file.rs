@@ -14,7 +14,7 @@ const BUFFER_SIZE: usize = 64 << 10;
 
 /// The members of a record that a later run reads are within this many bytes of its start, unless
 /// its id is longer.
-const START_LENGTH: u64 = 64 << 10;
+const MAX_HEAD_LENGTH: u64 = 64 << 10;
 
 pub fn open(path: &Path) -> io::Result<AppendFile> {
     let results = AppendFile::open(path, Framing::Newline)?;
@@ -89,7 +89,7 @@ pub fn each_result(
     let (mut start, mut position) = (Vec::new(), offset);
     while reader
         .by_ref()
-        .take(START_LENGTH)
+        .take(MAX_HEAD_LENGTH)
         .read_until(b'\n', &mut start)?
         > 0
     {

@@ -28,22 +28,22 @@ pub fn show(target: Target, style: Style) -> Result<Status> {
     }
 }
 
-pub fn show_jobs(place: &JobsIn, style: Style) -> Result<Status> {
-    match place {
+pub fn show_jobs(location: &JobsIn, style: Style) -> Result<Status> {
+    match location {
         JobsIn::Queue(folder, key) => {
             let status = QueueStatus::of(folder, key.as_deref())?;
             show_as(style, &status, QueueStatus::describe)
         }
         JobsIn::Log(_) => show_as(
             style,
-            &StateSummary::of(&*open_to_read(place)?)?,
+            &StateSummary::of(&*open_to_read(location)?)?,
             StateSummary::describe,
         ),
     }
 }
 
-pub fn show_job(place: &JobsIn, name: &JobName, style: Style) -> Result<Status> {
-    let store = open_to_read(place)?;
+pub fn show_job(location: &JobsIn, name: &JobName, style: Style) -> Result<Status> {
+    let store = open_to_read(location)?;
     let job = store
         .named(name)?
         .with_context(|| store.explain_absence(name));

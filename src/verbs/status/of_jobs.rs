@@ -131,11 +131,11 @@ impl StateSummary {
         if self.input_complete == Some(false) {
             lines.push(INCOMPLETE_INPUT.into());
         }
-        self.below(lines)
+        self.followed_by_jobs(lines)
     }
 
     /// The `lines`, and below them the jobs.
-    pub fn below(&self, mut lines: Vec<String>) -> String {
+    pub fn followed_by_jobs(&self, mut lines: Vec<String>) -> String {
         lines.extend(self.jobs.iter().map(JobStatus::to_string));
         lines.join("\n")
     }

@@ -87,7 +87,7 @@ impl QueueStatus {
         if self.paused {
             lines.push("paused until leaky unpause".into());
         }
-        self.summary.below(lines)
+        self.summary.followed_by_jobs(lines)
     }
 }
 
