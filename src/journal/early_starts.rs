@@ -13,7 +13,8 @@ use super::{Journal, Permit};
 use crate::model::job::{CopyId, Job};
 use crate::pace::CATCH_UP;
 
-/// The pace makes up for a sync that takes no longer than this, and for the launch after it.
+/// A sync of up to this length needs no early start, because the limiter catches up on the time
+/// that it and the launch take.
 const MAX_HARMLESS_SYNC: Duration = CATCH_UP.checked_div(2).unwrap();
 
 pub struct EarlyStart {

@@ -74,7 +74,7 @@ pub enum Move {
     Confirm,
 }
 
-/// How a job stands.
+/// A job's state, with its attempts so far and its last failure.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Life {
     pub state: JobState,

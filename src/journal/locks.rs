@@ -18,7 +18,7 @@ use crate::os::stderr::Stderr;
 use crate::os::{clock, disk};
 use crate::pace::Time;
 
-/// How often to look whether a survivor has ended.
+/// How often to check whether an orphan has ended.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 fn folder_beside(anchor: &Path) -> Option<PathBuf> {
@@ -84,14 +84,14 @@ pub struct Orphan {
     path: PathBuf,
     /// The line or the id that its job had in that run.
     pub line: LineNumber,
-    /// Its process id, and what tells that process from a later one with the same id.
+    /// Its process id and its start time, which tells it from a later process with the same id.
     process: Option<(Pid, u64)>,
     started: Time,
     kill_at: Time,
 }
 
 impl Orphan {
-    /// The commands that still run under the log or the queue that `anchor` stands for.
+    /// Finds the commands that still run. `anchor` is a batch's log, or a queue's worker file.
     pub fn find(anchor: &Path) -> Vec<Self> {
         let folder = folder_beside(anchor);
         let mut found = folder.map_or(Vec::new(), |folder| Self::all_in(&folder));
@@ -155,7 +155,7 @@ impl Orphan {
 
     fn signal(&self, signal: Signal) {
         let Some((pid, _)) = self.process else { return };
-        // The id must not have gone to another process. Only Linux tells when one was born.
+        // The id must not have gone to another process. Only Linux tells when one started.
         let is_ours = match process::birth(pid) {
             Some(_) => self.has_process() && (cfg!(target_os = "linux") || self.holds_lock()),
             None => self.holds_lock(),

@@ -8,9 +8,9 @@
 //! | Step | Recorded by | After a crash just then, the job is |
 //! |---|---|---|
 //! | 1. Sync the start | [`Journal::start`], or before its turn [`Journal::start_early`] | unknown |
-//! | 2. Run the command | [`Journal::launched`] | unknown, and its spending is dated |
+//! | 2. Run the command | [`Journal::launched`] | unknown, and its launch time is known |
 //! | 3. Sync the result | `Results::add` | as the result says |
-//! | 4. Record the end | [`Journal::finish`] | ended; the next sync makes that last |
+//! | 4. Record the end | [`Journal::finish`] | ended; the next sync makes that durable |
 
 pub mod batch;
 mod early_starts;
@@ -64,11 +64,13 @@ pub enum Permit {
 #[derive(Default)]
 pub struct Journal {
     log: Option<Log>,
-    /// The log is synced once a run resumes from it.
+    /// The log is synced only under `--resume`.
     log_durability: Durability,
     queue: Option<Recorder>,
     syncer: Syncer,
     early_starts: EarlyStarts,
+    /// The end of a job has been recorded since the last sync. It is synced at `sync_at`, unless a
+    /// start comes first.
     has_unsynced_end: bool,
     sync_at: Option<Time>,
 }
@@ -127,6 +129,7 @@ impl Journal {
         Ok(permits.first().copied().unwrap_or(Permit::Granted))
     }
 
+    /// Records and syncs starts that were not recorded early. If that fails, they are taken back.
     fn start_now(&mut self, jobs: &[&Job]) -> Result<Vec<Permit>> {
         if jobs.is_empty() {
             return Ok(Vec::new());
@@ -175,7 +178,8 @@ impl Journal {
         log.file.flush()
     }
 
-    /// Notes that a job's command has been started, from when its start counts against the limits.
+    /// Notes that a job's command has been started. A later run counts it against the limits from
+    /// this time.
     pub fn launched(&mut self, job: &Job) {
         if let Some(log) = &mut self.log {
             log.launched(job);
@@ -278,7 +282,8 @@ impl Journal {
         self.flush()
     }
 
-    /// Says why a job that has been read is no longer to run, if a person has cancelled or moved it.
+    /// Says why a job that has been read is no longer to run, if a person has cancelled or moved
+    /// it.
     pub fn withdrawal_of(&self, item: &impl Item) -> Option<LossReason> {
         self.queue.as_ref()?.withdrawal_of(&item.to_job())
     }
@@ -288,7 +293,7 @@ impl Journal {
         (self.queue.as_mut()).is_some_and(Recorder::has_new_withdrawals)
     }
 
-    /// Makes what a verb has asked of a worker hold for the next one too.
+    /// Stores a verb's request in the queue, so that the next worker follows it too.
     pub fn keep(&mut self, request: &Request) -> Result<()> {
         (self.queue.as_mut()).map_or(Ok(()), |queue| queue.keep(request))
     }

@@ -125,7 +125,7 @@ impl RetryPolicy {
         }
         match cause.last_http() {
             http if invites_repeat(http) => true,
-            // The far side has said that the request itself is wrong, which time will not mend.
+            // The far side has said that the request itself is wrong, so a retry would fail too.
             Some(300..500) => cause.slows_pace,
             _ => true,
         }

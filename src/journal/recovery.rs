@@ -57,7 +57,7 @@ pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<Tries, LossReason>
 /// Enters what earlier runs have spent, and the waits that they were asked for, in a ledger.
 pub struct LedgerRestorer<'a> {
     ledger: &'a mut Ledger,
-    /// When the store's memory begins, if starts were made before that.
+    /// The time from which starts are restored, if there were earlier ones too.
     begins: Option<Time>,
 }
 

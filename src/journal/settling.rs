@@ -64,8 +64,8 @@ pub trait JobStore {
     /// Says why `named` has found nothing.
     fn explain_absence(&self, name: &JobName) -> String;
 
-    /// Takes a name that `named` has not found for that of a waiting job, if a later run could read
-    /// one that has it.
+    /// Adds a waiting job under a name that `named` has not found, so that it can be cancelled.
+    /// This gives nothing unless a later run could read a job of that name.
     fn add_unread(&mut self, _name: &JobName) -> Option<ListedJob> {
         None
     }
@@ -73,7 +73,7 @@ pub trait JobStore {
     /// The jobs in one state, in the order of their ids. This is not asked of those that are ok.
     fn jobs_in(&self, state: JobState) -> Result<Vec<ListedJob>>;
 
-    /// The waiting jobs whose tries are suspicious.
+    /// The waiting jobs that have had so many attempts that a person should look at them.
     fn suspects(&self) -> Result<Vec<ListedJob>> {
         let mut jobs = self.jobs_in(JobState::Waiting)?;
         jobs.retain(|job| job.life.tries.are_suspicious());
@@ -86,6 +86,7 @@ pub trait JobStore {
     /// Where the runs have put their results, the earliest first.
     fn results(&self) -> Result<Vec<ResultsMark>>;
 
+    /// What the job's results are looked up by.
     fn as_result_owner(&self, job: &ListedJob) -> ResultOwner;
 
     /// Stores a job that a person has changed.

@@ -11,7 +11,7 @@ use crate::os::{clock, signals};
 /// The usual time of a sync is the median of this many.
 const SAMPLE_SIZE: usize = 5;
 
-/// The syncs of files that have been written.
+/// The syncs that are still to be made, one for each file that has been written.
 #[derive(Default)]
 pub struct PendingSync(Vec<Box<dyn FnOnce() -> Result<()> + Send>>);
 
@@ -20,7 +20,7 @@ impl PendingSync {
         self.0.push(Box::new(sync));
     }
 
-    /// Returns how long they took.
+    /// Makes the syncs, and returns how long they took.
     fn run(self) -> Result<Duration> {
         let start = clock::now();
         self.0.into_iter().try_for_each(|sync| sync())?;
@@ -28,12 +28,12 @@ impl PendingSync {
     }
 }
 
-/// Tells the syncs in the background apart.
+/// The serial number of a sync in the background.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct SyncNumber(u64);
 
-/// One sync runs at a time, as the system reports a failure to only one of them. The default one
-/// has no thread, and serves a journal that never syncs.
+/// Runs one sync at a time, because the system reports a failed write to only one of several. The
+/// default syncer has no thread, and serves a journal that never syncs.
 #[derive(Default)]
 pub struct Syncer {
     thread: Option<(Sender<PendingSync>, Receiver<Result<Duration>>)>,
@@ -79,6 +79,7 @@ impl Syncer {
         self.last_begun
     }
 
+    /// Whether a sync runs in the background. This collects the outcome of one that has ended.
     pub fn is_busy(&mut self) -> bool {
         if (self.thread.as_ref()).is_some_and(|(_, outcomes)| !outcomes.is_empty()) {
             self.wait();

@@ -175,7 +175,7 @@ impl Log {
         }
     }
 
-    /// A record with what tells a job from all others.
+    /// A record about a job, with the digests and the `--id` that identify it.
     fn about_job<'a>(&mut self, event: Kind, line: &'a Chunk) -> Record<'a> {
         let id = self.identifier.id(line);
         Record {
@@ -186,7 +186,8 @@ impl Log {
         }
     }
 
-    /// A later run that is given an `--id` needs the header in order to find it in the quoted lines.
+    /// Logs the header of a line's table, once. A later run that is given an `--id` needs the
+    /// header in order to find that column in the quoted lines.
     fn write_header_above(&mut self, line: &Chunk) {
         let Some(header) = self.table.header_above(line.first) else {
             return;
@@ -283,7 +284,7 @@ fn about(event: Kind, number: LineNumber, text: &[u8]) -> Record<'_> {
 
 /// The start of a line, as a record quotes it.
 pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
-    // Most lines are quoted as they are, which is quicker to check than to do.
+    // Most lines are short and valid UTF-8, and need no copy.
     if text.len() <= MAX_EXCERPT
         && let Ok(text) = str::from_utf8(text)
     {

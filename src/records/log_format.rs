@@ -180,7 +180,7 @@ pub struct LineRecord<'a> {
     pub bytes: Option<u64>,
 }
 
-/// The accounts of a whole run.
+/// The totals of a whole run.
 #[derive(Serialize)]
 pub struct Summary {
     pub read: u64,

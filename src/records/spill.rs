@@ -1,7 +1,7 @@
 //! `--spill`: the lines that were read but not delivered.
 //!
-//! Lines are appended as they are lost, so that a crash loses none. A resumed run settles lines
-//! that earlier runs spilled, and takes those out of the file when it ends.
+//! Lines are appended as they are lost, so that a crash loses none. A resumed run may deliver
+//! lines that earlier runs spilled, and takes those out of the file when it ends.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -29,7 +29,7 @@ pub struct Spill {
     added: u64,
     /// How many bytes at the start of the file earlier runs of a resumed batch wrote.
     earlier_bytes: u64,
-    /// For each line among those, how many times this run has come to an end with it.
+    /// For each line among those, how many times it has been delivered, skipped or spilled afresh.
     deliveries: DigestMap<u32>,
 }
 
@@ -93,7 +93,7 @@ impl Spill {
         }
     }
 
-    /// Leaves in the file only the lines that are still owed.
+    /// Leaves in the file only the lines that are still undelivered.
     pub fn tidy(&mut self, input: InputEnd) -> Result<()> {
         if self.earlier_bytes == 0 {
             return Ok(());

@@ -52,7 +52,7 @@ struct Adder {
     producer: Producer,
     identifier: Identifier,
     style: Style,
-    /// A line has been refused that it is no use to offer again.
+    /// A line has been refused for good, so adding it again would not help.
     has_refused: bool,
     has_full_key: bool,
     is_full: bool,
@@ -69,7 +69,8 @@ impl Adder {
         }
     }
 
-    /// Each line gets its receipt as soon as it has been read, so a producer can hold a dialogue.
+    /// Each line gets its receipt as soon as it has been read, so a producer can wait for it
+    /// before it sends the next line.
     fn add_stdin(&mut self) -> Result<()> {
         let mut rows = Rows::new(Framing::Newline, Table::default(), Requirements::default());
         for group in rows.groups_in(io::stdin()) {

@@ -41,7 +41,7 @@ impl BatchJob {
     }
 }
 
-/// What the occurrences of one job have in common.
+/// The digest that the occurrences of one job are looked up by.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum KnownBy {
     Id(Digest),
@@ -54,7 +54,7 @@ impl KnownBy {
         job.id.map_or(Self::Text(job.text), Self::Id)
     }
 
-    /// A job may have run before its batch was given an `--id`.
+    /// Gives the id and then the text, as a job may have run before its batch was given an `--id`.
     pub fn each_of(job: Identity) -> impl Iterator<Item = Self> {
         (job.id.map(Self::Id).into_iter()).chain([Self::Text(job.text)])
     }
@@ -74,7 +74,7 @@ struct Successes {
 /// An earlier occurrence of a job.
 pub struct EarlierJob {
     pub life: Life,
-    /// It is known by its id, and its line was another.
+    /// It has the same id, but its line had other text.
     pub has_changed: bool,
 }
 
@@ -83,8 +83,10 @@ pub struct History {
     /// Most jobs succeed, and a resumed run only has to count those.
     successes: foldhash::HashMap<KnownBy, Successes>,
     others: BTreeMap<Position, BatchJob>,
+    /// How many jobs have been put in `others`, which makes each position unique.
     added: u64,
-    /// If this is there, the jobs that succeed are listed in it in place of being counted.
+    /// The verbs need each job that has succeeded. They set this, and those jobs are then listed
+    /// here and not counted in `successes`.
     pub(super) listed_successes: Option<Vec<BatchJob>>,
 }
 
@@ -143,7 +145,7 @@ impl History {
         both.map(|found| found.count).fold(0, u32::saturating_add)
     }
 
-    /// Uses up one earlier occurrence of a job, if there is one left, and says how it stands.
+    /// Uses up one earlier occurrence of a job, if there is one left, and returns it.
     pub fn take(&mut self, job: Identity) -> Option<EarlierJob> {
         for known_by in KnownBy::each_of(job) {
             if let Some(found) = self.successes.get_mut(&known_by).filter(|it| it.count > 0) {

@@ -39,7 +39,7 @@ pub struct LogStore {
     first_reads: FirstReads,
     results: Vec<ResultsMark>,
     orphans: Vec<Orphan>,
-    /// These are made when they are first needed.
+    /// These two indexes are built when they are first needed.
     names: OnceCell<Names>,
     duplicates: OnceCell<HashSet<Digest>>,
 }
@@ -57,7 +57,8 @@ struct Names {
     by_line: HashMap<LineNumber, usize>,
 }
 
-/// Lists every job once. The last run gives new numbers to those that it read and did not start.
+/// Lists every job once, with its line number in the last run. A line that the last run read and
+/// did not start is matched with an equal job of an earlier run, if there is one.
 fn number_jobs(overview: &mut Overview, last_run: usize) -> Vec<NumberedJob> {
     let own_line = |job: BatchJob| {
         let last_line = (job.run == last_run && job.line != UNREAD).then_some(job.line);
@@ -152,7 +153,8 @@ impl LogStore {
         }
     }
 
-    /// A job with a known `--id` has no line number, and one of the last run comes before another.
+    /// Indexes the jobs by their `--id`, or else by their line number. If two jobs have the same
+    /// name, the one from the last run gets it.
     fn find_names(&self) -> Names {
         let mut names = Names::default();
         for is_in_last_run in [true, false] {

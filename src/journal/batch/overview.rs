@@ -31,7 +31,7 @@ pub(super) type ReadAt = (usize, LineNumber);
 #[derive(Default)]
 pub(super) struct FirstReads {
     first: DigestMap<ReadAt>,
-    /// The run that first read a job at another line, which is what equal lines go by.
+    /// Equal lines share a digest, so this has the run that first read it at each further line.
     at_other_lines: foldhash::HashMap<(Digest, LineNumber), usize>,
 }
 
@@ -44,8 +44,8 @@ impl FirstReads {
         }
     }
 
-    /// A job that `has_duplicates` is one of several equal lines. There is nothing for one that was only
-    /// cancelled, or that 0.2.0 has read.
+    /// Says where a job was first read. One that `has_duplicates` is told from its equals by its
+    /// line. There is no answer for a job that was only cancelled, or that 0.2.0 has read.
     pub fn of(&self, job: &BatchJob, has_duplicates: bool) -> Option<ReadAt> {
         let digest = job.identity.digest();
         let own = has_duplicates.then(|| self.at_other_lines.get(&(digest, job.line)));

@@ -1,4 +1,4 @@
-//! Makes each move that a log records.
+//! Rebuilds a batch's history, by making each move that its log records.
 
 use std::collections::HashMap;
 
@@ -28,7 +28,7 @@ pub struct Replay<'a> {
     id_field: Option<&'a str>,
     /// Finds ids in the lines that the log quotes.
     identifier: Identifier,
-    /// The records being read have the digests of the ids that `id_field` names.
+    /// The run being read had the same `--id` as `id_field`, so the ids in its records can be used.
     has_same_id: bool,
     pub history: History,
     /// The jobs that the run being read has started, until they succeed or it ends.
@@ -135,7 +135,7 @@ impl<'a> Replay<'a> {
         let mut job = self.job_in(record)?;
         let attempts = record.attempt?.saturating_sub(1);
         let earlier = match self.started.remove(&job.line) {
-            // A repeat stands in for an occurrence that an earlier run has left.
+            // A later attempt continues an occurrence that an earlier run has left.
             None if attempts > 0 => {
                 let queries = [
                     (&[JobState::Waiting][..], Some(attempts)),
@@ -175,8 +175,8 @@ impl<'a> Replay<'a> {
         Some(())
     }
 
-    /// Makes a move with the occurrence that the record describes. Among equal lines, the state that
-    /// it had before, which is the record's reason, tells which one is meant.
+    /// Makes a move with the occurrence that the record describes. Among equal lines, the state
+    /// that it had before, which is the record's reason, tells which one is meant.
     fn move_between_runs(&mut self, record: &Record, step: Move) -> Option<()> {
         self.end_run();
         let (new, attempts) = (self.job_in(record)?, record.attempt?);

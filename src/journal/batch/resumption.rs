@@ -72,12 +72,13 @@ impl Resumption<'_> {
     }
 }
 
-/// Follows the records that bear on the pace.
+/// Restores a ledger from the log's starts and waits.
 struct Spending<'a> {
     restorer: LedgerRestorer<'a>,
-    /// The starts by their lines, until a record shows by when each had been launched.
+    /// The starts whose launch time is not known yet, by their line numbers.
     unlaunched: BTreeMap<Option<u64>, Charge>,
-    /// The starts that lie in the future because the clock was set back, until a run dates them.
+    /// The starts that lie in the future because the clock was set back. They get the time of the
+    /// next run's record.
     postdated: Vec<Charge>,
     /// For each far side, when the wait that ends last was asked for, and its length.
     waits: BTreeMap<Option<Key>, (SystemTime, Duration)>,
@@ -130,7 +131,8 @@ impl Spending<'_> {
         }
     }
 
-    /// Whatever the clock showed before, all that is above a run's record had happened by its time.
+    /// Moves starts and waits back to the `time` of a run's record. All that is logged above that
+    /// record had happened by then, even if the clock has been set back.
     fn clamp_times(&mut self, time: SystemTime) {
         for charge in self.take_undated() {
             self.launch(charge, time);
@@ -159,10 +161,12 @@ impl Spending<'_> {
 /// Follows which command the log's jobs were run with.
 #[derive(Default)]
 struct CommandCheck {
-    /// The program of the run being read, if its command is another, and how many it has started.
+    /// The program of the run being read, if that run had a different command.
     other: Option<String>,
+    /// How many commands that run has started.
     starts: u64,
-    /// The program of another command that has run jobs, and that the user has not gone on from.
+    /// The program of a different command that has run jobs, unless a later run has accepted that
+    /// with `--resume=any-command`.
     unaccepted: Option<String>,
 }
 

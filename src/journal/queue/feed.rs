@@ -27,7 +27,7 @@ use crate::pace::Time;
 const MAX_JOBS: usize = 64;
 const MAX_BYTES: usize = 1 << 20;
 
-/// One look at the queue passes over at most this many jobs, so that it holds the database briefly.
+/// One scan of the queue reads at most this many jobs, so that it holds the database briefly.
 const MAX_SCANNED: usize = 4096;
 
 /// A job that is ok or cancelled is remembered for a week, and a start for at least an hour.
@@ -75,7 +75,7 @@ pub(super) struct WorkerState {
     pub keeps_order: bool,
     pub policy: RetryPolicy,
     pub timeout: Option<Duration>,
-    /// Tells the recorder that none of those jobs is left.
+    /// Tells the recorder that no unknown job is left to report, and no orphan to wait for.
     pub is_recovered: Arc<AtomicBool>,
     pub prune_at: Time,
 }
@@ -131,7 +131,8 @@ impl Feed {
         Some((&worker.doorbell.fifo, poll_at))
     }
 
-    /// Gives the next jobs, as far as there are any now. The last must have been sent on.
+    /// Gives the next jobs, as far as there are any now. The caller must have passed on the
+    /// jobs that the last call gave.
     pub fn next(&mut self) -> Result<NextJobs> {
         let mut next = NextJobs::default();
         let gathered = self

@@ -59,7 +59,7 @@ pub fn has_leftovers(queue: &Queue) -> bool {
     queue.file(ACCEPTED).exists()
 }
 
-/// The caller has locked the folder.
+/// Copies the jobs into the database, unless that has been done. The caller has locked the folder.
 pub fn copy_into_database(queue: &Queue) -> Result<()> {
     let _worker = match queue.try_lock()? {
         Ok(lock) => lock,

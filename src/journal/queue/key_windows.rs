@@ -9,7 +9,7 @@ use super::JobId;
 use super::database::StoredJob;
 use crate::model::digest::{Digest, DigestMap};
 
-/// How many jobs of one key may be in the bucket, and how many bytes before the last of them.
+/// A key's window is full once the bucket holds this many of its jobs, or this many bytes of them.
 const MAX_JOBS: usize = 1024;
 const MAX_BYTES: usize = 1 << 20;
 
@@ -53,7 +53,8 @@ impl KeyWindows {
         }
     }
 
-    /// Whether a job that is new to the feed may go into the bucket. If not, its turn will come.
+    /// Whether a job that is new to the feed may go into the bucket. If not, it joins its key's
+    /// backlog.
     pub fn admits(&mut self, job: &StoredJob) -> bool {
         let key = key_of(job);
         let window = self.windows.entry(key).or_default();
@@ -91,7 +92,7 @@ impl KeyWindows {
         self.opened.push(key);
     }
 
-    /// A job that had to stay behind, and that there is now room for.
+    /// Takes a job from the backlog of a key whose window has room again.
     pub fn next_due(&mut self) -> Option<(JobId, u64)> {
         for id in self.departures.try_iter() {
             if let Some((key, bytes)) = self.inside.remove(&id)

@@ -119,14 +119,15 @@ impl Queue {
         Ok(())
     }
 
-    /// Keeps other processes from making or migrating the queue, while the result is open.
+    /// Keeps other processes from making or migrating the queue, until the returned file is closed.
     fn lock_folder(&self) -> Result<File> {
         let folder = File::open(&self.folder)?;
         folder.lock()?;
         Ok(folder)
     }
 
-    /// Several processes may do this at once. The version is written last, and marks it as done.
+    /// Makes the queue's files. Several processes may try at once, so the version file is written
+    /// last, and shows that the queue is complete.
     fn make(&self) -> Result<()> {
         let _lock = self.lock_folder()?;
         if self.file(VERSION).exists() {

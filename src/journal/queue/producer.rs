@@ -72,8 +72,8 @@ impl Producer {
         })
     }
 
-    /// Adds `jobs` up to the first that the whole queue has no room for. After an error none has been added,
-    /// unless it is [`Unconfirmed`].
+    /// Adds `jobs` up to the first that the whole queue has no room for. After an error none has
+    /// been added, unless the error is [`Unconfirmed`].
     pub fn add(&mut self, jobs: &[NewJob]) -> Result<Vec<Added>> {
         let written = self.database.write(Durability::Written, || {
             let settings = self.database.settings()?;

@@ -75,7 +75,7 @@ impl QueueStore {
         self.explained(self.database.settings())
     }
 
-    /// For how long the first of the waiting jobs has had its place.
+    /// How long the job at the front of the queue has been waiting.
     pub fn oldest_wait(&self) -> Result<Option<Duration>> {
         let first = self.explained(self.database.first_waiting(self.key))?;
         Ok(first.map(|job| job.since.elapsed().unwrap_or_default()))
@@ -160,7 +160,7 @@ impl JobStore for QueueStore {
         (self.database).each_job(self.key, |job| visit(self.describe(&job)))
     }
 
-    /// Earlier workers may have written to the same file, so all of it counts.
+    /// Earlier workers may have written to the same file, so the mark is moved to its start.
     fn results(&self) -> Result<Vec<ResultsMark>> {
         let mark = self.settings()?.results;
         Ok(Vec::from_iter(
@@ -188,8 +188,8 @@ impl JobStore for QueueStore {
 }
 
 impl Queue {
-    /// Keeps what a verb asks for the next worker. If one is running, this gives its process id
-    /// instead, as the request is then for it to check and to keep.
+    /// Stores a verb's request for the next worker. If a worker is running, this returns its
+    /// process id instead, as that worker has to check and store the request.
     pub fn steer(&self, request: &Request) -> Result<Option<u32>> {
         let database = self.database()?;
         let steered = database.write(Durability::Synced, || {

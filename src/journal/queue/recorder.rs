@@ -57,7 +57,7 @@ pub struct Recorder {
     failure: Option<String>,
 }
 
-/// Says how a job that has been read has been changed since, if it has.
+/// Compares a job in memory with its row, and says why it is no longer to run, if that is so.
 fn withdrawal(job: &Job, stored: Option<&StoredJob>) -> Option<LossReason> {
     let Some(stored) = stored else {
         return Some(LossReason::Cancelled);
@@ -101,7 +101,8 @@ impl Recorder {
         }))
     }
 
-    /// `leaky cancel` changes the same row, so one of the two comes first, and the other sees that.
+    /// Starts a job if it still waits. `leaky cancel` changes the same row in a transaction of its
+    /// own, so a job is never both started and cancelled.
     fn start_one(&mut self, job: &Job) -> Result<Permit> {
         let id = job.line.first;
         if !job.has_begun() {
@@ -131,7 +132,8 @@ impl Recorder {
         Ok(is_repeated.then_some(LossReason::IdRepeated))
     }
 
-    /// Says why a job that has been read is no longer to run, if a person has cancelled or moved it.
+    /// Says why a job that has been read is no longer to run, if a person has cancelled or moved
+    /// it.
     pub fn withdrawal_of(&self, job: &Job) -> Option<LossReason> {
         let stored = self.database.job(job.line.first).ok()?;
         withdrawal(job, stored.as_ref())
@@ -146,6 +148,7 @@ impl Recorder {
         std::mem::replace(&mut self.known_moves, moves) != moves
     }
 
+    /// Tells the feed that a job has left the bucket, which makes room for another of its key.
     fn depart(&mut self, id: JobId) {
         if let Some((departures, doorbell)) = &mut self.feed.departures {
             let _ = departures.send(id);
@@ -253,7 +256,7 @@ impl Recorder {
         self.write(|_| Ok(()))
     }
 
-    /// Makes what a verb has asked of the worker hold for the next one too.
+    /// Stores a verb's request, so that the next worker follows it too.
     pub fn keep(&mut self, request: &Request) -> Result<()> {
         let sync = self.write(|recorder| {
             recorder.database.steer(request)?;

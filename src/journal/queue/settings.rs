@@ -36,7 +36,7 @@ pub struct Settings {
     pub key_capacity: Option<u64>,
     pub fields: LabelFields,
     pub is_paused: bool,
-    /// Each `leaky set` since the last `--clear`. They are made again to every worker's own limits.
+    /// Each `leaky set` since the last `--clear`. They are applied to every worker's own limits.
     #[serde_as(as = "Vec<(DisplayFromStr, _)>")]
     pub changes: Vec<(Change, Vec<Concurrency>)>,
 }

@@ -46,12 +46,12 @@ pub struct WorkerConfig {
     pub fields: LabelFields,
 }
 
-/// A worker that has its queue, and has yet to change it.
+/// A worker that has opened its queue, and has not changed it yet.
 pub struct Worker {
     config: WorkerConfig,
     queue: Queue,
     database: Database,
-    /// A dry run has none.
+    /// The lock that keeps other workers out. A dry run takes none.
     lock: Option<File>,
     /// The copy that a dry run has made of an older queue.
     _copy: Option<TempDir>,
@@ -66,7 +66,7 @@ impl WorkerConfig {
         self.open(queue, Some(lock), None)
     }
 
-    /// For a dry run, which changes no job.
+    /// Opens the queue for a dry run, which changes no job.
     pub fn preview(self) -> Result<Worker> {
         let (queue, copy) = Queue::open_unchanged(&self.folder)?;
         self.open(queue, None, copy)
@@ -95,8 +95,8 @@ impl Worker {
         restored.map_err(|error| self.queue.explain(error))
     }
 
-    /// Recovers the jobs that the last worker left running, and begins to serve. It `keeps_order` if
-    /// each key has one job slot.
+    /// Recovers the jobs that the last worker left running, and begins to serve. It `keeps_order`
+    /// if each key has one job slot.
     pub fn begin(
         mut self,
         own_limits: Rules,
@@ -159,9 +159,10 @@ impl Worker {
     }
 }
 
-/// Ends the jobs that were left running, and repeats the unknown ones that may be. Only the
-/// `orphans` that hold up a job are kept. Returns the jobs that are now to be named as unknown,
-/// which stay running until they have been.
+/// Ends the jobs that were left running, and repeats the unknown ones if the policy allows that.
+/// Of the `orphans`, only those that a job has to wait for are kept. Returns the jobs that are to
+/// be reported as unknown. They stay stored as running until then, so a kill cannot lose the
+/// report.
 fn recover(
     queue: &Queue,
     database: &Database,
@@ -195,7 +196,8 @@ fn recover(
 }
 
 impl Queue {
-    /// The jobs that are stored as running, each as it has ended if its worker is gone.
+    /// Returns the jobs that are stored as running, in the states that they end in if their worker
+    /// has gone. This does not store those states.
     pub(super) fn cut_off_jobs(&self, database: &Database) -> Result<Vec<StoredJob>> {
         let mut jobs = database.jobs_in(JobState::Running, None)?;
         if jobs.is_empty() {
@@ -249,8 +251,8 @@ impl Queue {
         text.trim().parse().unwrap_or(0)
     }
 
-    /// Keeps a worker from starting while the result is open, or gives the process id of the one
-    /// that is running.
+    /// Keeps a worker from starting until the returned file is closed, or gives the process id of
+    /// the one that is running.
     pub(super) fn lock_out_workers(&self) -> Result<Option<File>, u32> {
         let Ok(lock) = File::open(self.file(WORKER)) else {
             return Ok(None);

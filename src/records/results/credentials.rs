@@ -30,7 +30,7 @@ pub fn hidden_in_stderr(stderr: &Spool) -> impl Read {
     }
 }
 
-/// Matches output that starts with headers, or that has curl's account of a transfer in it.
+/// Matches output that starts with headers, or that has curl's verbose trace in it.
 static HAS_HEADERS: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?-u)\A(?:HTTP/|\*   Try|\* Host )|> [A-Z]+ \S+ HTTP/[0-9.]+\r\n";
     Regex::new(pattern).expect("the pattern is tested")

@@ -39,7 +39,7 @@ pub struct ResultsMark {
 }
 
 impl ResultsMark {
-    /// Finds the file beside a log, if the two have been moved together.
+    /// Points the mark at the file of the same name beside `log`, if the two were moved together.
     pub fn relocate_beside(&mut self, log: &Path) {
         let beside = log.with_file_name(self.path.file_name().unwrap_or_default());
         if !self.path.exists() && beside.is_file() {
@@ -48,8 +48,8 @@ impl ResultsMark {
     }
 }
 
-/// The `wanted` results of attempts that have been written since a mark. A file that cannot be read
-/// has none, which leaves their jobs unknown.
+/// Returns the `wanted` results of attempts that have been written since a mark. A file that cannot
+/// be read has none, which leaves their jobs unknown.
 pub fn written_since(
     mark: Option<&ResultsMark>,
     wanted: impl Fn(&StoredResult) -> bool,
@@ -80,8 +80,8 @@ pub struct Results(Arc<Mutex<ResultsWriter>>);
 
 struct ResultsWriter {
     file: AppendFile,
-    /// A result that the file does not take goes to the first of these. An earlier run may have
-    /// used any of them.
+    /// The fallback files. A result that cannot be written to `file` goes to the first of these,
+    /// but an earlier run may have used any of them.
     spares: Vec<KeptFile>,
     identifier: Identifier,
     origin: Origin,
@@ -98,7 +98,7 @@ pub struct NewResult<'a> {
     pub stderr: &'a Spool,
 }
 
-/// What became of results that the file did not take.
+/// The error for results that could not be written, with the spare file that has them, if any.
 pub struct Unwritten {
     pub error: io::Error,
     pub kept_in: Option<PathBuf>,

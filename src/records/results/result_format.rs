@@ -61,7 +61,7 @@ pub struct StoredResult {
 }
 
 impl StoredResult {
-    /// Reads them from the first bytes of a record.
+    /// Parses the members that come before the line, from the first bytes of a record.
     pub fn of(record: &[u8]) -> Option<Self> {
         let end = memchr::memmem::find(record, br#","line":"#)?;
         let result: Self = serde_json::from_slice(&[&record[..end], b"}"].concat()).ok()?;
@@ -73,6 +73,7 @@ impl StoredResult {
         self.cause.is_of_attempt()
     }
 
+    /// Whether it calls a 503 throttled, as results did up to 0.3.0.
     pub fn is_outdated(&self) -> bool {
         self.cause.throttled && !self.cause.clone().upgraded().throttled
     }

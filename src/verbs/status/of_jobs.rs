@@ -77,7 +77,7 @@ impl Display for JobStatus {
     }
 }
 
-/// A job's line or key must not steer the terminal.
+/// Replaces control characters, so that a job's line or key cannot send the terminal commands.
 pub fn printable(text: &str) -> String {
     let is_unsafe = |letter: char| letter.is_control() && letter != '\t';
     text.replace(is_unsafe, "\u{FFFD}")
@@ -134,7 +134,7 @@ impl StateSummary {
         self.followed_by_jobs(lines)
     }
 
-    /// The `lines`, and below them the jobs.
+    /// Joins the `lines`, and adds a line for each listed job.
     pub fn followed_by_jobs(&self, mut lines: Vec<String>) -> String {
         lines.extend(self.jobs.iter().map(JobStatus::to_string));
         lines.join("\n")

@@ -22,7 +22,7 @@ pub struct QueueStatus {
     /// The seconds for which the first of the waiting jobs has been waiting.
     #[serialize_always]
     oldest_wait: Option<f64>,
-    /// Only a live worker can tell this.
+    /// The far sides that are down, which only a live worker can tell.
     down: Option<Vec<DownFarSide>>,
     #[serialize_always]
     pid: Option<u32>,

@@ -16,7 +16,7 @@ use crate::model::job::Tries;
 
 const SELECT_JOB: &str = "SELECT id, place, line, checksum, state, attempts, retries_used, cause, since, key, name FROM jobs";
 
-/// Selects the waiting jobs whose tries are suspicious. An index has the same condition.
+/// Selects the waiting jobs that have had many attempts. An index has the same condition.
 pub(super) const SUSPECT: &str = "state = 0 AND attempts > 4";
 const _: () = assert!(Tries::MAX_UNSUSPICIOUS == 4);
 
@@ -32,7 +32,7 @@ pub struct StoredJob {
 }
 
 impl StoredJob {
-    /// As much of its place as a job in memory keeps.
+    /// The low 32 bits of its place, which are all that a job in memory keeps.
     pub fn short_place(&self) -> u32 {
         self.place as u32
     }
@@ -49,7 +49,7 @@ fn checksum(line: &[u8]) -> i32 {
     Digest::of(line).0 as i32
 }
 
-/// The condition that keeps to one key, if one is given.
+/// The SQL condition that selects the jobs of one key, if one is given.
 fn of_key(key: Option<Digest>) -> String {
     key.map_or(String::new(), |key| format!("AND key = x'{key}'"))
 }

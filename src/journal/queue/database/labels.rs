@@ -29,7 +29,7 @@ impl Database {
         Ok(None)
     }
 
-    /// Makes a job that starts the one that has its `--id`. Returns false if another job is.
+    /// Reserves an `--id` for a job that is about to start. Returns false if another job has it.
     pub fn claim_name(&self, id: JobId, name: Digest) -> Result<bool> {
         let sql = "UPDATE OR IGNORE jobs SET run_as = ? WHERE id = ?";
         Ok(self.run(sql, params![name.to_bytes(), id.0])? > 0)

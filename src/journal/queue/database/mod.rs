@@ -84,14 +84,15 @@ fn format_3(now: SystemTime) -> String {
     )
 }
 
-/// Whoever opens the database alone has to read its write-ahead log, and emptying that takes
-/// syncs. So it is emptied at the end only once it is larger than this.
+/// The first process to open the database has to read its write-ahead log (WAL), but a checkpoint,
+/// which empties that, takes syncs. So closing the database makes one only if the WAL is larger
+/// than this.
 const MAX_KEPT_WAL: u64 = 256 << 10;
 
-/// Emptying that log holds a worker up for three syncs, so a worker lets it grow to 32 MB.
+/// A checkpoint holds a worker up for three syncs, so a worker lets the WAL grow to 32 MB.
 const WORKER_WAL_PAGES: u32 = 8192;
 
-/// A change of more rows than this leaves a log that is worth emptying, and waiting a moment for.
+/// A change of more rows than this leaves a WAL that is worth truncating, even after a wait.
 const LARGE_CHANGE: u64 = 10_000;
 const TRUNCATE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -125,7 +126,7 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
     }
 }
 
-/// SQLite calls it an I/O error if it is the index of its log that cannot grow.
+/// SQLite calls it an I/O error if it is the index of its WAL that cannot grow.
 fn is_full_disk(error: &rusqlite::Error) -> bool {
     error.sqlite_error().is_some_and(|error| {
         error.code == ErrorCode::DiskFull || error.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE
@@ -183,7 +184,7 @@ impl Database {
 
     /// Opens the database, unless it has lost something that was synced.
     pub fn open(path: &Path) -> Result<Self> {
-        // SQLite would take an empty file for a new database, and delete the log beside it.
+        // SQLite would take an empty file for a new database, and delete the WAL beside it.
         let is_there = path.metadata().is_ok_and(|file| file.len() > 0);
         ensure!(
             is_there,
@@ -318,7 +319,7 @@ impl Database {
         self.run("UPDATE queue SET settings = ?", [json]).map(drop)
     }
 
-    /// Keeps what a verb asks for.
+    /// Applies a verb's request to the stored settings.
     pub fn steer(&self, request: &Request) -> Result<()> {
         if matches!(request, Request::Unpause) {
             self.run("DELETE FROM waits", [])?;
@@ -328,9 +329,9 @@ impl Database {
         self.set_settings(&settings)
     }
 
-    /// Deletes some of the jobs that were settled before one time, and of the starts and waits from
-    /// before another. The last of those starts stays, to show that there were any. Returns whether
-    /// there may be more.
+    /// Deletes some of the jobs that became ok or cancelled before `ended`, and some of the starts
+    /// and waits from before `spent`. The last of those starts stays, to show that there were any.
+    /// Returns whether there may be more to delete.
     pub fn prune(&self, ended: SystemTime, spent: SystemTime) -> Result<bool> {
         let jobs = "DELETE FROM jobs WHERE changed < ?1 AND id IN \
                     (SELECT id FROM jobs WHERE state = ?2 ORDER BY place LIMIT ?3)";

@@ -50,8 +50,8 @@ impl Database {
         self.run(sql, [row.0]).map(drop)
     }
 
-    /// Says that every start had been launched, and every wait asked for, by `time`. That dates the
-    /// starts with no time yet, and whatever lies in the future because the clock was set back.
+    /// Gives `time` to each start that has no launch time, and to each start or wait that lies
+    /// after it because the clock was set back.
     pub fn clamp_times(&self, time: SystemTime) -> Result<()> {
         let sql = "UPDATE starts SET launched = ?1 WHERE launched IS NULL OR launched > ?1";
         self.run(sql, [micros(time)])?;

@@ -33,7 +33,7 @@ impl SyncCounter {
         )
     }
 
-    /// The count is written twice, so that a read that meets a write can be told.
+    /// The count is written twice, so that a reader can detect a write that is half done.
     pub fn note(&self, syncs: u64) {
         if let Some(file) = &self.0 {
             let _ = file.write_all_at([syncs.to_le_bytes(); 2].as_flattened(), 0);
