@@ -1,9 +1,36 @@
 //! Every example in the README and the man pages runs.
+//!
+//! Each recipe of leaky-jobs(7) has a submodule, which runs it as printed against a mock that refuses
+//! a wrong request, and judges by what that mock got. The other examples are run here.
+
+mod github;
+mod link_check;
+mod llm_batch;
+mod paging;
+mod refunds;
+mod systemd;
+mod webhooks;
+
+use std::time::Duration;
+
+use serde_json::Value;
 
 use crate::sandbox::{Sandbox, assert_takes};
-use crate::server::Server;
+use crate::server::{Request, Server};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man");
+
+/// The titles of the recipes that the submodules run.
+const RECIPES: [&str; 8] = [
+    refunds::WITH_A_KEY,
+    refunds::WITHOUT_A_KEY,
+    llm_batch::TITLE,
+    github::TITLE,
+    link_check::TITLE,
+    webhooks::TITLE,
+    paging::TITLE,
+    systemd::TITLE,
+];
 
 fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a str> {
     text.split(start)
@@ -28,7 +55,7 @@ fn shell_blocks() -> Vec<String> {
     };
     blocks
         .map(without_cargo)
-        .filter(|block: &String| block.contains("leaky -") || block.contains("leaky wait"))
+        .filter(|block: &String| block.contains("leaky "))
         .collect()
 }
 
@@ -37,7 +64,12 @@ pub fn manual_examples() -> Vec<String> {
     let manual: String = pages
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
         .collect();
-    between(&manual, ".EX\n", ".EE")
+    examples_in(&manual)
+}
+
+/// Returns the examples in a man page's source, as a reader sees them.
+fn examples_in(source: &str) -> Vec<String> {
+    between(source, ".EX\n", ".EE")
         .map(|block| {
             block
                 .replace("\\-", "-")
@@ -45,6 +77,56 @@ pub fn manual_examples() -> Vec<String> {
                 .replace("\\e", "\\")
         })
         .collect()
+}
+
+/// Returns the examples under one heading of leaky-jobs(7).
+fn examples_under(title: &str) -> Vec<String> {
+    let page = include_str!("../../man/leaky-jobs.7");
+    let heading = format!(".SS {title}\n");
+    examples_in(between(page, &heading, "\n.S").next().unwrap())
+}
+
+/// Returns all the examples of a recipe, so a test fails if the recipe gains one that it does not run.
+fn recipe<const EXAMPLES: usize>(title: &str) -> [String; EXAMPLES] {
+    require_curl();
+    examples_under(title).try_into().unwrap()
+}
+
+/// Returns the script that runs an example with `$API` set to the server.
+fn against(server: &Server, example: &str) -> String {
+    format!("export API={}\n{example}", server.url)
+}
+
+/// Returns a sandbox that holds the auth.txt of the recipes.
+fn sandbox_with_token() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("auth.txt", "Authorization: Bearer key\n");
+    sandbox
+}
+
+fn has_token(request: &Request) -> bool {
+    request.header("Authorization") == Some("Bearer key")
+}
+
+/// Returns the body of a request, if that is a POST of valid JSON which is declared as such.
+fn posted_json(request: &Request) -> Option<Value> {
+    let is_declared = request.header("Content-Type") == Some("application/json");
+    let body = serde_json::from_str(&request.body).ok();
+    body.filter(|_| request.method == "POST" && is_declared)
+}
+
+/// Returns the requests that a server got for one path, in order of arrival.
+fn requests_for(server: &Server, path: &str) -> Vec<Request> {
+    let mut requests = server.requests();
+    requests.retain(|request| request.path == path);
+    requests
+}
+
+/// Asserts that the second request came at least `seconds` after the first.
+#[track_caller]
+fn assert_waited(requests: &[Request], seconds: u64) {
+    let gap = requests[1].time - requests[0].time;
+    assert!(gap >= Duration::from_secs(seconds), "{requests:?}");
 }
 
 /// Fails the test unless curl is installed, and recent enough for the examples.
@@ -78,8 +160,6 @@ fn run(example: &str, server: &Server) {
     ] {
         sandbox.write(name, format!("{url}/a\n{url}/b\n"));
     }
-    sandbox.write("refunds.txt", format!("{url}/busy\n{url}/b\n"));
-    sandbox.write("refunds.csv", "id,amount\nch_1,5\nch_2,7\n");
     sandbox.write("orders.csv", "Order,Shop\n1,north\n2,south\n");
     for name in ["prompts.jsonl", "events.jsonl"] {
         sandbox.write(
@@ -88,10 +168,7 @@ fn run(example: &str, server: &Server) {
         );
     }
     sandbox.write("rows.sql", "SELECT 1;\n");
-    sandbox.write("auth.txt", "Authorization: Bearer key\n");
-    if example.starts_with("leaky results") {
-        sandbox.output("echo a | leaky -q -r 1k/s --log refunds.log --results replies -- true");
-    }
+    sandbox.output("echo '#!/bin/sh' > sync.sh; chmod +x sync.sh");
     let example = example
         .replace("tail -F", "cat")
         .replace("/dev/ttyUSB0", "serial");
@@ -107,9 +184,10 @@ fn run_examples(is_chosen: impl Fn(&str) -> bool) {
     let manual = manual_examples();
     assert!(readme.len() >= 5 && manual.len() >= 5);
     let mut examples = [readme, manual].concat();
-    // The worker that never ends has its own test in `queue_worker.rs`.
-    let ends = |example: &str| !example.contains("--queue") || example.contains("--drain");
-    examples.retain(|example| is_chosen(example) && ends(example));
+    // The README's refunds are run by `refunds.rs`, and its worker by `queue_worker.rs`.
+    let recipes = RECIPES.map(examples_under).concat();
+    let has_own_test = |example: &String| recipes.contains(example) || example.contains("refunds");
+    examples.retain(|example| is_chosen(example) && !has_own_test(example));
     assert!(!examples.is_empty());
     std::thread::scope(|scope| {
         for example in &examples {
@@ -140,11 +218,12 @@ fn the_examples_that_need_other_programs_run() {
 fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
     require_curl();
     let mut examples = examples();
-    // Examples with `$API` build their own URL. The README says of its plain `xargs -n1 curl` that
-    // it is for plain URLs only.
+    // Examples with `$API` or a queue get their URLs elsewhere. The README says of its plain
+    // `xargs -n1 curl` that it is for plain URLs only.
     examples.retain(|example| {
         example.contains("curl")
             && !example.contains("$API")
+            && !example.contains("--queue")
             && !example.ends_with("xargs -n1 curl\n")
     });
     assert!(examples.len() >= 7);
@@ -152,7 +231,7 @@ fn check_requests(lines: &[&str], check: impl Fn(Vec<String>, &str) + Sync) {
         let (sandbox, server) = (Sandbox::new(), Server::start());
         let host = server.url.trim_start_matches("http://");
         let input = lines.join("\n").replace("HOST", host) + "\n";
-        for name in ["jobs.txt", "urls.txt", "refunds.txt"] {
+        for name in ["jobs.txt", "urls.txt"] {
             sandbox.write(name, &input);
         }
         // This is the file that a line `@HOST` names.
@@ -207,10 +286,11 @@ fn the_curl_recipe_honours_a_429() {
     require_curl();
     let recipe = manual_examples()
         .into_iter()
-        .find(|example| example.contains("refunds.txt"))
+        .find(|example| example.contains("urls.log"))
         .unwrap();
     let server = Server::start();
-    run(&recipe, &server);
+    let write_urls = r#"printf '%s\n' "$API/busy" "$API/b" > urls.txt"#;
+    run(&format!("{write_urls}\n{recipe}"), &server);
     let requests = server.requests();
     let busy: Vec<_> = requests
         .iter()
@@ -235,4 +315,13 @@ fn the_recipe_for_ids_sends_a_hundred_in_each_request() {
         .map(|request| request.path.to_lowercase().split("%2c").count())
         .collect();
     assert_eq!(sizes, [100, 100, 50]);
+}
+
+#[test]
+fn the_readmes_set_speeds_up_the_job_that_it_has_just_started() {
+    let mut examples = shell_blocks().into_iter();
+    let example = examples.find(|text| text.contains("leaky set")).unwrap();
+    let ran = Sandbox::new().run(&format!("seq 5 > jobs.txt\n{example}wait"));
+    assert!(ran.has_status(0).out.ends_with("5\n"), "{ran:?}");
+    assert!(ran.elapsed < Duration::from_secs(30), "{ran:?}");
 }

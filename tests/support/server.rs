@@ -14,6 +14,7 @@ pub struct Server {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub time: Instant,
+    pub method: String,
     pub path: String,
     pub body: String,
     headers: Vec<String>,
@@ -23,10 +24,13 @@ impl Request {
     fn read(stream: &TcpStream) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let mut head = (&mut reader).lines().map_while(Result::ok);
-        let path = head.next()?.split(' ').nth(1)?.to_owned();
+        let request_line = head.next()?;
+        let mut words = request_line.split(' ').map(str::to_owned);
+        let (method, path) = (words.next()?, words.next()?);
         let headers = head.take_while(|line| !line.is_empty()).collect();
         let mut request = Self {
             time: Instant::now(),
+            method,
             path,
             body: String::new(),
             headers,
