@@ -370,4 +370,46 @@ mod tests {
         let rules = [Rule::rate(per_second(10), 5), Rule::quota(per_second(2))];
         assert_eq!(departures(&rules, &[(0, 1); 3]), [0, 0, 1000]);
     }
+
+    const BYTE: Cost = Cost {
+        lines: 1,
+        bytes: 1,
+        points: 0,
+    };
+
+    fn at(millis: u64) -> Time {
+        START + Duration::from_millis(millis)
+    }
+
+    /// An account that has sent one byte at each of these times, in ms.
+    fn after_sending(rules: &[Rule], times: [u64; 2]) -> Account {
+        let mut account = Account::new(rules);
+        for time in times.map(at) {
+            account.reserve(rules, BYTE, Moment::at(time));
+            account.commit(rules, time);
+        }
+        account
+    }
+
+    #[test]
+    fn a_late_line_counts_once_and_never_in_place_of_another() {
+        let rules = [Rule::quota(per_second(3))];
+        // In the second row, the late line's first record has expired.
+        for (other, arrival) in [(200, 500), (1200, 1500)] {
+            let mut account = after_sending(&rules, [0, other]);
+            account.postpone(&rules, BYTE, START, at(arrival));
+            assert_eq!(account.left(&rules, at(arrival)), [1], "at {arrival} ms");
+        }
+    }
+
+    #[test]
+    fn a_refund_never_takes_back_another_line() {
+        let rules = [Rule::quota(per_second(3))];
+        // In the second row, the record of the unused turn has expired.
+        for (other, refund) in [(200, 500), (1200, 1500)] {
+            let mut account = after_sending(&rules, [0, other]);
+            account.refund(&rules, BYTE, START, at(refund));
+            assert_eq!(account.left(&rules, at(refund)), [2], "at {refund} ms");
+        }
+    }
 }

@@ -317,3 +317,27 @@ fn the_time_runs_out_for_jobs_whose_backoff_fills_the_bucket() {
     assert_eq!(record.failed.len(), 2);
     assert!(record.failed.iter().all(|&(_, time)| time >= 300.0));
 }
+
+#[test]
+fn a_paused_run_does_not_give_up_until_it_goes_on() {
+    // The time runs out during the third job, when no other waits. The fourth comes in the pause.
+    let (server, _) = dead_keys(1, 0, Hang);
+    let lines = [0.0, 11.0, 22.0, 50.0].map(|time| (time, 0));
+    let options = "-r 5/s --retry-on 429 --timeout 10s --give-up-after 15s";
+    let mut scenario = Scenario::new(options.into(), lines.into(), server, 0);
+    scenario.pauses.push(40.0..100.0);
+    assert_eq!(scenario.run().gave_up_at, Some(100.0));
+}
+
+#[test]
+fn a_key_whose_jobs_begin_to_hang_is_held_to_its_share_of_the_slots() {
+    let (mut server, _) = dead_keys(1, 0, Hang);
+    server.outages[0].start = 10.0;
+    let lines = (0..400).map(|line| (0.0, line % 2)).collect();
+    let options = "-k 1 -r 5/s/key -j 16 -c 1000 --timeout 10m";
+    let mut scenario = Scenario::new(options.into(), lines, server, 0);
+    scenario.seconds = 30.0;
+    let record = scenario.run();
+    let hanging = record.requests.len() - served(&record);
+    assert_eq!((hanging, record.others_served), (8, 150));
+}
