@@ -215,7 +215,7 @@ impl<T: Item> Admission<T> {
 
     /// Takes up the capacity that the limits in force call for. Lines that already wait are dropped
     /// to fit it only under `drop-oldest`.
-    fn follow_limits(&mut self, batch: &BatchBuilder<T>) {
+    fn update_capacity(&mut self, batch: &BatchBuilder<T>) {
         let before = self.policy.capacity;
         self.policy.follow(&batch.ledger().rules);
         let has_shrunk = self.policy.capacity < before;
@@ -243,20 +243,20 @@ impl<T: Item> Admission<T> {
             self.policy.overflow
         };
         // Retries may have overfilled the bucket already. A newcomer answers only for itself.
-        let mut owed = self.excess_lines().min(incoming.lines);
+        let mut excess = self.excess_lines().min(incoming.lines);
         let mut has_place = true;
-        while owed > 0 || self.has_excess_bytes() {
-            let most = if owed > 0 { owed } else { u64::MAX };
-            let Some(loser) = self.take_loser(overflow, incoming, most) else {
+        while excess > 0 || self.has_excess_bytes() {
+            let most = if excess > 0 { excess } else { u64::MAX };
+            let Some(victim) = self.take_victim(overflow, incoming, most) else {
                 break;
             };
-            owed = owed.saturating_sub(loser.cost().lines);
-            if loser.chunk().first == incoming.first {
+            excess = excess.saturating_sub(victim.cost().lines);
+            if victim.chunk().first == incoming.first {
                 has_place = false;
             }
             let reason = match overflow {
                 Overflow::Block => {
-                    self.incoming.push_front(loser);
+                    self.incoming.push_front(victim);
                     continue;
                 }
                 Overflow::Fail => {
@@ -267,14 +267,14 @@ impl<T: Item> Admission<T> {
                 Overflow::Drop => LossReason::Dropped,
                 Overflow::DropOldest => LossReason::Evicted,
             };
-            observer.emit(Event::Lost(loser.chunk(), reason));
-            batch.reconsider();
+            observer.emit(Event::Lost(victim.chunk(), reason));
+            batch.reopen_after_drop();
         }
         has_place
     }
 
     /// Takes up to `lines` lines of those that pay for a newcomer.
-    fn take_loser(&mut self, overflow: Overflow, incoming: Incoming, lines: u64) -> Option<T> {
+    fn take_victim(&mut self, overflow: Overflow, incoming: Incoming, lines: u64) -> Option<T> {
         let queue = &mut self.queue;
         let fullest = queue.fullest();
         match overflow {
@@ -288,8 +288,8 @@ impl<T: Item> Admission<T> {
             }),
             Overflow::Drop => {
                 let is_fuller = queue.load_of(fullest).lines > queue.load_of(incoming.key).lines;
-                let payer = if is_fuller { fullest } else { incoming.key };
-                queue.edit(payer, |own| own.pop_back(lines))
+                let victim_key = if is_fuller { fullest } else { incoming.key };
+                queue.edit(victim_key, |own| own.pop_back(lines))
             }
             Overflow::DropOldest => queue.edit(fullest, |own| own.pop_front(lines)),
         }
@@ -310,7 +310,7 @@ impl<T: Item> Admission<T> {
 
 impl<T: Item> Bucket<T> for Admission<T> {
     fn fill(&mut self, batch: &mut BatchBuilder<T>, observer: &mut dyn Observer) {
-        self.follow_limits(batch);
+        self.update_capacity(batch);
         if !self.returned.is_empty() {
             self.release(batch);
             if !batch.is_interrupted() {
@@ -334,12 +334,12 @@ impl<T: Item> Bucket<T> for Admission<T> {
             if all_can_leave {
                 self.release(batch);
             }
-            let came_back = self.incoming.load().lines > behind;
-            if came_back {
+            let was_put_back = self.incoming.load().lines > behind;
+            if was_put_back {
                 break;
             }
             if receipts >= MAX_RECEIPTS {
-                batch.come_back_at_once();
+                batch.wake_at_once();
                 break;
             }
         }
@@ -347,7 +347,7 @@ impl<T: Item> Bucket<T> for Admission<T> {
         self.unpad(batch);
         self.channel.update(self.level(), batch);
         if self.incoming.is_empty() && !self.channel.is_empty() {
-            batch.come_back_at_once();
+            batch.wake_at_once();
         }
     }
 

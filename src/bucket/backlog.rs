@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use super::batch::Refusal;
+use super::batch::Denial;
 use super::key_slots::WaitingKeys;
 use super::{BatchBuilder, KeySlots, LineQueue};
 use crate::model::chunk::LineNumber;
@@ -16,7 +16,7 @@ struct KeyQueue<T> {
     lines: LineQueue<T>,
     /// The number of the key's one valid ticket.
     ticket: u32,
-    is_resting: bool,
+    is_asleep: bool,
 }
 
 impl<T: Item> KeyQueue<T> {
@@ -26,7 +26,7 @@ impl<T: Item> KeyQueue<T> {
             // for four.
             lines: LineQueue::with_capacity(1),
             ticket: 0,
-            is_resting: false,
+            is_asleep: false,
         }
     }
 
@@ -39,7 +39,7 @@ impl<T: Item> KeyQueue<T> {
         let number = last_number.wrapping_add(1);
         *last_number = number;
         self.ticket = number;
-        self.is_resting = false;
+        self.is_asleep = false;
         Ticket { number, key }
     }
 
@@ -75,7 +75,7 @@ pub struct Backlog<T> {
     ranks: Option<BTreeSet<Rank>>,
     ready: VecDeque<Ticket>,
     /// Keys that may not go before a time, the first to wake on top.
-    resting: BinaryHeap<Reverse<(Time, Ticket)>>,
+    sleeping: BinaryHeap<Reverse<(Time, Ticket)>>,
     last_ticket: u32,
     /// The revision of the rules that the rests were worked out under.
     revision: u32,
@@ -88,7 +88,7 @@ impl<T> Default for Backlog<T> {
             load: Cost::default(),
             ranks: None,
             ready: VecDeque::new(),
-            resting: BinaryHeap::new(),
+            sleeping: BinaryHeap::new(),
             last_ticket: 0,
             revision: 0,
         }
@@ -125,10 +125,10 @@ impl<T: Item> Backlog<T> {
         }
 
         // A rest was worked out for the line at the head, and another line may be able to go sooner.
-        let rest_is_stale = queue.is_resting && old_head != queue.head();
+        let wake_is_stale = queue.is_asleep && old_head != queue.head();
         if queue.lines.is_empty() {
             self.queues.swap_remove(&key);
-        } else if old_head.is_none() || rest_is_stale {
+        } else if old_head.is_none() || wake_is_stale {
             let ticket = queue.renew_ticket(key, &mut self.last_ticket);
             self.ready.push_back(ticket);
             self.discard_stale_tickets();
@@ -138,24 +138,25 @@ impl<T: Item> Backlog<T> {
 
     /// Clears out the stale tickets once they outnumber the others.
     fn discard_stale_tickets(&mut self) {
-        if self.ready.len() + self.resting.len() <= 2 * self.queues.len() + 64 {
+        if self.ready.len() + self.sleeping.len() <= 2 * self.queues.len() + 64 {
             return;
         }
         let is_valid = |ticket: &Ticket| ticket.is_valid(&self.queues);
         self.ready.retain(is_valid);
-        self.resting.retain(|Reverse((_, ticket))| is_valid(ticket));
+        self.sleeping
+            .retain(|Reverse((_, ticket))| is_valid(ticket));
     }
 
     /// Gives the keys one turn after another, until the batch is closed or no key is ready.
     pub fn serve(&mut self, batch: &mut BatchBuilder<T>) {
         let has_new_rules = self.revision != batch.ledger().revision;
         self.revision = batch.ledger().revision;
-        let wake_by = if has_new_rules {
+        let wake_until = if has_new_rules {
             Time::NEVER
         } else {
             batch.now()
         };
-        while let Some(ticket) = self.wake_one(wake_by) {
+        while let Some(ticket) = self.wake_one(wake_until) {
             self.ready.push_back(ticket);
         }
         for key in batch
@@ -180,7 +181,7 @@ impl<T: Item> Backlog<T> {
             }
             let slots = batch.slots();
             if slots.is_some_and(|slots| slots.park_if_full(ticket.key)) {
-                self.rest(ticket, Time::NEVER);
+                self.sleep(ticket, Time::NEVER);
                 continue;
             }
             if slots.is_some_and(|slots| !self.may_have_slot(ticket.key, slots, batch.now())) {
@@ -190,16 +191,16 @@ impl<T: Item> Backlog<T> {
             match self.edit(ticket.key, |lines| batch.take_turn(lines)) {
                 Ok(()) if self.queues.contains_key(&ticket.key) => self.ready.push_back(ticket),
                 Ok(()) => {}
-                Err(Refusal::KeyWaits(until)) => self.rest(ticket, until),
+                Err(Denial::KeyWaits(until)) => self.sleep(ticket, until),
                 // The key keeps its turn, so that cheaper lines cannot starve it.
-                Err(Refusal::Closed) => {
+                Err(Denial::Closed) => {
                     self.ready.push_front(ticket);
                     return;
                 }
             }
         }
         if let Some(until) = self.next_wake() {
-            batch.come_back_by(until);
+            batch.wake_by(until);
         }
     }
 
@@ -219,17 +220,17 @@ impl<T: Item> Backlog<T> {
 
     /// Gives the next turn to a key that was resting until it could have a slot.
     fn unpark(&mut self, key: Key) {
-        if let Some(queue) = self.queues.get_mut(&key).filter(|queue| queue.is_resting) {
+        if let Some(queue) = self.queues.get_mut(&key).filter(|queue| queue.is_asleep) {
             let ticket = queue.renew_ticket(key, &mut self.last_ticket);
             self.ready.push_front(ticket);
             self.discard_stale_tickets();
         }
     }
 
-    fn rest(&mut self, ticket: Ticket, until: Time) {
+    fn sleep(&mut self, ticket: Ticket, until: Time) {
         if let Some(queue) = self.queues.get_mut(&ticket.key) {
-            queue.is_resting = true;
-            self.resting.push(Reverse((until, ticket)));
+            queue.is_asleep = true;
+            self.sleeping.push(Reverse((until, ticket)));
         }
     }
 
@@ -238,18 +239,18 @@ impl<T: Item> Backlog<T> {
         if self.next_wake()? > time {
             return None;
         }
-        let Reverse((_, ticket)) = self.resting.pop()?;
+        let Reverse((_, ticket)) = self.sleeping.pop()?;
         if let Some(queue) = self.queues.get_mut(&ticket.key)
             && queue.ticket == ticket.number
         {
-            queue.is_resting = false;
+            queue.is_asleep = false;
         }
         Some(ticket)
     }
 
     /// When the first rest ends.
     fn next_wake(&self) -> Option<Time> {
-        self.resting.peek().map(|&Reverse((until, _))| until)
+        self.sleeping.peek().map(|&Reverse((until, _))| until)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -284,7 +285,7 @@ impl<T: Item> Backlog<T> {
 
     /// The lines whose turn is next, or any if those have just been evicted.
     pub fn next(&self) -> Option<&T> {
-        let first_to_wake = self.resting.peek().map(|Reverse((_, ticket))| ticket);
+        let first_to_wake = self.sleeping.peek().map(|Reverse((_, ticket))| ticket);
         let ticket = self.ready.front().or(first_to_wake)?;
         let queue = self.queues.get(&ticket.key);
         queue.or_else(|| self.queues.values().next())?.lines.front()
@@ -297,11 +298,11 @@ impl<T: Item> Backlog<T> {
     /// About the lines whose turns are next, in their order, and at most `per_key` of each key.
     pub fn upcoming(&self, most: usize, per_key: usize) -> Vec<&T> {
         // The keys that wake first are near the top of the heap.
-        let mut resting = Vec::from_iter(self.resting.iter().take(16 * most));
-        resting.retain(|Reverse((until, _))| *until != Time::NEVER);
-        resting.sort_unstable_by_key(|Reverse((until, _))| *until);
-        let resting = resting.into_iter().map(|Reverse((_, ticket))| ticket);
-        let tickets = self.ready.iter().chain(resting);
+        let mut sleeping = Vec::from_iter(self.sleeping.iter().take(16 * most));
+        sleeping.retain(|Reverse((until, _))| *until != Time::NEVER);
+        sleeping.sort_unstable_by_key(|Reverse((until, _))| *until);
+        let sleeping = sleeping.into_iter().map(|Reverse((_, ticket))| ticket);
+        let tickets = self.ready.iter().chain(sleeping);
         let valid = tickets.filter(|ticket| ticket.is_valid(&self.queues));
         let mut keys = Vec::from_iter(valid.take(most).map(|ticket| ticket.key));
         let mut lines = Vec::new();

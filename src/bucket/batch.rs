@@ -36,7 +36,7 @@ pub struct Batch<T> {
 
 /// Why an offer of lines was turned down.
 #[derive(Clone, Copy)]
-pub enum Refusal {
+pub enum Denial {
     /// Their key must wait until this time. Other keys may be able to go.
     KeyWaits(Time),
     /// The batch takes nothing more.
@@ -44,7 +44,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Openness {
+enum BatchState {
     Open,
     /// The common limits allow no more.
     Limited,
@@ -59,7 +59,7 @@ pub struct BatchBuilder<'a, T> {
     moment: Moment,
     /// How much more the sink can take.
     room: Cost,
-    state: Openness,
+    state: BatchState,
     lines: u64,
     /// The most that a line may cost. The reader refuses dearer ones, but a quota can be lowered
     /// while a line waits.
@@ -77,9 +77,9 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         moment: Moment,
     ) -> Self {
         let (room, state) = match sink {
-            Readiness::Ready(room) => (room, Openness::Open),
-            Readiness::Soon => (Cost::default(), Openness::Interrupted),
-            Readiness::Stalled => (Cost::default(), Openness::Stalled),
+            Readiness::Ready(room) => (room, BatchState::Open),
+            Readiness::Soon => (Cost::default(), BatchState::Interrupted),
+            Readiness::Stalled => (Cost::default(), BatchState::Stalled),
         };
         let batch = Batch {
             items: Vec::new(),
@@ -113,8 +113,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         loop {
             match self.take_turn(queue) {
                 Ok(()) => {}
-                Err(Refusal::KeyWaits(until)) => return self.come_back_by(until),
-                Err(Refusal::Closed) => return,
+                Err(Denial::KeyWaits(until)) => return self.wake_by(until),
+                Err(Denial::Closed) => return,
             }
         }
     }
@@ -126,8 +126,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// Moves as much of the first item of `queue` into the batch as the limits allow.
-    pub(super) fn take_turn(&mut self, queue: &mut LineQueue<T>) -> Result<(), Refusal> {
-        let first = queue.front().ok_or(Refusal::Closed)?;
+    pub(super) fn take_turn(&mut self, queue: &mut LineQueue<T>) -> Result<(), Denial> {
+        let first = queue.front().ok_or(Denial::Closed)?;
         if self.is_over_quota(first) {
             self.over_quota.extend(queue.pop_front(1));
             return Ok(());
@@ -160,13 +160,13 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// A line that has begun holds up all others, so it begins only if nothing will stop it halfway.
-    fn check_beginning(&mut self, line: &T) -> Result<(), Refusal> {
+    fn check_beginning(&mut self, line: &T) -> Result<(), Denial> {
         if !self.is_open() {
-            return Err(Refusal::Closed);
+            return Err(Denial::Closed);
         }
         let now = self.moment.now;
         if let Some(until) = self.ledger.key_wait(line.charge(), now) {
-            return Err(Refusal::KeyWaits(until));
+            return Err(Denial::KeyWaits(until));
         }
         let one_byte = Cost {
             bytes: 1,
@@ -181,8 +181,8 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
             .due_to_begin(line.cost(), now)
             .max(first_byte.unwrap_or(now));
         if due > now {
-            self.close(Openness::Limited, due);
-            return Err(Refusal::Closed);
+            self.close(BatchState::Limited, due);
+            return Err(Denial::Closed);
         }
         Ok(())
     }
@@ -201,9 +201,9 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
                 Some(piece) => (piece, Some(after)),
                 None => (after, None),
             };
-            if let Err(refusal) = self.reserve(&piece) {
-                if let Refusal::KeyWaits(until) = refusal {
-                    self.close(Openness::Limited, until);
+            if let Err(denial) = self.reserve(&piece) {
+                if let Denial::KeyWaits(until) = denial {
+                    self.close(BatchState::Limited, until);
                 }
                 self.output_state.rest = Some(rest);
                 return;
@@ -214,13 +214,13 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     /// Reserves the first lines of `item`, and returns their cost.
-    fn reserve(&mut self, item: &T) -> Result<Cost, Refusal> {
+    fn reserve(&mut self, item: &T) -> Result<Cost, Denial> {
         if !self.is_open() {
-            return Err(Refusal::Closed);
+            return Err(Denial::Closed);
         }
         if self.room.lines == 0 || self.room.bytes == 0 || self.batch.items.len() >= MAX_ITEMS {
-            self.close(Openness::Interrupted, self.moment.now);
-            return Err(Refusal::Closed);
+            self.close(BatchState::Interrupted, self.moment.now);
+            return Err(Denial::Closed);
         }
 
         let charge = self.part_to_ask_for(item);
@@ -237,10 +237,10 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
                 }
                 Ok(cost)
             }
-            Err(Wait::Key(until)) => Err(Refusal::KeyWaits(until)),
+            Err(Wait::Key(until)) => Err(Denial::KeyWaits(until)),
             Err(Wait::All(until)) => {
-                self.close(Openness::Limited, until);
-                Err(Refusal::Closed)
+                self.close(BatchState::Limited, until);
+                Err(Denial::Closed)
             }
         }
     }
@@ -255,17 +255,17 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
         Charge::new(item.key(), part)
     }
 
-    fn close(&mut self, state: Openness, wake: Time) {
+    fn close(&mut self, state: BatchState, wake: Time) {
         self.state = state;
-        self.come_back_by(wake);
+        self.wake_by(wake);
     }
 
-    pub(super) fn come_back_by(&mut self, time: Time) {
+    pub(super) fn wake_by(&mut self, time: Time) {
         self.batch.wake = self.batch.wake.min(time);
     }
 
-    pub(super) fn come_back_at_once(&mut self) {
-        self.come_back_by(self.moment.now);
+    pub(super) fn wake_at_once(&mut self) {
+        self.wake_by(self.moment.now);
     }
 
     pub(super) fn now(&self) -> Time {
@@ -290,22 +290,22 @@ impl<'a, T: Item> BatchBuilder<'a, T> {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.state == Openness::Open
+        self.state == BatchState::Open
     }
 
     /// Whether lines may be waiting that the limits would let go.
     pub(super) fn is_interrupted(&self) -> bool {
-        self.state == Openness::Interrupted
+        self.state == BatchState::Interrupted
     }
 
     /// Opens the batch again after a drop, because the limits may allow a cheaper line than the
     /// one that they held back.
-    pub(super) fn reconsider(&mut self) {
-        if self.state == Openness::Limited
-            && self.ledger.rules.tell_lines_apart()
+    pub(super) fn reopen_after_drop(&mut self) {
+        if self.state == BatchState::Limited
+            && self.ledger.rules.has_variable_cost()
             && self.output_state.rest.is_none()
         {
-            self.state = Openness::Open;
+            self.state = BatchState::Open;
         }
     }
 

@@ -20,11 +20,11 @@ use crate::pace::{Cost, Rules};
 pub const MAX_BYTES: u64 = 256 << 20;
 
 /// A channel allocates all its slots at the start, so their number is kept down.
-const MAX_SLOTS: u64 = 512;
+const MAX_MESSAGES: u64 = 512;
 
 /// A writer that takes every message at once needs few slots. They keep the reader close behind
 /// it, so that the lines are still in the processor's cache when the writer gets to them.
-const FEW_SLOTS: u64 = 4;
+const FEW_MESSAGES: u64 = 4;
 
 /// How long the writer waits, at the end of a run, for a reader that is stuck in a device.
 const READER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -108,9 +108,9 @@ pub fn channel<T>(
     // Each line may need a slot, and so may the line that finds the bucket full, and the end.
     let wanted = policy.capacity + 2;
     let most = if policy.is_plain() {
-        MAX_SLOTS
+        MAX_MESSAGES
     } else {
-        FEW_SLOTS
+        FEW_MESSAGES
     };
     let (sender, receiver) = bounded(wanted.min(most) as usize);
     let gate = Arc::new(Gate {

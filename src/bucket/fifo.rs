@@ -43,7 +43,7 @@ impl<T: Item> Bucket<T> for Fifo<T> {
         self.channel
             .update(self.head.load() + self.elsewhere, batch);
         if self.wants_message() && !self.channel.is_empty() {
-            batch.come_back_at_once();
+            batch.wake_at_once();
         }
     }
 

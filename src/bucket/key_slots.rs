@@ -12,10 +12,10 @@ use crate::model::caps::Caps;
 use crate::pace::{Key, KeyMap, Time};
 
 /// A job may take twice as long as its key's last one, and this much more, before it is suspect.
-const LEEWAY: Duration = Duration::from_millis(100);
+const GRACE: Duration = Duration::from_millis(100);
 
 /// What is known of idle keys is forgotten once there are this many of them.
-const MAX_REMEMBERED: usize = 4096;
+const MAX_DURATIONS: usize = 4096;
 
 /// The bucket hands out slots and the dispatcher gives them back, through clones of this.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ struct SlotUse {
     running: KeyMap<Vec<Time>>,
     taken: usize,
     /// How long each key's last job that ended by itself took.
-    usual: KeyMap<Duration>,
+    last_duration: KeyMap<Duration>,
     /// The lower caps of the keys whose far side is down.
     restricted: KeyMap<usize>,
     /// The keys that the bucket passes over, as they have all the slots that they may have, and
@@ -70,7 +70,7 @@ impl KeySlots {
             caps,
             running: KeyMap::default(),
             taken: 0,
-            usual: KeyMap::default(),
+            last_duration: KeyMap::default(),
             restricted: KeyMap::default(),
             parked: KeyMap::default(),
             unparked: Vec::new(),
@@ -166,13 +166,13 @@ impl KeySlots {
         }
 
         let age = own.first().map_or(Duration::ZERO, |&oldest| now - oldest);
-        let is_as_usual = slots
-            .usual
+        let is_on_time = slots
+            .last_duration
             .get(&key)
-            .is_some_and(|&usual| age <= 2 * usual + LEEWAY);
+            .is_some_and(|&last_duration| age <= 2 * last_duration + GRACE);
         let without_slot = active - slots.running.len();
         let kept_free = without_slot.min(slots.caps.overall / 2);
-        is_as_usual && slots.taken + kept_free < slots.caps.overall
+        is_on_time && slots.taken + kept_free < slots.caps.overall
     }
 
     pub fn take(&self, key: Key, now: Time) {
@@ -183,18 +183,18 @@ impl KeySlots {
 
     /// Frees a slot whose job has not run, or was ended by leaky. Any slot of the key will do.
     pub fn give_back(&self, key: Key) {
-        self.0.borrow_mut().usual.swap_remove(&key);
+        self.0.borrow_mut().last_duration.swap_remove(&key);
         self.free(key, Time::NEVER);
     }
 
     /// Frees the slot of a job that ran from `started` and has ended by itself.
     pub fn finish(&self, key: Key, started: Time, now: Time) {
         self.free(key, started);
-        let usual = &mut self.0.borrow_mut().usual;
-        if usual.len() >= MAX_REMEMBERED {
-            usual.clear();
+        let last_duration = &mut self.0.borrow_mut().last_duration;
+        if last_duration.len() >= MAX_DURATIONS {
+            last_duration.clear();
         }
-        usual.insert(key, now - started);
+        last_duration.insert(key, now - started);
     }
 
     /// Frees the last slot that the key took by `started`.

@@ -1,6 +1,6 @@
 //! Ends an attempt: it is judged, its output is made safe, and then its end goes to the journal.
 
-use super::far_sides::Ending;
+use super::far_sides::AttemptEnd;
 use super::{Dispatcher, pace_feedback};
 use crate::command::{Attempt, Executor, Printed};
 use crate::engine::{Clock, Observers};
@@ -49,19 +49,19 @@ impl<E: Executor> Dispatcher<E> {
             return Disposition::Done;
         }
         let failure = Cause::of_failed_command(&attempt.outcome, &attempt.reply);
-        let ending = Ending {
+        let end = AttemptEnd {
             failure: failure.as_ref(),
             started: attempt.started,
             ended: now,
             wait: attempt.reply.wait.filter(|wait| !wait.is_zero()),
         };
         let (job, pacer) = (&mut attempt.job, &mut self.pacer);
-        let mut feedback = pace_feedback::feedback(job, ending, &self.far_sides.policy);
+        let mut feedback = pace_feedback::feedback(job, end, &self.far_sides.policy);
         let outage_before = self.far_sides.outage(job.key, pacer);
-        let disposition = self.far_sides.judge(job, ending, pacer, observer);
+        let disposition = self.far_sides.judge(job, end, pacer, observer);
         feedback.outage = self.far_sides.outage(job.key, pacer).or(outage_before);
         self.pace_feedback
-            .teach(job, feedback, ending.wait, pacer, observer);
+            .apply(job, feedback, end.wait, pacer, observer);
         disposition
     }
 

@@ -11,7 +11,7 @@ use crate::model::job::Job;
 use crate::pace::Time;
 
 /// The failures of a far side that has no jobs are forgotten after this long.
-const MEMORY: Duration = Duration::from_secs(600);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 /// A retry gives way to the jobs in the bucket, which may be dropped or cancelled unseen. So it
 /// looks this often whether they are still there.
@@ -30,11 +30,11 @@ pub struct Failing {
 
 /// How a far side's jobs stand outside its retry queue.
 #[derive(Clone, Copy)]
-pub struct Backlog {
+pub struct Demand {
     /// Some wait for their turn.
     pub has_jobs: bool,
     /// Some of those could start in place of a retry.
-    pub has_rivals: bool,
+    pub has_ready_jobs: bool,
     /// So many jobs back off that none may start.
     pub is_full: bool,
     pub is_paused: bool,
@@ -69,18 +69,18 @@ impl FarSide {
     /// Whether a job may start that the limits allow. While the far side is failing, the job with
     /// the fewest attempts goes first. So a retry gives way to any job in the bucket, and if that
     /// is a retry too, the two are compared once both are in the retry queue.
-    pub fn may_start(&self, job: &Job, has_rivals: bool, now: Time) -> bool {
+    pub fn may_start(&self, job: &Job, has_ready_jobs: bool, now: Time) -> bool {
         let attempts = job.tries.attempts;
         let fewest = self.retries.fewest_attempts().unwrap_or(attempts);
-        let is_first = attempts == 0 || !has_rivals && attempts <= fewest;
+        let is_first = attempts == 0 || !has_ready_jobs && attempts <= fewest;
         self.failing.is_none() || is_first && now >= self.next_start()
     }
 
     /// Takes the retries that are to go back into the bucket now.
-    pub fn take_released(&mut self, has_rivals: bool, now: Time) -> Vec<Job> {
+    pub fn take_released(&mut self, has_ready_jobs: bool, now: Time) -> Vec<Job> {
         if self.failing.is_none() {
             self.retries.take_due()
-        } else if !has_rivals && now >= self.next_start() {
+        } else if !has_ready_jobs && now >= self.next_start() {
             Vec::from_iter(self.retries.take_first())
         } else {
             Vec::new()
@@ -129,29 +129,29 @@ impl FarSide {
 
     /// Sets the stopwatch to run for as long as the far side holds its jobs up: through an attempt,
     /// a backoff, the gap before a probe or a wait that it has asked for.
-    pub fn set_stopwatch(&mut self, backlog: Backlog, now: Time) {
+    pub fn set_stopwatch(&mut self, demand: Demand, now: Time) {
         let Some(failing) = &mut self.failing else {
             return;
         };
-        let has_job_ready = backlog.has_rivals || self.retries.fewest_attempts().is_some();
-        let next_attempt = if failing.breaker.is_down() || has_job_ready && !backlog.is_full {
+        let has_candidate = demand.has_ready_jobs || self.retries.fewest_attempts().is_some();
+        let next_attempt = if failing.breaker.is_down() || has_candidate && !demand.is_full {
             failing.breaker.next_start()
         } else {
             self.retries.next_due().unwrap_or(now)
         };
-        let is_idle = !backlog.has_jobs && self.retries.is_empty();
+        let is_idle = !demand.has_jobs && self.retries.is_empty();
         let until = match failing.has_started_since {
-            _ if backlog.is_paused => now,
+            _ if demand.is_paused => now,
             true => Time::NEVER,
             false if is_idle => now,
-            false => next_attempt.max(backlog.waits_until),
+            false => next_attempt.max(demand.waits_until),
         };
         failing.stopwatch.run_until(until, now);
     }
 
     /// Whether nothing about it matters any more.
-    pub fn is_forgotten(&self, backlog: Backlog, now: Time) -> bool {
-        let is_stale = |it: &Failing| !backlog.has_jobs && now >= it.last_failure + MEMORY;
+    pub fn is_forgotten(&self, demand: Demand, now: Time) -> bool {
+        let is_stale = |it: &Failing| !demand.has_jobs && now >= it.last_failure + FORGET_AFTER;
         self.retries.is_empty() && self.failing.as_ref().is_none_or(is_stale)
     }
 
@@ -165,8 +165,8 @@ impl FarSide {
                 Some(next_start),
                 is_giving_way.then_some(now + RECHECK),
                 give_up_after.and_then(|limit| failing.stopwatch.reaches(limit)),
-                Some(failing.last_failure + MEMORY),
-                Some(now + MEMORY),
+                Some(failing.last_failure + FORGET_AFTER),
+                Some(now + FORGET_AFTER),
             ]);
         }
         let future = times.into_iter().flatten().filter(|&time| time > now);

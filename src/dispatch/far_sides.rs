@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::breaker::Failure;
-use super::far_side::{Backlog, FarSide};
+use super::far_side::{Demand, FarSide};
 use super::retry_rule::{self, Context, Decision, Spent};
 use crate::bucket::KeySlots;
 use crate::command::Plan;
@@ -26,13 +26,13 @@ const MAX_BYTES_BACKING_OFF: u64 = 64 << 20;
 type FarSideId = Option<Key>;
 
 fn id_of(key: Key, pacer: &Pacer<Job>) -> FarSideId {
-    pacer.limiter.ledger().learner_of(key)
+    pacer.limiter.ledger().far_side_key(key)
 }
 
 /// How an attempt has ended. It has no `failure` if it has succeeded, or if the fault is not the
 /// command's.
 #[derive(Clone, Copy)]
-pub struct Ending<'a> {
+pub struct AttemptEnd<'a> {
     pub failure: Option<&'a Cause>,
     pub started: Time,
     pub ended: Time,
@@ -46,7 +46,7 @@ pub struct FarSides {
     /// No job starts while this many back off.
     capacity: u64,
     key_slots: KeySlots,
-    known: HashMap<FarSideId, FarSide, foldhash::fast::RandomState>,
+    by_id: HashMap<FarSideId, FarSide, foldhash::fast::RandomState>,
     /// When to look at each again. An entry that is no longer needed does no harm.
     reviews: BTreeSet<(Time, FarSideId)>,
     /// Those that were down with jobs in their retry queues when they were last looked at.
@@ -66,7 +66,7 @@ impl FarSides {
             give_up_after: plan.give_up_after,
             capacity: plan.capacity.max(1),
             key_slots,
-            known: HashMap::default(),
+            by_id: HashMap::default(),
             reviews: BTreeSet::new(),
             holding_retries: BTreeSet::new(),
             blocked: KeyMap::default(),
@@ -87,7 +87,7 @@ impl FarSides {
 
     /// How many jobs may start now, as far as the far side of all jobs goes.
     pub fn room(&self, now: Time) -> usize {
-        match self.known.get(&None).filter(|side| side.is_down()) {
+        match self.by_id.get(&None).filter(|side| side.is_down()) {
             Some(side) => usize::from(now >= side.next_start()),
             None => usize::MAX,
         }
@@ -103,7 +103,7 @@ impl FarSides {
 
     /// The outage that the far side of a key is in, if it is down.
     pub fn outage(&self, key: Key, pacer: &Pacer<Job>) -> Option<Outage> {
-        let failing = self.known.get(&id_of(key, pacer))?.failing.as_ref()?;
+        let failing = self.by_id.get(&id_of(key, pacer))?.failing.as_ref()?;
         failing.breaker.outage()
     }
 
@@ -111,7 +111,7 @@ impl FarSides {
     /// `-j 1/key`, counts once that job's tries are suspicious.
     pub fn outages(&self) -> Vec<DownSince<'_>> {
         let mut outages = Vec::new();
-        for (id, side) in &self.known {
+        for (id, side) in &self.by_id {
             if let Some(failing) = &side.failing
                 && (side.is_down() || failing.job.tries.are_suspicious())
             {
@@ -129,13 +129,13 @@ impl FarSides {
     /// Whether a job may start whose turn has come. If not, it goes to [`Self::hold`].
     pub fn may_start(&self, job: &Job, pacer: &Pacer<Job>, now: Time) -> bool {
         let id = id_of(job.key, pacer);
-        let allows = |side: &FarSide| side.may_start(job, self.has_rivals(id, pacer, now), now);
-        !self.key_slots.is_closed(job.key) && self.known.get(&id).is_none_or(allows)
+        let allows = |side: &FarSide| side.may_start(job, self.has_ready_jobs(id, pacer, now), now);
+        !self.key_slots.is_closed(job.key) && self.by_id.get(&id).is_none_or(allows)
     }
 
     pub fn record_start(&mut self, job: &Job, pacer: &Pacer<Job>, now: Time) {
         let id = id_of(job.key, pacer);
-        if let Some(side) = self.known.get_mut(&id) {
+        if let Some(side) = self.by_id.get_mut(&id) {
             side.record_start(now);
             self.reviews.insert((now, id));
         }
@@ -145,21 +145,21 @@ impl FarSides {
     pub fn judge(
         &mut self,
         job: &mut Job,
-        ending: Ending,
+        end: AttemptEnd,
         pacer: &Pacer<Job>,
         observer: &mut dyn Observer,
     ) -> Disposition {
-        let (id, now) = (id_of(job.key, pacer), ending.ended);
+        let (id, now) = (id_of(job.key, pacer), end.ended);
         let is_blocking = self.has_line_behind(job.key, pacer);
-        let side = self.known.entry(id).or_default();
+        let side = self.by_id.entry(id).or_default();
         self.reviews.insert((now, id));
         let was_down = side.is_down();
         let mut context = side.context(job.retry.as_ref().map(|retry| retry.failed_at));
 
-        let transient = ending.failure.filter(|cause| cause.is_transient());
+        let transient = end.failure.filter(|cause| cause.is_transient());
         let failure = transient.map(|cause| Failure {
             job: job.line.first,
-            started: ending.started,
+            started: end.started,
             ended: now,
             is_throttled: cause.throttled,
         });
@@ -167,12 +167,12 @@ impl FarSides {
             Some((cause, failure)) => side.record_failure(job, cause, failure),
             None => side.failing = None,
         }
-        let is_late = (self.give_up_after).is_some_and(|limit| side.has_failed_for(limit, now));
-        if context == Context::Failing && is_late && !side.is_down() && !is_blocking {
+        let is_overdue = (self.give_up_after).is_some_and(|limit| side.has_failed_for(limit, now));
+        if context == Context::Failing && is_overdue && !side.is_down() && !is_blocking {
             context = Context::OutOfTime;
         }
 
-        let disposition = match ending.failure {
+        let disposition = match end.failure {
             Some(cause) => spend_attempt(&self.policy, job, cause, context, now),
             None => Disposition::Done,
         };
@@ -180,7 +180,7 @@ impl FarSides {
             if disposition == Disposition::Done {
                 failing.breaker.record_end_of_job(failure);
             }
-            if let Some(wait) = ending.wait {
+            if let Some(wait) = end.wait {
                 failing.stopwatch.note_wait(now + wait, now);
             }
         }
@@ -211,13 +211,13 @@ impl FarSides {
         let id = id_of(job.key, pacer);
         self.load += job.cost();
         self.backoff_load += job.cost();
-        let side = self.known.entry(id).or_default();
+        let side = self.by_id.entry(id).or_default();
         side.retries.back_off(job, until);
         self.reviews.insert((now, id));
     }
 
     /// Accounts for a job that has been taken out of its retry queue.
-    fn let_go(&mut self, job: &Job) {
+    fn record_removal(&mut self, job: &Job) {
         self.load -= job.cost();
         if self.blocked.swap_remove(&job.key).is_some() {
             self.key_slots.give_back(job.key);
@@ -226,19 +226,19 @@ impl FarSides {
 
     /// Takes the jobs that are `wanted` out of the retry queues.
     pub fn extract(&mut self, mut wanted: impl FnMut(&Job) -> bool) -> Vec<Job> {
-        let ids = Vec::from_iter(self.known.keys().copied());
+        let ids = Vec::from_iter(self.by_id.keys().copied());
         let of_each = ids.into_iter().map(|id| self.extract_from(id, &mut wanted));
         of_each.flatten().collect()
     }
 
     fn extract_from(&mut self, id: FarSideId, wanted: impl FnMut(&Job) -> bool) -> Vec<Job> {
-        let Some(side) = self.known.get_mut(&id) else {
+        let Some(side) = self.by_id.get_mut(&id) else {
             return Vec::new();
         };
         let (mut jobs, due) = side.retries.extract(wanted);
         self.backoff_load -= jobs.iter().map(Item::cost).sum();
         jobs.extend(due);
-        jobs.iter().for_each(|job| self.let_go(job));
+        jobs.iter().for_each(|job| self.record_removal(job));
         self.reviews.insert((Time::ZERO, id));
         jobs
     }
@@ -259,7 +259,7 @@ impl FarSides {
         // What the bucket holds bears on the far side of all jobs, and changes with every step.
         let mut ids = BTreeSet::from([None]);
         if std::mem::replace(&mut self.was_paused, pacer.is_paused()) != self.was_paused {
-            ids.extend(self.known.keys());
+            ids.extend(self.by_id.keys());
         }
         while self.deadline() <= now {
             ids.extend(self.reviews.pop_first().map(|(_, id)| id));
@@ -267,14 +267,14 @@ impl FarSides {
         ids.extend(self.key_slots.take_turned_away().into_iter().map(Some));
         let mut has_changed = false;
         for id in ids {
-            self.give_up_if_late(id, pacer, now, observer)?;
+            self.give_up_if_overdue(id, pacer, now, observer)?;
             has_changed |= match id {
                 Some(key) if self.key_slots.is_closed(key) => {
                     self.abandon_jobs(key, pacer, observer)
                 }
                 _ => self.review_one(id, pacer, now),
             };
-            if self.known.get(&id).is_some_and(FarSide::holds_retries) {
+            if self.by_id.get(&id).is_some_and(FarSide::holds_retries) {
                 self.holding_retries.insert(id);
             } else {
                 self.holding_retries.remove(&id);
@@ -292,7 +292,7 @@ impl FarSides {
     ) -> bool {
         let mut jobs = self.extract_from(Some(key), |_| true);
         jobs.extend(pacer.bucket.take_key(key));
-        self.known.remove(&Some(key));
+        self.by_id.remove(&Some(key));
         for job in &jobs {
             observer.emit(Event::LeftWaiting(job));
             observer.emit(Event::Lost(&job.line, LossReason::FarSideDown));
@@ -302,28 +302,28 @@ impl FarSides {
 
     /// Hands back the retries that may go, and lets a key that is down start nothing but its probe.
     fn review_one(&mut self, id: FarSideId, pacer: &mut Pacer<Job>, now: Time) -> bool {
-        if !self.known.contains_key(&id) {
+        if !self.by_id.contains_key(&id) {
             return false;
         }
-        let has_rivals = self.has_rivals(id, pacer, now);
-        let side = self.known.entry(id).or_default();
+        let has_ready_jobs = self.has_ready_jobs(id, pacer, now);
+        let side = self.by_id.entry(id).or_default();
         // `leaky set` may have added the first `/key` limit, or removed the last.
         if id != id_of(id.unwrap_or_default(), pacer) {
             side.failing = None;
         }
         self.backoff_load -= side.retries.end_backoffs(now);
-        let released = side.take_released(has_rivals, now);
+        let released = side.take_released(has_ready_jobs, now);
         let mut has_changed = !released.is_empty();
         // Each goes to the front of the bucket, so the one that is to be first goes last.
         for job in released.into_iter().rev() {
-            self.let_go(&job);
+            self.record_removal(&job);
             pacer.bucket.put_back(job);
         }
 
-        let backlog = self.backlog_of(id, pacer, now);
-        let side = self.known.entry(id).or_default();
-        side.set_stopwatch(backlog, now);
-        let is_forgotten = side.is_forgotten(backlog, now);
+        let demand = self.demand_of(id, pacer, now);
+        let side = self.by_id.entry(id).or_default();
+        side.set_stopwatch(demand, now);
+        let is_forgotten = side.is_forgotten(demand, now);
         if let Some(key) = id {
             let probes = usize::from(now >= side.next_start());
             let is_held = side.is_down() && !is_forgotten;
@@ -331,7 +331,7 @@ impl FarSides {
         }
         let next_change = side.next_change(self.give_up_after, now);
         if is_forgotten {
-            self.known.remove(&id);
+            self.by_id.remove(&id);
         } else if next_change < side.review_at || side.review_at <= now {
             side.review_at = next_change;
             self.reviews.insert((next_change, id));
@@ -339,14 +339,14 @@ impl FarSides {
         has_changed
     }
 
-    fn give_up_if_late(
+    fn give_up_if_overdue(
         &mut self,
         id: FarSideId,
         pacer: &Pacer<Job>,
         now: Time,
         observer: &mut dyn Observer,
     ) -> Result<(), Stop> {
-        let (Some(limit), Some(side)) = (self.give_up_after, self.known.get(&id)) else {
+        let (Some(limit), Some(side)) = (self.give_up_after, self.by_id.get(&id)) else {
             return Ok(());
         };
         if !side.has_failed_for(limit, now) || pacer.is_paused() {
@@ -378,11 +378,11 @@ impl FarSides {
         self.key_slots.caps().per_key == 1 && jobs > 1
     }
 
-    fn backlog_of(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> Backlog {
+    fn demand_of(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> Demand {
         let account = pacer.limiter.ledger().far_side(id);
-        Backlog {
+        Demand {
             has_jobs: has_jobs(id, pacer),
-            has_rivals: self.has_rivals(id, pacer, now),
+            has_ready_jobs: self.has_ready_jobs(id, pacer, now),
             is_full: self.is_full(),
             is_paused: pacer.is_paused(),
             waits_until: account.map_or(Time::ZERO, |account| account.waits_until),
@@ -390,7 +390,7 @@ impl FarSides {
     }
 
     /// Whether a job of a far side waits for its turn that could start in place of a retry.
-    fn has_rivals(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> bool {
+    fn has_ready_jobs(&self, id: FarSideId, pacer: &Pacer<Job>, now: Time) -> bool {
         match id {
             Some(key) => self.key_slots.caps().per_key > 1 && pacer.bucket.lines_of(key) > 0,
             None => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::far_sides::Ending;
+use super::far_sides::AttemptEnd;
 use crate::engine::Pacer;
 use crate::journal::policy::RetryPolicy;
 use crate::model::event::{Event, Observer, WaitCause};
@@ -13,20 +13,20 @@ use crate::pace::{Adjustment, Feedback, KeyMap, Learning, Response};
 const STEP: f64 = 0.1;
 
 /// What an attempt that has yet to be judged shows of the pace.
-pub fn feedback(job: &Job, ending: Ending, policy: &RetryPolicy) -> Feedback {
+pub fn feedback(job: &Job, end: AttemptEnd, policy: &RetryPolicy) -> Feedback {
     let has_been_refused = job.retry.as_ref().is_some_and(|it| it.has_been_refused);
-    let response = match ending.failure {
+    let response = match end.failure {
         // The pace is lowered only where refused jobs can be tried again.
         Some(cause) if cause.slows_pace && policy.retries > 0 => match has_been_refused {
             true => Response::RefusedAgain,
             false => Response::Refused,
         },
-        Some(cause) if cause.is_transient() => Response::Trouble,
+        Some(cause) if cause.is_transient() => Response::TransientFailure,
         _ => Response::Served,
     };
     Feedback {
-        started: ending.started,
-        ended: ending.ended,
+        started: end.started,
+        ended: end.ended,
         response,
         outage: None,
     }
@@ -40,7 +40,7 @@ pub struct PaceFeedback {
 
 impl PaceFeedback {
     /// Tells the limiter how an attempt has ended, and of the `wait` that the far side asks for.
-    pub fn teach(
+    pub fn apply(
         &mut self,
         job: &Job,
         feedback: Feedback,
@@ -50,8 +50,8 @@ impl PaceFeedback {
     ) {
         let (key, now) = (job.key, feedback.ended);
         if let Some(wait) = wait {
-            let learner = pacer.limiter.ledger().learner_of(key);
-            let of_key = learner.map(|key| (key, &job.line));
+            let far_side_key = pacer.limiter.ledger().far_side_key(key);
+            let of_key = far_side_key.map(|key| (key, &job.line));
             observer.emit(Event::MustWait(wait, WaitCause::RetryAfter, of_key));
         }
         let until = wait.map(|wait| now + wait);
@@ -70,9 +70,9 @@ impl PaceFeedback {
         if ledger.learning == Learning::Off {
             return;
         }
-        let learner = ledger.learner_of(job.key);
-        let account = learner.unwrap_or_default();
-        let pace = ledger.learned_pace(learner);
+        let far_side_key = ledger.far_side_key(job.key);
+        let account = far_side_key.unwrap_or_default();
+        let pace = ledger.learned_pace(far_side_key);
         let has_changed = match (self.reported.get(&account), pace) {
             (Some(reported), Some(pace)) => (pace / reported - 1.0).abs() >= STEP,
             (reported, pace) => reported.is_some() != pace.is_some(),
@@ -84,6 +84,6 @@ impl PaceFeedback {
             Some(pace) => self.reported.insert(account, pace),
             None => self.reported.swap_remove(&account),
         };
-        observer.emit(Event::Pace(pace, learner.map(|_| &job.line)));
+        observer.emit(Event::Pace(pace, far_side_key.map(|_| &job.line)));
     }
 }

@@ -7,7 +7,7 @@ use crate::os::stderr::Stderr;
 use crate::pace::Time;
 
 /// Once jobs that the limits allowed have waited this long in all for a slot, the user is told.
-const WAIT_WORTH_SAYING: Duration = Duration::from_secs(3);
+const NOTICE_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Slots {
     count: usize,
@@ -37,7 +37,7 @@ impl Slots {
     }
 
     /// Goes on with fewer slots, because the system has refused one more command.
-    pub fn cut_down_to(&mut self, count: usize, cause: &io::Error) {
+    pub fn reduce_to(&mut self, count: usize, cause: &io::Error) {
         if count < self.count {
             self.count = count;
             self.stderr
@@ -54,7 +54,7 @@ impl Slots {
             return;
         };
         self.waited += now - since;
-        if self.waited >= WAIT_WORTH_SAYING {
+        if self.waited >= NOTICE_AFTER {
             let jobs = format!("--jobs {}", self.count);
             let notice = format_args!("{jobs}, not the limit, is holding the pace down");
             self.stderr.notice_once(&jobs, notice);

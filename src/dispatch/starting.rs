@@ -101,7 +101,7 @@ impl<E: Executor> Dispatcher<E> {
         // A shortage passes when one of the other commands ends.
         let busy = self.busy_slots(now);
         if is_short_of_resources && busy > 0 {
-            self.slots.cut_down_to(busy, &error);
+            self.slots.reduce_to(busy, &error);
         } else if error.kind() != ErrorKind::Interrupted {
             self.unstarted.push(job);
             let context = format!("cannot run {}", self.program);

@@ -36,7 +36,7 @@ impl<E: Engine> Run<E> {
     /// Sends every line, or stops early and accounts for the lines that are left.
     pub fn until_done(mut self) -> Status {
         let server = &mut Server::new(self.signals.waker.clone());
-        let mut stop = self.leak(server).err();
+        let mut stop = self.run_steps(server).err();
 
         self.engine.stop(clock::now());
         if self.engine.is_sending() {
@@ -77,7 +77,7 @@ impl<E: Engine> Run<E> {
         reported.and(recorded)
     }
 
-    fn leak(&mut self, server: &mut Server) -> Result<(), Stop> {
+    fn run_steps(&mut self, server: &mut Server) -> Result<(), Stop> {
         let consumer = fd::watch_consumer();
         loop {
             if let Some(signal) = self.signals.first_stop() {

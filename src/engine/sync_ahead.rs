@@ -35,7 +35,7 @@ impl<T: Item> Pacer<T> {
             journal.take_back_early_starts();
             return Ok(Time::NEVER);
         }
-        let (mut turns, next_turn) = self.foresee(room, may_start, now + 2 * lead, now);
+        let (mut turns, next_turn) = self.upcoming_turns(room, may_start, now + 2 * lead, now);
         turns.sort_by_key(|&(turn, _)| turn);
         turns.truncate(room.later);
         let jobs = Vec::from_iter(turns.iter().map(|(_, item)| item.to_job()));
@@ -55,7 +55,7 @@ impl<T: Item> Pacer<T> {
 
     /// Returns the jobs that the limits will allow by `horizon` with the times of their turns, and
     /// the time of the first turn after that.
-    fn foresee(
+    fn upcoming_turns(
         &self,
         room: Room,
         may_start: impl Fn(&T) -> bool,

@@ -66,7 +66,7 @@ impl Account {
         if amount == 0 && ahead == 0 {
             return Due::default();
         }
-        let all_ahead = ahead.saturating_add(self.reserved[unit].min(rule.window.most));
+        let all_ahead = ahead.saturating_add(self.reserved[unit].min(rule.window.capacity));
         let by_window = Due::at(state.window.due(&rule.window, all_ahead, amount, now));
         by_window.latest(state.due_by_spacing(rule, ahead, amount, now))
     }
@@ -225,8 +225,8 @@ impl Account {
                 && let (Some(old_spec), Some(spec)) = (&old.spacing, &rule.spacing)
             {
                 state.spacing = old_state.spacing;
-                let most = rule.limit.period.max(spec.lead());
-                state.spacing.carry_over(old_spec, spec, most, now);
+                let max_debt = rule.limit.period.max(spec.lead());
+                state.spacing.carry_over(old_spec, spec, max_debt, now);
             }
             states.push(state);
         }
@@ -357,7 +357,7 @@ mod tests {
     }
 
     #[test]
-    fn a_line_dearer_than_the_rate_leaves_alone_and_is_paid_off() {
+    fn a_line_that_costs_more_than_the_rate_leaves_alone_and_is_paid_off() {
         let rules = [Rule::rate(per_second(10), 0)];
         assert_eq!(
             departures(&rules, &[(0, 1), (0, 30), (0, 1)]),

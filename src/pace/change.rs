@@ -84,9 +84,10 @@ impl Rules {
 
         let mut rules: Vec<_> = self.iter().copied().collect();
         for new in &given {
-            let is_twin = |old: &Rule| are_alike(old, new) && old.limit.period == new.limit.period;
-            if self.iter().any(is_twin) {
-                rules.retain(|old| !is_twin(old));
+            let has_same_period =
+                |old: &Rule| are_alike(old, new) && old.limit.period == new.limit.period;
+            if self.iter().any(has_same_period) {
+                rules.retain(|old| !has_same_period(old));
             } else {
                 rules.retain(|old| !are_alike(old, new));
             }

@@ -11,7 +11,7 @@ use super::account::ceiling;
 use super::{Account, Cost, Feedback, Moment, Rule, Rules, Time};
 
 /// The accounts of idle keys are not swept until there are more than this many accounts.
-const FEW_KEYS: usize = 1024;
+const MIN_KEYS_TO_SWEEP: usize = 1024;
 
 /// The fingerprint of a line's `--key`. Lines that have no key share the default one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,7 +89,7 @@ pub enum Adjustment {
     /// Lines that were sent at `since` have reached the far side only now, so they count from now.
     Late { charges: Vec<Charge>, since: Time },
     /// Earlier runs have spent this, of which some or all may have been counted already.
-    Recalled(Box<Ledger>),
+    Restored(Box<Ledger>),
     /// Other rules are in force from now on.
     Rules(Rules),
     /// A pause that the user began at `since` has ended.
@@ -112,7 +112,7 @@ impl Adjustment {
             Self::Late { charges, .. } | Self::Refund { charges, .. } => {
                 charges.iter().map(|charge| charge.key).collect()
             }
-            Self::Recalled(earlier) => earlier.keys.keys().copied().collect(),
+            Self::Restored(earlier) => earlier.keys.keys().copied().collect(),
             Self::Feedback { key, .. } => vec![*key],
             Self::Rules(_) | Self::Unpaused { .. } => Vec::new(),
         }
@@ -163,7 +163,7 @@ impl Ledger {
             learning: Learning::Off,
             revision: 0,
             keys: KeyMap::default(),
-            sweep_above: FEW_KEYS,
+            sweep_above: MIN_KEYS_TO_SWEEP,
         }
     }
 
@@ -239,7 +239,7 @@ impl Ledger {
         self.keys
             .retain(|_, account| account.expires(&self.rules.per_key) > now);
         let counts = !self.keys.is_empty() || self.common.expires(&self.rules.common) > now;
-        counts.then(|| Adjustment::Recalled(Box::new(self)))
+        counts.then(|| Adjustment::Restored(Box::new(self)))
     }
 
     /// Takes in what another ledger has spent and waits for. What both have spent counts once.
@@ -274,7 +274,7 @@ impl Ledger {
         self.keys
             .retain(|_, account| account.expires(&self.rules.per_key) > now);
         self.keys.shrink_to(4 * before);
-        self.sweep_above = FEW_KEYS.max(self.keys.len() * 3 / 2);
+        self.sweep_above = MIN_KEYS_TO_SWEEP.max(self.keys.len() * 3 / 2);
     }
 
     pub fn adjust(&mut self, adjustment: &Adjustment, now: Time) {
@@ -289,7 +289,7 @@ impl Ledger {
                     account.refund(rules, cost, turn, now);
                 });
             }
-            Adjustment::Recalled(ref earlier) => self.merge(Ledger::clone(earlier), now),
+            Adjustment::Restored(ref earlier) => self.merge(Ledger::clone(earlier), now),
             Adjustment::Rules(ref rules) => {
                 self.change_rules(rules.clone(), now);
                 let accounts = self.keys.values_mut().chain([&mut self.common]);
@@ -319,20 +319,20 @@ impl Ledger {
     }
 
     /// The key whose account learns from this key's refusals. There is none if the common account does.
-    pub fn learner_of(&self, key: Key) -> Option<Key> {
+    pub fn far_side_key(&self, key: Key) -> Option<Key> {
         (!self.rules.per_key.is_empty()).then_some(key)
     }
 
     /// The account that holds what is known of a key's far side, or of that of all lines.
     pub fn far_side(&self, key: Option<Key>) -> Option<&Account> {
-        match key.and_then(|key| self.learner_of(key)) {
+        match key.and_then(|key| self.far_side_key(key)) {
             Some(key) => self.keys.get(&key),
             None => Some(&self.common),
         }
     }
 
     pub fn far_side_mut(&mut self, key: Option<Key>) -> &mut Account {
-        match key.and_then(|key| self.learner_of(key)) {
+        match key.and_then(|key| self.far_side_key(key)) {
             Some(key) => account_of(&mut self.keys, key, &self.rules),
             None => &mut self.common,
         }
@@ -340,7 +340,7 @@ impl Ledger {
 
     /// The pace that the far side has taught, if that is below the rates that were given.
     pub fn learned_pace(&self, key: Option<Key>) -> Option<f64> {
-        let rules = match key.and_then(|key| self.learner_of(key)) {
+        let rules = match key.and_then(|key| self.far_side_key(key)) {
             Some(_) => &self.rules.per_key,
             None => &self.rules.common,
         };
@@ -426,7 +426,7 @@ mod tests {
                     .keys
                     .contains_key(&Key(n.saturating_sub(99).max(1), 0))
             );
-            assert!(ledger.keys.len() <= FEW_KEYS + 1);
+            assert!(ledger.keys.len() <= MIN_KEYS_TO_SWEEP + 1);
         }
     }
 }

@@ -71,7 +71,7 @@ impl Rule {
     }
 
     pub fn burst(&self) -> u64 {
-        self.window.most - self.limit.amount
+        self.window.capacity - self.limit.amount
     }
 
     /// A rule of the same kind and burst for another limit.
@@ -145,7 +145,7 @@ impl Rules {
     }
 
     /// Whether the common limits might let one line go although they hold another back.
-    pub fn tell_lines_apart(&self) -> bool {
+    pub fn has_variable_cost(&self) -> bool {
         self.common
             .iter()
             .any(|rule| rule.limit.unit != Unit::Lines)
@@ -166,7 +166,7 @@ impl Rules {
         let mut least = Cost::UNLIMITED;
         for rule in self.iter().filter(|rule| chosen(rule)) {
             let unit = rule.limit.unit;
-            least[unit] = least[unit].min(rule.window.most);
+            least[unit] = least[unit].min(rule.window.capacity);
         }
         least
     }

@@ -10,34 +10,34 @@ pub const BATCH: Duration = Duration::from_micros(1250);
 
 /// From this many bytes a second on, a batch is twice as long. Such a rate is for a copy, where
 /// the cost of waking matters more than fine spacing.
-const BULK: f64 = 10e6;
+const BULK_RATE: f64 = 10e6;
 
 /// The most lateness that is made up. With one `BATCH` on top, 20 ms hold under 1.25 times
 /// their share.
 pub const CATCH_UP: Duration = Duration::from_millis(3);
 
 /// A schedule further behind than this was resting, not late, and makes up nothing.
-const REST: Duration = Duration::from_millis(50);
+const MAX_LAG: Duration = Duration::from_millis(50);
 
 /// The schedule runs a thousandth slow. That absorbs ordinary lateness, which would otherwise make
 /// the window hold a line back once per period.
 const MARGIN: u128 = 1000;
 
 /// Binary places below a nanosecond: at 1G/s and beyond, an interval is a fraction of one.
-const FRACTION: u32 = 32;
+const FRACTION_BITS: u32 = 32;
 
 /// A duration in the fractions of a nanosecond that the schedule is kept in.
 fn fine(duration: Duration) -> u128 {
-    duration.as_nanos() << FRACTION
+    duration.as_nanos() << FRACTION_BITS
 }
 
 fn fine_time(time: Time) -> u128 {
-    u128::from(time.0) << FRACTION
+    u128::from(time.0) << FRACTION_BITS
 }
 
 /// A point on the schedule, rounded up to a whole nanosecond.
 fn coarse(fine: u128) -> Time {
-    Time(u64::try_from(fine.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
+    Time(u64::try_from(fine.div_ceil(1 << FRACTION_BITS)).unwrap_or(u64::MAX))
 }
 
 /// The constants of one rate.
@@ -58,7 +58,7 @@ impl SpacingSpec {
             unit,
             ..
         } = limit;
-        let is_bulk = unit == Unit::Bytes && amount as f64 >= BULK * period.as_secs_f64();
+        let is_bulk = unit == Unit::Bytes && amount as f64 >= BULK_RATE * period.as_secs_f64();
         let batch = fine(if is_bulk { 2 * BATCH } else { BATCH });
         let interval = (fine(period) + fine(period) / MARGIN).div_ceil(amount.into());
         let lead = interval.saturating_mul(burst.into()).max(batch);
@@ -131,8 +131,8 @@ impl Spacing {
         let unpaid = empty_at.map_or(0, |empty_at| fine_time(empty_at).saturating_add(spec.lead));
         self.paid = self.paid.max(unpaid);
         self.charge(spec, amount, Moment::at(time));
-        let greatest_debt = spec.lead.max(spec.span(amount));
-        self.paid = self.paid.min(fine_time(time).saturating_add(greatest_debt));
+        let max_debt = spec.lead.max(spec.span(amount));
+        self.paid = self.paid.min(fine_time(time).saturating_add(max_debt));
     }
 
     /// Makes `amount`, already charged, count from no earlier than `time`.
@@ -157,16 +157,22 @@ impl Spacing {
         self.paid = self.paid.max(as_before_pause.min(next_is_due));
     }
 
-    /// Goes over to another rate. What is still owed is paid at the new rate, within `most`.
-    pub fn carry_over(&mut self, old: &SpacingSpec, new: &SpacingSpec, most: Duration, now: Time) {
+    /// Goes over to another rate. What is still owed is paid at the new rate, within `max_debt`.
+    pub fn carry_over(
+        &mut self,
+        old: &SpacingSpec,
+        new: &SpacingSpec,
+        max_debt: Duration,
+        now: Time,
+    ) {
         let owed = self.paid.saturating_sub(fine_time(now)) as f64;
         let owed = owed * new.interval as f64 / old.interval as f64;
-        self.paid = fine_time(now) + (owed as u128).min(fine(most));
+        self.paid = fine_time(now) + (owed as u128).min(fine(max_debt));
     }
 
     /// Where on the schedule the next line begins.
     fn start(&self, Moment { now, floor }: Moment) -> u128 {
-        if self.paid < fine_time(now - REST) {
+        if self.paid < fine_time(now - MAX_LAG) {
             fine_time(now)
         } else {
             self.paid.max(fine_time(floor))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Time;
 
 /// A history up to this long is exact.
-const EXACT: usize = 256;
+const MAX_EXACT_ENTRIES: usize = 256;
 
 /// Beyond that, entries within one of this many slices of the period merge onto the later time.
 /// That bounds the history, and can only delay a line, by a thousandth of the period at most.
@@ -15,13 +15,13 @@ const SLICES: u64 = 1024;
 /// The constants of one window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WindowSpec {
-    pub most: u64,
+    pub capacity: u64,
     period: Duration,
 }
 
 impl WindowSpec {
-    pub fn new(most: u64, period: Duration) -> Self {
-        Self { most, period }
+    pub fn new(capacity: u64, period: Duration) -> Self {
+        Self { capacity, period }
     }
 
     fn slice(&self, time: Time) -> u64 {
@@ -44,14 +44,14 @@ impl Window {
     /// When `amount` fits, after `ahead` more has left as early as it can, from `now` on.
     /// An amount too large for the window fits once the window is empty.
     pub fn due(&self, spec: &WindowSpec, ahead: u64, amount: u64, now: Time) -> Time {
-        let wanted = ahead.saturating_add(amount.min(spec.most));
-        if self.total.saturating_add(wanted) <= spec.most {
+        let wanted = ahead.saturating_add(amount.min(spec.capacity));
+        if self.total.saturating_add(wanted) <= spec.capacity {
             return Time::ZERO;
         }
         // Every full window of what is ahead adds one whole period to the wait.
-        let periods = wanted.saturating_sub(1) / spec.most;
-        let wanted = wanted - periods * spec.most;
-        let mut excess = self.total.saturating_sub(spec.most - wanted);
+        let periods = wanted.saturating_sub(1) / spec.capacity;
+        let wanted = wanted - periods * spec.capacity;
+        let mut excess = self.total.saturating_sub(spec.capacity - wanted);
         let mut due = Time::ZERO;
         for (time, spent) in self.history() {
             if excess == 0 {
@@ -73,7 +73,7 @@ impl Window {
             .history()
             .take_while(|&(time, _)| time + spec.period <= now);
         let spent = expired.fold(self.total, |total, (_, spent)| total.saturating_sub(spent));
-        spec.most.saturating_sub(spent)
+        spec.capacity.saturating_sub(spent)
     }
 
     pub fn record(&mut self, spec: &WindowSpec, amount: u64, now: Time) {
@@ -83,7 +83,7 @@ impl Window {
 
     /// Enters `amount` as leaving at `at`, which may be in the future.
     pub fn add(&mut self, spec: &WindowSpec, amount: u64, at: Time) {
-        let is_long = self.entries.len() > EXACT;
+        let is_long = self.entries.len() > MAX_EXACT_ENTRIES;
         match self.entries.back_mut() {
             Some((time, spent))
                 if *time >= at || is_long && spec.slice(*time) == spec.slice(at) =>
@@ -166,7 +166,7 @@ mod tests {
         let mut window = Window::default();
         for line in 0..3_000_000 {
             window.record(&spec, 1, Time::ZERO + Duration::from_millis(87) * line);
-            assert!(window.entries.len() <= EXACT + SLICES as usize + 1);
+            assert!(window.entries.len() <= MAX_EXACT_ENTRIES + SLICES as usize + 1);
         }
     }
 

@@ -77,7 +77,7 @@ fn the_meter_passes_only_what_conforms_on_arrival() {
 }
 
 #[test]
-fn the_meter_passes_a_cheap_line_after_dropping_a_dear_one() {
+fn the_meter_passes_a_cheap_line_after_dropping_a_costly_one() {
     let lines = [6, 6, 4, 1].map(|points| Line {
         points,
         ..Line::default()
@@ -136,7 +136,7 @@ fn the_flooding_key_takes_the_losses() {
 }
 
 #[test]
-fn a_dear_line_does_not_starve_behind_cheap_ones() {
+fn a_costly_line_does_not_starve_behind_cheap_ones() {
     let mut lines = vec![
         Line {
             points: 1,

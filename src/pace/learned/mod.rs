@@ -17,14 +17,14 @@ use self::search::Search;
 use super::{CATCH_UP, Time};
 
 /// What has been learned is forgotten after this long without a start.
-const MEMORY: Duration = Duration::from_secs(600);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 /// An account that is not slowed is kept for this long after a start, to hear how that ends.
-const MAX_ATTEMPT: Duration = Duration::from_secs(60);
+const MAX_ATTEMPT_TIME: Duration = Duration::from_secs(60);
 
 /// A start that is this much later than it was due shows that jobs were lacking, and not the far
 /// side's leave.
-const IDLE: Duration = Duration::from_secs(5);
+const MIN_IDLE_GAP: Duration = Duration::from_secs(5);
 
 /// How the far side has met one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub enum Response {
     Refused,
     RefusedAgain,
     /// It has failed in a way that says nothing about the job or the pace, as with a 500.
-    Trouble,
+    TransientFailure,
 }
 
 /// What a far side that is down has failed with.
@@ -66,7 +66,8 @@ pub struct Learned {
 }
 
 fn interval(pace: f64) -> Duration {
-    Duration::try_from_secs_f64(1.0 / pace).map_or(MEMORY, |interval| interval.min(MEMORY))
+    Duration::try_from_secs_f64(1.0 / pace)
+        .map_or(FORGET_AFTER, |interval| interval.min(FORGET_AFTER))
 }
 
 impl Learned {
@@ -94,11 +95,11 @@ impl Learned {
             self.forget_pace();
         }
         let usual_gap = self.pace().or(ceiling).map(interval).unwrap_or_default();
-        if now > self.last_start + usual_gap + IDLE {
+        if now > self.last_start + usual_gap + MIN_IDLE_GAP {
             self.search.interrupt();
         }
         self.last_start = now;
-        self.search.free_above(ceiling, now);
+        self.search.lift_above(ceiling, now);
         if let Some(interval) = self.pace().map(interval) {
             // A wake-up that is a little late does not put off the next one.
             let earliest = now - interval.min(CATCH_UP) / 2;
@@ -125,9 +126,9 @@ impl Learned {
     /// When it is as good as new. An attempt may take a while to end, so that is never at once.
     pub fn expires(&self) -> Time {
         if self.pace().is_some() {
-            self.due().max(self.last_start) + MEMORY
+            self.due().max(self.last_start) + FORGET_AFTER
         } else {
-            self.last_start + MAX_ATTEMPT
+            self.last_start + MAX_ATTEMPT_TIME
         }
     }
 

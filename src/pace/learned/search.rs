@@ -21,18 +21,18 @@ const OVERLOAD: f64 = 1.25;
 const MAX_NOISE: f64 = 1.0 / 3.0;
 
 /// The share of refusals that is no reason to slow down at all, and how many more than that are.
-const HARMLESS: f64 = 0.02;
-const FIRST_ALARM: f64 = 2.5;
+const TOLERATED_SHARE: f64 = 0.02;
+const FIRST_ALARM_THRESHOLD: f64 = 2.5;
 
 /// The pace stays near an estimate for this many jobs, which makes looking for more cost under 1%.
 /// That takes no less and no more than these times, unless jobs are too few to make a sample.
-const STAY: f64 = 150.0;
-const MIN_STAY: Duration = Duration::from_secs(5);
-const MAX_STAY: Duration = Duration::from_secs(30);
+const HOLD_JOBS: f64 = 150.0;
+const MIN_HOLD: Duration = Duration::from_secs(5);
+const MAX_HOLD: Duration = Duration::from_secs(30);
 
 /// Until a test has confirmed a limit, the refusals may be a spell that soon passes. So an estimate
 /// at most halves the pace, and this many jobs without a refusal count as a sample.
-const DEEPEST_CUT: f64 = 0.5;
+const MIN_PACE_FACTOR: f64 = 0.5;
 const CLEAN_SAMPLE: f64 = 8.0;
 
 /// Two openings of a fixed window are at most this many times as far apart as it was closed.
@@ -46,8 +46,8 @@ const MIN_WINDOW: Duration = Duration::from_secs(1);
 const MAX_WINDOW: Duration = Duration::from_secs(90);
 
 /// The pace has risen by 5% after one stay, and more than tenfold after two.
-fn rise(stays: f64) -> f64 {
-    (0.05 * stays.min(2.2).powi(6)).exp()
+fn rise(holds: f64) -> f64 {
+    (0.05 * holds.min(2.2).powi(6)).exp()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,13 +130,13 @@ impl Search {
             Phase::Free => None,
             Phase::Testing => Some(self.base),
             _ if self.alarm.is_some() => Some(self.base),
-            _ => Some(self.base * rise(self.stays(now))),
+            _ => Some(self.base * rise(self.holds(now))),
         }
     }
 
     /// How many stays the phase has lasted. One that only measures is short: a sample, and a second.
     /// With a fixed window, that takes at least one window, and any other stay two.
-    fn stays(&self, now: Time) -> f64 {
+    fn holds(&self, now: Time) -> f64 {
         let (served, time) = (self.in_phase.served(), now - self.since);
         let windows = time.div_duration_f64(self.window.length.max(Duration::from_millis(1)));
         if self.phase == Phase::Measuring {
@@ -144,15 +144,15 @@ impl Search {
             let sample = if is_clean { CLEAN_SAMPLE } else { SAMPLE };
             return (served / sample).min(time.as_secs_f64()).min(windows);
         }
-        let by_jobs = (served / STAY).min(time.div_duration_f64(MIN_STAY));
-        let by_time = time.div_duration_f64(MAX_STAY).min(served / SAMPLE);
+        let by_jobs = (served / HOLD_JOBS).min(time.div_duration_f64(MIN_HOLD));
+        let by_time = time.div_duration_f64(MAX_HOLD).min(served / SAMPLE);
         by_jobs.max(by_time).min(windows / 2.0)
     }
 
     /// The share of attempts that are refused at any pace. It cannot be above what is seen now.
     fn noise(&self) -> f64 {
         let tested = self.noise.share_refused();
-        if self.in_phase.attempts < STAY {
+        if self.in_phase.attempts < HOLD_JOBS {
             return tested;
         }
         tested.min(self.in_phase.share_refused())
@@ -172,7 +172,7 @@ impl Search {
     }
 
     /// Drops a pace that has risen past the limits given, or as far as it can.
-    pub fn free_above(&mut self, ceiling: Option<f64>, now: Time) {
+    pub fn lift_above(&mut self, ceiling: Option<f64>, now: Time) {
         let Some(pace) = self.pace(now).filter(|&pace| pace > self.base) else {
             return;
         };
@@ -194,7 +194,7 @@ impl Search {
     }
 
     /// Forgets the refusals that an outage began with.
-    fn wait_out_outage(&mut self, now: Time) {
+    fn discard_outage(&mut self, now: Time) {
         self.window.closed = None;
         self.interrupt();
         self.enter(self.phase, self.alarm.unwrap_or(self.base), now);
@@ -202,13 +202,13 @@ impl Search {
 
     pub fn learn(&mut self, feedback: Feedback) {
         if feedback.outage == Some(Outage::Other) {
-            self.wait_out_outage(feedback.ended);
+            self.discard_outage(feedback.ended);
         } else if let Some(closed) = self
             .window
             .closed
             .take_if(|_| feedback.response == Response::Served)
         {
-            self.see_opening(closed, feedback);
+            self.record_opening(closed, feedback);
         } else if feedback.outage.is_none() {
             self.count(feedback);
         } else if feedback.response != Response::Served {
@@ -220,10 +220,10 @@ impl Search {
 
     /// Takes the job that ends an outage of throttling. One such outage says nothing of the pace,
     /// but if another follows that is not much longer, they are the ends of fixed windows.
-    fn see_opening(&mut self, closed: Time, feedback: Feedback) {
+    fn record_opening(&mut self, closed: Time, feedback: Feedback) {
         let outage = feedback.started - closed;
         if outage > self.window.length.saturating_mul(2).min(MAX_WINDOW) {
-            self.wait_out_outage(feedback.ended);
+            self.discard_outage(feedback.ended);
             if outage > MAX_WINDOW {
                 return;
             }
@@ -231,7 +231,7 @@ impl Search {
         self.window.length = self.window.length.max(outage);
         self.unanswered = None;
         self.count_in_span(feedback.started, false);
-        self.see_empty_bucket(feedback.started, feedback.ended);
+        self.record_empty_bucket(feedback.started, feedback.ended);
     }
 
     fn count_in_span(&mut self, started: Time, is_refused: bool) {
@@ -255,14 +255,14 @@ impl Search {
         if started >= self.since {
             self.in_phase.add(is_refused);
             match self.phase {
-                Phase::Testing => self.judge_test(now),
+                Phase::Testing => self.evaluate_test(now),
                 _ if response == Response::RefusedAgain => {}
-                _ => self.weigh(is_refused, now),
+                _ => self.update_alarm(is_refused, now),
             }
         }
 
-        let is_old_news = self.span.is_some_and(|(from, _)| started <= from);
-        if response == Response::Refused && !is_old_news {
+        let precedes_span = self.span.is_some_and(|(from, _)| started <= from);
+        if response == Response::Refused && !precedes_span {
             self.unanswered.get_or_insert(started);
         } else if response == Response::Served
             && self
@@ -270,23 +270,23 @@ impl Search {
                 .take_if(|refused| started > *refused)
                 .is_some()
         {
-            self.see_empty_bucket(started, now);
+            self.record_empty_bucket(started, now);
         }
     }
 
     /// Raises the alarm once there are clearly more refusals than the noise explains.
-    fn weigh(&mut self, is_refused: bool, now: Time) {
-        let (harmless, enough) = match self.phase {
-            Phase::Free => (HARMLESS, FIRST_ALARM),
+    fn update_alarm(&mut self, is_refused: bool, now: Time) {
+        let (tolerated, threshold) = match self.phase {
+            Phase::Free => (TOLERATED_SHARE, FIRST_ALARM_THRESHOLD),
             _ => (0.0, 0.5),
         };
         let noise = self.noise();
-        let explained = (harmless + 1.5 * noise).min(MAX_NOISE);
+        let explained = (tolerated + 1.5 * noise).min(MAX_NOISE);
         self.excess = (self.excess + f64::from(is_refused) - explained).max(0.0);
         if self.alarm.is_some() {
             return;
         }
-        if self.excess >= enough + SAMPLE * noise.sqrt() {
+        if self.excess >= threshold + SAMPLE * noise.sqrt() {
             self.alarm = Some(self.pace(now).unwrap_or_default());
         } else if self.phase == Phase::Free && self.excess == 0.0 {
             let longest = self.window.length.saturating_mul(WINDOW_PER_OUTAGE);
@@ -300,7 +300,7 @@ impl Search {
         }
     }
 
-    fn judge_test(&mut self, now: Time) {
+    fn evaluate_test(&mut self, now: Time) {
         let test = self.in_phase;
         if test.refused > 2.0 + MAX_NOISE * test.attempts {
             self.span = None;
@@ -314,7 +314,7 @@ impl Search {
     }
 
     /// Takes a job that started at `at` and was served right after a refusal.
-    fn see_empty_bucket(&mut self, at: Time, now: Time) {
+    fn record_empty_bucket(&mut self, at: Time, now: Time) {
         let new_span = (at, Count::default());
         let (from, count) = *self.span.get_or_insert(new_span);
         let Some(peak) = self.alarm.filter(|_| at > from) else {
@@ -326,25 +326,29 @@ impl Search {
         }
         let seconds = (at - from).as_secs_f64();
         let served = count.served() / seconds;
-        let kept = 1.0 - self.noise();
+        let served_share = 1.0 - self.noise();
         let expected = self
             .limit
-            .max(self.base * kept * f64::from(self.phase == Phase::Measuring));
+            .max(self.base * served_share * f64::from(self.phase == Phase::Measuring));
 
         if self.phase != Phase::Free && count.served() > expected * seconds + 1.5 {
             // The bucket may have been full for part of the time. The limit then lies between what
             // was served and the pace at the end.
-            self.limit = (served * peak * kept).sqrt().max(served);
+            self.limit = (served * peak * served_share).sqrt().max(served);
             self.span = Some(new_span);
-            self.enter(Phase::Measuring, self.limit / kept, now);
+            self.enter(Phase::Measuring, self.limit / served_share, now);
         } else if count.served() < SAMPLE {
             self.limit = served;
             let floor = if self.is_tested() {
                 0.0
             } else {
-                DEEPEST_CUT * count.attempts / seconds
+                MIN_PACE_FACTOR * count.attempts / seconds
             };
-            self.enter(Phase::Measuring, (served * OVERLOAD / kept).max(floor), now);
+            self.enter(
+                Phase::Measuring,
+                (served * OVERLOAD / served_share).max(floor),
+                now,
+            );
         } else {
             // Either end of the span may be out by one attempt.
             self.limit = served;
