@@ -25,6 +25,7 @@ pub struct Admission<T> {
     /// Lines that have been taken from the channel, but have no place yet.
     incoming: LineQueue<T>,
     queue: Backlog<T>,
+    /// What has left the bucket but still counts against its capacity, such as retries.
     elsewhere: Cost,
     /// Lines that a shared store has sent back, and that may have overfilled the queue.
     returned: Vec<Incoming>,
@@ -33,7 +34,7 @@ pub struct Admission<T> {
     bytes_since_compaction: u64,
     /// Under `fail`, no line gets a place after the first that found none.
     has_overflowed: bool,
-    /// The last line of the input, if it had no terminator and has been lent one.
+    /// The last line of the input, if it had no terminator and has been given one.
     padded: Option<LineNumber>,
 }
 
@@ -46,7 +47,7 @@ struct Incoming {
 }
 
 impl Incoming {
-    /// Stands for no line, and answers for all that is over capacity.
+    /// A stand-in for when the capacity has shrunk. Shedding for it drops all that is over capacity.
     const WHOLE_EXCESS: Self = Self {
         key: Key(0, 0),
         first: LineNumber(u64::MAX),
@@ -242,7 +243,7 @@ impl<T: Item> Admission<T> {
         } else {
             self.policy.overflow
         };
-        // Retries may have overfilled the bucket already. A newcomer answers only for itself.
+        // Retries may have overfilled the bucket already, but no more lines are dropped than came in.
         let mut excess = self.excess_lines().min(incoming.lines);
         let mut has_place = true;
         while excess > 0 || self.has_excess_bytes() {
@@ -273,7 +274,7 @@ impl<T: Item> Admission<T> {
         has_place
     }
 
-    /// Takes up to `lines` lines of those that pay for a newcomer.
+    /// Takes up to `lines` of the lines that the overflow policy gives up when a newcomer does not fit.
     fn take_victim(&mut self, overflow: Overflow, incoming: Incoming, lines: u64) -> Option<T> {
         let queue = &mut self.queue;
         let fullest = queue.fullest();

@@ -34,7 +34,7 @@ impl<T: Item> KeyQueue<T> {
         self.lines.front().map(|first| first.chunk().first)
     }
 
-    /// Gives up the key's place, and ends its rest.
+    /// Gives up the key's place, and wakes it if it is asleep.
     fn renew_ticket(&mut self, key: Key, last_number: &mut u32) -> Ticket {
         let number = last_number.wrapping_add(1);
         *last_number = number;
@@ -48,7 +48,7 @@ impl<T: Item> KeyQueue<T> {
     }
 }
 
-/// A key's place among the ready or the resting keys.
+/// A key's place among the ready or the sleeping keys.
 ///
 /// Finding a ticket in order to remove it would take time in proportion to the number of keys.
 /// A key gives up its place by taking a new number instead, and stale tickets are skipped.
@@ -77,7 +77,7 @@ pub struct Backlog<T> {
     /// Keys that may not go before a time, the first to wake on top.
     sleeping: BinaryHeap<Reverse<(Time, Ticket)>>,
     last_ticket: u32,
-    /// The revision of the rules that the rests were worked out under.
+    /// The revision of the ledger that the times to wake were worked out under.
     revision: u32,
 }
 
@@ -124,7 +124,7 @@ impl<T: Item> Backlog<T> {
             ranks.extend(queue.rank(key));
         }
 
-        // A rest was worked out for the line at the head, and another line may be able to go sooner.
+        // The time to wake was worked out for the old head, and the new one may be able to go sooner.
         let wake_is_stale = queue.is_asleep && old_head != queue.head();
         if queue.lines.is_empty() {
             self.queues.swap_remove(&key);
@@ -218,7 +218,7 @@ impl<T: Item> Backlog<T> {
         self.ready.iter().any(|ticket| has_slot(ticket.key)) || slots.has_unparked(has_slot)
     }
 
-    /// Gives the next turn to a key that was resting until it could have a slot.
+    /// Gives the next turn to a key that was asleep until it could have a slot.
     fn unpark(&mut self, key: Key) {
         if let Some(queue) = self.queues.get_mut(&key).filter(|queue| queue.is_asleep) {
             let ticket = queue.renew_ticket(key, &mut self.last_ticket);
@@ -234,7 +234,7 @@ impl<T: Item> Backlog<T> {
         }
     }
 
-    /// Ends the first rest if it is over by `time`. The ticket that it returns may be stale.
+    /// Wakes the first key that is due by `time`. The ticket that it returns may be stale.
     fn wake_one(&mut self, time: Time) -> Option<Ticket> {
         if self.next_wake()? > time {
             return None;
@@ -248,7 +248,7 @@ impl<T: Item> Backlog<T> {
         Some(ticket)
     }
 
-    /// When the first rest ends.
+    /// When the first sleeping key is due.
     fn next_wake(&self) -> Option<Time> {
         self.sleeping.peek().map(|&Reverse((until, _))| until)
     }

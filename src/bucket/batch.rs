@@ -10,7 +10,7 @@ use crate::model::item::Item;
 use crate::model::loss::LossReason;
 use crate::pace::{Charge, Cost, Ledger, Moment, Reservation, Time, Wait};
 
-/// Reserving this many items takes about a millisecond, after which they had better be sent.
+/// Reserving this many items takes about a millisecond, so a batch is sent before it grows further.
 const MAX_ITEMS: usize = 4096;
 
 /// A line that takes longer than this at a rate in bytes leaves in pieces.
@@ -61,8 +61,8 @@ pub struct BatchBuilder<'a, T> {
     room: Cost,
     state: BatchState,
     lines: u64,
-    /// The most that a line may cost. The reader refuses dearer ones, but a quota can be lowered
-    /// while a line waits.
+    /// The most that a line may cost. The reader refuses costlier ones, but a quota can be
+    /// lowered while a line waits.
     max_cost: Cost,
     over_quota: Vec<T>,
     batch: Batch<T>,

@@ -1,6 +1,6 @@
 //! The bounded channel from the reader to the writer.
 //!
-//! One message holds many lines, so the channel's slots cannot count lines. A level that both ends
+//! One message holds many lines, so the channel's bound cannot limit them. A level that both ends
 //! share does that: the reader stops while more than the capacity is waiting.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -19,11 +19,11 @@ use crate::pace::{Cost, Rules};
 /// The bucket is full when this many bytes wait, however few the lines.
 pub const MAX_BYTES: u64 = 256 << 20;
 
-/// A channel allocates all its slots at the start, so their number is kept down.
+/// A channel allocates room for all its messages at the start, so their number is kept down.
 const MAX_MESSAGES: u64 = 512;
 
-/// A writer that takes every message at once needs few slots. They keep the reader close behind
-/// it, so that the lines are still in the processor's cache when the writer gets to them.
+/// A writer that takes every message at once needs only a short channel. That keeps the reader
+/// close to it, so that the lines are still in the processor's cache when the writer gets to them.
 const FEW_MESSAGES: u64 = 4;
 
 /// How long the writer waits, at the end of a run, for a reader that is stuck in a device.
@@ -79,7 +79,7 @@ impl Gate {
 
     fn is_shut(&self, level: &Level) -> bool {
         let waiting = level.in_channel + level.with_writer;
-        // A writer that drops lines takes them all, so the reader may work ahead as far as the slots go.
+        // A writer that drops lines takes them all, so the reader may go on until the channel is full.
         let has_too_many = waiting.lines > level.policy.capacity && !level.policy.overflow.drops();
         let is_over = has_too_many || waiting.bytes > MAX_BYTES;
         is_over && !level.closed
@@ -105,7 +105,7 @@ pub fn channel<T>(
     rules: &Rules,
     wake_reader: impl Fn() + Send + Sync + 'static,
 ) -> (Inlet<T>, Outlet<T>) {
-    // Each line may need a slot, and so may the line that finds the bucket full, and the end.
+    // Each line may need a message, and so may the line that finds the bucket full, and the end.
     let wanted = policy.capacity + 2;
     let most = if policy.is_plain() {
         MAX_MESSAGES

@@ -9,6 +9,7 @@ use crate::pace::{Cost, Key, Time};
 pub struct Fifo<T> {
     channel: Outlet<T>,
     head: LineQueue<T>,
+    /// What has left the bucket but still counts against its capacity, such as retries.
     elsewhere: Cost,
 }
 
@@ -21,8 +22,8 @@ impl<T: Item> Fifo<T> {
         }
     }
 
-    /// Lines that trickle in take a slot each, and can use up the slots of a large bucket before
-    /// its capacity. The head then grows to make way for more.
+    /// Whether to take another message from the channel. Lines that trickle in take a message each,
+    /// and can fill the channel before the bucket is full. The head then grows to make way for more.
     fn wants_message(&self) -> bool {
         self.head.is_empty() || self.channel.is_out_of_slots()
     }

@@ -11,10 +11,11 @@ use std::time::Duration;
 use crate::model::caps::Caps;
 use crate::pace::{Key, KeyMap, Time};
 
-/// A job may take twice as long as its key's last one, and this much more, before it is suspect.
+/// A job may take twice as long as its key's last one, and this much more, before it is taken to
+/// hang, and its key may borrow no more slots.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// What is known of idle keys is forgotten once there are this many of them.
+/// The durations of the keys' last jobs are forgotten once there are this many.
 const MAX_DURATIONS: usize = 4096;
 
 /// The bucket hands out slots and the dispatcher gives them back, through clones of this.
@@ -133,7 +134,7 @@ impl KeySlots {
         is_full
     }
 
-    /// Ends the rest of a key whose turn has been refunded.
+    /// Makes the bucket ask a key again whose turn has been refunded, as it may now be due sooner.
     pub fn ask_again(&self, key: Key) {
         self.0.borrow_mut().unparked.push(key);
     }
@@ -146,7 +147,7 @@ impl KeySlots {
         self.0.borrow().unparked.iter().copied().any(fits)
     }
 
-    /// Whether a job of this key may have a slot, if one is free.
+    /// Whether a job of this key may have a slot, if one is free: within its share, or as a loan.
     pub fn allows(&self, key: Key, waiting: WaitingKeys, now: Time) -> bool {
         let slots = self.0.borrow();
         if slots.is_full(key) {
@@ -170,6 +171,7 @@ impl KeySlots {
             .last_duration
             .get(&key)
             .is_some_and(|&last_duration| age <= 2 * last_duration + GRACE);
+        // A loan leaves a slot for each key that has none, up to half of all slots.
         let without_slot = active - slots.running.len();
         let kept_free = without_slot.min(slots.caps.overall / 2);
         is_on_time && slots.taken + kept_free < slots.caps.overall

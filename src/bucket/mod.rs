@@ -3,6 +3,9 @@
 //! In a plain run the lines stay in the channel, and the writer sees only the head ([`Fifo`]).
 //! To drop lines, serve keys in turn or log receipts, the writer has to see each line as it
 //! arrives. [`Admission`] then takes them over into a [`Backlog`] of the same capacity.
+//!
+//! In this module "the writer" is whichever engine takes the lines out, and "the sink" is where it
+//! sends them. For the dispatcher, that is the job slots.
 
 mod admission;
 mod backlog;
@@ -129,7 +132,8 @@ pub struct Policy {
 pub struct Bounds {
     /// No wait would get a line that costs more than this past the quotas.
     pub max_cost: Cost,
-    /// A line that costs more than this exceeds the whole amount of a rate that takes it whole.
+    /// A line that costs more than this exceeds what some rate allows in a period. Rates that long
+    /// lines are cut for are left out.
     pub rate_amount: Cost,
 }
 

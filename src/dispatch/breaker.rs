@@ -1,7 +1,7 @@
 //! The circuit breaker: it tells when a far side is down, and spaces the probes that look whether
 //! it is back.
 //!
-//! A breaker is made by a transient failure, and the next answer does away with it. So it stands
+//! A breaker is made by a transient failure, and dropped at the next answer. So it stands
 //! for one unbroken run of failures.
 
 use std::time::Duration;

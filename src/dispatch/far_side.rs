@@ -25,13 +25,14 @@ pub struct Failing {
     pub job: Job,
     pub cause: Cause,
     last_failure: Time,
+    /// Whether an attempt has started since the last failure.
     has_started_since: bool,
 }
 
-/// How a far side's jobs stand outside its retry queue.
+/// The state of a far side's jobs outside its retry queue, and what else holds them back.
 #[derive(Clone, Copy)]
 pub struct Demand {
-    /// Some wait for their turn.
+    /// Some jobs wait for their turn.
     pub has_jobs: bool,
     /// Some of those could start in place of a retry.
     pub has_ready_jobs: bool,
@@ -149,7 +150,7 @@ impl FarSide {
         failing.stopwatch.run_until(until, now);
     }
 
-    /// Whether nothing about it matters any more.
+    /// Whether it can be dropped: it has no retries, and no failure that still matters.
     pub fn is_forgotten(&self, demand: Demand, now: Time) -> bool {
         let is_stale = |it: &Failing| !demand.has_jobs && now >= it.last_failure + FORGET_AFTER;
         self.retries.is_empty() && self.failing.as_ref().is_none_or(is_stale)

@@ -47,9 +47,9 @@ pub struct FarSides {
     capacity: u64,
     key_slots: KeySlots,
     by_id: HashMap<FarSideId, FarSide, foldhash::fast::RandomState>,
-    /// When to look at each again. An entry that is no longer needed does no harm.
+    /// When to review each far side. An entry that is no longer needed does no harm.
     reviews: BTreeSet<(Time, FarSideId)>,
-    /// Those that were down with jobs in their retry queues when they were last looked at.
+    /// The far sides that were down with jobs in their retry queues at their last review.
     holding_retries: BTreeSet<FarSideId>,
     /// The keys whose one slot is kept for a job in a retry queue, so that they stay in order.
     blocked: KeyMap<()>,
@@ -108,7 +108,7 @@ impl FarSides {
     }
 
     /// The far sides that are down, the longest first. One that is tried by a single job, as under
-    /// `-j 1/key`, counts once that job's tries are suspicious.
+    /// `-j 1/key`, never opens its breaker, and counts once that job has failed often enough.
     pub fn outages(&self) -> Vec<DownSince<'_>> {
         let mut outages = Vec::new();
         for (id, side) in &self.by_id {
@@ -203,7 +203,8 @@ impl FarSides {
         self.hold(job, now + backoff, pacer, now);
     }
 
-    /// Keeps a job that has no slot until a time, and then until its far side lets it start.
+    /// Puts a job whose slot has been freed into its retry queue. It waits there until `until`, and
+    /// then until its far side lets it start.
     pub fn hold(&mut self, job: Job, until: Time, pacer: &Pacer<Job>, now: Time) {
         if self.key_slots.caps().per_key == 1 && self.blocked.insert(job.key, ()).is_none() {
             self.key_slots.take(job.key, now);
@@ -339,6 +340,8 @@ impl FarSides {
         has_changed
     }
 
+    /// Gives up on a far side that has failed for `--give-up-after` and still holds jobs up. For a
+    /// key that closes the key, and for the far side of all jobs it ends the run.
     fn give_up_if_overdue(
         &mut self,
         id: FarSideId,

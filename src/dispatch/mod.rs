@@ -47,8 +47,9 @@ pub struct Dispatcher<E> {
     far_sides: FarSides,
     pace_feedback: PaceFeedback,
     drop_counts: DropCounts,
-    /// The journal's lead, and when attempts have lately ended that took less time than that.
+    /// How long before its turn the journal syncs a job's start.
     lead: Duration,
+    /// When the recent attempts ended that took less time than the lead.
     quick_ends: Vec<Time>,
     /// The run halts after this many failures in a row.
     halt: Option<u32>,

@@ -1,4 +1,4 @@
-//! Passes the far side's responses on to the limiter, and reports the pace that they teach.
+//! Passes the far side's responses on to the limiter, and reports the pace that it learns.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::pace::{Adjustment, Feedback, KeyMap, Learning, Response};
 /// The pace creeps up with every job, so only a change by this share is reported.
 const STEP: f64 = 0.1;
 
-/// What an attempt that has yet to be judged shows of the pace.
+/// Makes the feedback on an attempt. This comes before the retry rule, which marks the job as refused.
 pub fn feedback(job: &Job, end: AttemptEnd, policy: &RetryPolicy) -> Feedback {
     let has_been_refused = job.retry.as_ref().is_some_and(|it| it.has_been_refused);
     let response = match end.failure {

@@ -8,7 +8,7 @@ use crate::model::cause::Cause;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
-/// Beside other jobs' answers, a job gets no free attempt once it has had this many.
+/// While the far side answers other jobs, a job gets no free attempt once it has had this many.
 const MAX_FREE_ATTEMPTS: u16 = 5;
 
 /// What the far side has done, apart from the failure that is being judged.
@@ -20,11 +20,12 @@ pub enum Context {
     Answering,
     /// The failure follows another transient one, and no answer has come since the job last failed.
     Failing,
-    /// As `Failing`, but `--give-up-after` has run out, and it is not the far side that is to blame.
+    /// As `Failing`, but `--give-up-after` has run out. The far side is not down and no job waits
+    /// behind this one, so the job alone is given up on.
     OutOfTime,
 }
 
-/// What a job has had so far.
+/// The retries and the free attempts that a job has had so far.
 #[derive(Clone, Copy, Debug)]
 pub struct Spent {
     pub retries: u16,

@@ -16,7 +16,7 @@ use crate::model::outcome::Outcome;
 use crate::pace::{Charge, Time};
 
 impl<E: Executor> Dispatcher<E> {
-    /// Starts jobs whose turn has come, and notes what those cost that do not start after all.
+    /// Starts jobs whose turn has come, and adds to `unused` the charges of any that do not start.
     pub(super) fn start_all(
         &mut self,
         jobs: Vec<Job>,
@@ -112,7 +112,7 @@ impl<E: Executor> Dispatcher<E> {
         Ok(())
     }
 
-    /// Has the starts synced of the jobs that are due soon, as far as there will be slots for them.
+    /// Has the journal sync the starts of the jobs that are due soon, if there will be slots for them.
     /// Slots are expected to come free as often as they just have after quick attempts.
     pub(super) fn sync_ahead(
         &mut self,

@@ -1,4 +1,4 @@
-//! Measures for how long a failing far side has held its jobs up, which `--give-up-after` bounds.
+//! Measures how long a failing far side has held its jobs up, which `--give-up-after` bounds.
 
 use std::time::Duration;
 

@@ -40,8 +40,9 @@ impl Observer for Observers<'_> {
     }
 }
 
-/// A far side that is down: that of the key of a line, or else of all.
+/// A far side that is down.
 pub struct DownSince<'a> {
+    /// A line of the key that it belongs to. The far side of all jobs has none.
     pub line: Option<&'a Chunk>,
     pub since: Time,
     pub last_failure: &'a Cause,

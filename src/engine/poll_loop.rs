@@ -61,7 +61,7 @@ impl<E: Engine> Run<E> {
         })
     }
 
-    /// The engine, and those who hear what it does.
+    /// Borrows the engine and the observers of its events at the same time.
     pub(super) fn parts(&mut self) -> (&mut E, Observers<'_>) {
         let observers = Observers {
             journal: &mut self.journal,

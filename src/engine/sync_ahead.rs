@@ -1,4 +1,4 @@
-//! Foresees which jobs go next, so that the journal can sync their starts ahead of their turns.
+//! Predicts which jobs go next, so that the journal can sync their starts ahead of their turns.
 
 use anyhow::Result;
 
@@ -13,14 +13,15 @@ const EXTRA_CANDIDATES: usize = 64;
 /// How many jobs an engine could start, if the limits allowed.
 #[derive(Clone, Copy)]
 pub struct Room {
-    /// Within the journal's lead, and within twice that.
+    /// Within the journal's lead, which is how long before its turn a start is synced.
     pub soon: usize,
+    /// Within twice that time.
     pub later: usize,
     pub per_key: usize,
 }
 
 impl<T: Item> Pacer<T> {
-    /// Has the starts recorded of the jobs that are due within the journal's lead. A start that is
+    /// Has the journal record the start of each job that is due within its lead. A start that is
     /// no longer due within twice that, as after a wait that the server asks for, is taken back.
     /// Returns when to call again.
     pub fn sync_ahead(

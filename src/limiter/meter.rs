@@ -1,8 +1,8 @@
 //! The limiter of a meter, which has no bucket to wait in and passes only the lines that conform.
 //!
-//! A line is judged when it arrives, by the limits alone. If the sink is busy at that moment, the
-//! line waits for it here. A second ledger then paces the lines that have waited, so that they do
-//! not all leave at once when the sink is free again.
+//! The policer passes or drops a line when it arrives, by the limits alone. If the sink is busy at
+//! that moment, the line waits for it here. The shaper then paces the lines that have waited, with
+//! a ledger of its own, so that they do not all leave at once when the sink is free again.
 
 use anyhow::Result;
 
@@ -24,13 +24,13 @@ pub struct Meter<T> {
     passed: Backlog<T>,
     order: Order,
     shaper: Local<T>,
-    /// When the judge passed a line while none was waiting. No waiting line was judged earlier.
+    /// When the policer passed a line while none was waiting. No waiting line was passed earlier.
     first_passed: Time,
 }
 
 impl<T: Item> Meter<T> {
     pub fn new(policer: Box<dyn Limiter<T>>, order: Order, output_mode: OutputMode) -> Self {
-        // Other processes' lines are the judge's concern alone.
+        // The shaper counts only this process's lines, as the policer has allowed for the others'.
         let ledger = policer.ledger();
         let mut own = if policer.is_shared() {
             Ledger::new(ledger.rules.clone())
@@ -93,7 +93,7 @@ impl<T: Item> Limiter<T> for Meter<T> {
     }
 
     fn commit(&mut self, reservation: Reservation, now: Time) {
-        // Other processes go by the judge's ledger, so there a line counts from when it really
+        // Other processes go by the policer's ledger, so there a line counts from when it really
         // left.
         let since = self.first_passed;
         if self.policer.is_shared() && now > since + CATCH_UP {

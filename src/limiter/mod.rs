@@ -1,7 +1,7 @@
 //! Decides which of the waiting lines may leave now.
 //!
-//! The limiter of a plain run keeps its ledger in memory. The one in [`shared`](crate::shared) keeps it in a store
-//! that other processes use too.
+//! The limiter of a plain run keeps its ledger in memory. The one in [`shared`](crate::shared)
+//! keeps it in a store that other processes use too.
 
 mod meter;
 
@@ -45,7 +45,7 @@ pub trait Limiter<T> {
     /// The lines that it has taken out of the bucket and not handed on yet.
     fn waiting(&self) -> Cost;
 
-    /// The first of those lines that have turns booked, with the times of the turns.
+    /// The first of those lines that hold leases, with the times of their turns.
     fn booked(&self, _most: usize) -> Vec<(Time, &T)> {
         Vec::new()
     }
@@ -68,7 +68,7 @@ pub fn for_policy<T: Item>(
     if !policy.is_meter() {
         return open(output_mode);
     }
-    // A line conforms or not as a whole, and whatever the sink is doing.
+    // The policer takes each line whole, and pays no heed to job slots.
     let judge = open(OutputMode::PLAIN)?;
     Ok(Box::new(Meter::new(judge, policy.order, output_mode)))
 }

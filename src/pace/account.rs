@@ -28,10 +28,11 @@ impl RuleState {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub states: Vec<RuleState>,
+    /// The end of the wait that the far side has asked for.
     pub waits_until: Time,
     /// What has been reserved, but not yet committed.
     pub reserved: Cost,
-    /// Only an account that the far side can teach has this.
+    /// The pace learned from the far side's responses. Only an account that learns has this.
     pub learned: Option<Box<Learned>>,
 }
 
@@ -83,7 +84,7 @@ impl Account {
         self.learned.as_ref()?.pace()
     }
 
-    /// Counts lines that start towards what the far side is teaching.
+    /// Counts the lines that start against the learned pace.
     pub fn count_starts(&mut self, rules: &[Rule], cost: Cost, learning: Learning, at: Time) {
         if learning == Learning::On {
             self.learned.get_or_insert_default();
@@ -167,7 +168,8 @@ impl Account {
     /// Makes lines that were committed at `since` or later count from `now` instead.
     pub fn postpone(&mut self, rules: &[Rule], cost: Cost, since: Time, now: Time) {
         for (rule, state, amount) in self.rules_that_count(rules, cost) {
-            // Once the first record may have expired, what is left belongs to other lines.
+            // After a period the first record may have expired, and removing the amount would
+            // take other lines out of the window.
             if since + rule.limit.period > now {
                 state.window.remove(amount, since);
             }
@@ -261,7 +263,7 @@ impl Account {
             .collect()
     }
 
-    /// When this account becomes as good as a new one.
+    /// From when this account holds nothing back that a new one would not, and so can be dropped.
     pub fn expires(&self, rules: &[Rule]) -> Time {
         let learned = self
             .learned

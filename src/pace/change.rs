@@ -43,7 +43,8 @@ impl Change {
         }
     }
 
-    /// Whether it changes only the amounts of what `earlier` has given, and all of them.
+    /// Whether it sets the same limits and bursts as `earlier`, whatever their amounts, so that
+    /// nothing of `earlier` stays in force.
     pub fn undoes(&self, earlier: &Self) -> bool {
         let shape = |change: &Self| {
             let mut shape = change.clone();
@@ -66,8 +67,9 @@ fn are_alike(a: &Rule, b: &Rule) -> bool {
 }
 
 impl Rules {
-    /// These rules after a change. A new limit replaces the one like it that has its period, or else
-    /// all that are like it. A rate keeps the burst of the one that it replaces.
+    /// These rules after a change. A new limit replaces the old one of the same kind, unit, scope
+    /// and period. If none has that period, it replaces all of that kind, unit and scope. A rate
+    /// keeps the burst of the one that it replaces.
     pub fn changed(&self, change: &Change) -> Result<Self, &'static str> {
         if !change
             .rates

@@ -83,7 +83,7 @@ pub enum Wait {
     All(Time),
 }
 
-/// Something learned after lines have left that bears on the pace.
+/// A change to a ledger other than lines leaving.
 #[derive(Clone, Debug)]
 pub enum Adjustment {
     /// Lines that were sent at `since` have reached the far side only now, so they count from now.
@@ -318,7 +318,8 @@ impl Ledger {
         account.learned.get_or_insert_default().learn(feedback);
     }
 
-    /// The key whose account learns from this key's refusals. There is none if the common account does.
+    /// The key that names the far side of this key's jobs. Under `/key` limits each key has a far
+    /// side of its own. Otherwise all jobs have the same one, which has no key.
     pub fn far_side_key(&self, key: Key) -> Option<Key> {
         (!self.rules.per_key.is_empty()).then_some(key)
     }
@@ -338,7 +339,7 @@ impl Ledger {
         }
     }
 
-    /// The pace that the far side has taught, if that is below the rates that were given.
+    /// The pace learned from a far side's responses, if that is below the rates that were given.
     pub fn learned_pace(&self, key: Option<Key>) -> Option<f64> {
         let rules = match key.and_then(|key| self.far_side_key(key)) {
             Some(_) => &self.rules.per_key,

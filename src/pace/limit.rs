@@ -26,7 +26,7 @@ impl Scope {
     }
 }
 
-/// So much per period. Neither is zero.
+/// An amount per period. Neither is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Limit {
     pub scope: Scope,
@@ -36,7 +36,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// Whether the arithmetic can work with it. One that does not come from the command line may not.
+    /// Whether the arithmetic can work with it. A limit from a store or a socket has to be checked.
     pub(super) fn is_valid(&self) -> bool {
         self.amount > 0 && !self.period.is_zero() && self.period.as_secs() < u32::MAX.into()
     }
@@ -65,7 +65,7 @@ impl Rule {
         self.spacing.is_some()
     }
 
-    /// The option that states it.
+    /// The name of the option that gives such a rule.
     pub fn kind(&self) -> &'static str {
         if self.is_rate() { "rate" } else { "quota" }
     }
@@ -144,7 +144,8 @@ impl Rules {
         Self::new(rules)
     }
 
-    /// Whether the common limits might let one line go although they hold another back.
+    /// Whether a common limit counts bytes or points, and so might let a cheap line go although it
+    /// holds a costly one back.
     pub fn has_variable_cost(&self) -> bool {
         self.common
             .iter()
@@ -156,7 +157,7 @@ impl Rules {
         self.iter().any(|rule| rule.limit.unit == unit)
     }
 
-    /// The most that one line may cost: no wait would get a dearer one past the quotas.
+    /// The most that one line may cost: no wait would get a costlier one past the quotas.
     pub fn max_line_cost(&self) -> Cost {
         self.least_amounts(|rule| !rule.is_rate())
     }

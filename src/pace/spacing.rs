@@ -16,7 +16,7 @@ const BULK_RATE: f64 = 10e6;
 /// their share.
 pub const CATCH_UP: Duration = Duration::from_millis(3);
 
-/// A schedule further behind than this was resting, not late, and makes up nothing.
+/// A schedule further behind than this was idle, not late, and makes up nothing.
 const MAX_LAG: Duration = Duration::from_millis(50);
 
 /// The schedule runs a thousandth slow. That absorbs ordinary lateness, which would otherwise make
@@ -95,7 +95,7 @@ impl Spacing {
         coarse(self.paid)
     }
 
-    /// When `amount` may leave. A line pays after it has left, so a rested schedule lets any line
+    /// When `amount` may leave. A line pays after it has left, so an idle schedule lets any line
     /// go at once.
     pub fn due(&self, spec: &SpacingSpec, amount: u64) -> Due {
         let span = spec.span(amount);
@@ -120,7 +120,8 @@ impl Spacing {
     }
 
     /// Charges what an earlier run spent at `time`. That run may have had a higher rate, but it
-    /// leaves no greater debt than this one could have run up.
+    /// leaves no greater debt than this one could have run up. If `empty_at` is given, no burst is
+    /// taken to have been left at that time.
     pub fn remember(
         &mut self,
         spec: &SpacingSpec,

@@ -18,7 +18,8 @@ use crate::os::clock;
 use crate::pace::{Adjustment, Charge, Cost, Reservation, Time};
 use crate::sink::{Sink, TakenLate};
 
-/// At a rate that needs more starts than this synced ahead, one sync serves a large batch anyway.
+/// At most this many starts are synced ahead of their turns. At a rate that would need more, one
+/// sync serves a large batch anyway.
 const MAX_EARLY_STARTS: usize = 256;
 
 pub struct Writer<T> {
@@ -40,7 +41,7 @@ impl<T: Item> Writer<T> {
         }
     }
 
-    /// Lets the sink get on with its work, and dates the lines that its consumer took late.
+    /// Lets the sink get on with its work, and makes lines that its consumer took late count from now.
     fn poll_sink(&mut self, clock: Clock, observer: &mut dyn Observer) -> Result<Readiness, Stop> {
         let mut late = None;
         let readiness = self.sink.poll(clock(), observer, &mut late);
@@ -62,7 +63,7 @@ impl<T: Item> Writer<T> {
         }
     }
 
-    /// Sends lines that were reserved at `now`. Returns what those cost that were not sent.
+    /// Sends lines that were reserved at `now`. Returns the charges of any that the journal refused.
     fn send(
         &mut self,
         mut items: Vec<T>,

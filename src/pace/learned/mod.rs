@@ -1,4 +1,4 @@
-//! What the far side's responses teach one account. A refusal can have five causes:
+//! The pace that one account learns from the far side's responses. A refusal can have five causes:
 //!
 //! - A **limit**: the pace is too high. [`search`] finds one that is not.
 //! - **Noise**: refusals that a slower pace does not end. [`search`] tests for that, and then
@@ -19,20 +19,22 @@ use super::{CATCH_UP, Time};
 /// What has been learned is forgotten after this long without a start.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
-/// An account that is not slowed is kept for this long after a start, to hear how that ends.
+/// An account that is not slowed is kept for this long after a start, so that it is still there
+/// for the feedback on that attempt.
 const MAX_ATTEMPT_TIME: Duration = Duration::from_secs(60);
 
-/// A start that is this much later than it was due shows that jobs were lacking, and not the far
-/// side's leave.
+/// A start that is this much later than it was due shows that no job was waiting. What was
+/// served in such a gap says nothing about the far side's limit.
 const MIN_IDLE_GAP: Duration = Duration::from_secs(5);
 
-/// How the far side has met one attempt.
+/// How the far side has responded to one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response {
     /// It has dealt with the job, be it with a 404.
     Served,
-    /// It has throttled the job, for the first time or again.
+    /// It has throttled the job for the first time.
     Refused,
+    /// It has throttled a job that it had throttled before.
     RefusedAgain,
     /// It has failed in a way that says nothing about the job or the pace, as with a 500.
     TransientFailure,
@@ -46,7 +48,7 @@ pub enum Outage {
     Other,
 }
 
-/// The end of an attempt.
+/// What the limiter is told when an attempt ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Feedback {
     pub started: Time,
@@ -56,7 +58,7 @@ pub struct Feedback {
     pub outage: Option<Outage>,
 }
 
-/// Its fields are public so that a store can lay them out.
+/// The learned pace of one account. Its fields are public so that a store can encode them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Learned {
     pub search: Search,
@@ -123,7 +125,7 @@ impl Learned {
         self.next = Time::ZERO;
     }
 
-    /// When it is as good as new. An attempt may take a while to end, so that is never at once.
+    /// When it can be dropped. That is never at once, as feedback may still come for the last start.
     pub fn expires(&self) -> Time {
         if self.pace().is_some() {
             self.due().max(self.last_start) + FORGET_AFTER

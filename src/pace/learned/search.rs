@@ -17,20 +17,23 @@ const SAMPLE: f64 = 25.0;
 /// While it measures, the pace is this much above what is served, so that the bucket stays empty.
 const OVERLOAD: f64 = 1.25;
 
-/// A test in which more than this share is refused has not been slow enough, and is not of noise.
+/// If more than this share of a test is refused, the cause is a pace that is still too high, and
+/// not noise.
 const MAX_NOISE: f64 = 1.0 / 3.0;
 
-/// The share of refusals that is no reason to slow down at all, and how many more than that are.
+/// At full speed this share of refusals is tolerated. The alarm, which starts a measurement, goes
+/// off once the refusals beyond that share reach the threshold.
 const TOLERATED_SHARE: f64 = 0.02;
 const FIRST_ALARM_THRESHOLD: f64 = 2.5;
 
-/// The pace stays near an estimate for this many jobs, which makes looking for more cost under 1%.
-/// That takes no less and no more than these times, unless jobs are too few to make a sample.
+/// The pace is held near an estimate for this many jobs, so that probing for a higher limit costs
+/// under 1%. A hold takes no less and no more than these times, unless jobs are too few to make a
+/// sample.
 const HOLD_JOBS: f64 = 150.0;
 const MIN_HOLD: Duration = Duration::from_secs(5);
 const MAX_HOLD: Duration = Duration::from_secs(30);
 
-/// Until a test has confirmed a limit, the refusals may be a spell that soon passes. So an estimate
+/// Until a test has confirmed a limit, the refusals may be a short brownout. So an estimate
 /// at most halves the pace, and this many jobs without a refusal count as a sample.
 const MIN_PACE_FACTOR: f64 = 0.5;
 const CLEAN_SAMPLE: f64 = 8.0;
@@ -45,7 +48,7 @@ const MIN_WINDOW: Duration = Duration::from_secs(1);
 /// A longer window is left to the circuit breaker, whose probes are few beside its jobs.
 const MAX_WINDOW: Duration = Duration::from_secs(90);
 
-/// The pace has risen by 5% after one stay, and more than tenfold after two.
+/// The factor by which the pace has risen: 5% after one hold, and more than tenfold after two.
 fn rise(holds: f64) -> f64 {
     (0.05 * holds.min(2.2).powi(6)).exp()
 }
@@ -63,7 +66,7 @@ enum Phase {
     Following,
 }
 
-/// Some attempts that have ended.
+/// A number of attempts that have ended, and how many of them were refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Count {
     attempts: f64,
@@ -107,7 +110,7 @@ pub struct Search {
     noise: Count,
     /// How many more first refusals there have lately been than the noise explains.
     excess: f64,
-    /// The pace at which that became too many. The pace is then back at its base.
+    /// The pace at which the excess set off the alarm. While it is set, the pace is back at its base.
     alarm: Option<f64>,
     /// When a refused attempt started that no served one has followed yet.
     unanswered: Option<Time>,
@@ -134,8 +137,8 @@ impl Search {
         }
     }
 
-    /// How many stays the phase has lasted. One that only measures is short: a sample, and a second.
-    /// With a fixed window, that takes at least one window, and any other stay two.
+    /// How many holds the phase has lasted. While measuring, a hold is short: one sample, and at
+    /// least a second. With a fixed window, such a hold lasts at least one window, and any other two.
     fn holds(&self, now: Time) -> f64 {
         let (served, time) = (self.in_phase.served(), now - self.since);
         let windows = time.div_duration_f64(self.window.length.max(Duration::from_millis(1)));
@@ -184,9 +187,9 @@ impl Search {
         }
     }
 
-    /// Notes that jobs were lacking, so that less was served than could have been.
+    /// Discards the measurement under way, because less was sent than could have been served.
     pub fn interrupt(&mut self) {
-        // The gaps between the probes of a closed window are no lack of jobs.
+        // While a fixed window is closed, the gaps between probes are part of what is measured.
         if self.window.closed.is_none() {
             self.span = None;
             self.unanswered = None;
@@ -218,7 +221,7 @@ impl Search {
         }
     }
 
-    /// Takes the job that ends an outage of throttling. One such outage says nothing of the pace,
+    /// Records the job that ends an outage of throttling. One such outage says nothing of the pace,
     /// but if another follows that is not much longer, they are the ends of fixed windows.
     fn record_opening(&mut self, closed: Time, feedback: Feedback) {
         let outage = feedback.started - closed;
@@ -313,7 +316,8 @@ impl Search {
         }
     }
 
-    /// Takes a job that started at `at` and was served right after a refusal.
+    /// Records a job that started at `at` and was served right after a refusal, which left the far
+    /// side's bucket empty. If the alarm is on, the span since the last such job gives a new estimate.
     fn record_empty_bucket(&mut self, at: Time, now: Time) {
         let new_span = (at, Count::default());
         let (from, count) = *self.span.get_or_insert(new_span);

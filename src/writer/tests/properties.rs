@@ -177,7 +177,7 @@ fn check_limits(case: &Case, outcome: &Outcome, name: &str) {
             let mut before = 0;
             for (left, cost) in &history[first..] {
                 let span = left - start;
-                // Never over; a line that is too dear for a rate has its window to itself.
+                // Never over; a line that is too costly for a rate has its window to itself.
                 let inside = span < spec.period() - 1e-9;
                 assert!(
                     !inside || before == 0 || before + cost <= spec.most(),
