@@ -264,8 +264,7 @@ impl<T: Item> Backlog<T> {
 
     /// The cost of one key's lines.
     pub fn load_of(&self, key: Key) -> Cost {
-        let queue = self.queues.get(&key);
-        queue.map_or(Cost::default(), |queue| queue.lines.load())
+        self.queues.get(&key).map_or_default(|it| it.lines.load())
     }
 
     pub fn contains(&self, key: Key) -> bool {
@@ -280,7 +279,7 @@ impl<T: Item> Backlog<T> {
     /// The key with the most lines, if the backlog is ranked.
     pub fn fullest(&self) -> Key {
         let top = self.ranks.as_ref().and_then(BTreeSet::last);
-        top.map_or(Key::default(), |&(_, _, key)| key)
+        top.map_or_default(|&(_, _, key)| key)
     }
 
     /// The lines whose turn is next, or any if those have just been evicted.

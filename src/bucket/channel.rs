@@ -64,6 +64,21 @@ struct Level {
     has_ended: bool,
 }
 
+impl Level {
+    fn waiting(&self) -> Cost {
+        self.in_channel + self.with_writer
+    }
+
+    /// Whether the reader has to wait.
+    fn is_full(&self) -> bool {
+        let waiting = self.waiting();
+        // A writer that drops lines takes them all, so the reader may go on until the channel is full.
+        let has_too_many = waiting.lines > self.policy.capacity && !self.policy.overflow.drops();
+        let is_over = has_too_many || waiting.bytes > MAX_BYTES;
+        is_over && !self.closed
+    }
+}
+
 /// Stops the reader while the bucket is full.
 struct Gate {
     level: Mutex<Level>,
@@ -75,14 +90,6 @@ struct Gate {
 impl Gate {
     fn level(&self) -> MutexGuard<'_, Level> {
         self.level.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn is_shut(&self, level: &Level) -> bool {
-        let waiting = level.in_channel + level.with_writer;
-        // A writer that drops lines takes them all, so the reader may go on until the channel is full.
-        let has_too_many = waiting.lines > level.policy.capacity && !level.policy.overflow.drops();
-        let is_over = has_too_many || waiting.bytes > MAX_BYTES;
-        is_over && !level.closed
     }
 }
 
@@ -165,7 +172,7 @@ impl<T: Item> Inlet<T> {
         let level = self
             .gate
             .opened
-            .wait_while(self.gate.level(), |level| self.gate.is_shut(level));
+            .wait_while(self.gate.level(), |level| level.is_full());
         let level = level.unwrap_or_else(PoisonError::into_inner);
         let Policy {
             capacity, overflow, ..
@@ -173,7 +180,7 @@ impl<T: Item> Inlet<T> {
         if overflow != Overflow::Block {
             return u64::MAX;
         }
-        let room = capacity.saturating_sub((level.in_channel + level.with_writer).lines);
+        let room = capacity.saturating_sub(level.waiting().lines);
         // A little more than there is room for keeps a fast writer from running dry, and the reader
         // from waking for every line.
         let spare = 16 + capacity / 8 + 4 * level.last_batch;
@@ -183,7 +190,7 @@ impl<T: Item> Inlet<T> {
     /// Whether both `wait_for_room` and `send` would return at once.
     #[cfg(test)]
     pub fn has_room(&self) -> bool {
-        !self.gate.is_shut(&self.gate.level()) && !self.sender.is_full()
+        !self.gate.level().is_full() && !self.sender.is_full()
     }
 
     pub fn bounds(&self) -> Bounds {
@@ -232,7 +239,7 @@ impl<T: Item> Outlet<T> {
 
     pub fn awaits_reader(&self) -> bool {
         let level = self.gate.level();
-        !level.has_ended && !self.gate.is_shut(&level) && !self.receiver.is_full()
+        !level.has_ended && !level.is_full() && !self.receiver.is_full()
     }
 
     pub fn is_out_of_slots(&self) -> bool {
@@ -246,19 +253,19 @@ impl<T: Item> Outlet<T> {
     /// Tells the reader how much waits on the writer's side, now that `batch` is leaving.
     pub fn update(&self, waiting: Cost, batch: &BatchBuilder<T>) {
         let mut level = self.gate.level();
-        let was_shut = self.gate.is_shut(&level);
+        let was_full = level.is_full();
         level.with_writer = waiting;
         let rules = &batch.ledger().rules;
         level.policy.follow(rules);
         level.bounds = level.policy.bounds(rules);
         let capacity = level.policy.capacity;
-        if capacity > level.places || (level.in_channel + waiting).lines <= capacity {
+        if capacity > level.places || level.waiting().lines <= capacity {
             level.places = capacity;
         }
         if batch.lines() > 0 {
             level.last_batch = batch.lines();
         }
-        if was_shut && !self.gate.is_shut(&level) {
+        if was_full && !level.is_full() {
             drop(level);
             self.gate.opened.notify_one();
         }
@@ -267,8 +274,7 @@ impl<T: Item> Outlet<T> {
     /// How many lines have a place in the bucket.
     pub fn waiting(&self) -> u64 {
         let level = self.gate.level();
-        let waiting = level.in_channel + level.with_writer;
-        waiting.lines.min(level.places)
+        level.waiting().lines.min(level.places)
     }
 
     /// Asks the reader to stop.

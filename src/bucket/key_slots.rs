@@ -26,7 +26,6 @@ struct SlotUse {
     caps: Caps,
     /// For each key with jobs running, when each got its slot, the oldest first.
     running: KeyMap<Vec<Time>>,
-    taken: usize,
     /// How long each key's last job that ended by itself took.
     last_duration: KeyMap<Duration>,
     /// The lower caps of the keys whose far side is down.
@@ -70,7 +69,6 @@ impl KeySlots {
         Self(Rc::new(RefCell::new(SlotUse {
             caps,
             running: KeyMap::default(),
-            taken: 0,
             last_duration: KeyMap::default(),
             restricted: KeyMap::default(),
             parked: KeyMap::default(),
@@ -174,13 +172,13 @@ impl KeySlots {
         // A loan leaves a slot for each key that has none, up to half of all slots.
         let without_slot = active - slots.running.len();
         let kept_free = without_slot.min(slots.caps.overall / 2);
-        is_on_time && slots.taken + kept_free < slots.caps.overall
+        let taken: usize = slots.running.values().map(Vec::len).sum();
+        is_on_time && taken + kept_free < slots.caps.overall
     }
 
     pub fn take(&self, key: Key, now: Time) {
         let mut slots = self.0.borrow_mut();
         slots.running.entry(key).or_default().push(now);
-        slots.taken += 1;
     }
 
     /// Frees a slot whose job has not run, or was ended by leaky. Any slot of the key will do.
@@ -206,7 +204,6 @@ impl KeySlots {
             return;
         };
         own.remove(own.iter().rposition(|&taken| taken <= started).unwrap_or(0));
-        slots.taken -= 1;
         if own.is_empty() {
             slots.running.swap_remove(&key);
         }

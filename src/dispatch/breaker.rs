@@ -18,7 +18,7 @@ const MAX_ENDED_JOBS: u32 = 10;
 
 /// The gap between two probes is a quarter of the time down so far, within these bounds.
 const MIN_GAP: Duration = Duration::from_secs(1);
-const MAX_GAP: Duration = Duration::from_secs(60);
+const MAX_GAP: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {

@@ -11,7 +11,7 @@ use crate::model::job::Job;
 use crate::pace::Time;
 
 /// The failures of a far side that has no jobs are forgotten after this long.
-const FORGET_AFTER: Duration = Duration::from_secs(600);
+const FORGET_AFTER: Duration = Duration::from_mins(10);
 
 /// A retry gives way to the jobs in the bucket, which may be dropped or cancelled unseen. So it
 /// looks this often whether they are still there.

@@ -117,9 +117,9 @@ impl<E: Executor> Dispatcher<E> {
             started?;
             if !unused.is_empty() {
                 if !self.pacer.limiter.ledger().rules.per_key.is_empty() {
-                    unused
-                        .iter()
-                        .for_each(|it| self.key_slots.ask_again(it.key));
+                    for charge in &unused {
+                        self.key_slots.ask_again(charge.key);
+                    }
                 }
                 self.pacer.refund(unused, turn);
                 return Ok(now);

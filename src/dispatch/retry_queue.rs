@@ -53,20 +53,13 @@ impl RetryQueue {
 
     /// Takes the jobs that are `wanted`: those that back off, and those that are due.
     pub fn extract(&mut self, mut wanted: impl FnMut(&Job) -> bool) -> (Vec<Job>, Vec<Job>) {
-        (
-            extract(&mut self.backing_off, &mut wanted),
-            extract(&mut self.due, &mut wanted),
-        )
+        let backing_off = self.backing_off.extract_if(.., |_, job| wanted(job));
+        let backing_off = backing_off.map(|(_, job)| job).collect();
+        let due = self.due.extract_if(.., |_, job| wanted(job));
+        (backing_off, due.map(|(_, job)| job).collect())
     }
 
     pub fn is_empty(&self) -> bool {
         self.backing_off.is_empty() && self.due.is_empty()
     }
-}
-
-fn extract<K: Ord>(jobs: &mut BTreeMap<K, Job>, mut wanted: impl FnMut(&Job) -> bool) -> Vec<Job> {
-    let all = std::mem::take(jobs).into_iter();
-    let (taken, kept): (BTreeMap<_, _>, _) = all.partition(|(_, job)| wanted(job));
-    *jobs = kept;
-    taken.into_values().collect()
 }

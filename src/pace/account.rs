@@ -75,7 +75,7 @@ impl Account {
     /// Until when the far side has asked for no line to leave, or has shown that it would refuse one.
     pub fn held_until(&self) -> Time {
         match &self.learned {
-            Some(learned) => self.waits_until.max(learned.due()),
+            Some(learned) => self.waits_until.max(learned.next),
             None => self.waits_until,
         }
     }
@@ -246,8 +246,10 @@ impl Account {
         self.waits_until = self.waits_until.max(until);
     }
 
-    /// Takes away the burst that the rates have earned since a pause began.
+    /// Takes away the burst that the rates have earned since a pause began, and ends any wait that
+    /// the far side has asked for.
     pub fn unpause(&mut self, rules: &[Rule], since: Time, now: Time) {
+        self.waits_until = Time::ZERO;
         for (rule, state) in rules.iter().zip(&mut self.states) {
             if let Some(spec) = &rule.spacing {
                 state.spacing.forfeit(spec, now - since, now);
@@ -265,10 +267,7 @@ impl Account {
 
     /// From when this account holds nothing back that a new one would not, and so can be dropped.
     pub fn expires(&self, rules: &[Rule]) -> Time {
-        let learned = self
-            .learned
-            .as_ref()
-            .map_or(Time::ZERO, |learned| learned.expires());
+        let learned = self.learned.as_deref().map_or_default(Learned::expires);
         let mut expires = self.waits_until.max(learned);
         for (rule, state) in rules.iter().zip(&self.states) {
             expires = expires.max(state.spacing.paid());

@@ -93,16 +93,12 @@ impl Ledger {
             .forecast(&self.rules.common, |_| true, work - last, last, now)
     }
 
-    /// The common rates in bytes, which a long line is cut for.
-    fn byte_rates(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.common.iter().filter(|rule| is_byte_rate(rule))
-    }
-
     /// How long `bytes` take at the slowest common rate in bytes.
     pub fn time_to_send(&self, bytes: u64) -> Duration {
         let time =
             |rule: &Rule| rule.limit.period.as_secs_f64() * bytes as f64 / rule.limit.amount as f64;
-        let seconds = self.byte_rates().map(time).fold(0.0, f64::max);
+        let byte_rates = self.rules.common.iter().filter(|rule| is_byte_rate(rule));
+        let seconds = byte_rates.map(time).fold(0.0, f64::max);
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 

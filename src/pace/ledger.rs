@@ -256,14 +256,6 @@ impl Ledger {
         self.revision = self.revision.wrapping_add(1);
     }
 
-    /// Ends every wait that the far side has asked for.
-    pub fn end_waits(&mut self) {
-        self.revise();
-        for account in self.keys.values_mut().chain([&mut self.common]) {
-            account.waits_until = Time::ZERO;
-        }
-    }
-
     /// Sweeps the keys each time their number has grown by half, which takes constant time per key
     /// on average.
     fn forget_idle_keys(&mut self, now: Time) {
@@ -305,7 +297,7 @@ impl Ledger {
     }
 
     fn unpause(&mut self, since: Time, now: Time) {
-        self.end_waits();
+        self.revise();
         self.common.unpause(&self.rules.common, since, now);
         for own in self.keys.values_mut() {
             own.unpause(&self.rules.per_key, since, now);

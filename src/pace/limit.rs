@@ -115,7 +115,7 @@ impl Rules {
             rule.limit.period.saturating_add(lead.saturating_mul(2))
         };
         let longest = self.iter().map(of_rule).max().unwrap_or_default();
-        longest.min(Duration::from_secs(10 * 367 * 86_400))
+        longest.min(Duration::from_hours(10 * 367 * 24))
     }
 
     pub fn is_empty(&self) -> bool {

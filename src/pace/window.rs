@@ -97,11 +97,9 @@ impl Window {
     }
 
     pub fn forget_expired(&mut self, spec: &WindowSpec, now: Time) {
-        while let Some(&(time, spent)) = self.entries.front()
-            && time + spec.period <= now
-        {
+        let is_expired = |&mut (time, _): &mut (Time, u64)| time + spec.period <= now;
+        while let Some((_, spent)) = self.entries.pop_front_if(is_expired) {
             self.total = self.total.saturating_sub(spent);
-            self.entries.pop_front();
         }
     }
 
@@ -158,7 +156,7 @@ impl FromIterator<(Time, u64)> for Window {
 mod tests {
     use super::*;
 
-    const DAY: Duration = Duration::from_secs(86_400);
+    const DAY: Duration = Duration::from_hours(24);
 
     #[test]
     fn a_million_a_day_keeps_a_small_history() {

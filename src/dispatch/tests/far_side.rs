@@ -342,8 +342,8 @@ fn jobs_that_may_not_be_repeated_fail_at_one_a_gap() {
     let times = record.failed.iter().map(|&(_, time)| time);
     let times: Vec<_> = times.filter(|&time| time > 12.2).collect();
     assert!(times.len() > 10);
-    for pair in times.windows(2) {
-        assert!(pair[1] - pair[0] >= gap(pair[0] - 10.1) - 0.01, "{pair:?}");
+    for pair @ [first, next] in times.array_windows() {
+        assert!(next - first >= gap(first - 10.1) - 0.01, "{pair:?}");
     }
     assert!(record.served_in(680.0..700.0) >= 399.0);
 }

@@ -17,11 +17,11 @@ use self::search::Search;
 use super::{CATCH_UP, Time};
 
 /// What has been learned is forgotten after this long without a start.
-const FORGET_AFTER: Duration = Duration::from_secs(600);
+const FORGET_AFTER: Duration = Duration::from_mins(10);
 
 /// An account that is not slowed is kept for this long after a start, so that it is still there
 /// for the feedback on that attempt.
-const MAX_ATTEMPT_TIME: Duration = Duration::from_secs(60);
+const MAX_ATTEMPT_TIME: Duration = Duration::from_mins(1);
 
 /// A start that is this much later than it was due shows that no job was waiting. What was
 /// served in such a gap says nothing about the far side's limit.
@@ -87,10 +87,6 @@ impl Learned {
         self.search.pace(self.last_start)
     }
 
-    pub fn due(&self) -> Time {
-        self.next
-    }
-
     /// Notes that `lines` attempts start. `ceiling` is the slowest rate in lines that was given.
     pub fn start(&mut self, lines: u64, ceiling: Option<f64>, now: Time) {
         if now >= self.expires() {
@@ -128,7 +124,7 @@ impl Learned {
     /// When it can be dropped. That is never at once, as feedback may still come for the last start.
     pub fn expires(&self) -> Time {
         if self.pace().is_some() {
-            self.due().max(self.last_start) + FORGET_AFTER
+            self.next.max(self.last_start) + FORGET_AFTER
         } else {
             self.last_start + MAX_ATTEMPT_TIME
         }

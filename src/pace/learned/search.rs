@@ -238,7 +238,9 @@ impl Search {
     }
 
     fn count_in_span(&mut self, started: Time, is_refused: bool) {
-        if let Some((_, count)) = self.span.as_mut().filter(|(from, _)| started > *from) {
+        if let Some((from, count)) = &mut self.span
+            && started > *from
+        {
             count.add(is_refused);
         }
     }
