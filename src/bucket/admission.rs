@@ -47,7 +47,8 @@ struct Incoming {
 }
 
 impl Incoming {
-    /// A stand-in for when the capacity has shrunk. Shedding for it drops all that is over capacity.
+    /// A stand-in for when the capacity has shrunk. Shedding for it drops all that is over
+    /// capacity.
     const WHOLE_EXCESS: Self = Self {
         key: Key(0, 0),
         first: LineNumber(u64::MAX),
@@ -243,7 +244,8 @@ impl<T: Item> Admission<T> {
         } else {
             self.policy.overflow
         };
-        // Retries may have overfilled the bucket already, but no more lines are dropped than came in.
+        // Retries may have overfilled the bucket already, but no more lines are dropped than came
+        // in.
         let mut excess = self.excess_lines().min(incoming.lines);
         let mut has_place = true;
         while excess > 0 || self.has_excess_bytes() {
@@ -274,7 +276,8 @@ impl<T: Item> Admission<T> {
         has_place
     }
 
-    /// Takes up to `lines` of the lines that the overflow policy gives up when a newcomer does not fit.
+    /// Takes up to `lines` of the lines that the overflow policy gives up when a newcomer does not
+    /// fit.
     fn take_victim(&mut self, overflow: Overflow, incoming: Incoming, lines: u64) -> Option<T> {
         let queue = &mut self.queue;
         let fullest = queue.fullest();

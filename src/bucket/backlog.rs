@@ -124,7 +124,8 @@ impl<T: Item> Backlog<T> {
             ranks.extend(queue.rank(key));
         }
 
-        // The time to wake was worked out for the old head, and the new one may be able to go sooner.
+        // The time to wake was worked out for the old head, and the new one may be able to go
+        // sooner.
         let wake_is_stale = queue.is_asleep && old_head != queue.head();
         if queue.lines.is_empty() {
             self.queues.swap_remove(&key);

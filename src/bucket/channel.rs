@@ -72,7 +72,8 @@ impl Level {
     /// Whether the reader has to wait.
     fn is_full(&self) -> bool {
         let waiting = self.waiting();
-        // A writer that drops lines takes them all, so the reader may go on until the channel is full.
+        // A writer that drops lines takes them all, so the reader may go on until the channel is
+        // full.
         let has_too_many = waiting.lines > self.policy.capacity && !self.policy.overflow.drops();
         let is_over = has_too_many || waiting.bytes > MAX_BYTES;
         is_over && !self.closed

@@ -23,7 +23,8 @@ impl<T: Item> Fifo<T> {
     }
 
     /// Whether to take another message from the channel. Lines that trickle in take a message each,
-    /// and can fill the channel before the bucket is full. The head then grows to make way for more.
+    /// and can fill the channel before the bucket is full. The head then grows to make way for
+    /// more.
     fn wants_message(&self) -> bool {
         self.head.is_empty() || self.channel.is_out_of_slots()
     }

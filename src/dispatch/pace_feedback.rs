@@ -12,7 +12,8 @@ use crate::pace::{Adjustment, Feedback, KeyMap, Learning, Response};
 /// The pace creeps up with every job, so only a change by this share is reported.
 const STEP: f64 = 0.1;
 
-/// Makes the feedback on an attempt. This comes before the retry rule, which marks the job as refused.
+/// Makes the feedback on an attempt. This comes before the retry rule, which marks the job as
+/// refused.
 pub fn feedback(job: &Job, end: AttemptEnd, policy: &RetryPolicy) -> Feedback {
     let has_been_refused = job.retry.as_ref().is_some_and(|it| it.has_been_refused);
     let response = match end.failure {

@@ -112,8 +112,8 @@ impl<E: Executor> Dispatcher<E> {
         Ok(())
     }
 
-    /// Has the journal sync the starts of the jobs that are due soon, if there will be slots for them.
-    /// Slots are expected to come free as often as they just have after quick attempts.
+    /// Has the journal sync the starts of the jobs that are due soon, if there will be slots for
+    /// them. Slots are expected to come free as often as they just have after quick attempts.
     pub(super) fn sync_ahead(
         &mut self,
         now: Time,

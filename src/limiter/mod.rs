@@ -69,8 +69,8 @@ pub fn for_policy<T: Item>(
         return open(output_mode);
     }
     // The policer takes each line whole, and pays no heed to job slots.
-    let judge = open(OutputMode::PLAIN)?;
-    Ok(Box::new(Meter::new(judge, policy.order, output_mode)))
+    let policer = open(OutputMode::PLAIN)?;
+    Ok(Box::new(Meter::new(policer, policy.order, output_mode)))
 }
 
 /// The limiter of a run that shares nothing.

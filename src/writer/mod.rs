@@ -41,7 +41,8 @@ impl<T: Item> Writer<T> {
         }
     }
 
-    /// Lets the sink get on with its work, and makes lines that its consumer took late count from now.
+    /// Lets the sink get on with its work, and makes lines that its consumer took late count from
+    /// now.
     fn poll_sink(&mut self, clock: Clock, observer: &mut dyn Observer) -> Result<Readiness, Stop> {
         let mut late = None;
         let readiness = self.sink.poll(clock(), observer, &mut late);
@@ -63,7 +64,8 @@ impl<T: Item> Writer<T> {
         }
     }
 
-    /// Sends lines that were reserved at `now`. Returns the charges of any that the journal refused.
+    /// Sends lines that were reserved at `now`. Returns the charges of any that the journal
+    /// refused.
     fn send(
         &mut self,
         mut items: Vec<T>,

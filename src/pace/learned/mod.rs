@@ -121,7 +121,8 @@ impl Learned {
         self.next = Time::ZERO;
     }
 
-    /// When it can be dropped. That is never at once, as feedback may still come for the last start.
+    /// When it can be dropped. That is never at once, as feedback may still come for the last
+    /// start.
     pub fn expires(&self) -> Time {
         if self.pace().is_some() {
             self.next.max(self.last_start) + FORGET_AFTER

@@ -110,7 +110,8 @@ pub struct Search {
     noise: Count,
     /// How many more first refusals there have lately been than the noise explains.
     excess: f64,
-    /// The pace at which the excess set off the alarm. While it is set, the pace is back at its base.
+    /// The pace at which the excess set off the alarm. While it is set, the pace is back at its
+    /// base.
     alarm: Option<f64>,
     /// When a refused attempt started that no served one has followed yet.
     unanswered: Option<Time>,
@@ -138,7 +139,8 @@ impl Search {
     }
 
     /// How many holds the phase has lasted. While measuring, a hold is short: one sample, and at
-    /// least a second. With a fixed window, such a hold lasts at least one window, and any other two.
+    /// least a second. With a fixed window, such a hold lasts at least one window, and any other
+    /// two.
     fn holds(&self, now: Time) -> f64 {
         let (served, time) = (self.in_phase.served(), now - self.since);
         let windows = time.div_duration_f64(self.window.length.max(Duration::from_millis(1)));
@@ -319,7 +321,8 @@ impl Search {
     }
 
     /// Records a job that started at `at` and was served right after a refusal, which left the far
-    /// side's bucket empty. If the alarm is on, the span since the last such job gives a new estimate.
+    /// side's bucket empty. If the alarm is on, the span since the last such job gives a new
+    /// estimate.
     fn record_empty_bucket(&mut self, at: Time, now: Time) {
         let new_span = (at, Count::default());
         let (from, count) = *self.span.get_or_insert(new_span);
