@@ -41,6 +41,7 @@ mod meter;
 #[cfg(target_os = "linux")]
 mod neighbours;
 mod outages;
+mod pace_recovery;
 mod patterns;
 mod pieces;
 mod pipe;
@@ -61,7 +62,6 @@ mod reaching;
 mod reader;
 mod reading_out;
 mod records;
-mod recovery;
 #[cfg(feature = "redis")]
 #[path = "../support/redis.rs"]
 mod redis;
