@@ -99,11 +99,16 @@ impl Report {
         } else {
             self.summarize(self.tally.dropped + self.tally.done_earlier > 0);
         }
-        if self.tally.failed > 0 && self.files.options.resume.is_on() {
-            self.stderr.notice(
-                "leaky status --log FILE shows why jobs failed, and leaky retry, confirm or cancel \
-                 settles them",
-            );
+        if self.tally.failed > 0
+            && self.files.options.resume.is_on()
+            && let Some(log) = &self.files.options.log
+        {
+            let log = log.to_string_lossy();
+            let log = shlex::try_quote(&log).unwrap_or_default();
+            self.stderr.notice(format_args!(
+                "leaky status --log {log} shows why jobs failed, and leaky retry, confirm or \
+                 cancel settles them"
+            ));
         }
         if self.files.is_queue() {
             if self.tally.undelivered > 0 {

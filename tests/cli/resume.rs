@@ -175,3 +175,10 @@ fn two_runs_cannot_use_one_log() {
         .run("echo a | leaky -r 1 --log log --resume -- echo")
         .ends(1, "another leaky is using the log");
 }
+
+#[test]
+fn the_hint_after_a_failure_is_a_command_that_can_be_copied() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run("echo x | leaky -r 1k/s --log 'my log' --resume -- false");
+    ran.ends(4, "leaky status --log 'my log' shows why jobs failed");
+}
