@@ -48,8 +48,6 @@ pub struct Fetched {
     pub reading: Reading,
     /// The bytes of each slot that was asked for.
     pub records: Vec<Option<Vec<u8>>>,
-    /// A distant process has asked the others to hold off until it has written.
-    pub is_claimed: bool,
 }
 
 pub struct Write {
@@ -64,7 +62,7 @@ pub trait Backend: Send {
     fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError>;
 
     /// Ends the transaction, with any number of writes. Returns false, and writes nothing, if
-    /// another process has written since the read.
+    /// another process has written since the read or is to go first.
     fn write(&mut self, writes: &[Write]) -> Result<bool, BackendError>;
 
     /// Where a record is kept, for messages.

@@ -247,11 +247,7 @@ impl Backend for Folder {
             .first()
             .context("a transaction must read the head")?;
         let reading = self.clock.read(&head.file);
-        Ok(Fetched {
-            reading,
-            records,
-            is_claimed: false,
-        })
+        Ok(Fetched { reading, records })
     }
 
     /// A kill between two files leaves a charge for a line that never left, which is safe.

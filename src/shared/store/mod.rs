@@ -35,9 +35,6 @@ use crate::pace::{Key, Time};
 /// How long a transaction goes on losing races before it reports that the store is busy.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long a process waits before it looks again whether a distant one has had its turn.
-const GIVE_WAY: Duration = Duration::from_millis(2);
-
 /// Whether a transaction has changed the state.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -120,23 +117,21 @@ impl Store {
         loop {
             let slots = self.slots_for(keys, reach);
             let snapshot = self.backend.read(&slots)?;
-            let (asked, is_claimed) = (snapshot.reading.asked, snapshot.is_claimed);
+            let asked = snapshot.reading.asked;
             let draft = self.draft(&slots, snapshot, keys, &mut reach, &mut change);
 
             // The backend's transaction has to be ended even if there is nothing to write.
             let writes = match &draft {
-                Ok(Some(draft)) if !is_claimed => &draft.writes[..],
+                Ok(Some(draft)) => &draft.writes[..],
                 _ => &[],
             };
-            let has_won = self.backend.write(writes)? && !is_claimed;
-            match draft? {
-                Some(draft) if has_won || draft.writes.is_empty() => {
-                    self.duration = clock::now() - asked;
-                    self.remember(draft.writes, reach)?;
-                    return Ok((draft.result, draft.state));
-                }
-                Some(_) if is_claimed => std::thread::sleep(GIVE_WAY),
-                _ => {}
+            let has_won = self.backend.write(writes)?;
+            if let Some(draft) = draft?
+                && has_won
+            {
+                self.duration = clock::now() - asked;
+                self.remember(draft.writes, reach)?;
+                return Ok((draft.result, draft.state));
             }
             if clock::now() > give_up_at {
                 let place = self.backend.describe(Slot::Head);

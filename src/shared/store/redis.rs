@@ -29,6 +29,9 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// rank has a claim of its own, which only lower ranks give way to.
 const RANKS: [u64; 4] = [2, 8, 32, 128];
 
+/// How long a process waits before it checks again whether a more distant one still has a claim.
+const CLAIM_BACKOFF: Duration = Duration::from_millis(2);
+
 /// How many times in a row a read is tried again at another node, or on a new connection.
 const MAX_DETOURS: u32 = 4;
 
@@ -42,6 +45,8 @@ pub struct Redis {
     /// The shortest round trip that a read has had.
     round_trip: Duration,
     has_lost: bool,
+    /// The last read showed the claim of a more distant process.
+    is_claimed: bool,
 }
 
 /// One round trip. The crate's own pipeline would sit out the timeout once for every reply.
@@ -98,6 +103,7 @@ impl Redis {
             reading: None,
             round_trip: Duration::MAX,
             has_lost: false,
+            is_claimed: false,
         }
     }
 
@@ -172,18 +178,14 @@ impl Redis {
             answered,
         };
         let claims: Vec<_> = replies.by_ref().take(higher_ranks.count()).collect();
-        let is_claimed = claims.contains(&Value::BulkString(b"1".into()));
+        self.is_claimed = claims.contains(&Value::BulkString(b"1".into()));
         let records = replies
             .map(|reply| parse(Some(reply)))
             .collect::<RedisResult<_>>()?;
         self.connection = Some(connection);
         self.reading = Some(reading);
         self.round_trip = self.round_trip.min(answered - asked);
-        Ok(Fetched {
-            reading,
-            records,
-            is_claimed,
-        })
+        Ok(Fetched { reading, records })
     }
 
     fn try_write(&mut self, writes: &[Write]) -> RedisResult<bool> {
@@ -321,6 +323,10 @@ impl Backend for Redis {
     fn write(&mut self, writes: &[Write]) -> Result<bool, BackendError> {
         if writes.is_empty() {
             return Ok(true);
+        }
+        if self.is_claimed {
+            std::thread::sleep(CLAIM_BACKOFF);
+            return Ok(false);
         }
         match self.try_write(writes) {
             Ok(has_won) => Ok(has_won),
