@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
 use super::store::{BackendError, Effect, State, Store};
+use crate::os::signals;
 use crate::os::stderr::Stderr;
 use crate::os::waker::Waker;
-use crate::os::{clock, signals};
 use crate::pace::{Adjustment, Key, Learning, LeaseBounds, LeaseRequest, Rules, Time};
 
 /// The store is read this often, in order to put back lost state and to learn of pauses. It is
@@ -123,20 +123,29 @@ impl Client {
         signals::leave_to_other_threads();
         loop {
             let message = match inbox.recv_timeout(POLL_EVERY) {
-                Ok(request) => match self.book(&request) {
-                    Ok((booking, state)) => FromAgent::Answer(Box::new(state), booking),
-                    Err(error) => FromAgent::Failed(error),
-                },
-                // Trouble with the store matters only once a line has to leave.
-                Err(RecvTimeoutError::Timeout) => match self.look() {
-                    Ok(state) => FromAgent::News(Box::new(state)),
-                    Err(_) => continue,
-                },
+                Ok(request) => Some(self.answer(&request)),
+                Err(RecvTimeoutError::Timeout) => self.poll(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            let _ = outbox.send(message);
-            writer.wake();
+            if let Some(message) = message {
+                let _ = outbox.send(message);
+                writer.wake();
+            }
         }
+    }
+
+    pub fn answer(&mut self, request: &BookingRequest) -> FromAgent {
+        match self.book(request) {
+            Ok((booking, state)) => FromAgent::Answer(Box::new(state), booking),
+            Err(error) => FromAgent::Failed(error),
+        }
+    }
+
+    /// Reads the store between requests. A failure is ignored, as it matters only once a line has
+    /// to leave.
+    pub fn poll(&mut self) -> Option<FromAgent> {
+        let state = self.look().ok()?;
+        Some(FromAgent::News(Box::new(state)))
     }
 
     fn look(&mut self) -> Result<State, BackendError> {
@@ -154,7 +163,7 @@ impl Client {
     }
 
     fn note_waits(&mut self, state: &State) {
-        let now = clock::now();
+        let now = self.store.now();
         for (key, account) in &state.ledger.keys {
             if account.waits_until > now {
                 self.waiting_keys.insert(*key);
@@ -166,7 +175,7 @@ impl Client {
 
     /// Carries out a request, and sits out an outage or a held lock in order to do so.
     pub fn book(&mut self, request: &BookingRequest) -> Result<(Booking, State)> {
-        let since = clock::now();
+        let since = self.store.now();
         loop {
             let trouble = match self.try_to_book(request) {
                 Ok(answer) => {
@@ -178,8 +187,8 @@ impl Client {
                 }
                 Err(trouble) => trouble,
             };
-            let lasted = clock::now() - since;
-            let is_overdue = clock::now() >= self.deadline;
+            let lasted = self.store.now() - since;
+            let is_overdue = self.store.now() >= self.deadline;
             let (notice, pause) = match trouble {
                 BackendError::Fatal(error) => return Err(error),
                 BackendError::Unreachable(error) if is_overdue => return Err(error),

@@ -101,14 +101,27 @@ impl<T: Item> Shared<T> {
         stderr: Stderr,
     ) -> Result<Self> {
         let store = Store::open(&sharing)?;
+        let spawn = |client: Client| client.spawn(writer);
+        Self::join(store, own, policy, output_mode, stderr, spawn)
+    }
+
+    /// Joins the name in `store`, and hands the client to `spawn`, which runs it from then on.
+    fn join(
+        store: Store,
+        own: Ledger,
+        policy: Policy,
+        output_mode: OutputMode,
+        stderr: Stderr,
+        spawn: impl FnOnce(Client) -> Result<Agent>,
+    ) -> Result<Self> {
         let mut client = Client::new(store, own.rules.clone(), Time::NEVER, stderr.clone());
         let mut mirror = Ledger::new(own.rules.clone());
         let unheard = client.join()?.map(Box::new);
         mirror.learning = own.learning;
-        let restored = own.into_adjustment(clock::now());
+        let restored = own.into_adjustment(client.store.now());
         Ok(Self {
             latency: 2 * client.store.round_trip,
-            agent: client.spawn(writer)?,
+            agent: spawn(client)?,
             mirror,
             is_paused: false,
             unheard,

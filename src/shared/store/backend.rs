@@ -1,6 +1,7 @@
 //! What a place that keeps shared records has to do. It knows nothing of what they mean.
 
 use crate::model::digest::Digest;
+use crate::os::clock;
 use crate::pace::{Key, Time};
 
 /// The accounts of a name's keys are spread over this many records. A record for each key would
@@ -67,6 +68,11 @@ pub trait Backend: Send {
 
     /// Where a record is kept, for messages.
     fn describe(&self, slot: Slot) -> String;
+
+    /// The time by this process's clock. A simulated backend has a clock of its own.
+    fn now(&self) -> Time {
+        clock::now()
+    }
 }
 
 pub enum BackendError {

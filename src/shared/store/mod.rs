@@ -29,7 +29,6 @@ use self::offset::Offset;
 use self::record::Stamp;
 use self::transaction::Transaction;
 use super::Sharing;
-use crate::os::clock;
 use crate::pace::{Key, Time};
 
 /// How long a transaction goes on losing races before it reports that the store is busy.
@@ -97,6 +96,11 @@ impl Store {
         }
     }
 
+    /// The time by this process's clock.
+    pub fn now(&self) -> Time {
+        self.backend.now()
+    }
+
     /// Applies `change` to the state and to the accounts of `keys`, atomically. It is told the
     /// time and the store's round trip. It may run more than once, and the last run counts.
     pub fn transact<R>(
@@ -113,7 +117,7 @@ impl Store {
         keys: &[Key],
         mut change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
-        let give_up_at = clock::now() + TRANSACTION_TIMEOUT;
+        let give_up_at = self.now() + TRANSACTION_TIMEOUT;
         loop {
             let slots = self.slots_for(keys, reach);
             let snapshot = self.backend.read(&slots)?;
@@ -129,11 +133,11 @@ impl Store {
             if let Some(draft) = draft?
                 && has_won
             {
-                self.duration = clock::now() - asked;
+                self.duration = self.now() - asked;
                 self.remember(draft.writes, reach)?;
                 return Ok((draft.result, draft.state));
             }
-            if clock::now() > give_up_at {
+            if self.now() > give_up_at {
                 let place = self.backend.describe(Slot::Head);
                 return Err(BackendError::Busy(format!("waiting for a turn at {place}")));
             }
@@ -189,7 +193,7 @@ impl Store {
         }
         self.checked_after.get_or_insert(restored);
 
-        let (result, effect) = change(&mut transaction.state, clock::now(), self.round_trip)?;
+        let (result, effect) = change(&mut transaction.state, self.now(), self.round_trip)?;
         let (state, writes) = transaction.finish(effect)?;
         Ok(Some(Draft {
             result,
