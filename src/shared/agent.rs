@@ -123,7 +123,7 @@ impl Client {
         signals::leave_to_other_threads();
         loop {
             let message = match inbox.recv_timeout(POLL_EVERY) {
-                Ok(request) => Some(self.answer(&request)),
+                Ok(mut request) => Some(self.answer(&mut request)),
                 Err(RecvTimeoutError::Timeout) => self.poll(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
@@ -134,7 +134,7 @@ impl Client {
         }
     }
 
-    pub fn answer(&mut self, request: &BookingRequest) -> FromAgent {
+    pub fn answer(&mut self, request: &mut BookingRequest) -> FromAgent {
         match self.book(request) {
             Ok((booking, state)) => FromAgent::Answer(Box::new(state), booking),
             Err(error) => FromAgent::Failed(error),
@@ -174,7 +174,7 @@ impl Client {
     }
 
     /// Carries out a request, and sits out an outage or a held lock in order to do so.
-    pub fn book(&mut self, request: &BookingRequest) -> Result<(Booking, State)> {
+    pub fn book(&mut self, request: &mut BookingRequest) -> Result<(Booking, State)> {
         let since = self.store.now();
         loop {
             let trouble = match self.try_to_book(request) {
@@ -187,6 +187,11 @@ impl Client {
                 }
                 Err(trouble) => trouble,
             };
+            // A refund that is made twice would take back what other lines have spent.
+            if self.store.may_have_written {
+                let is_refund = |it: &Adjustment| matches!(it, Adjustment::Refund { .. });
+                request.adjustments.retain(|it| !is_refund(it));
+            }
             let lasted = self.store.now() - since;
             let is_overdue = self.store.now() >= self.deadline;
             let (notice, pause) = match trouble {
@@ -234,7 +239,8 @@ impl Client {
                 stretch: state.agree_on_stretch(needs, now),
                 tolerance: request.tolerance + round_trip / 10,
             };
-            let turns = if state.paused_since.is_some() || state.ledger.rules != request.rules {
+            let is_closed = state.paused_since.is_some() || now < state.restoring_until();
+            let turns = if is_closed || state.ledger.rules != request.rules {
                 vec![None; request.wishes.len()]
             } else {
                 state.ledger.book(&request.wishes, terms, now)

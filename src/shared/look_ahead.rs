@@ -48,7 +48,8 @@ impl<T: Item> Shared<T> {
             .turns
             .last()
             .map_or(Time::ZERO, |turn| turn.at - self.stretch);
-        after_own.max(opening - self.horizon - self.latency)
+        let within_horizon = opening - self.horizon - self.latency;
+        after_own.max(within_horizon).max(self.restoring_until)
     }
 
     /// Runs the bucket against the mirror for one stretch from `start`, and holds the lines that
@@ -125,7 +126,7 @@ impl<T: Item> Shared<T> {
         self.asked = Some(Asked {
             at: now,
             wishes,
-            is_spoiled: false,
+            invalid_from: Time::NEVER,
         });
         // The thread lives for as long as this end of its channel does.
         let _ = self.agent.requests.send(request);

@@ -59,8 +59,8 @@ struct Asked {
     at: Time,
     /// What each wish costs, and how many lines it is for.
     wishes: Vec<(Charge, u32)>,
-    /// Something has happened since that its turns do not allow for.
-    is_spoiled: bool,
+    /// Something has happened since that a turn from this time on would not allow for.
+    invalid_from: Time,
 }
 
 pub struct Shared<T: Item> {
@@ -69,6 +69,8 @@ pub struct Shared<T: Item> {
     mirror: Ledger,
     /// The name has been paused with `leaky pause`.
     is_paused: bool,
+    /// The store books nothing before this time, because lost state is being put back.
+    restoring_until: Time,
     /// The state that the name had when the run joined it, until the first step.
     unheard: Option<Box<State>>,
     stderr: Stderr,
@@ -124,6 +126,7 @@ impl<T: Item> Shared<T> {
             agent: spawn(client)?,
             mirror,
             is_paused: false,
+            restoring_until: Time::ZERO,
             unheard,
             stderr,
             turns: BookedTurns::default(),
@@ -167,18 +170,17 @@ impl<T: Item> Shared<T> {
     }
 
     fn take_state(&mut self, state: State, now: Time, observer: &mut dyn Observer) {
+        self.restoring_until = state.restoring_until();
         let State {
             ledger,
             paused_since,
-            restored,
             ..
         } = state;
         let is_paused = paused_since.is_some();
         let waits_until = ledger.common.waits_until;
         let is_new_wait = waits_until > self.mirror.common.waits_until.max(now) + STORE_TIMEOUT;
         if is_new_wait {
-            let is_restoring = waits_until - restored < 2 * LAST_WORD;
-            let cause = if is_restoring {
+            let cause = if waits_until == self.restoring_until {
                 WaitCause::StateRestored
             } else {
                 WaitCause::OtherProcess
@@ -233,7 +235,9 @@ impl<T: Item> Shared<T> {
         };
         self.stretch = booking.stretch;
         self.latency = booking.latency;
-        let is_spoiled = asked.is_spoiled || (self.cuts_lines() && has_gap(&booking.turns));
+        let mut starts = booking.turns.iter().flatten();
+        let is_outdated = starts.any(|&at| at >= asked.invalid_from);
+        let is_spoiled = is_outdated || (self.cuts_lines() && has_gap(&booking.turns));
         for ((charge, count), turn) in asked.wishes.into_iter().zip(booking.turns) {
             match turn {
                 Some(at) => self.turns.add(Turn {
@@ -259,7 +263,25 @@ impl<T: Item> Shared<T> {
     fn spoil_turns(&mut self) {
         self.turns.give_up_all();
         if let Some(asked) = &mut self.asked {
-            asked.is_spoiled = true;
+            asked.invalid_from = Time::ZERO;
+        }
+    }
+
+    /// Returns the lines that have lost their turns to the front of the bucket.
+    fn put_back_uncovered(&mut self, bucket: &mut dyn Bucket<T>) {
+        let mut last_first = self.turns.take_uncovered();
+        if last_first.is_empty() {
+            return;
+        }
+        // A line that is about to be cut goes before all others, so it has to go back too.
+        if let Some(uncut) = self.output_state.rest.take_if(|rest| !rest.has_begun()) {
+            last_first.insert(0, uncut);
+        }
+        for item in self.output_state.rejoin(last_first) {
+            if let Some(slots) = &self.output_state.slots {
+                slots.give_back(item.key());
+            }
+            bucket.put_back(item);
         }
     }
 
@@ -301,7 +323,7 @@ impl<T: Item> Shared<T> {
             room -= cost;
             // A line that has moved up may be too large for this turn and for all later ones, so
             // the lines have to ask again, from the first.
-            if cost.lines == 0 {
+            if cost == Cost::default() {
                 self.spoil_turns();
             }
         }
@@ -345,12 +367,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
             return Ok(batch);
         }
         if self.asked.is_none() {
-            for item in self.output_state.rejoin(self.turns.take_uncovered()) {
-                if let Some(slots) = &self.output_state.slots {
-                    slots.give_back(item.key());
-                }
-                bucket.put_back(item);
-            }
+            self.put_back_uncovered(bucket);
         }
         let look_again_at = self.look_ahead(bucket, sink, now, observer);
         batch.wake = batch.wake.min(look_again_at);
@@ -365,12 +382,13 @@ impl<T: Item> Limiter<T> for Shared<T> {
         let periods = self.mirror.rules.iter().map(|rule| rule.limit.period);
         let period = periods.min().unwrap_or_default();
         // A turn that is a whole period later relies on these lines having left the window.
-        let counts_on_expiry = self
-            .turns
-            .last()
-            .is_some_and(|last| last.at >= turn.at + period);
+        let expiry = turn.at + period;
+        let counts_on_expiry = self.turns.last().is_some_and(|last| last.at >= expiry);
         if now > turn.until + VERY_LATE || counts_on_expiry {
             self.spoil_turns();
+        }
+        if let Some(asked) = &mut self.asked {
+            asked.invalid_from = asked.invalid_from.min(expiry);
         }
         self.tolerance.missed(now);
         self.has_news = true;

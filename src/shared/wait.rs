@@ -54,7 +54,7 @@ pub fn wait(
         request.wishes = vec![LeaseRequest { charge, planned }];
         request.horizon = HORIZON.min(give_up_at - now);
         request.tolerance = tolerance.for_booking(&request.rules, 1, now);
-        let (booking, state) = client.book(&request)?;
+        let (booking, state) = client.book(&mut request)?;
         request.adjustments.clear();
 
         if let Some(turn) = booking.turns[0] {
@@ -81,7 +81,7 @@ pub fn wait(
             if let Some(notice) = explain(&state, charge, now) {
                 client.stderr.notice_once("long wait", notice);
             }
-            let ask_at = when_to_ask(&state, charge, due, now);
+            let ask_at = when_to_ask(&state, charge, due, now).max(state.restoring_until());
             sleep_until(ask_at.min(now + POLL_EVERY));
             planned = if clock::now() >= ask_at {
                 due

@@ -63,7 +63,8 @@ pub trait Backend: Send {
     fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError>;
 
     /// Ends the transaction, with any number of writes. Returns false, and writes nothing, if
-    /// another process has written since the read or is to go first.
+    /// another process has written since the read or is to go first. After an error, the writes may
+    /// or may not have been made.
     fn write(&mut self, writes: &[Write]) -> Result<bool, BackendError>;
 
     /// Where a record is kept, for messages.
@@ -76,12 +77,19 @@ pub trait Backend: Send {
 }
 
 pub enum BackendError {
-    /// Other processes are in the way.
+    /// Other processes are in the way, or the connection has broken. It is worth trying again at once.
     Busy(String),
     /// The server is away, or cannot serve for now.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     Unreachable(anyhow::Error),
     Fatal(anyhow::Error),
+}
+
+impl BackendError {
+    /// A transaction on the record at `place` has not got through.
+    pub fn contended(place: &str) -> Self {
+        Self::Busy(format!("waiting for a turn at {place}"))
+    }
 }
 
 impl From<anyhow::Error> for BackendError {

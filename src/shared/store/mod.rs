@@ -77,6 +77,8 @@ pub struct Store {
     pub round_trip: Duration,
     /// How long the last transaction took, not counting waits for other processes.
     pub duration: Duration,
+    /// The last transaction failed in its write, which may have been made all the same.
+    pub may_have_written: bool,
 }
 
 impl Store {
@@ -93,6 +95,7 @@ impl Store {
             has_old_keys: false,
             round_trip: Duration::ZERO,
             duration: Duration::ZERO,
+            may_have_written: false,
         }
     }
 
@@ -117,6 +120,7 @@ impl Store {
         keys: &[Key],
         mut change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
+        self.may_have_written = false;
         let give_up_at = self.now() + TRANSACTION_TIMEOUT;
         loop {
             let slots = self.slots_for(keys, reach);
@@ -129,7 +133,9 @@ impl Store {
                 Ok(Some(draft)) => &draft.writes[..],
                 _ => &[],
             };
-            let has_won = self.backend.write(writes)?;
+            let written = self.backend.write(writes);
+            self.may_have_written = written.is_err();
+            let has_won = written?;
             if let Some(draft) = draft?
                 && has_won
             {
@@ -138,8 +144,7 @@ impl Store {
                 return Ok((draft.result, draft.state));
             }
             if self.now() > give_up_at {
-                let place = self.backend.describe(Slot::Head);
-                return Err(BackendError::Busy(format!("waiting for a turn at {place}")));
+                return Err(BackendError::contended(&self.backend.describe(Slot::Head)));
             }
         }
     }

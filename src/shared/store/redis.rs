@@ -330,10 +330,10 @@ impl Backend for Redis {
         }
         match self.try_write(writes) {
             Ok(has_won) => Ok(has_won),
-            // If the write went through after all, its turns are booked and never used, which is
-            // safe.
-            Err(error) if error.is_io_error() && !error.is_timeout() || self.follow(&error) => {
-                Ok(false)
+            Err(error) if self.follow(&error) => Ok(false),
+            // The next read opens a new connection, and so finds out whether this is an outage.
+            Err(error) if error.is_io_error() && !error.is_timeout() => {
+                Err(BackendError::contended(&self.describe(Slot::Head)))
             }
             Err(error) => Err(self.explain(&error)),
         }

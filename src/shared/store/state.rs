@@ -14,6 +14,10 @@ use crate::text::spelling;
 /// A process that needs a long stretch asks for it for this long.
 const STRETCH_LASTS: Duration = Duration::from_secs(3);
 
+/// Nothing is booked for this long after lost state is put back, so that every other process has
+/// looked at the store and the most recent copy has won.
+pub(super) const RESTORE_PERIOD: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub struct State {
     /// The limits in force, the common account, and the accounts of the keys that were asked for.
@@ -23,7 +27,7 @@ pub struct State {
     /// When the name was paused with `leaky pause`, while it is.
     pub paused_since: Option<Time>,
     /// When the state was last put back after a loss.
-    pub restored: Time,
+    pub(super) restored: Time,
     /// When all that has been spent stops counting.
     pub(super) expires: Time,
     pub(super) old_keys_until: Time,
@@ -138,6 +142,12 @@ impl State {
             self.load_key(key, &old.account, &parse_rules(&old.limits)?, offset, now)?;
         }
         Ok(())
+    }
+
+    /// Until when a more recent copy may still replace this state, and erase what is booked in it.
+    /// A restore makes the common account wait for as long, and `leaky unpause` can end that.
+    pub fn restoring_until(&self) -> Time {
+        (self.restored + RESTORE_PERIOD).min(self.ledger.common.waits_until)
     }
 
     /// Whether the record has to stay although nothing that was spent counts any more.

@@ -9,13 +9,9 @@ use super::Effect;
 use super::backend::{Slot, Write};
 use super::offset::Offset;
 use super::record::{self, Entry, Shard, Stamp, StoredAccount};
-use super::state::State;
+use super::state::{RESTORE_PERIOD, State};
 use crate::model::digest::Digest;
 use crate::pace::{Key, Time};
-
-/// Nothing is booked for this long after lost state is put back, so that every other process has
-/// looked at the store and the most recent copy has won.
-const RESTORE_PERIOD: Duration = Duration::from_secs(1);
 
 /// A record that was saved this much later than now shows that the clock has been set back.
 const CLOCK_NOISE: Duration = Duration::from_millis(1);
