@@ -1,8 +1,10 @@
 //! One contract, kept by every store. Periods are long, so that real time passing changes nothing.
 
+mod properties;
 #[cfg(feature = "redis")]
 #[path = "../../tests/support/redis.rs"]
 mod server;
+mod simulation;
 
 use std::ffi::OsStr;
 use std::time::Duration;

@@ -11,7 +11,7 @@ mod record;
 mod redis;
 mod state;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};

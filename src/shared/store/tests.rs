@@ -1,5 +1,8 @@
 //! Runs transactions on records whose digests are right, and whose contents are hostile.
 
+pub mod memory;
+mod restoring;
+
 use std::time::Duration;
 
 use super::Effect;
