@@ -25,7 +25,7 @@ pub struct LeaseBounds {
     /// The first turn is booked no later than this.
     pub horizon: Time,
     /// The last turn is no more than this long after the first, so that processes take turns.
-    pub stretch: Duration,
+    pub span: Duration,
     pub tolerance: Duration,
 }
 
@@ -34,8 +34,8 @@ impl Ledger {
     /// then no later wish of the same key does.
     pub fn book(
         &mut self,
-        wishes: &[LeaseRequest],
-        terms: LeaseBounds,
+        lease_requests: &[LeaseRequest],
+        bounds: LeaseBounds,
         now: Time,
     ) -> Vec<Option<Time>> {
         let Self {
@@ -46,16 +46,16 @@ impl Ledger {
             ..
         } = self;
         // The process planned with the times of its turns, and the windows hold later ones.
-        let slack = terms.tolerance + 2 * BATCH;
-        let mut turns = Vec::with_capacity(wishes.len());
+        let slack = bounds.tolerance + 2 * BATCH;
+        let mut turns = Vec::with_capacity(lease_requests.len());
         let mut refused = HashSet::new();
         let mut first_turn = None;
-        let mut cursor = terms.earliest;
-        for &LeaseRequest { charge, planned } in wishes {
+        let mut cursor = bounds.earliest;
+        for &LeaseRequest { charge, planned } in lease_requests {
             let Charge { key, cost, .. } = charge;
             let wanted = cursor.max(planned);
             let mut at = common.wait(&rules.common, cost, wanted).unwrap_or(wanted);
-            let latest = first_turn.map_or(terms.horizon, |first| first + terms.stretch);
+            let latest = first_turn.map_or(bounds.horizon, |first| first + bounds.span);
             if at > latest + slack {
                 break;
             }
@@ -77,7 +77,7 @@ impl Ledger {
                     &rules.per_key,
                     charge.own_cost(),
                     moment_of(at),
-                    at + terms.tolerance,
+                    at + bounds.tolerance,
                     now,
                 );
             } else {
@@ -87,14 +87,14 @@ impl Ledger {
                 &rules.common,
                 cost,
                 moment_of(at),
-                at + terms.tolerance,
+                at + bounds.tolerance,
                 now,
             );
             first_turn.get_or_insert(at);
             cursor = at;
             turns.push(Some(at));
         }
-        turns.resize(wishes.len(), None);
+        turns.resize(lease_requests.len(), None);
         turns
     }
 }
@@ -130,13 +130,13 @@ mod tests {
             })]));
             let mut book = |planned| {
                 let charge = Charge::new(Key::default(), line);
-                let terms = LeaseBounds {
+                let bounds = LeaseBounds {
                     earliest: planned,
                     horizon: planned + period,
-                    stretch: period,
+                    span: period,
                     tolerance,
                 };
-                ledger.book(&[LeaseRequest { charge, planned }], terms, now)[0].unwrap()
+                ledger.book(&[LeaseRequest { charge, planned }], bounds, now)[0].unwrap()
             };
             let first = book(now);
             let second = book(first + period + tolerance / 2);

@@ -20,18 +20,18 @@ pub const POLL_EVERY: Duration = Duration::from_millis(250);
 const OUTAGE: &str = "outage";
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
-const MENTION_BUSY_AFTER: Duration = Duration::from_secs(1);
+const BUSY_NOTICE_AFTER: Duration = Duration::from_secs(1);
 
 /// A shorter stretch would take more transactions than it is worth, and a longer one would waste
 /// more when a process dies.
-pub const MIN_STRETCH: Duration = Duration::from_millis(10);
-const MAX_STRETCH: Duration = Duration::from_secs(1);
+pub const MIN_SPAN: Duration = Duration::from_millis(10);
+const MAX_SPAN: Duration = Duration::from_secs(1);
 
 /// What the writer wants of one transaction.
 #[derive(Default)]
 pub struct BookingRequest {
     pub adjustments: Vec<Adjustment>,
-    pub wishes: Vec<LeaseRequest>,
+    pub lease_requests: Vec<LeaseRequest>,
     /// How far ahead the first turn may be.
     pub horizon: Duration,
     pub tolerance: Duration,
@@ -48,7 +48,11 @@ impl BookingRequest {
         if self.rules.per_key.is_empty() {
             return Vec::new();
         }
-        let mut keys: Vec<_> = self.wishes.iter().map(|wish| wish.charge.key).collect();
+        let mut keys: Vec<_> = self
+            .lease_requests
+            .iter()
+            .map(|lease_request| lease_request.charge.key)
+            .collect();
         for adjustment in &self.adjustments {
             keys.extend(adjustment.keys());
         }
@@ -60,7 +64,7 @@ pub struct Booking {
     /// The time of each wish's turn, if it has got one.
     pub turns: Vec<Option<Time>>,
     pub tolerance: Duration,
-    pub stretch: Duration,
+    pub span: Duration,
     /// How long the transaction took.
     pub latency: Duration,
 }
@@ -68,7 +72,7 @@ pub struct Booking {
 pub enum FromAgent {
     Answer(Box<State>, Booking),
     /// What a look at the store has shown, between requests.
-    News(Box<State>),
+    Update(Box<State>),
     Failed(anyhow::Error),
 }
 
@@ -103,7 +107,7 @@ impl Client {
     /// Fails at once if the store is out of reach, damaged, or holds other limits. Gives nothing
     /// if other processes are in the way.
     pub fn join(&mut self) -> Result<Option<State>> {
-        match self.look() {
+        match self.read_state() {
             Ok(state) => Ok(Some(state)),
             Err(BackendError::Busy(_)) => Ok(None),
             Err(BackendError::Unreachable(error) | BackendError::Fatal(error)) => Err(error),
@@ -144,11 +148,11 @@ impl Client {
     /// Reads the store between requests. A failure is ignored, as it matters only once a line has
     /// to leave.
     pub fn poll(&mut self) -> Option<FromAgent> {
-        let state = self.look().ok()?;
-        Some(FromAgent::News(Box::new(state)))
+        let state = self.read_state().ok()?;
+        Some(FromAgent::Update(Box::new(state)))
     }
 
-    fn look(&mut self) -> Result<State, BackendError> {
+    fn read_state(&mut self) -> Result<State, BackendError> {
         let keys = Vec::from_iter(self.waiting_keys.iter().copied());
         let ((), mut state) = self.store.transact(&keys, |state, now, _| {
             state.join(&self.own, now)?;
@@ -177,7 +181,7 @@ impl Client {
     pub fn book(&mut self, request: &mut BookingRequest) -> Result<(Booking, State)> {
         let since = self.store.now();
         loop {
-            let trouble = match self.try_to_book(request) {
+            let failure = match self.try_to_book(request) {
                 Ok(answer) => {
                     if self.stderr.is_hushed(OUTAGE) {
                         self.stderr.hush(OUTAGE, Time::ZERO);
@@ -185,7 +189,7 @@ impl Client {
                     }
                     return Ok(answer);
                 }
-                Err(trouble) => trouble,
+                Err(failure) => failure,
             };
             // A refund that is made twice would take back what other lines have spent.
             if self.store.may_have_written {
@@ -194,7 +198,7 @@ impl Client {
             }
             let lasted = self.store.now() - since;
             let is_overdue = self.store.now() >= self.deadline;
-            let (notice, pause) = match trouble {
+            let (notice, pause) = match failure {
                 BackendError::Fatal(error) => return Err(error),
                 BackendError::Unreachable(error) if is_overdue => return Err(error),
                 BackendError::Unreachable(error) if lasted >= GIVE_UP_AFTER => {
@@ -204,7 +208,7 @@ impl Client {
                     format!("{error:#}; nothing leaves while leaky retries for 30 s"),
                     POLL_EVERY,
                 ),
-                BackendError::Busy(_) if lasted < MENTION_BUSY_AFTER => continue,
+                BackendError::Busy(_) if lasted < BUSY_NOTICE_AFTER => continue,
                 BackendError::Busy(why) if is_overdue => bail!("gave up {why}"),
                 BackendError::Busy(why) => (why, Duration::ZERO),
             };
@@ -219,7 +223,7 @@ impl Client {
         if request.adjustments.iter().any(ends_waits) {
             keys.extend(&self.waiting_keys);
         }
-        let needs = (3 * self.store.duration).clamp(MIN_STRETCH, MAX_STRETCH);
+        let needs = (3 * self.store.duration).clamp(MIN_SPAN, MAX_SPAN);
         let own = &self.own;
         let (mut booking, state) = self.store.transact(&keys, |state, now, round_trip| {
             state.join(own, now)?;
@@ -232,24 +236,24 @@ impl Client {
             // The write and its reply take another round trip. The clocks are compared over such a
             // trip too, so the further off the store is, the less exactly they agree.
             let earliest = now + round_trip.mul_f32(1.1) + request.lead;
-            let needs = needs.max(6 * round_trip).min(MAX_STRETCH);
-            let terms = LeaseBounds {
+            let needs = needs.max(6 * round_trip).min(MAX_SPAN);
+            let bounds = LeaseBounds {
                 earliest,
                 horizon: earliest + request.horizon,
-                stretch: state.agree_on_stretch(needs, now),
+                span: state.agree_on_span(needs, now),
                 tolerance: request.tolerance + round_trip / 10,
             };
             let is_closed = state.paused_since.is_some() || now < state.restoring_until();
             let turns = if is_closed || state.ledger.rules != request.rules {
-                vec![None; request.wishes.len()]
+                vec![None; request.lease_requests.len()]
             } else {
-                state.ledger.book(&request.wishes, terms, now)
+                state.ledger.book(&request.lease_requests, bounds, now)
             };
             let has_changed = !request.adjustments.is_empty() || turns.iter().any(Option::is_some);
             let booking = Booking {
                 turns,
-                tolerance: terms.tolerance,
-                stretch: terms.stretch,
+                tolerance: bounds.tolerance,
+                span: bounds.span,
                 latency: Duration::ZERO,
             };
             let effect = if has_changed {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::agent::BookingRequest;
-use super::{Asked, STORE_TIMEOUT, Shared};
+use super::{PendingRequest, STORE_TIMEOUT, Shared};
 use crate::bucket::{BatchBuilder, Bucket, Readiness};
 use crate::model::event::Observer;
 use crate::model::item::Item;
@@ -14,18 +14,18 @@ const MAX_HELD: Cost = Cost {
     bytes: 8 << 20,
     ..Cost::UNLIMITED
 };
-const MAX_WISHES: usize = 32_768;
+const MAX_LEASE_REQUESTS: usize = 32_768;
 
 /// Picking lines for one booking takes in no more than this many messages from the reader.
 const MAX_FILLS: usize = 256;
 
 /// About how long the writer takes to wake and read an answer.
-const WAKE_UP: Duration = Duration::from_micros(200);
+const WAKE_UP_TIME: Duration = Duration::from_micros(200);
 
 impl<T: Item> Shared<T> {
     /// The earliest time for which a turn could be asked now.
-    fn next_opening(&self, now: Time) -> Time {
-        let after_own = self.turns.last().map_or(Time::ZERO, |turn| turn.at);
+    fn earliest_turn(&self, now: Time) -> Time {
+        let after_own = self.leases.last().map_or(Time::ZERO, |lease| lease.at);
         let start = after_own.max(now + self.latency);
         let least = Cost {
             lines: 1,
@@ -40,15 +40,15 @@ impl<T: Item> Shared<T> {
 
     /// When the next booking may be asked for. A process books again once its last stretch has
     /// begun, so it never holds more than two.
-    fn next_request(&self, opening: Time) -> Time {
-        if self.asked.is_some() || self.is_paused {
+    fn next_request(&self, earliest: Time) -> Time {
+        if self.pending.is_some() || self.is_paused {
             return Time::NEVER;
         }
         let after_own = self
-            .turns
+            .leases
             .last()
-            .map_or(Time::ZERO, |turn| turn.at - self.stretch);
-        let within_horizon = opening - self.horizon - self.latency;
+            .map_or(Time::ZERO, |lease| lease.at - self.span);
+        let within_horizon = earliest - self.horizon - self.latency;
         after_own.max(within_horizon).max(self.restoring_until)
     }
 
@@ -61,8 +61,8 @@ impl<T: Item> Shared<T> {
         start: Time,
         observer: &mut dyn Observer,
     ) -> (Vec<(LeaseRequest, u32)>, Time) {
-        let end = start + self.stretch.min(self.horizon);
-        let mut wishes = Vec::new();
+        let end = start + self.span.min(self.horizon);
+        let mut lease_requests = Vec::new();
         let mut time = start;
         for _ in 0..MAX_FILLS {
             let moment = Moment {
@@ -84,48 +84,55 @@ impl<T: Item> Shared<T> {
                     charge.key = Key::default();
                 }
                 room -= charge.cost;
-                let wish = LeaseRequest {
+                let lease_request = LeaseRequest {
                     charge,
                     planned: time,
                 };
-                wishes.push((wish, item.chunk().count));
-                self.turns.hold(charge.key, item);
+                lease_requests.push((lease_request, item.chunk().count));
+                self.leases.hold(charge.key, item);
             }
             time = time.max(batch.wake);
-            if time > end || room.lines == 0 || room.bytes == 0 || wishes.len() >= MAX_WISHES {
+            if time > end
+                || room.lines == 0
+                || room.bytes == 0
+                || lease_requests.len() >= MAX_LEASE_REQUESTS
+            {
                 break;
             }
         }
-        (wishes, time)
+        (lease_requests, time)
     }
 
     /// Sends the wishes and all that the store has yet to hear, if there is anything.
-    pub(super) fn ask(&mut self, wishes: Vec<(LeaseRequest, u32)>, now: Time) {
-        let has_news = self.has_news || self.turns.has_refunds();
-        if self.asked.is_some() || (wishes.is_empty() && !has_news) {
+    pub(super) fn send_request(&mut self, lease_requests: Vec<(LeaseRequest, u32)>, now: Time) {
+        let must_report = self.must_report || self.leases.has_refunds();
+        if self.pending.is_some() || (lease_requests.is_empty() && !must_report) {
             return;
         }
-        self.has_news = false;
-        let mut adjustments = self.turns.take_refunds();
+        self.must_report = false;
+        let mut adjustments = self.leases.take_refunds();
         adjustments.append(&mut self.adjustments);
         let request = BookingRequest {
             adjustments,
-            wishes: wishes.iter().map(|&(wish, _)| wish).collect(),
+            lease_requests: lease_requests
+                .iter()
+                .map(|&(lease_request, _)| lease_request)
+                .collect(),
             horizon: self.horizon,
             tolerance: self
                 .tolerance
-                .for_booking(&self.mirror.rules, wishes.len(), now),
+                .for_booking(&self.mirror.rules, lease_requests.len(), now),
             learning: self.mirror.learning,
             rules: self.mirror.rules.clone(),
-            lead: WAKE_UP,
+            lead: WAKE_UP_TIME,
         };
-        let wishes = wishes
+        let lease_requests = lease_requests
             .into_iter()
-            .map(|(wish, count)| (wish.charge, count))
+            .map(|(lease_request, count)| (lease_request.charge, count))
             .collect();
-        self.asked = Some(Asked {
+        self.pending = Some(PendingRequest {
             at: now,
-            wishes,
+            lease_requests,
             invalid_from: Time::NEVER,
         });
         // The thread lives for as long as this end of its channel does.
@@ -149,24 +156,24 @@ impl<T: Item> Shared<T> {
             Readiness::Soon => MAX_HELD,
             Readiness::Stalled => Cost::default(),
         };
-        let room = slots - self.turns.load();
+        let room = slots - self.leases.load();
         let has_room = room.lines > 0 && room.bytes > 0;
-        let opening = self.next_opening(now);
-        let request_at = self.next_request(opening);
+        let earliest = self.earliest_turn(now);
+        let request_at = self.next_request(earliest);
         if has_room && request_at <= now {
-            let (wishes, more_at) = self.pick_lines(bucket, room, opening, observer);
-            self.ask(wishes, now);
-            let lead = self.latency + self.stretch.min(self.horizon) / 2;
+            let (lease_requests, more_at) = self.pick_lines(bucket, room, earliest, observer);
+            self.send_request(lease_requests, now);
+            let lead = self.latency + self.span.min(self.horizon) / 2;
             let again = if more_at == Time::NEVER {
                 more_at
             } else {
                 more_at - lead
             };
-            return if self.asked.is_some() { now } else { again };
+            return if self.pending.is_some() { now } else { again };
         }
-        self.ask(Vec::new(), now);
+        self.send_request(Vec::new(), now);
 
-        let wake = self.take_in(bucket, sink, opening, now, observer);
+        let wake = self.take_in(bucket, sink, earliest, now, observer);
         let has_lines = !bucket.is_empty() || self.output_state.rest.is_some();
         if has_room && has_lines {
             wake.min(request_at)
@@ -180,16 +187,16 @@ impl<T: Item> Shared<T> {
         &mut self,
         bucket: &mut dyn Bucket<T>,
         sink: Readiness,
-        opening: Time,
+        earliest: Time,
         now: Time,
         observer: &mut dyn Observer,
     ) -> Time {
         // While only the store's answer or a busy sink is in the way, nothing is dropped.
         let times_out_at = self
-            .asked
+            .pending
             .as_ref()
-            .map_or(Time::NEVER, |asked| asked.at + STORE_TIMEOUT);
-        let is_allowed = opening <= now + self.latency && !self.is_paused;
+            .map_or(Time::NEVER, |pending| pending.at + STORE_TIMEOUT);
+        let is_allowed = earliest <= now + self.latency && !self.is_paused;
         let is_coming = is_allowed && sink != Readiness::Stalled && now < times_out_at;
         let readiness = if is_coming {
             Readiness::Soon

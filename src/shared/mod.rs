@@ -5,14 +5,14 @@
 //! turns on time. Transactions are rare, their round trip is hidden, and processes queue up in the
 //! order of their bookings.
 
+mod admin;
 mod agent;
-mod booked;
+mod leases;
 mod look_ahead;
 mod store;
 #[cfg(test)]
 mod tests;
 mod tolerance;
-mod upkeep;
 mod wait;
 
 use std::time::Duration;
@@ -22,8 +22,8 @@ use anyhow::Result;
 pub use store::{Location, Name, Standing};
 pub use wait::{Waited, wait};
 
-use self::agent::{Agent, Booking, Client, FromAgent, MIN_STRETCH};
-use self::booked::{BookedTurns, Turn};
+use self::agent::{Agent, Booking, Client, FromAgent, MIN_SPAN};
+use self::leases::{Lease, Leases};
 use self::store::{State, Store};
 use self::tolerance::Tolerance;
 use crate::bucket::{Batch, Bucket, Cutting, OutputMode, OutputState, Policy, Readiness};
@@ -46,7 +46,7 @@ const STORE_TIMEOUT: Duration = Duration::from_millis(250);
 const VERY_LATE: Duration = Duration::from_millis(10);
 
 /// How long the end of a run waits to give back turns and pass on a pause.
-const LAST_WORD: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The name that limits are shared under, and where they are kept.
 pub struct Sharing {
@@ -55,10 +55,10 @@ pub struct Sharing {
 }
 
 /// A request that has not been answered yet.
-struct Asked {
+struct PendingRequest {
     at: Time,
     /// What each wish costs, and how many lines it is for.
-    wishes: Vec<(Charge, u32)>,
+    lease_requests: Vec<(Charge, u32)>,
     /// Something has happened since that a turn from this time on would not allow for.
     invalid_from: Time,
 }
@@ -72,22 +72,22 @@ pub struct Shared<T: Item> {
     /// The store books nothing before this time, because lost state is being put back.
     restoring_until: Time,
     /// The state that the name had when the run joined it, until the first step.
-    unheard: Option<Box<State>>,
+    initial_state: Option<Box<State>>,
     stderr: Stderr,
-    turns: BookedTurns<T>,
+    leases: Leases<T>,
     output_state: OutputState<T>,
-    asked: Option<Asked>,
+    pending: Option<PendingRequest>,
     /// What the store has yet to hear.
     adjustments: Vec<Adjustment>,
     /// Some of that cannot wait for the next booking.
-    has_news: bool,
+    must_report: bool,
     /// The first turn of the batch that is being sent.
-    in_use: Option<Turn>,
+    in_use: Option<Lease>,
     tolerance: Tolerance,
     /// How far ahead a booking may begin.
     horizon: Duration,
     /// How much time one booking covers.
-    stretch: Duration,
+    span: Duration,
     /// How long the store is expected to take over a booking.
     latency: Duration,
 }
@@ -118,7 +118,7 @@ impl<T: Item> Shared<T> {
     ) -> Result<Self> {
         let mut client = Client::new(store, own.rules.clone(), Time::NEVER, stderr.clone());
         let mut mirror = Ledger::new(own.rules.clone());
-        let unheard = client.join()?.map(Box::new);
+        let initial_state = client.join()?.map(Box::new);
         mirror.learning = own.learning;
         let restored = own.into_adjustment(client.store.now());
         Ok(Self {
@@ -127,12 +127,12 @@ impl<T: Item> Shared<T> {
             mirror,
             is_paused: false,
             restoring_until: Time::ZERO,
-            unheard,
+            initial_state,
             stderr,
-            turns: BookedTurns::default(),
+            leases: Leases::default(),
             output_state: OutputState::new(output_mode),
-            asked: None,
-            has_news: restored.is_some(),
+            pending: None,
+            must_report: restored.is_some(),
             adjustments: Vec::from_iter(restored),
             in_use: None,
             tolerance: Tolerance::default(),
@@ -142,7 +142,7 @@ impl<T: Item> Shared<T> {
             } else {
                 HORIZON
             },
-            stretch: MIN_STRETCH,
+            span: MIN_SPAN,
         })
     }
 
@@ -158,10 +158,10 @@ impl<T: Item> Shared<T> {
                 self.take_booking(booking);
             }
             // News that crossed a request does not know of the wishes, and an answer follows soon.
-            FromAgent::News(_) if self.asked.is_some() => {}
-            FromAgent::News(state) => self.take_state(*state, now, observer),
+            FromAgent::Update(_) if self.pending.is_some() => {}
+            FromAgent::Update(state) => self.take_state(*state, now, observer),
             FromAgent::Failed(error) => {
-                self.asked = None;
+                self.pending = None;
                 self.adjustments.clear();
                 return Err(error);
             }
@@ -189,7 +189,7 @@ impl<T: Item> Shared<T> {
         }
         let has_new_rules = ledger.rules != self.mirror.rules;
         if is_new_wait || has_new_rules || is_paused {
-            self.turns.give_up_all();
+            self.leases.release_all();
         }
         if has_new_rules {
             self.stderr.notice(format_args!(
@@ -212,7 +212,11 @@ impl<T: Item> Shared<T> {
 
         self.mirror.change_rules(ledger.rules, now);
         self.mirror.common = ledger.common;
-        for (charge, _) in self.asked.iter().flat_map(|asked| &asked.wishes) {
+        for (charge, _) in self
+            .pending
+            .iter()
+            .flat_map(|pending| &pending.lease_requests)
+        {
             if !ledger.keys.contains_key(&charge.key) {
                 self.mirror.keys.swap_remove(&charge.key);
             }
@@ -230,27 +234,27 @@ impl<T: Item> Shared<T> {
     }
 
     fn take_booking(&mut self, booking: Booking) {
-        let Some(asked) = self.asked.take() else {
+        let Some(pending) = self.pending.take() else {
             return;
         };
-        self.stretch = booking.stretch;
+        self.span = booking.span;
         self.latency = booking.latency;
         let mut starts = booking.turns.iter().flatten();
-        let is_outdated = starts.any(|&at| at >= asked.invalid_from);
-        let is_spoiled = is_outdated || (self.cuts_lines() && has_gap(&booking.turns));
-        for ((charge, count), turn) in asked.wishes.into_iter().zip(booking.turns) {
+        let is_outdated = starts.any(|&at| at >= pending.invalid_from);
+        let is_invalid = is_outdated || (self.cuts_lines() && has_gap(&booking.turns));
+        for ((charge, count), turn) in pending.lease_requests.into_iter().zip(booking.turns) {
             match turn {
-                Some(at) => self.turns.add(Turn {
+                Some(at) => self.leases.add(Lease {
                     charge,
                     count,
                     at,
                     until: at + booking.tolerance,
                 }),
-                None => self.turns.uncover(charge.key, count),
+                None => self.leases.mark_unleased(charge.key, count),
             }
         }
-        if is_spoiled {
-            self.turns.give_up_all();
+        if is_invalid {
+            self.leases.release_all();
         }
     }
 
@@ -260,16 +264,16 @@ impl<T: Item> Shared<T> {
     }
 
     /// Gives up every turn, including those that are on their way.
-    fn spoil_turns(&mut self) {
-        self.turns.give_up_all();
-        if let Some(asked) = &mut self.asked {
-            asked.invalid_from = Time::ZERO;
+    fn invalidate_leases(&mut self) {
+        self.leases.release_all();
+        if let Some(pending) = &mut self.pending {
+            pending.invalid_from = Time::ZERO;
         }
     }
 
     /// Returns the lines that have lost their turns to the front of the bucket.
-    fn put_back_uncovered(&mut self, bucket: &mut dyn Bucket<T>) {
-        let mut last_first = self.turns.take_uncovered();
+    fn put_back_unleased(&mut self, bucket: &mut dyn Bucket<T>) {
+        let mut last_first = self.leases.take_unleased();
         if last_first.is_empty() {
             return;
         }
@@ -286,16 +290,16 @@ impl<T: Item> Shared<T> {
     }
 
     /// Makes a batch of the lines whose turn it is.
-    fn spend_turns(&mut self, sink: Readiness, now: Time) -> Batch<T> {
-        let has_missed = self.turns.first().is_some_and(|turn| turn.until < now);
+    fn use_leases(&mut self, sink: Readiness, now: Time) -> Batch<T> {
+        let has_missed = self.leases.first().is_some_and(|lease| lease.until < now);
         if has_missed && sink != Readiness::Stalled {
             self.tolerance.missed(now);
         }
         if has_missed && self.cuts_lines() {
-            self.spoil_turns();
+            self.invalidate_leases();
         }
-        while self.turns.first().is_some_and(|turn| turn.until < now) {
-            self.turns.give_up_first();
+        while self.leases.first().is_some_and(|lease| lease.until < now) {
+            self.leases.release_first();
         }
 
         let mut batch = Batch {
@@ -307,27 +311,27 @@ impl<T: Item> Shared<T> {
             Readiness::Ready(room) => room,
             _ => Cost::default(),
         };
-        while let Some(&turn) = self.turns.first()
-            && turn.at <= now
+        while let Some(&lease) = self.leases.first()
+            && lease.at <= now
             && room.lines > 0
             && room.bytes > 0
         {
             if batch.items.is_empty() {
-                self.in_use = Some(turn);
+                self.in_use = Some(lease);
             }
-            let cost = self.turns.use_first(&mut batch.items);
+            let cost = self.leases.use_first(&mut batch.items);
             batch.reservation.add(Charge {
                 cost,
-                ..turn.charge
+                ..lease.charge
             });
             room -= cost;
             // A line that has moved up may be too large for this turn and for all later ones, so
             // the lines have to ask again, from the first.
             if cost == Cost::default() {
-                self.spoil_turns();
+                self.invalidate_leases();
             }
         }
-        if let Some(next) = self.turns.first() {
+        if let Some(next) = self.leases.first() {
             let is_ready = matches!(sink, Readiness::Ready(_));
             batch.wake = if is_ready {
                 next.at
@@ -354,20 +358,20 @@ impl<T: Item> Limiter<T> for Shared<T> {
         now: Time,
         observer: &mut dyn Observer,
     ) -> Result<Batch<T>> {
-        if let Some(state) = self.unheard.take() {
+        if let Some(state) = self.initial_state.take() {
             self.take_state(*state, now, observer);
         }
         while let Ok(message) = self.agent.messages.try_recv() {
             self.receive(message, now, observer)?;
         }
-        let mut batch = self.spend_turns(sink, now);
+        let mut batch = self.use_leases(sink, now);
         if !batch.items.is_empty() {
             // Lines whose turn it is are sent before any more work is done.
             batch.wake = now;
             return Ok(batch);
         }
-        if self.asked.is_none() {
-            self.put_back_uncovered(bucket);
+        if self.pending.is_none() {
+            self.put_back_unleased(bucket);
         }
         let look_again_at = self.look_ahead(bucket, sink, now, observer);
         batch.wake = batch.wake.min(look_again_at);
@@ -376,25 +380,25 @@ impl<T: Item> Limiter<T> for Shared<T> {
 
     /// The store has dated the lines at the end of their turn, so only a later write is news.
     fn commit(&mut self, reservation: Reservation, now: Time) {
-        let Some(turn) = self.in_use.take().filter(|turn| now > turn.until) else {
+        let Some(lease) = self.in_use.take().filter(|lease| now > lease.until) else {
             return;
         };
         let periods = self.mirror.rules.iter().map(|rule| rule.limit.period);
         let period = periods.min().unwrap_or_default();
         // A turn that is a whole period later relies on these lines having left the window.
-        let expiry = turn.at + period;
-        let counts_on_expiry = self.turns.last().is_some_and(|last| last.at >= expiry);
-        if now > turn.until + VERY_LATE || counts_on_expiry {
-            self.spoil_turns();
+        let expiry = lease.at + period;
+        let counts_on_expiry = self.leases.last().is_some_and(|last| last.at >= expiry);
+        if now > lease.until + VERY_LATE || counts_on_expiry {
+            self.invalidate_leases();
         }
-        if let Some(asked) = &mut self.asked {
-            asked.invalid_from = asked.invalid_from.min(expiry);
+        if let Some(pending) = &mut self.pending {
+            pending.invalid_from = pending.invalid_from.min(expiry);
         }
         self.tolerance.missed(now);
-        self.has_news = true;
+        self.must_report = true;
         self.adjustments.push(Adjustment::Late {
             charges: reservation.charges().to_vec(),
-            since: turn.at,
+            since: lease.at,
         });
     }
 
@@ -406,9 +410,9 @@ impl<T: Item> Limiter<T> for Shared<T> {
         if is_routine {
             return;
         }
-        self.has_news = true;
-        self.spoil_turns();
-        self.ask(Vec::new(), now);
+        self.must_report = true;
+        self.invalidate_leases();
+        self.send_request(Vec::new(), now);
     }
 
     fn ledger(&self) -> &Ledger {
@@ -424,20 +428,20 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn waiting(&self) -> Cost {
-        self.turns.load() + item::total_cost(&self.output_state.rest)
+        self.leases.load() + item::total_cost(&self.output_state.rest)
     }
 
     fn booked(&self, most: usize) -> Vec<(Time, &T)> {
-        self.turns.upcoming(most)
+        self.leases.upcoming(most)
     }
 
     fn awaits_store(&self) -> bool {
-        self.asked.is_some() && self.turns.first().is_none()
+        self.pending.is_some() && self.leases.first().is_none()
     }
 
     fn close(&mut self) -> Vec<T> {
-        self.spoil_turns();
-        let mut left = self.turns.take_all();
+        self.invalidate_leases();
+        let mut left = self.leases.take_all();
         left.extend(self.output_state.rest.take());
         left
     }
@@ -446,18 +450,18 @@ impl<T: Item> Limiter<T> for Shared<T> {
 impl<T: Item> Drop for Shared<T> {
     /// Gives back the turns that were not used, and passes on what the store has yet to hear.
     fn drop(&mut self) {
-        self.spoil_turns();
-        self.has_news = !self.adjustments.is_empty();
-        let give_up_at = clock::now() + LAST_WORD;
+        self.invalidate_leases();
+        self.must_report = !self.adjustments.is_empty();
+        let give_up_at = clock::now() + CLOSE_TIMEOUT;
         loop {
             let now = clock::now();
-            self.ask(Vec::new(), now);
-            if self.asked.is_none() {
+            self.send_request(Vec::new(), now);
+            if self.pending.is_none() {
                 return;
             }
             match self.agent.messages.recv_timeout(give_up_at - now) {
                 Ok(FromAgent::Answer(_, booking)) => self.take_booking(booking),
-                Ok(FromAgent::News(_)) => {}
+                Ok(FromAgent::Update(_)) => {}
                 Ok(FromAgent::Failed(_)) | Err(_) => return,
             }
         }

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use crate::pace::{Rule, Rules, Time, Unit};
 
-const LEAST: Duration = Duration::from_millis(2);
-const MOST: Duration = Duration::from_secs(1);
+const MIN_TOLERANCE: Duration = Duration::from_millis(2);
+const MAX_TOLERANCE: Duration = Duration::from_secs(1);
 
 /// What has been added after misses is halved each time that this long passes without one.
-const CALM: Duration = Duration::from_secs(1);
+const HALF_LIFE: Duration = Duration::from_secs(1);
 
 /// About what it takes to book and send one more line.
-const PER_WISH: Duration = Duration::from_micros(2);
+const PER_LEASE: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
 pub struct Tolerance {
@@ -22,7 +22,7 @@ pub struct Tolerance {
     changed: Time,
 }
 
-fn affordable(rule: &Rule) -> Duration {
+fn base_tolerance(rule: &Rule) -> Duration {
     let by_rate = rule.limit.period / 300;
     if !rule.is_rate() {
         return by_rate;
@@ -34,22 +34,26 @@ fn affordable(rule: &Rule) -> Duration {
         u64::MAX
     };
     let by_spacing = rule.limit.period.div_f64(lines as f64) / 20;
-    by_rate.min(by_spacing.max(2 * LEAST))
+    by_rate.min(by_spacing.max(2 * MIN_TOLERANCE))
 }
 
 impl Tolerance {
-    pub fn for_booking(&mut self, rules: &Rules, wishes: usize, now: Time) -> Duration {
-        if now >= self.changed + CALM {
+    pub fn for_booking(&mut self, rules: &Rules, lease_requests: usize, now: Time) -> Duration {
+        if now >= self.changed + HALF_LIFE {
             self.extra /= 2;
             self.changed = now;
         }
-        let base = rules.iter().map(affordable).min().unwrap_or(MOST);
-        let needed = PER_WISH * wishes as u32;
-        (base.max(needed).max(LEAST) + self.extra).min(MOST)
+        let base = rules
+            .iter()
+            .map(base_tolerance)
+            .min()
+            .unwrap_or(MAX_TOLERANCE);
+        let needed = PER_LEASE * lease_requests as u32;
+        (base.max(needed).max(MIN_TOLERANCE) + self.extra).min(MAX_TOLERANCE)
     }
 
     pub fn missed(&mut self, now: Time) {
-        self.extra = (2 * self.extra).clamp(LEAST, MOST);
+        self.extra = (2 * self.extra).clamp(MIN_TOLERANCE, MAX_TOLERANCE);
         self.changed = now;
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::agent::{BookingRequest, Client, MIN_STRETCH, POLL_EVERY};
+use super::agent::{BookingRequest, Client, MIN_SPAN, POLL_EVERY};
 use super::store::{State, Store};
 use super::tolerance::Tolerance;
 use super::{HORIZON, Sharing};
@@ -51,7 +51,7 @@ pub fn wait(
             charge.key
         };
         let charge = Charge { key, ..charge };
-        request.wishes = vec![LeaseRequest { charge, planned }];
+        request.lease_requests = vec![LeaseRequest { charge, planned }];
         request.horizon = HORIZON.min(give_up_at - now);
         request.tolerance = tolerance.for_booking(&request.rules, 1, now);
         let (booking, state) = client.book(&mut request)?;
@@ -110,7 +110,7 @@ fn explain(state: &State, charge: Charge, now: Time) -> Option<String> {
 /// A run asks for a key's turn shortly before it, and for any other turn as soon as that is within
 /// the horizon. Asking at about the same moment gives both the same chance.
 fn when_to_ask(state: &State, charge: Charge, due: Time, now: Time) -> Time {
-    let jitter = MIN_STRETCH.mul_f32(fastrand::f32());
+    let jitter = MIN_SPAN.mul_f32(fastrand::f32());
     match state.ledger.key_wait(charge, now) {
         _ if state.paused_since.is_some() => due,
         Some(_) => due - jitter,

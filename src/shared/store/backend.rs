@@ -10,7 +10,7 @@ const SHARDS: u64 = 64;
 
 /// Names one record of a shared name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Slot {
+pub enum RecordId {
     /// The limits and the common account. Every change of any record also changes this one.
     Head,
     Shard(u8),
@@ -18,7 +18,7 @@ pub enum Slot {
     OldKey(Key),
 }
 
-impl Slot {
+impl RecordId {
     pub fn shard_of(key: Key) -> Self {
         Self::Shard((key.1 % SHARDS) as u8)
     }
@@ -52,7 +52,7 @@ pub struct Fetched {
 }
 
 pub struct Write {
-    pub slot: Slot,
+    pub id: RecordId,
     pub bytes: Vec<u8>,
     /// When the record may be removed, by the store's clock.
     pub expires: Time,
@@ -60,7 +60,7 @@ pub struct Write {
 
 pub trait Backend: Send {
     /// Begins a transaction by reading some records, of which the first is the head.
-    fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError>;
+    fn read(&mut self, ids: &[RecordId]) -> Result<Fetched, BackendError>;
 
     /// Ends the transaction, with any number of writes. Returns false, and writes nothing, if
     /// another process has written since the read or is to go first. After an error, the writes may
@@ -68,7 +68,7 @@ pub trait Backend: Send {
     fn write(&mut self, writes: &[Write]) -> Result<bool, BackendError>;
 
     /// Where a record is kept, for messages.
-    fn describe(&self, slot: Slot) -> String;
+    fn describe(&self, id: RecordId) -> String;
 
     /// The time by this process's clock. A simulated backend has a clock of its own.
     fn now(&self) -> Time {

@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use super::offset::Offset;
+use super::offset::ClockOffset;
 use crate::pace::{Learned, Time};
 
 const MARK: [u64; 2] = [0, u64::MAX];
@@ -40,14 +40,14 @@ fn from_bytes(bytes: &[u8]) -> Option<Learned> {
     Some(learned)
 }
 
-pub fn to_numbers(learned: &Learned, offset: Offset) -> Vec<u64> {
+pub fn to_numbers(learned: &Learned, offset: ClockOffset) -> Vec<u64> {
     let mut learned = learned.clone();
-    learned.convert_times(|time| offset.to_theirs(time));
+    learned.convert_times(|time| offset.to_store(time));
     let numbers = to_bytes(&learned).into_iter().map(u64::from);
     MARK.into_iter().chain(numbers).collect()
 }
 
-pub fn from_numbers(numbers: &[u64], offset: Offset) -> Option<Learned> {
+pub fn from_numbers(numbers: &[u64], offset: ClockOffset) -> Option<Learned> {
     let mut learned = match numbers.strip_prefix(&MARK) {
         Some(numbers) => {
             let bytes: Vec<u8> = numbers.iter().map(|&number| number as u8).collect();
@@ -55,7 +55,7 @@ pub fn from_numbers(numbers: &[u64], offset: Offset) -> Option<Learned> {
         }
         None => migrate(numbers)?,
     };
-    learned.convert_times(|time| offset.to_ours(time));
+    learned.convert_times(|time| offset.to_local(time));
     Some(learned)
 }
 
@@ -80,12 +80,12 @@ mod tests {
         Time::ZERO + Duration::from_secs(seconds)
     }
 
-    /// The offset of a process whose clock shows `ours` when the store's shows 5,000 s.
-    fn offset(ours: u64) -> Offset {
-        Offset::of(Reading {
+    /// The offset of a process whose clock shows `local` when the store's shows 5,000 s.
+    fn offset(local: u64) -> ClockOffset {
+        ClockOffset::of(Reading {
             time: at(5000),
-            asked: at(ours),
-            answered: at(ours),
+            asked: at(local),
+            answered: at(local),
         })
     }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::backend::{Backend, Slot};
-use super::in_folder::{self, Folder};
+use super::backend::{Backend, RecordId};
+use super::folder::{self, Folder};
 use crate::model::digest::Digest;
 
 const SCHEMES: [&str; 7] = [
@@ -110,7 +110,7 @@ impl Location {
     /// Whether the name may have state here. Opening a name in a folder would make its file.
     pub fn may_hold(&self, name: &Name) -> bool {
         match self {
-            Self::Folder(path) => in_folder::path_of(path, name, Slot::Head).exists(),
+            Self::Folder(path) => folder::path_of(path, name, RecordId::Head).exists(),
             #[cfg(feature = "redis")]
             Self::Redis(_) => true,
         }

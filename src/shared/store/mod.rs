@@ -2,7 +2,7 @@
 
 mod backend;
 mod file_clock;
-mod in_folder;
+mod folder;
 mod learned;
 mod location;
 mod offset;
@@ -24,8 +24,8 @@ pub use location::{Location, Name};
 pub use record::Standing;
 pub use state::State;
 
-use self::backend::{Backend, Fetched, Reading, Slot, Write};
-use self::offset::Offset;
+use self::backend::{Backend, Fetched, Reading, RecordId, Write};
+use self::offset::ClockOffset;
 use self::record::Stamp;
 use self::transaction::Transaction;
 use super::Sharing;
@@ -49,7 +49,7 @@ struct LastSeen {
 
 /// Which records a transaction reads, besides the head.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum ReadSet {
     /// Those that hold the accounts of its keys.
     OwnKeys,
     /// Also every record of which there is a copy, as the store may have lost them with the head.
@@ -59,7 +59,7 @@ pub enum Reach {
 }
 
 /// What a transaction has come to, before it is written.
-struct Draft<R> {
+struct Prepared<R> {
     result: R,
     state: State,
     writes: Vec<Write>,
@@ -67,9 +67,9 @@ struct Draft<R> {
 
 pub struct Store {
     backend: Box<dyn Backend>,
-    offset: Option<Offset>,
+    offset: Option<ClockOffset>,
     /// These copies stand in if the backend loses its records.
-    copies: BTreeMap<Slot, LastSeen>,
+    copies: BTreeMap<RecordId, LastSeen>,
     /// The latest restoration of the head after which this process has checked its shards.
     checked_after: Option<u64>,
     has_old_keys: bool,
@@ -111,86 +111,88 @@ impl Store {
         keys: &[Key],
         change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
-        self.transact_over(Reach::OwnKeys, keys, change)
+        self.transact_over(ReadSet::OwnKeys, keys, change)
     }
 
     pub fn transact_over<R>(
         &mut self,
-        mut reach: Reach,
+        mut read_set: ReadSet,
         keys: &[Key],
         mut change: impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
     ) -> Result<(R, State), BackendError> {
         self.may_have_written = false;
         let give_up_at = self.now() + TRANSACTION_TIMEOUT;
         loop {
-            let slots = self.slots_for(keys, reach);
-            let snapshot = self.backend.read(&slots)?;
-            let asked = snapshot.reading.asked;
-            let draft = self.draft(&slots, snapshot, keys, &mut reach, &mut change);
+            let ids = self.records_to_read(keys, read_set);
+            let fetched = self.backend.read(&ids)?;
+            let asked = fetched.reading.asked;
+            let prepared = self.prepare(&ids, fetched, keys, &mut read_set, &mut change);
 
             // The backend's transaction has to be ended even if there is nothing to write.
-            let writes = match &draft {
-                Ok(Some(draft)) => &draft.writes[..],
+            let writes = match &prepared {
+                Ok(Some(prepared)) => &prepared.writes[..],
                 _ => &[],
             };
             let written = self.backend.write(writes);
             self.may_have_written = written.is_err();
             let has_won = written?;
-            if let Some(draft) = draft?
+            if let Some(prepared) = prepared?
                 && has_won
             {
                 self.duration = self.now() - asked;
-                self.remember(draft.writes, reach)?;
-                return Ok((draft.result, draft.state));
+                self.remember(prepared.writes, read_set)?;
+                return Ok((prepared.result, prepared.state));
             }
             if self.now() > give_up_at {
-                return Err(BackendError::contended(&self.backend.describe(Slot::Head)));
+                return Err(BackendError::contended(
+                    &self.backend.describe(RecordId::Head),
+                ));
             }
         }
     }
 
     /// The records to read, in the order in which they are locked.
-    fn slots_for(&self, keys: &[Key], reach: Reach) -> Vec<Slot> {
-        let mut slots = BTreeSet::from([Slot::Head]);
-        slots.extend(keys.iter().map(|&key| Slot::shard_of(key)));
+    fn records_to_read(&self, keys: &[Key], read_set: ReadSet) -> Vec<RecordId> {
+        let mut ids = BTreeSet::from([RecordId::Head]);
+        ids.extend(keys.iter().map(|&key| RecordId::shard_of(key)));
         if self.has_old_keys {
-            slots.extend(keys.iter().map(|&key| Slot::OldKey(key)));
+            ids.extend(keys.iter().map(|&key| RecordId::OldKey(key)));
         }
-        match reach {
-            Reach::OwnKeys => {}
-            Reach::AllCopies => slots.extend(self.copies.keys()),
-            Reach::AllKeys => slots.extend(Slot::all_shards()),
+        match read_set {
+            ReadSet::OwnKeys => {}
+            ReadSet::AllCopies => ids.extend(self.copies.keys()),
+            ReadSet::AllKeys => ids.extend(RecordId::all_shards()),
         }
-        slots.into_iter().collect()
+        ids.into_iter().collect()
     }
 
     /// Works out what to write. Gives nothing if the head shows that more has to be read first.
-    fn draft<R>(
+    fn prepare<R>(
         &mut self,
-        slots: &[Slot],
-        snapshot: Fetched,
+        ids: &[RecordId],
+        fetched: Fetched,
         keys: &[Key],
-        reach: &mut Reach,
+        read_set: &mut ReadSet,
         change: &mut impl FnMut(&mut State, Time, Duration) -> Result<(R, Effect)>,
-    ) -> Result<Option<Draft<R>>> {
-        let reading = snapshot.reading;
+    ) -> Result<Option<Prepared<R>>> {
+        let reading = fetched.reading;
         let offset = self.compare_clocks(reading);
-        let lost = self.update_copies(slots, snapshot)?;
-        let records = slots
+        let lost = self.update_copies(ids, fetched)?;
+        let records = ids
             .iter()
-            .filter_map(|slot| Some((*slot, &self.copies.get(slot)?.bytes[..])));
+            .filter_map(|id| Some((*id, &self.copies.get(id)?.bytes[..])));
         let own: foldhash::HashSet<_> = keys.iter().collect();
-        let is_wanted = |key| *reach == Reach::AllKeys || own.contains(&key);
+        let is_wanted = |key| *read_set == ReadSet::AllKeys || own.contains(&key);
         let transaction = Transaction::begin(records, is_wanted, &lost, offset, reading.time);
         let mut transaction =
-            transaction.map_err(|(slot, error)| error.context(self.unusable(slot)))?;
+            transaction.map_err(|(id, error)| error.context(self.unusable(id)))?;
 
         let lacks_old_keys = transaction.has_old_keys() && !self.has_old_keys && !keys.is_empty();
         self.has_old_keys = transaction.has_old_keys();
         let restored = transaction.restored();
         let was_restored = self.checked_after.is_some_and(|last| last != restored);
-        if was_restored && *reach == Reach::OwnKeys {
-            *reach = Reach::AllCopies;
+        if was_restored && *read_set == ReadSet::OwnKeys {
+            *read_set = ReadSet::AllCopies;
             return Ok(None);
         }
         if lacks_old_keys {
@@ -200,31 +202,31 @@ impl Store {
 
         let (result, effect) = change(&mut transaction.state, self.now(), self.round_trip)?;
         let (state, writes) = transaction.finish(effect)?;
-        Ok(Some(Draft {
+        Ok(Some(Prepared {
             result,
             state,
             writes,
         }))
     }
 
-    fn compare_clocks(&mut self, reading: Reading) -> Offset {
+    fn compare_clocks(&mut self, reading: Reading) -> ClockOffset {
         self.round_trip = reading.answered - reading.asked;
-        let offset = self.offset.get_or_insert(Offset::of(reading));
+        let offset = self.offset.get_or_insert(ClockOffset::of(reading));
         offset.refine(reading);
         *offset
     }
 
     /// Takes in the records that were read. Returns the slots whose records the store has lost.
-    fn update_copies(&mut self, slots: &[Slot], snapshot: Fetched) -> Result<Vec<Slot>> {
-        let now = snapshot.reading.time;
-        self.copies.retain(|slot, copy| {
-            Time(copy.stamp.expires) > now && !matches!(slot, Slot::OldKey(_))
+    fn update_copies(&mut self, ids: &[RecordId], fetched: Fetched) -> Result<Vec<RecordId>> {
+        let now = fetched.reading.time;
+        self.copies.retain(|id, copy| {
+            Time(copy.stamp.expires) > now && !matches!(id, RecordId::OldKey(_))
         });
         let mut lost = Vec::new();
-        for (&slot, record) in slots.iter().zip(snapshot.records) {
-            let is_lost = self.compare_with_copy(slot, record, now);
-            if is_lost.with_context(|| self.unusable(slot))? {
-                lost.push(slot);
+        for (&id, record) in ids.iter().zip(fetched.records) {
+            let is_lost = self.compare_with_copy(id, record, now);
+            if is_lost.with_context(|| self.unusable(id))? {
+                lost.push(id);
             }
         }
         Ok(lost)
@@ -234,11 +236,11 @@ impl Store {
     /// copy.
     fn compare_with_copy(
         &mut self,
-        slot: Slot,
+        id: RecordId,
         record: Option<Vec<u8>>,
         now: Time,
     ) -> Result<bool> {
-        let copy = self.copies.get(&slot);
+        let copy = self.copies.get(&id);
         let Some(bytes) = record else {
             return Ok(copy.is_some());
         };
@@ -247,22 +249,22 @@ impl Store {
             return Ok(true);
         }
         if Time(stamp.expires) > now {
-            self.copies.insert(slot, LastSeen { stamp, bytes });
+            self.copies.insert(id, LastSeen { stamp, bytes });
         } else {
             // Damage must not pass for expiry.
             record::check(&bytes)?;
-            self.copies.remove(&slot);
+            self.copies.remove(&id);
         }
         Ok(false)
     }
 
-    fn remember(&mut self, writes: Vec<Write>, reach: Reach) -> Result<()> {
-        for Write { slot, bytes, .. } in writes {
+    fn remember(&mut self, writes: Vec<Write>, read_set: ReadSet) -> Result<()> {
+        for Write { id, bytes, .. } in writes {
             let stamp = record::peek_stamp(&bytes)?;
-            self.copies.insert(slot, LastSeen { stamp, bytes });
+            self.copies.insert(id, LastSeen { stamp, bytes });
         }
-        if reach == Reach::AllCopies {
-            self.checked_after = match self.copies.get(&Slot::Head) {
+        if read_set == ReadSet::AllCopies {
+            self.checked_after = match self.copies.get(&RecordId::Head) {
                 Some(head) => Some(record::decode_head(&head.bytes)?.1.restored),
                 None => Some(0),
             };
@@ -270,8 +272,8 @@ impl Store {
         Ok(())
     }
 
-    fn unusable(&self, slot: Slot) -> String {
-        let place = self.backend.describe(slot);
+    fn unusable(&self, id: RecordId) -> String {
+        let place = self.backend.describe(id);
         format!("cannot use the shared state in {place} (removing it forgets what was spent)")
     }
 }

@@ -7,9 +7,9 @@ use crate::pace::Time;
 
 /// One moment by both clocks.
 #[derive(Clone, Copy, Debug)]
-pub struct Offset {
-    pub theirs: Time,
-    pub ours: Time,
+pub struct ClockOffset {
+    pub store: Time,
+    pub local: Time,
     /// The round trip of the reading that this comes from.
     round_trip: Duration,
 }
@@ -23,13 +23,13 @@ fn convert(time: Time, from: Time, to: Time) -> Time {
     }
 }
 
-impl Offset {
+impl ClockOffset {
     /// Takes the way to the store and the way back to be equally long.
     pub fn of(reading: Reading) -> Self {
         let round_trip = reading.answered - reading.asked;
         Self {
-            theirs: reading.time,
-            ours: reading.asked + round_trip / 2,
+            store: reading.time,
+            local: reading.asked + round_trip / 2,
             round_trip,
         }
     }
@@ -37,7 +37,7 @@ impl Offset {
     /// Goes over to a new reading if it is more exact, or if it shows this offset to be wrong.
     pub fn refine(&mut self, reading: Reading) {
         let new = Self::of(reading);
-        let is_possible = (reading.asked..=reading.answered).contains(&self.to_ours(reading.time));
+        let is_possible = (reading.asked..=reading.answered).contains(&self.to_local(reading.time));
         if !is_possible || new.round_trip <= self.round_trip {
             *self = new;
         }
@@ -48,16 +48,16 @@ impl Offset {
     /// saved.
     pub fn for_record(self, saved: Time, now: Time) -> Self {
         Self {
-            theirs: self.theirs + (saved - now),
+            store: self.store + (saved - now),
             ..self
         }
     }
 
-    pub fn to_ours(self, time: Time) -> Time {
-        convert(time, self.theirs, self.ours)
+    pub fn to_local(self, time: Time) -> Time {
+        convert(time, self.store, self.local)
     }
 
-    pub fn to_theirs(self, time: Time) -> Time {
-        convert(time, self.ours, self.theirs)
+    pub fn to_store(self, time: Time) -> Time {
+        convert(time, self.local, self.store)
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::learned;
-use super::offset::Offset;
+use super::offset::ClockOffset;
 use crate::model::digest::Digest;
 use crate::pace::{Account, Rule, RuleState, Spacing, Time};
 
@@ -19,7 +19,7 @@ const VERSION: u8 = 2;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// When the record was first written.
-    pub born: u64,
+    pub created: u64,
     /// Counts its changes.
     pub serial: u64,
     pub saved: u64,
@@ -30,7 +30,7 @@ impl Stamp {
     /// Whether a store that holds `other` has lost what this copy knows. A record that was born
     /// later was started from nothing, by a process that came after the loss.
     pub fn knows_more_than(self, other: Self) -> bool {
-        (Reverse(self.born), self.serial) > (Reverse(other.born), other.serial)
+        (Reverse(self.created), self.serial) > (Reverse(other.created), other.serial)
     }
 }
 
@@ -57,8 +57,8 @@ pub struct Head {
     /// When all that has been spent stops counting.
     pub spent_until: u64,
     /// The stretch that the most distant process needs, and until when it asks for that.
-    pub stretch: u64,
-    pub stretch_until: u64,
+    pub span: u64,
+    pub span_until: u64,
     /// When a process last put the record back after a loss.
     pub restored: u64,
     /// Until when keys may still have records of version 1.
@@ -98,41 +98,41 @@ pub struct StoredAccount {
 }
 
 impl StoredAccount {
-    pub fn of(account: &Account, offset: Offset) -> Self {
+    pub fn of(account: &Account, offset: ClockOffset) -> Self {
         let store = |state: &RuleState| {
             let mut before = 0;
             let mut gaps = Vec::new();
             for (time, amount) in state.window.history() {
-                let time = offset.to_theirs(time).0.max(before);
+                let time = offset.to_store(time).0.max(before);
                 gaps.push((time - before, amount));
                 before = time;
             }
-            (offset.to_theirs(state.spacing.paid()).0, gaps)
+            (offset.to_store(state.spacing.paid()).0, gaps)
         };
         Self {
-            waits_until: offset.to_theirs(account.waits_until).0,
+            waits_until: offset.to_store(account.waits_until).0,
             states: account.states.iter().map(store).collect(),
             learned: (account.learned.as_deref())
                 .map_or(Vec::new(), |learned| learned::to_numbers(learned, offset)),
         }
     }
 
-    pub fn to_account(&self, rules: &[Rule], offset: Offset) -> Result<Account> {
+    pub fn to_account(&self, rules: &[Rule], offset: ClockOffset) -> Result<Account> {
         ensure!(self.states.len() == rules.len(), "it is damaged");
         let load = |(paid, gaps): &StoredRuleState| {
             let mut time = Time::ZERO;
             let history = gaps.iter().map(|&(gap, amount)| {
                 time = time + Duration::from_nanos(gap);
-                (offset.to_ours(time), amount)
+                (offset.to_local(time), amount)
             });
             RuleState {
-                spacing: Spacing::paid_at(offset.to_ours(Time(*paid))),
+                spacing: Spacing::paid_at(offset.to_local(Time(*paid))),
                 window: history.collect(),
             }
         };
         Ok(Account {
             states: self.states.iter().map(load).collect(),
-            waits_until: offset.to_ours(Time(self.waits_until)),
+            waits_until: offset.to_local(Time(self.waits_until)),
             learned: learned::from_numbers(&self.learned, offset).map(Box::new),
             ..Account::default()
         })
@@ -168,7 +168,7 @@ impl Version1 {
         };
         (
             Stamp {
-                born: saved,
+                created: saved,
                 serial,
                 saved,
                 expires,
@@ -184,22 +184,22 @@ impl Version1 {
     }
 }
 
-fn seal(bytes: &[u8]) -> [u8; 8] {
+fn checksum(bytes: &[u8]) -> [u8; 8] {
     Digest::of(bytes).0.to_le_bytes()
 }
 
 pub fn encode(stamp: Stamp, body: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(&(stamp, body), [MAGIC, &[VERSION]].concat())?;
-    bytes.extend(seal(&bytes));
+    bytes.extend(checksum(&bytes));
     Ok(bytes)
 }
 
 /// Checks a record, and returns its version and contents.
 fn open(bytes: &[u8]) -> Result<(u8, &[u8])> {
-    let (sealed, digest) = bytes.split_last_chunk().context("it is damaged")?;
-    match sealed.strip_prefix(MAGIC) {
+    let (checked, digest) = bytes.split_last_chunk().context("it is damaged")?;
+    match checked.strip_prefix(MAGIC) {
         Some([version, ..]) if *version > VERSION => bail!("it is damaged, or from a newer leaky"),
-        Some([version @ 1..=VERSION, contents @ ..]) if *digest == seal(sealed) => {
+        Some([version @ 1..=VERSION, contents @ ..]) if *digest == checksum(checked) => {
             Ok((*version, contents))
         }
         _ => bail!("it is damaged"),

@@ -18,7 +18,7 @@ use redis::{
 };
 
 use super::Name;
-use super::backend::{Backend, BackendError, Fetched, Reading, Slot, Write};
+use super::backend::{Backend, BackendError, Fetched, Reading, RecordId, Write};
 use crate::os::clock;
 use crate::pace::Time;
 
@@ -33,7 +33,7 @@ const RANKS: [u64; 4] = [2, 8, 32, 128];
 const CLAIM_BACKOFF: Duration = Duration::from_millis(2);
 
 /// How many times in a row a read is tried again at another node, or on a new connection.
-const MAX_DETOURS: u32 = 4;
+const MAX_READ_RETRIES: u32 = 4;
 
 pub struct Redis {
     /// The server that was named, and the node of its cluster that it has pointed to.
@@ -108,12 +108,12 @@ impl Redis {
     }
 
     /// The braces keep all records of one name in one slot of a cluster.
-    fn key(&self, slot: Slot) -> String {
-        format!("leaky:{{{}}}{}", self.name, slot.suffix(':'))
+    fn key(&self, id: RecordId) -> String {
+        format!("leaky:{{{}}}{}", self.name, id.suffix(':'))
     }
 
     fn claim_key(&self, rank: usize) -> String {
-        format!("{}:claim{rank}", self.key(Slot::Head))
+        format!("{}:claim{rank}", self.key(RecordId::Head))
     }
 
     fn rank(&self) -> usize {
@@ -142,7 +142,7 @@ impl Redis {
         Ok(connection)
     }
 
-    fn try_read(&mut self, slots: &[Slot]) -> RedisResult<Fetched> {
+    fn try_read(&mut self, ids: &[RecordId]) -> RedisResult<Fetched> {
         let mut connection = self.connection()?;
         let mut commands = vec![cmd("UNWATCH")];
         if self.is_claiming() {
@@ -153,7 +153,7 @@ impl Redis {
                 lasts.as_millis() as u64,
             ));
         }
-        commands.push(cmd("WATCH").arg(self.key(Slot::Head)).take());
+        commands.push(cmd("WATCH").arg(self.key(RecordId::Head)).take());
         let before_time = commands.len();
         commands.push(cmd("TIME"));
         let higher_ranks = self.rank() + 1..=RANKS.len();
@@ -163,7 +163,7 @@ impl Redis {
                 .map(|rank| Cmd::get(self.claim_key(rank))),
         );
         // MGET would pass off a key of another type as missing.
-        commands.extend(slots.iter().map(|&slot| Cmd::get(self.key(slot))));
+        commands.extend(ids.iter().map(|&id| Cmd::get(self.key(id))));
 
         let asked = clock::now();
         let mut replies = exchange(&mut connection, &commands)?
@@ -193,14 +193,9 @@ impl Redis {
             return Ok(false);
         };
         let mut commands = vec![cmd("MULTI")];
-        for Write {
-            slot,
-            bytes,
-            expires,
-        } in writes
-        {
+        for Write { id, bytes, expires } in writes {
             let lasts = (*expires - reading.time).as_millis() as u64 + 1;
-            commands.push(Cmd::pset_ex(self.key(*slot), bytes, lasts));
+            commands.push(Cmd::pset_ex(self.key(*id), bytes, lasts));
         }
         if self.is_claiming() {
             commands.push(Cmd::pset_ex(self.claim_key(self.rank()), "0", 1));
@@ -252,7 +247,7 @@ impl Redis {
 
     /// Tells a server that refuses, which waiting will not mend, from one that is away.
     fn explain(&mut self, error: &RedisError) -> BackendError {
-        let place = self.describe(Slot::Head);
+        let place = self.describe(RecordId::Head);
         // After a failure, the named server is asked again where the records are.
         self.node = None;
         if error.is_timeout() {
@@ -301,20 +296,20 @@ impl Redis {
 }
 
 impl Backend for Redis {
-    fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError> {
-        let mut detours = 0;
+    fn read(&mut self, ids: &[RecordId]) -> Result<Fetched, BackendError> {
+        let mut retries = 0;
         loop {
             let was_connected = self.connection.is_some();
-            let error = match self.try_read(slots) {
-                Ok(snapshot) => return Ok(snapshot),
+            let error = match self.try_read(ids) {
+                Ok(fetched) => return Ok(fetched),
                 Err(error) => error,
             };
             // Servers close idle connections, and a signal can break off a greeting. Neither is an
             // outage.
             let is_stale = is_interrupted(&error)
                 || was_connected && error.is_io_error() && !error.is_timeout();
-            detours += 1;
-            if detours > MAX_DETOURS || !(is_stale || self.follow(&error)) {
+            retries += 1;
+            if retries > MAX_READ_RETRIES || !(is_stale || self.follow(&error)) {
                 return Err(self.explain(&error));
             }
         }
@@ -333,16 +328,16 @@ impl Backend for Redis {
             Err(error) if self.follow(&error) => Ok(false),
             // The next read opens a new connection, and so finds out whether this is an outage.
             Err(error) if error.is_io_error() && !error.is_timeout() => {
-                Err(BackendError::contended(&self.describe(Slot::Head)))
+                Err(BackendError::contended(&self.describe(RecordId::Head)))
             }
             Err(error) => Err(self.explain(&error)),
         }
     }
 
-    fn describe(&self, slot: Slot) -> String {
+    fn describe(&self, id: RecordId) -> String {
         format!(
             "{} in Redis at {}",
-            self.key(slot),
+            self.key(id),
             self.node.as_ref().unwrap_or(self.named.addr())
         )
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::offset::Offset;
+use super::offset::ClockOffset;
 use super::record::{self, Entry, Head, Shard, Standing, StoredAccount};
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
@@ -12,7 +12,7 @@ use crate::pace::{Account, Key, Ledger, Rules, Time};
 use crate::text::spelling;
 
 /// A process that needs a long stretch asks for it for this long.
-const STRETCH_LASTS: Duration = Duration::from_secs(3);
+const SPAN_LIFETIME: Duration = Duration::from_secs(3);
 
 /// Nothing is booked for this long after lost state is put back, so that every other process has
 /// looked at the store and the most recent copy has won.
@@ -31,8 +31,8 @@ pub struct State {
     /// When all that has been spent stops counting.
     pub(super) expires: Time,
     pub(super) old_keys_until: Time,
-    stretch: Duration,
-    stretch_until: Time,
+    span: Duration,
+    span_until: Time,
 }
 
 fn parse_rules(limits: &str) -> Result<Rules> {
@@ -48,38 +48,38 @@ impl State {
             restored: Time::ZERO,
             expires: Time::ZERO,
             old_keys_until: Time::ZERO,
-            stretch: Duration::ZERO,
-            stretch_until: Time::ZERO,
+            span: Duration::ZERO,
+            span_until: Time::ZERO,
         }
     }
 
-    pub(super) fn load(head: &Head, offset: Offset) -> Result<Self> {
+    pub(super) fn load(head: &Head, offset: ClockOffset) -> Result<Self> {
         let mut ledger = Ledger::new(parse_rules(&head.limits)?);
         ledger.common = head.account.to_account(&ledger.rules.common, offset)?;
         Ok(Self {
             ledger,
             standing: head.standing,
-            paused_since: (head.paused_since > 0).then(|| offset.to_ours(Time(head.paused_since))),
-            restored: offset.to_ours(Time(head.restored)),
-            expires: offset.to_ours(Time(head.spent_until)),
-            old_keys_until: offset.to_ours(Time(head.old_keys_until)),
-            stretch: Duration::from_nanos(head.stretch),
-            stretch_until: offset.to_ours(Time(head.stretch_until)),
+            paused_since: (head.paused_since > 0).then(|| offset.to_local(Time(head.paused_since))),
+            restored: offset.to_local(Time(head.restored)),
+            expires: offset.to_local(Time(head.spent_until)),
+            old_keys_until: offset.to_local(Time(head.old_keys_until)),
+            span: Duration::from_nanos(head.span),
+            span_until: offset.to_local(Time(head.span_until)),
         })
     }
 
-    pub(super) fn to_head(&self, offset: Offset) -> Head {
+    pub(super) fn to_head(&self, offset: ClockOffset) -> Head {
         Head {
             limits: self.ledger.rules.to_string(),
             standing: self.standing,
             paused_since: self
                 .paused_since
-                .map_or(0, |since| offset.to_theirs(since).0),
-            spent_until: offset.to_theirs(self.expires).0,
-            stretch: self.stretch.as_nanos() as u64,
-            stretch_until: offset.to_theirs(self.stretch_until).0,
-            restored: offset.to_theirs(self.restored).0,
-            old_keys_until: offset.to_theirs(self.old_keys_until).0,
+                .map_or(0, |since| offset.to_store(since).0),
+            spent_until: offset.to_store(self.expires).0,
+            span: self.span.as_nanos() as u64,
+            span_until: offset.to_store(self.span_until).0,
+            restored: offset.to_store(self.restored).0,
+            old_keys_until: offset.to_store(self.old_keys_until).0,
             account: StoredAccount::of(&self.ledger.common, offset),
         }
     }
@@ -90,7 +90,7 @@ impl State {
         key: Key,
         stored: &StoredAccount,
         stored_under: &Rules,
-        offset: Offset,
+        offset: ClockOffset,
         now: Time,
     ) -> Result<()> {
         let mut account = stored.to_account(&stored_under.per_key, offset)?;
@@ -105,7 +105,7 @@ impl State {
         &mut self,
         shard: Shard<'a>,
         wanted: impl Fn(Key) -> bool,
-        offset: Offset,
+        offset: ClockOffset,
         now: Time,
     ) -> Result<Vec<Entry<'a>>> {
         let stored_under = parse_rules(shard.limits)?;
@@ -113,7 +113,7 @@ impl State {
         let mut untouched = Vec::with_capacity(shard.entries.len());
         for entry in shard.entries {
             let key = Key::from(Digest::from(entry.key));
-            if offset.to_ours(Time(entry.expires)) <= now {
+            if offset.to_local(Time(entry.expires)) <= now {
                 continue;
             }
             if is_outdated || wanted(key) {
@@ -135,7 +135,7 @@ impl State {
         &mut self,
         key: Key,
         old: &Head,
-        offset: Offset,
+        offset: ClockOffset,
         now: Time,
     ) -> Result<()> {
         if !self.ledger.keys.contains_key(&key) {
@@ -190,11 +190,11 @@ impl State {
 
     /// Returns the length of the stretch that every process books, given what this one `needs`.
     /// Were each to book its own, the most distant would get the largest share.
-    pub fn agree_on_stretch(&mut self, needs: Duration, now: Time) -> Duration {
-        if needs >= self.stretch.mul_f32(0.8) || now >= self.stretch_until {
-            self.stretch = needs;
-            self.stretch_until = now + STRETCH_LASTS;
+    pub fn agree_on_span(&mut self, needs: Duration, now: Time) -> Duration {
+        if needs >= self.span.mul_f32(0.8) || now >= self.span_until {
+            self.span = needs;
+            self.span_until = now + SPAN_LIFETIME;
         }
-        self.stretch
+        self.span
     }
 }

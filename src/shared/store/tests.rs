@@ -6,9 +6,9 @@ mod restoring;
 use std::time::Duration;
 
 use super::Effect;
-use super::backend::{Reading, Slot};
+use super::backend::{Reading, RecordId};
 use super::learned;
-use super::offset::Offset;
+use super::offset::ClockOffset;
 use super::record::{self, Entry, Head, Shard, Stamp, Standing};
 use super::state::State;
 use super::transaction::Transaction;
@@ -22,8 +22,8 @@ const OUR_NOW: Time = Time(1 << 60);
 const STORE_NOW: Time = Time(1_800_000_000_000_000_000);
 const KEY: Key = Key(1, 2);
 
-fn offset() -> Offset {
-    Offset::of(Reading {
+fn offset() -> ClockOffset {
+    ClockOffset::of(Reading {
         time: STORE_NOW,
         asked: OUR_NOW,
         answered: OUR_NOW,
@@ -61,7 +61,7 @@ fn account(hostile: &mut Hostile) -> Vec<u8> {
 
 fn stamp(hostile: &mut Hostile) -> Stamp {
     Stamp {
-        born: hostile.integer(),
+        created: hostile.integer(),
         serial: hostile.integer(),
         saved: hostile.integer(),
         expires: hostile.integer(),
@@ -74,8 +74,8 @@ fn head(hostile: &mut Hostile) -> Vec<u8> {
         standing: hostile.pick(&[Standing::Own, Standing::Set, Standing::Cleared]),
         paused_since: hostile.integer(),
         spent_until: hostile.integer(),
-        stretch: hostile.integer(),
-        stretch_until: hostile.integer(),
+        span: hostile.integer(),
+        span_until: hostile.integer(),
         restored: hostile.integer(),
         old_keys_until: hostile.integer(),
         account: record::parse(&account(hostile)).unwrap(),
@@ -99,7 +99,7 @@ fn shard(hostile: &mut Hostile) -> Vec<u8> {
 /// Does what a run does with the state: it joins, sends a line, and learns from the reply.
 fn use_state(state: &mut State, hostile: &mut Hostile) {
     let _ = state.join(&"--rate 5/1s".parse().unwrap(), OUR_NOW);
-    state.agree_on_stretch(Duration::from_millis(10), OUR_NOW);
+    state.agree_on_span(Duration::from_millis(10), OUR_NOW);
     let cost = Cost {
         lines: 1,
         bytes: 10,
@@ -126,7 +126,10 @@ fn hostile_state_is_refused_or_written_back_in_a_form_that_can_be_read() {
     for seed in 0..5000 {
         let mut hostile = Hostile::new(seed);
         let (head, shard) = (head(&mut hostile), shard(&mut hostile));
-        let records = [(Slot::Head, &head[..]), (Slot::shard_of(KEY), &shard[..])];
+        let records = [
+            (RecordId::Head, &head[..]),
+            (RecordId::shard_of(KEY), &shard[..]),
+        ];
         let begun = Transaction::begin(records.into_iter(), |_| true, &[], offset(), STORE_NOW);
         let Ok(mut transaction) = begun else {
             continue;
@@ -135,7 +138,7 @@ fn hostile_state_is_refused_or_written_back_in_a_form_that_can_be_read() {
         let (_, writes) = transaction.finish(Effect::Changed).unwrap();
 
         // The head is written last, and read first.
-        let records = writes.iter().rev().map(|it| (it.slot, &it.bytes[..]));
+        let records = writes.iter().rev().map(|it| (it.id, &it.bytes[..]));
         let again = Transaction::begin(records, |_| true, &[], offset(), STORE_NOW);
         assert!(again.is_ok(), "seed {seed}");
         used += 1;

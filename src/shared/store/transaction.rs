@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 
 use super::Effect;
-use super::backend::{Slot, Write};
-use super::offset::Offset;
+use super::backend::{RecordId, Write};
+use super::offset::ClockOffset;
 use super::record::{self, Entry, Shard, Stamp, StoredAccount};
 use super::state::{RESTORE_PERIOD, State};
 use crate::model::digest::Digest;
@@ -16,16 +16,16 @@ use crate::pace::{Key, Time};
 /// A record that was saved this much later than now shows that the clock has been set back.
 const CLOCK_NOISE: Duration = Duration::from_millis(1);
 
-const FOR_EVER: Duration = Duration::from_secs(100 * 366 * 86_400);
+const FOREVER: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 pub struct Transaction<'a> {
     pub state: State,
-    offset: Offset,
+    offset: ClockOffset,
     /// The time of the read, by the store's clock.
     time: Time,
-    stamps: BTreeMap<Slot, Stamp>,
+    stamps: BTreeMap<RecordId, Stamp>,
     /// For each shard, the entries that the transaction is not about.
-    untouched: BTreeMap<Slot, Vec<Entry<'a>>>,
+    untouched: BTreeMap<RecordId, Vec<Entry<'a>>>,
     restored: u64,
     /// A record has been lost or is dated in the future, and must be written whatever else happens.
     needs_repair: bool,
@@ -34,12 +34,12 @@ pub struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     /// `records` starts with the head, if there is one. Those in the slots `lost` are copies.
     pub fn begin(
-        records: impl Iterator<Item = (Slot, &'a [u8])>,
+        records: impl Iterator<Item = (RecordId, &'a [u8])>,
         is_wanted: impl Fn(Key) -> bool,
-        lost: &[Slot],
-        offset: Offset,
+        lost: &[RecordId],
+        offset: ClockOffset,
         time: Time,
-    ) -> Result<Self, (Slot, Error)> {
+    ) -> Result<Self, (RecordId, Error)> {
         let mut transaction = Self {
             state: State::vacant(),
             offset,
@@ -49,12 +49,12 @@ impl<'a> Transaction<'a> {
             restored: 0,
             needs_repair: !lost.is_empty(),
         };
-        for (slot, bytes) in records {
-            let loaded = transaction.load(slot, bytes, &is_wanted);
-            loaded.map_err(|error| (slot, error))?;
+        for (id, bytes) in records {
+            let loaded = transaction.load(id, bytes, &is_wanted);
+            loaded.map_err(|error| (id, error))?;
         }
-        if lost.contains(&Slot::Head) {
-            let now = offset.to_ours(time);
+        if lost.contains(&RecordId::Head) {
+            let now = offset.to_local(time);
             transaction.restored = time.0;
             transaction.state.restored = now;
             transaction
@@ -66,44 +66,44 @@ impl<'a> Transaction<'a> {
         Ok(transaction)
     }
 
-    fn load(&mut self, slot: Slot, bytes: &'a [u8], wanted: impl Fn(Key) -> bool) -> Result<()> {
+    fn load(&mut self, id: RecordId, bytes: &'a [u8], wanted: impl Fn(Key) -> bool) -> Result<()> {
         let stamp = record::peek_stamp(bytes)?;
         let mut offset = self.offset;
         if Time(stamp.saved) > self.time + CLOCK_NOISE {
             offset = offset.for_record(Time(stamp.saved), self.time);
-            self.needs_repair |= !matches!(slot, Slot::OldKey(_));
+            self.needs_repair |= !matches!(id, RecordId::OldKey(_));
         }
-        let now = self.offset.to_ours(self.time);
-        match slot {
-            Slot::Head => {
+        let now = self.offset.to_local(self.time);
+        match id {
+            RecordId::Head => {
                 let (_, head) = record::decode_head(bytes)?;
                 self.restored = head.restored;
                 self.state = State::load(&head, offset)?;
             }
             // With the head gone, the limits that a shard counts against are unknown.
             _ if self.state.ledger.rules.is_empty() => {}
-            Slot::Shard(_) => {
+            RecordId::Shard(_) => {
                 let (_, shard) = record::decode_shard(bytes)?;
-                let moves_in_time = offset.theirs != self.offset.theirs;
+                let moves_in_time = offset.store != self.offset.store;
                 let untouched = self.state.load_shard(
                     shard,
                     |key| moves_in_time || wanted(key),
                     offset,
                     now,
                 )?;
-                self.untouched.insert(slot, untouched);
+                self.untouched.insert(id, untouched);
             }
-            Slot::OldKey(key) => {
+            RecordId::OldKey(key) => {
                 self.state
                     .load_old_key(key, &record::decode_head(bytes)?.1, offset, now)?
             }
         }
-        self.stamps.insert(slot, stamp);
+        self.stamps.insert(id, stamp);
         Ok(())
     }
 
     pub fn has_old_keys(&self) -> bool {
-        self.state.old_keys_until > self.offset.to_ours(self.time)
+        self.state.old_keys_until > self.offset.to_local(self.time)
     }
 
     /// Identifies the latest time that the head was put back.
@@ -121,16 +121,16 @@ impl<'a> Transaction<'a> {
         let common = state.ledger.common.expires(&state.ledger.rules.common);
         let shards = writes
             .iter()
-            .map(|write| self.offset.to_ours(write.expires));
+            .map(|write| self.offset.to_local(write.expires));
         state.expires = shards.fold(state.expires.max(common), Time::max);
         let mut head = state.to_head(self.offset);
         head.restored = self.restored;
         let expires = if state.is_permanent() {
-            self.time + FOR_EVER
+            self.time + FOREVER
         } else {
-            self.offset.to_theirs(state.expires)
+            self.offset.to_store(state.expires)
         };
-        writes.push(self.write(Slot::Head, &head, expires)?);
+        writes.push(self.write(RecordId::Head, &head, expires)?);
         Ok((self.state, writes))
     }
 
@@ -141,7 +141,7 @@ impl<'a> Transaction<'a> {
         for (&key, account) in &self.state.ledger.keys {
             let start = buffer.len();
             buffer = postcard::to_extend(&StoredAccount::of(account, self.offset), buffer)?;
-            let expires = self.offset.to_theirs(self.state.expiry_of(account));
+            let expires = self.offset.to_store(self.state.expiry_of(account));
             places.push((key, expires, start..buffer.len()));
         }
         let mut shards = std::mem::take(&mut self.untouched);
@@ -151,12 +151,15 @@ impl<'a> Transaction<'a> {
                 expires: expires.0,
                 account: &buffer[place],
             };
-            shards.entry(Slot::shard_of(key)).or_default().push(entry);
+            shards
+                .entry(RecordId::shard_of(key))
+                .or_default()
+                .push(entry);
         }
 
         let limits = self.state.ledger.rules.to_string();
         let mut writes = Vec::new();
-        for (slot, entries) in shards {
+        for (id, entries) in shards {
             let expires = entries
                 .iter()
                 .map(|entry| Time(entry.expires))
@@ -166,20 +169,20 @@ impl<'a> Transaction<'a> {
                 limits: &limits,
                 entries,
             };
-            writes.push(self.write(slot, &shard, expires)?);
+            writes.push(self.write(id, &shard, expires)?);
         }
         Ok(writes)
     }
 
-    fn write(&self, slot: Slot, body: &impl serde::Serialize, expires: Time) -> Result<Write> {
+    fn write(&self, id: RecordId, body: &impl serde::Serialize, expires: Time) -> Result<Write> {
         let new = Stamp {
-            born: self.time.0,
+            created: self.time.0,
             ..Stamp::default()
         };
-        let old = self.stamps.get(&slot).unwrap_or(&new);
+        let old = self.stamps.get(&id).unwrap_or(&new);
         // A record that went before another process's copy of it would look lost to that process.
         let was_rewound = Time(old.saved) > self.time + CLOCK_NOISE;
-        let was_permanent = Time(old.expires) > self.time + FOR_EVER / 2;
+        let was_permanent = Time(old.expires) > self.time + FOREVER / 2;
         let expires = if was_rewound {
             expires
         } else if was_permanent {
@@ -194,13 +197,13 @@ impl<'a> Transaction<'a> {
             .serial
             .saturating_add((!is_restoring && !self.needs_repair).into());
         let stamp = Stamp {
-            born: old.born,
+            created: old.created,
             serial,
             saved: self.time.0,
             expires: expires.0,
         };
         Ok(Write {
-            slot,
+            id,
             bytes: record::encode(stamp, body)?,
             expires,
         })

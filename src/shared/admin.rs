@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::Sharing;
-use super::store::{BackendError, Effect, Reach, Standing, State, Store};
+use super::store::{BackendError, Effect, ReadSet, Standing, State, Store};
 use crate::model::exit::UsageError;
 use crate::pace::{Adjustment, Change, Ledger, Rules, Time};
 
@@ -16,7 +16,7 @@ impl Sharing {
         if !self.location.may_hold(&self.name) {
             return Ok(State::vacant());
         }
-        self.transact(Reach::OwnKeys, |_, _| Ok(Effect::Read))
+        self.transact(ReadSet::OwnKeys, |_, _| Ok(Effect::Read))
     }
 
     /// What has been spent under the common limits that a run with these would follow.
@@ -57,11 +57,11 @@ impl Sharing {
     /// Ends a pause, and every wait that the far side has asked for.
     pub fn unpause(&self) -> Result<()> {
         let rules = self.look()?.ledger.rules;
-        let reach = match rules.per_key.is_empty() {
-            true => Reach::OwnKeys,
-            false => Reach::AllKeys,
+        let read_set = match rules.per_key.is_empty() {
+            true => ReadSet::OwnKeys,
+            false => ReadSet::AllKeys,
         };
-        self.transact(reach, |state, now| {
+        self.transact(read_set, |state, now| {
             if state.paused_since.is_none() && state.ledger.rules.is_empty() {
                 return Ok(Effect::Read);
             }
@@ -73,20 +73,21 @@ impl Sharing {
     }
 
     fn change(&self, change: impl FnMut(&mut State, Time) -> Result<Effect>) -> Result<()> {
-        self.transact(Reach::OwnKeys, change)?;
+        self.transact(ReadSet::OwnKeys, change)?;
         Ok(())
     }
 
     fn transact(
         &self,
-        reach: Reach,
+        read_set: ReadSet,
         mut change: impl FnMut(&mut State, Time) -> Result<Effect>,
     ) -> Result<State> {
         let mut store = Store::open(self)?;
         let mut attempts = 0;
         loop {
             attempts += 1;
-            match store.transact_over(reach, &[], |state, now, _| Ok(((), change(state, now)?))) {
+            match store.transact_over(read_set, &[], |state, now, _| Ok(((), change(state, now)?)))
+            {
                 Ok(((), state)) => return Ok(state),
                 Err(BackendError::Busy(_)) if attempts < MAX_ATTEMPTS => {}
                 Err(BackendError::Busy(why)) => return Err(anyhow!("gave up {why}")),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::Name;
-use super::backend::{self, Backend, BackendError, Fetched, Slot};
+use super::backend::{self, Backend, BackendError, Fetched, RecordId};
 use super::file_clock::FileClock;
 use crate::os::disk;
 use crate::pace::Time;
@@ -38,7 +38,7 @@ pub struct Folder {
     sweep: Option<ReadDir>,
     clock: FileClock,
     /// The files that the current transaction has read.
-    locked: Vec<(Slot, Locked)>,
+    locked: Vec<(RecordId, Locked)>,
     has_started: bool,
     has_created: bool,
 }
@@ -154,13 +154,13 @@ impl Folder {
         Ok(folder)
     }
 
-    fn file(&self, slot: Slot) -> PathBuf {
-        path_of(&self.path, &self.name, slot)
+    fn file(&self, id: RecordId) -> PathBuf {
+        path_of(&self.path, &self.name, id)
     }
 
-    fn read_slot(&mut self, slot: Slot) -> Result<Option<Vec<u8>>, BackendError> {
-        let path = self.file(slot);
-        let is_old = matches!(slot, Slot::OldKey(_));
+    fn read_record(&mut self, id: RecordId) -> Result<Option<Vec<u8>>, BackendError> {
+        let path = self.file(id);
+        let is_old = matches!(id, RecordId::OldKey(_));
         if is_old && !path.exists() {
             return Ok(None);
         }
@@ -172,7 +172,7 @@ impl Folder {
         };
         let bytes = locked.read().with_context(|| unusable(&path))?;
         if !is_old {
-            self.locked.push((slot, locked));
+            self.locked.push((id, locked));
         }
         Ok(bytes)
     }
@@ -230,8 +230,8 @@ impl Folder {
     }
 }
 
-pub fn path_of(folder: &Path, name: &Name, slot: Slot) -> PathBuf {
-    folder.join(format!("{name}{}.{EXTENSION}", slot.suffix('.')))
+pub fn path_of(folder: &Path, name: &Name, id: RecordId) -> PathBuf {
+    folder.join(format!("{name}{}.{EXTENSION}", id.suffix('.')))
 }
 
 fn unusable(path: &Path) -> String {
@@ -239,8 +239,8 @@ fn unusable(path: &Path) -> String {
 }
 
 impl Backend for Folder {
-    fn read(&mut self, slots: &[Slot]) -> Result<Fetched, BackendError> {
-        let records: Result<_, _> = slots.iter().map(|&slot| self.read_slot(slot)).collect();
+    fn read(&mut self, ids: &[RecordId]) -> Result<Fetched, BackendError> {
+        let records: Result<_, _> = ids.iter().map(|&id| self.read_record(id)).collect();
         let records = records.inspect_err(|_| self.locked.clear())?;
         let (_, head) = self
             .locked
@@ -254,11 +254,11 @@ impl Backend for Folder {
     fn write(&mut self, writes: &[backend::Write]) -> Result<bool, BackendError> {
         let locked = std::mem::take(&mut self.locked);
         for write in writes {
-            let Some((_, file)) = locked.iter().find(|(slot, _)| *slot == write.slot) else {
+            let Some((_, file)) = locked.iter().find(|(id, _)| *id == write.id) else {
                 continue;
             };
             file.write(&write.bytes, write.expires)
-                .with_context(|| unusable(&self.file(write.slot)))?;
+                .with_context(|| unusable(&self.file(write.id)))?;
         }
         // The first sweep waits for the clock to be known, and passes over the files that are
         // locked.
@@ -270,7 +270,7 @@ impl Backend for Folder {
         Ok(true)
     }
 
-    fn describe(&self, slot: Slot) -> String {
-        self.file(slot).display().to_string()
+    fn describe(&self, id: RecordId) -> String {
+        self.file(id).display().to_string()
     }
 }
