@@ -1,6 +1,6 @@
-//! Books a stretch of future turns in a ledger that several processes share.
+//! Books leases, which are turns in the future, in a ledger that several processes share.
 //!
-//! A turn may be used from its time until a tolerance later, and the windows count it from the end
+//! A lease may be used from its start until a tolerance later, and the windows count it from the end
 //! of that. So no window is over at the write, wherever in its tolerance each line leaves.
 
 use std::collections::HashSet;
@@ -10,7 +10,7 @@ use super::ledger::account_of;
 use super::spacing::BATCH;
 use super::{Charge, Cost, Ledger, Moment, Time};
 
-/// Lines for which a turn is wanted.
+/// Lines for which a lease is wanted.
 #[derive(Clone, Copy, Debug)]
 pub struct LeaseRequest {
     pub charge: Charge,
@@ -20,18 +20,18 @@ pub struct LeaseRequest {
 
 #[derive(Clone, Copy, Debug)]
 pub struct LeaseBounds {
-    /// No turn is booked before this time, by when the process will have heard of it.
+    /// No lease begins before this time, by when the process will have the store's answer.
     pub earliest: Time,
-    /// The first turn is booked no later than this.
+    /// The first lease begins no later than this.
     pub horizon: Time,
-    /// The last turn is no more than this long after the first, so that processes take turns.
+    /// The last lease begins at most this long after the first, so that processes alternate.
     pub span: Duration,
     pub tolerance: Duration,
 }
 
 impl Ledger {
-    /// Returns the time of each wish's turn. A wish gets none if its turn would be too far off, and
-    /// then no later wish of the same key does.
+    /// Returns when each lease begins. A request is refused if its lease would be too far off, and
+    /// so is every later request of the same key.
     pub fn book(
         &mut self,
         lease_requests: &[LeaseRequest],
@@ -45,7 +45,8 @@ impl Ledger {
             learning,
             ..
         } = self;
-        // The process planned with the times of its turns, and the windows hold later ones.
+        // The process planned as if leases counted from their starts, but they count from their
+        // ends, so a lease may come this much later than planned.
         let slack = bounds.tolerance + 2 * BATCH;
         let mut turns = Vec::with_capacity(lease_requests.len());
         let mut refused = HashSet::new();
@@ -99,7 +100,7 @@ impl Ledger {
     }
 }
 
-/// A turn is the end of a batch, whose lines were due a little earlier.
+/// A lease begins at the end of a batch, whose lines were due up to one batch earlier.
 fn moment_of(turn: Time) -> Moment {
     Moment {
         now: turn,
@@ -113,7 +114,7 @@ mod tests {
     use crate::pace::{Key, Limit, Rule, Rules, Scope, Unit};
 
     #[test]
-    fn a_turn_counts_from_the_end_of_its_tolerance() {
+    fn a_lease_counts_from_the_end_of_its_tolerance() {
         let period = Duration::from_secs(1);
         let tolerance = Duration::from_millis(200);
         let now = Time::ZERO + period;

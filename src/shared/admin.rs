@@ -1,4 +1,4 @@
-//! Looks at a shared name, and changes it for every process that uses it.
+//! Reads a shared name for `status`, and changes it for `set`, `pause` and `unpause`.
 
 use anyhow::{Result, anyhow};
 

@@ -22,8 +22,8 @@ const OUTAGE: &str = "outage";
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const BUSY_NOTICE_AFTER: Duration = Duration::from_secs(1);
 
-/// A shorter stretch would take more transactions than it is worth, and a longer one would waste
-/// more when a process dies.
+/// The bounds of the span, which is the time that one booking covers. A shorter one would take more
+/// transactions than it is worth, and a longer one would waste more when a process dies.
 pub const MIN_SPAN: Duration = Duration::from_millis(10);
 const MAX_SPAN: Duration = Duration::from_secs(1);
 
@@ -32,12 +32,12 @@ const MAX_SPAN: Duration = Duration::from_secs(1);
 pub struct BookingRequest {
     pub adjustments: Vec<Adjustment>,
     pub lease_requests: Vec<LeaseRequest>,
-    /// How far ahead the first turn may be.
+    /// How far ahead the first lease may begin.
     pub horizon: Duration,
     pub tolerance: Duration,
-    /// The rules that the wishes were made under. Under any others they get no turns.
+    /// The rules that the leases were planned under. If the name has others, none is booked.
     pub rules: Rules,
-    /// How long the process needs after the answer before it can use a turn.
+    /// How long the process needs after the answer before it can use a lease.
     pub lead: Duration,
     pub learning: Learning,
 }
@@ -61,7 +61,7 @@ impl BookingRequest {
 }
 
 pub struct Booking {
-    /// The time of each wish's turn, if it has got one.
+    /// When each requested lease begins, if it was granted.
     pub turns: Vec<Option<Time>>,
     pub tolerance: Duration,
     pub span: Duration,
@@ -71,7 +71,7 @@ pub struct Booking {
 
 pub enum FromAgent {
     Answer(Box<State>, Booking),
-    /// What a look at the store has shown, between requests.
+    /// The state as a poll between requests has found it.
     Update(Box<State>),
     Failed(anyhow::Error),
 }
@@ -86,7 +86,7 @@ pub struct Agent {
 pub struct Client {
     pub store: Store,
     own: Rules,
-    /// After this time, it no longer sits out any trouble with the store.
+    /// After this time, it no longer retries when the store fails or is busy.
     deadline: Time,
     /// The keys that the far side has asked to wait. They are watched for a `leaky unpause`.
     waiting_keys: BTreeSet<Key>,
@@ -104,8 +104,8 @@ impl Client {
         }
     }
 
-    /// Fails at once if the store is out of reach, damaged, or holds other limits. Gives nothing
-    /// if other processes are in the way.
+    /// Fails at once if the store is out of reach, damaged, or holds other limits. Returns `None`
+    /// if the store is busy.
     pub fn join(&mut self) -> Result<Option<State>> {
         match self.read_state() {
             Ok(state) => Ok(Some(state)),
@@ -166,6 +166,7 @@ impl Client {
         Ok(state)
     }
 
+    /// Keeps `waiting_keys` up to date with the accounts in `state`.
     fn note_waits(&mut self, state: &State) {
         let now = self.store.now();
         for (key, account) in &state.ledger.keys {
@@ -177,7 +178,7 @@ impl Client {
         }
     }
 
-    /// Carries out a request, and sits out an outage or a held lock in order to do so.
+    /// Carries out a request, and retries while the store is out of reach or busy.
     pub fn book(&mut self, request: &mut BookingRequest) -> Result<(Booking, State)> {
         let since = self.store.now();
         loop {

@@ -1,6 +1,6 @@
-//! The lines that have left the bucket for a booking, and the turns that have been booked for them.
+//! The lines that have left the bucket for a booking, and the leases that were booked for them.
 //!
-//! A turn belongs to a key and not to a line. When one is missed, the lines of its key move up, so
+//! A lease belongs to a key and not to a line. When one is missed, the lines of its key move up, so
 //! they keep their order. The line that is then left over goes back to the bucket.
 
 use std::collections::VecDeque;
@@ -19,12 +19,12 @@ pub struct Lease {
 }
 
 pub struct Leases<T> {
-    /// The turns in the order of their times.
+    /// The leases in the order of their times.
     booked: VecDeque<Lease>,
     held: Backlog<T>,
-    /// How many of each key's last lines have neither a turn nor a wish for one.
+    /// How many of each key's last lines have neither a lease nor a request for one.
     unleased: KeyMap<u64>,
-    /// Turns that were not used, and that the store has yet to hear of.
+    /// The leases that were not used, and that have yet to be refunded.
     released: Vec<Lease>,
 }
 
@@ -53,7 +53,7 @@ impl<T: Item> Leases<T> {
         self.booked.back()
     }
 
-    /// The times of the first turns, each with the first line that it is for.
+    /// The times of the first leases, each with the first line that it is for.
     pub fn upcoming(&self, most: usize) -> Vec<(Time, &T)> {
         let mut earlier = KeyMap::<usize>::default();
         let line_of = |lease: &Lease| {
@@ -65,7 +65,7 @@ impl<T: Item> Leases<T> {
         self.booked.iter().take(most).filter_map(line_of).collect()
     }
 
-    /// Holds lines for which a turn is about to be asked under `key`.
+    /// Holds lines for which a lease is about to be requested under `key`.
     pub fn hold(&mut self, key: Key, item: T) {
         self.held.push_back(key, item);
     }
@@ -74,13 +74,14 @@ impl<T: Item> Leases<T> {
         self.booked.push_back(lease);
     }
 
-    /// Notes that `count` lines of a key are not going to get the turn that was meant for them.
+    /// Notes that `count` lines of a key are not going to get the lease that was meant for them.
     pub fn mark_unleased(&mut self, key: Key, count: u32) {
         if count > 0 && self.held.contains(key) {
             *self.unleased.entry(key).or_default() += u64::from(count);
         }
     }
 
+    /// Gives up the first lease unused. It will be refunded, and its key has lines left over.
     pub fn release_first(&mut self) {
         if let Some(lease) = self.booked.pop_front() {
             self.mark_unleased(lease.charge.key, lease.count);
@@ -94,7 +95,7 @@ impl<T: Item> Leases<T> {
         }
     }
 
-    /// Uses the first turn: moves the lines that it covers into `leaving`, and returns their cost.
+    /// Uses the first lease: moves the lines that it covers into `leaving`, and returns their cost.
     pub fn use_first(&mut self, leaving: &mut Vec<T>) -> Cost {
         let Some(lease) = self.booked.pop_front() else {
             return Cost::default();
@@ -126,7 +127,7 @@ impl<T: Item> Leases<T> {
         lease.charge.cost - room
     }
 
-    /// Takes the uncovered lines, the last of each key first.
+    /// Takes the lines that have no lease, the last of each key first.
     pub fn take_unleased(&mut self) -> Vec<T> {
         let mut unleased = Vec::new();
         for (key, mut count) in self.unleased.drain(..).rev() {
@@ -150,7 +151,7 @@ impl<T: Item> Leases<T> {
         !self.released.is_empty()
     }
 
-    /// The refunds for the turns that were given up, the latest first.
+    /// The refunds for the leases that were released, the latest first.
     pub fn take_refunds(&mut self) -> Vec<Adjustment> {
         let groups = self
             .released

@@ -1,4 +1,4 @@
-//! Picks the lines that are to leave next, and asks the store for their turns.
+//! Picks the lines that are to leave next, and asks the store for their leases.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::model::event::Observer;
 use crate::model::item::Item;
 use crate::pace::{CATCH_UP, Cost, Key, LeaseRequest, Moment, Time};
 
-/// The most that is held for bookings at a time.
+/// The most that the lines with a lease, or a request for one, may add up to.
 const MAX_HELD: Cost = Cost {
     bytes: 8 << 20,
     ..Cost::UNLIMITED
@@ -23,7 +23,7 @@ const MAX_FILLS: usize = 256;
 const WAKE_UP_TIME: Duration = Duration::from_micros(200);
 
 impl<T: Item> Shared<T> {
-    /// The earliest time for which a turn could be asked now.
+    /// The earliest time at which a lease that is requested now could begin.
     fn earliest_turn(&self, now: Time) -> Time {
         let after_own = self.leases.last().map_or(Time::ZERO, |lease| lease.at);
         let start = after_own.max(now + self.latency);
@@ -38,7 +38,7 @@ impl<T: Item> Shared<T> {
             .unwrap_or(start)
     }
 
-    /// When the next booking may be asked for. A process books again once its last stretch has
+    /// When the next booking may be asked for. A process books again once its last span has
     /// begun, so it never holds more than two.
     fn next_request(&self, earliest: Time) -> Time {
         if self.pending.is_some() || self.is_paused {
@@ -52,8 +52,9 @@ impl<T: Item> Shared<T> {
         after_own.max(within_horizon).max(self.restoring_until)
     }
 
-    /// Runs the bucket against the mirror for one stretch from `start`, and holds the lines that
-    /// would leave. Returns their wishes, and when more lines could leave after them.
+    /// Runs the bucket against the mirror for one span from `start`, and holds the lines that
+    /// would leave. Returns a request for each item with its number of lines, and when more lines
+    /// could leave after them.
     fn pick_lines(
         &mut self,
         bucket: &mut dyn Bucket<T>,
@@ -103,7 +104,8 @@ impl<T: Item> Shared<T> {
         (lease_requests, time)
     }
 
-    /// Sends the wishes and all that the store has yet to hear, if there is anything.
+    /// Sends the lease requests, refunds and other adjustments to the agent. It does nothing while
+    /// a request is pending, or if there is nothing that cannot wait.
     pub(super) fn send_request(&mut self, lease_requests: Vec<(LeaseRequest, u32)>, now: Time) {
         let must_report = self.must_report || self.leases.has_refunds();
         if self.pending.is_some() || (lease_requests.is_empty() && !must_report) {
@@ -139,7 +141,7 @@ impl<T: Item> Shared<T> {
         let _ = self.agent.requests.send(request);
     }
 
-    /// Books the next stretch if it is time to, and lets the bucket take in what has arrived.
+    /// Books the next span if it is time to, and lets the bucket take in what has arrived.
     /// Returns when to call again.
     pub(super) fn look_ahead(
         &mut self,

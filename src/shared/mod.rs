@@ -1,9 +1,10 @@
 //! The limiter of a run that shares its limits with other processes.
 //!
-//! The writer picks the next lines by a copy of the shared ledger, a little ahead of time. The
-//! [`agent`] books a stretch of turns for them in one transaction, and the writer then spends those
-//! turns on time. Transactions are rare, their round trip is hidden, and processes queue up in the
-//! order of their bookings.
+//! The writer picks the next lines by the mirror, its copy of the shared ledger, a little ahead of
+//! time. The [`agent`] books a lease for each of them, which is a turn that the store has recorded,
+//! and the writer uses each lease when its time comes. One transaction books all the leases in a
+//! span of time. So transactions are rare, their round trip is hidden, and processes queue up in
+//! the order of their bookings.
 
 mod admin;
 mod agent;
@@ -42,10 +43,10 @@ const HORIZON: Duration = Duration::from_secs(3);
 /// A line that the limits seem to allow is not dropped while the store has taken less than this.
 const STORE_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// A write that is this late spoils the turns after it, which were spaced from an earlier time.
+/// A write that is this late invalidates the later leases, which would now follow it too closely.
 const VERY_LATE: Duration = Duration::from_millis(10);
 
-/// How long the end of a run waits to give back turns and pass on a pause.
+/// How long the end of a run waits for the store to take its refunds and other adjustments.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The name that limits are shared under, and where they are kept.
@@ -57,9 +58,10 @@ pub struct Sharing {
 /// A request that has not been answered yet.
 struct PendingRequest {
     at: Time,
-    /// What each wish costs, and how many lines it is for.
+    /// What each requested lease costs, and how many lines it is for.
     lease_requests: Vec<(Charge, u32)>,
-    /// Something has happened since that a turn from this time on would not allow for.
+    /// The answer is invalid if it has a lease that begins at this time or later, because of what
+    /// has happened since the request was sent.
     invalid_from: Time,
 }
 
@@ -77,11 +79,11 @@ pub struct Shared<T: Item> {
     leases: Leases<T>,
     output_state: OutputState<T>,
     pending: Option<PendingRequest>,
-    /// What the store has yet to hear.
+    /// The adjustments that have yet to be sent to the store.
     adjustments: Vec<Adjustment>,
-    /// Some of that cannot wait for the next booking.
+    /// Some of them cannot wait for the next booking.
     must_report: bool,
-    /// The first turn of the batch that is being sent.
+    /// The first lease of the batch that is being sent.
     in_use: Option<Lease>,
     tolerance: Tolerance,
     /// How far ahead a booking may begin.
@@ -157,7 +159,7 @@ impl<T: Item> Shared<T> {
                 self.take_state(*state, now, observer);
                 self.take_booking(booking);
             }
-            // News that crossed a request does not know of the wishes, and an answer follows soon.
+            // An update that crossed a request does not include it, and the answer follows soon.
             FromAgent::Update(_) if self.pending.is_some() => {}
             FromAgent::Update(state) => self.take_state(*state, now, observer),
             FromAgent::Failed(error) => {
@@ -169,6 +171,7 @@ impl<T: Item> Shared<T> {
         Ok(())
     }
 
+    /// Replaces the mirror with what the store has shown, and reports what other processes changed.
     fn take_state(&mut self, state: State, now: Time, observer: &mut dyn Observer) {
         self.restoring_until = state.restoring_until();
         let State {
@@ -233,6 +236,7 @@ impl<T: Item> Shared<T> {
         }
     }
 
+    /// Takes the leases that answer the pending request.
     fn take_booking(&mut self, booking: Booking) {
         let Some(pending) = self.pending.take() else {
             return;
@@ -258,12 +262,12 @@ impl<T: Item> Shared<T> {
         }
     }
 
-    /// The pieces of a line must not be parted, so where lines are cut, no turn may be left out.
+    /// The pieces of a line must not be parted, so where lines are cut, no lease may be skipped.
     fn cuts_lines(&self) -> bool {
         self.output_state.cutting == Cutting::LongLines
     }
 
-    /// Gives up every turn, including those that are on their way.
+    /// Releases every lease, including those that have been requested and not yet received.
     fn invalidate_leases(&mut self) {
         self.leases.release_all();
         if let Some(pending) = &mut self.pending {
@@ -271,7 +275,7 @@ impl<T: Item> Shared<T> {
         }
     }
 
-    /// Returns the lines that have lost their turns to the front of the bucket.
+    /// Returns the lines that have lost their leases to the front of the bucket.
     fn put_back_unleased(&mut self, bucket: &mut dyn Bucket<T>) {
         let mut last_first = self.leases.take_unleased();
         if last_first.is_empty() {
@@ -289,7 +293,7 @@ impl<T: Item> Shared<T> {
         }
     }
 
-    /// Makes a batch of the lines whose turn it is.
+    /// Makes a batch of the lines whose leases have begun, and releases those that were missed.
     fn use_leases(&mut self, sink: Readiness, now: Time) -> Batch<T> {
         let has_missed = self.leases.first().is_some_and(|lease| lease.until < now);
         if has_missed && sink != Readiness::Stalled {
@@ -325,7 +329,7 @@ impl<T: Item> Shared<T> {
                 ..lease.charge
             });
             room -= cost;
-            // A line that has moved up may be too large for this turn and for all later ones, so
+            // A line that has moved up may be too large for this lease and for all later ones, so
             // the lines have to ask again, from the first.
             if cost == Cost::default() {
                 self.invalidate_leases();
@@ -343,7 +347,7 @@ impl<T: Item> Shared<T> {
     }
 }
 
-/// Whether a wish has got no turn although a later one has.
+/// Whether a request has got no lease although a later one has.
 fn has_gap(turns: &[Option<Time>]) -> bool {
     turns
         .windows(2)
@@ -378,14 +382,14 @@ impl<T: Item> Limiter<T> for Shared<T> {
         Ok(batch)
     }
 
-    /// The store has dated the lines at the end of their turn, so only a later write is news.
+    /// The store counts the lines from the end of their lease, so only a later write is reported.
     fn commit(&mut self, reservation: Reservation, now: Time) {
         let Some(lease) = self.in_use.take().filter(|lease| now > lease.until) else {
             return;
         };
         let periods = self.mirror.rules.iter().map(|rule| rule.limit.period);
         let period = periods.min().unwrap_or_default();
-        // A turn that is a whole period later relies on these lines having left the window.
+        // A lease that is a whole period later relies on these lines having left the window.
         let expiry = lease.at + period;
         let counts_on_expiry = self.leases.last().is_some_and(|last| last.at >= expiry);
         if now > lease.until + VERY_LATE || counts_on_expiry {
@@ -403,7 +407,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
     }
 
     fn adjust(&mut self, adjustment: Adjustment, now: Time) {
-        // Most lessons change the pace little or not at all, and go along with the next booking.
+        // Most feedback changes the pace little or not at all, and goes along with the next booking.
         let is_routine = matches!(adjustment, Adjustment::Feedback { until: None, .. });
         self.mirror.adjust(&adjustment, now);
         self.adjustments.push(adjustment);
@@ -448,7 +452,7 @@ impl<T: Item> Limiter<T> for Shared<T> {
 }
 
 impl<T: Item> Drop for Shared<T> {
-    /// Gives back the turns that were not used, and passes on what the store has yet to hear.
+    /// Refunds the leases that were not used, and sends the remaining adjustments.
     fn drop(&mut self) {
         self.invalidate_leases();
         self.must_report = !self.adjustments.is_empty();

@@ -1,7 +1,7 @@
-//! How long after its time a booked turn may still be used.
+//! How long after its start a lease may still be used.
 //!
-//! The windows count a turn from the end of its tolerance, so a tolerance of a hundredth of the
-//! period costs a hundredth of the rate. It starts small, and grows only while turns are missed.
+//! The windows count a lease from the end of its tolerance, so a tolerance of a hundredth of the
+//! period costs a hundredth of the rate. It starts small, and grows only while leases are missed.
 
 use std::time::Duration;
 
@@ -18,10 +18,12 @@ const PER_LEASE: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
 pub struct Tolerance {
+    /// What has been added after misses, and when that last changed.
     extra: Duration,
     changed: Time,
 }
 
+/// The tolerance that costs only a negligible part of a limit.
 fn base_tolerance(rule: &Rule) -> Duration {
     let by_rate = rule.limit.period / 300;
     if !rule.is_rate() {

@@ -1,4 +1,4 @@
-//! One limit across processes. What every store must do is in src/store/tests.rs.
+//! One limit across processes. What every store must do is in src/shared/tests.rs.
 
 use std::fs::{self, File};
 use std::path::PathBuf;

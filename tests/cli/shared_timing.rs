@@ -126,16 +126,16 @@ mod with_redis {
     }
 }
 
-/// Each line is shorter than the one before, so none fits in a turn that was booked for a later one.
+/// Each line is shorter than the one before, so none fits in a lease that was booked for a later one.
 #[test]
-fn a_long_line_that_missed_its_turn_gets_another() {
+fn a_long_line_that_missed_its_lease_gets_another() {
     let sandbox = Sandbox::new();
     let input: String = (1..=600)
         .rev()
         .map(|length| "x".repeat(length) + "\n")
         .collect();
     sandbox.write("in", &input);
-    // Some of these stops make a run miss only a part of the turns that it has booked.
+    // Some of these stops make a run miss only a part of the leases that it has booked.
     let mut runs = Vec::new();
     for stop in [4, 6, 8, 10, 12, 14] {
         let out = format!("out-{stop}");

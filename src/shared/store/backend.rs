@@ -47,7 +47,7 @@ pub struct Reading {
 
 pub struct Fetched {
     pub reading: Reading,
-    /// The bytes of each slot that was asked for.
+    /// The bytes of each record that was asked for.
     pub records: Vec<Option<Vec<u8>>>,
 }
 
@@ -77,7 +77,7 @@ pub trait Backend: Send {
 }
 
 pub enum BackendError {
-    /// Other processes are in the way, or the connection has broken. It is worth trying again at once.
+    /// Other processes are in the way, or the connection broke. It is worth trying again at once.
     Busy(String),
     /// The server is away, or cannot serve for now.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]

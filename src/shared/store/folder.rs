@@ -94,7 +94,7 @@ struct Locked {
 }
 
 impl Locked {
-    /// Gives nothing if another process holds the lock.
+    /// Returns `None` if another process holds the lock.
     fn open(path: &Path) -> io::Result<Option<Self>> {
         let file = File::options().read(true).write(true).open(path)?;
         match file.try_lock() {

@@ -1,4 +1,4 @@
-//! The form in which a store keeps what the far side has taught: a list of numbers.
+//! The form in which a store keeps the pace learned from feedback: a list of numbers.
 //!
 //! The list is [`MARK`] and then the bytes of a [`Learned`]. 0.2.0 wrote a list of its own there,
 //! and takes one with this mark to hold nothing, so both can share a name.

@@ -58,7 +58,7 @@ pub enum ReadSet {
     AllKeys,
 }
 
-/// What a transaction has come to, before it is written.
+/// The result of a transaction whose writes have yet to be made.
 struct Prepared<R> {
     result: R,
     state: State,
@@ -72,6 +72,7 @@ pub struct Store {
     copies: BTreeMap<RecordId, LastSeen>,
     /// The latest restoration of the head after which this process has checked its shards.
     checked_after: Option<u64>,
+    /// Keys may still have records of version 1, so those are read too.
     has_old_keys: bool,
     /// How long the last read took to come back.
     pub round_trip: Duration,
@@ -166,7 +167,7 @@ impl Store {
         ids.into_iter().collect()
     }
 
-    /// Works out what to write. Gives nothing if the head shows that more has to be read first.
+    /// Works out what to write. Returns `None` if the head shows that more has to be read first.
     fn prepare<R>(
         &mut self,
         ids: &[RecordId],
@@ -216,7 +217,7 @@ impl Store {
         *offset
     }
 
-    /// Takes in the records that were read. Returns the slots whose records the store has lost.
+    /// Takes in the records that were read. Returns those that the store has lost.
     fn update_copies(&mut self, ids: &[RecordId], fetched: Fetched) -> Result<Vec<RecordId>> {
         let now = fetched.reading.time;
         self.copies.retain(|id, copy| {

@@ -56,7 +56,7 @@ pub struct Head {
     pub paused_since: u64,
     /// When all that has been spent stops counting.
     pub spent_until: u64,
-    /// The stretch that the most distant process needs, and until when it asks for that.
+    /// The booking span that the most distant process needs, and until when it is in force.
     pub span: u64,
     pub span_until: u64,
     /// When a process last put the record back after a loss.
@@ -93,7 +93,7 @@ type StoredRuleState = (u64, Vec<(u64, u64)>);
 pub struct StoredAccount {
     waits_until: u64,
     states: Vec<StoredRuleState>,
-    /// The pace that the far side has taught this account. It is empty if there is none.
+    /// The pace that this account has learned from feedback. It is empty if there is none.
     learned: Vec<u64>,
 }
 

@@ -44,6 +44,7 @@ pub struct Redis {
     reading: Option<Reading>,
     /// The shortest round trip that a read has had.
     round_trip: Duration,
+    /// The last write lost a race.
     has_lost: bool,
     /// The last read showed the claim of a more distant process.
     is_claimed: bool,
@@ -208,7 +209,7 @@ impl Redis {
         Ok(has_won)
     }
 
-    /// Turns to the node that a cluster has pointed to. Returns false for any other error.
+    /// Switches to the node that a cluster has pointed to. Returns false for any other error.
     fn follow(&mut self, error: &RedisError) -> bool {
         let Some((address, _)) = error
             .redirect_node()

@@ -11,11 +11,11 @@ use crate::model::exit::UsageError;
 use crate::pace::{Account, Key, Ledger, Rules, Time};
 use crate::text::spelling;
 
-/// A process that needs a long stretch asks for it for this long.
+/// How long a span stays in force after the last booking of a process that needs it.
 const SPAN_LIFETIME: Duration = Duration::from_secs(3);
 
 /// Nothing is booked for this long after lost state is put back, so that every other process has
-/// looked at the store and the most recent copy has won.
+/// read the store and the most recent copy has won.
 pub(super) const RESTORE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -188,7 +188,7 @@ impl State {
         Ok(())
     }
 
-    /// Returns the length of the stretch that every process books, given what this one `needs`.
+    /// Returns the length of the span that every process books, given what this one `needs`.
     /// Were each to book its own, the most distant would get the largest share.
     pub fn agree_on_span(&mut self, needs: Duration, now: Time) -> Duration {
         if needs >= self.span.mul_f32(0.8) || now >= self.span_until {

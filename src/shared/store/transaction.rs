@@ -32,7 +32,8 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// `records` starts with the head, if there is one. Those in the slots `lost` are copies.
+    /// `records` starts with the head, if there is one. Those named in `lost` are this
+    /// process's copies of records that the store has lost.
     pub fn begin(
         records: impl Iterator<Item = (RecordId, &'a [u8])>,
         is_wanted: impl Fn(Key) -> bool,
@@ -180,7 +181,8 @@ impl<'a> Transaction<'a> {
             ..Stamp::default()
         };
         let old = self.stamps.get(&id).unwrap_or(&new);
-        // A record that went before another process's copy of it would look lost to that process.
+        // A record must not expire before another process's copy of it does, or that process would
+        // take it for lost.
         let was_rewound = Time(old.saved) > self.time + CLOCK_NOISE;
         let was_permanent = Time(old.expires) > self.time + FOREVER / 2;
         let expires = if was_rewound {
