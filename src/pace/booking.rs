@@ -61,7 +61,9 @@ impl Ledger {
                 break;
             }
 
-            if !rules.per_key.is_empty() {
+            if rules.per_key.is_empty() {
+                common.count_starts(&rules.common, cost, *learning, at);
+            } else {
                 let own = account_of(keys, key, rules);
                 let own_due = own
                     .due(&rules.per_key, Cost::default(), charge.own_cost(), at)
@@ -81,8 +83,6 @@ impl Ledger {
                     at + bounds.tolerance,
                     now,
                 );
-            } else {
-                common.count_starts(&rules.common, cost, *learning, at);
             }
             common.book(
                 &rules.common,

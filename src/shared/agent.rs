@@ -48,15 +48,9 @@ impl BookingRequest {
         if self.rules.per_key.is_empty() {
             return Vec::new();
         }
-        let mut keys: Vec<_> = self
-            .lease_requests
-            .iter()
-            .map(|lease_request| lease_request.charge.key)
-            .collect();
-        for adjustment in &self.adjustments {
-            keys.extend(adjustment.keys());
-        }
-        keys
+        let requested = self.lease_requests.iter().map(|it| it.charge.key);
+        let adjusted = self.adjustments.iter().flat_map(Adjustment::keys);
+        requested.chain(adjusted).collect()
     }
 }
 

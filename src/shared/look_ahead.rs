@@ -116,10 +116,7 @@ impl<T: Item> Shared<T> {
         adjustments.append(&mut self.adjustments);
         let request = BookingRequest {
             adjustments,
-            lease_requests: lease_requests
-                .iter()
-                .map(|&(lease_request, _)| lease_request)
-                .collect(),
+            lease_requests: lease_requests.iter().map(|&(it, _)| it).collect(),
             horizon: self.horizon,
             tolerance: self
                 .tolerance

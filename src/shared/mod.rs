@@ -215,11 +215,9 @@ impl<T: Item> Shared<T> {
 
         self.mirror.change_rules(ledger.rules, now);
         self.mirror.common = ledger.common;
-        for (charge, _) in self
-            .pending
-            .iter()
-            .flat_map(|pending| &pending.lease_requests)
-        {
+        // A requested key that the store has no account for has spent nothing after all.
+        let requested = self.pending.iter().flat_map(|it| &it.lease_requests);
+        for (charge, _) in requested {
             if !ledger.keys.contains_key(&charge.key) {
                 self.mirror.keys.swap_remove(&charge.key);
             }
@@ -349,9 +347,8 @@ impl<T: Item> Shared<T> {
 
 /// Whether a request has got no lease although a later one has.
 fn has_gap(turns: &[Option<Time>]) -> bool {
-    turns
-        .windows(2)
-        .any(|pair| pair[0].is_none() && pair[1].is_some())
+    let mut pairs = turns.array_windows();
+    pairs.any(|pair| matches!(pair, [None, Some(_)]))
 }
 
 impl<T: Item> Limiter<T> for Shared<T> {

@@ -140,7 +140,9 @@ impl Locked {
 
 impl Folder {
     pub fn open(path: PathBuf, name: Name) -> Result<Self> {
-        let folder = Self {
+        disk::make_private_folder(&path)
+            .with_context(|| format!("cannot create the store {}", path.display()))?;
+        Ok(Self {
             path,
             name,
             sweep: None,
@@ -148,10 +150,7 @@ impl Folder {
             locked: Vec::new(),
             has_started: false,
             has_created: false,
-        };
-        disk::make_private_folder(&folder.path)
-            .with_context(|| format!("cannot create the store {}", folder.path.display()))?;
-        Ok(folder)
+        })
     }
 
     fn file(&self, id: RecordId) -> PathBuf {

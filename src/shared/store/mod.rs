@@ -253,7 +253,7 @@ impl Store {
             self.copies.insert(id, LastSeen { stamp, bytes });
         } else {
             // Damage must not pass for expiry.
-            record::check(&bytes)?;
+            record::open(&bytes)?;
             self.copies.remove(&id);
         }
         Ok(false)

@@ -67,7 +67,7 @@ pub struct Head {
 }
 
 /// The body of a record that holds the accounts of some keys.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Shard<'a> {
     /// The limits that the accounts were last written under.
     pub limits: &'a str,
@@ -195,7 +195,7 @@ pub fn encode(stamp: Stamp, body: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// Checks a record, and returns its version and contents.
-fn open(bytes: &[u8]) -> Result<(u8, &[u8])> {
+pub fn open(bytes: &[u8]) -> Result<(u8, &[u8])> {
     let (checked, digest) = bytes.split_last_chunk().context("it is damaged")?;
     match checked.strip_prefix(MAGIC) {
         Some([version, ..]) if *version > VERSION => bail!("it is damaged, or from a newer leaky"),
@@ -204,11 +204,6 @@ fn open(bytes: &[u8]) -> Result<(u8, &[u8])> {
         }
         _ => bail!("it is damaged"),
     }
-}
-
-pub fn check(bytes: &[u8]) -> Result<()> {
-    open(bytes)?;
-    Ok(())
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {

@@ -8,7 +8,7 @@ use super::offset::ClockOffset;
 use super::record::{self, Entry, Head, Shard, Standing, StoredAccount};
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
-use crate::pace::{Account, Key, Ledger, Rules, Time};
+use crate::pace::{Key, Ledger, Rules, Time};
 use crate::text::spelling;
 
 /// How long a span stays in force after the last booking of a process that needs it.
@@ -85,7 +85,7 @@ impl State {
     }
 
     /// Adds a key's account that was stored under the rules `stored_under`.
-    pub(super) fn load_key(
+    fn load_key(
         &mut self,
         key: Key,
         stored: &StoredAccount,
@@ -153,10 +153,6 @@ impl State {
     /// Whether the record has to stay although nothing that was spent counts any more.
     pub(super) fn is_permanent(&self) -> bool {
         self.standing == Standing::Set || self.paused_since.is_some()
-    }
-
-    pub(super) fn expiry_of(&self, own: &Account) -> Time {
-        own.expires(&self.ledger.rules.per_key)
     }
 
     /// Takes part in the name with these limits, or with none of one's own. Fails if the name has

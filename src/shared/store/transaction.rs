@@ -16,7 +16,7 @@ use crate::pace::{Key, Time};
 /// A record that was saved this much later than now shows that the clock has been set back.
 const CLOCK_NOISE: Duration = Duration::from_millis(1);
 
-const FOREVER: Duration = Duration::from_secs(100 * 366 * 86_400);
+const FOREVER: Duration = Duration::from_hours(100 * 366 * 24);
 
 pub struct Transaction<'a> {
     pub state: State,
@@ -142,7 +142,8 @@ impl<'a> Transaction<'a> {
         for (&key, account) in &self.state.ledger.keys {
             let start = buffer.len();
             buffer = postcard::to_extend(&StoredAccount::of(account, self.offset), buffer)?;
-            let expires = self.offset.to_store(self.state.expiry_of(account));
+            let expires = account.expires(&self.state.ledger.rules.per_key);
+            let expires = self.offset.to_store(expires);
             places.push((key, expires, start..buffer.len()));
         }
         let mut shards = std::mem::take(&mut self.untouched);
