@@ -25,7 +25,7 @@ use crate::records::results::Results;
 use crate::report::{FileOptions, Files, InUse, Report};
 use crate::shared::{Shared, Sharing};
 use crate::sink::{Dry, Output, Sink};
-use crate::table::RowsGoBelow;
+use crate::table::OutputHeader;
 use crate::writer::{self, Writer};
 
 pub fn run(config: Config) -> Result<Status> {
@@ -123,7 +123,7 @@ fn open_files(
     let mut schema = Schema::default();
     if let Some(labels) = &mut labels {
         if let Some(header) = options.spilled_header() {
-            labels.rows_go_below = RowsGoBelow::Spilled(header);
+            labels.output_header = OutputHeader::Spilled(header);
         }
         schema = input::check_files(input, labels)?;
     }

@@ -1,6 +1,6 @@
 //! Admits lines to the backlog of a run that drops lines, serves keys in turn or logs receipts.
 //!
-//! Each newcomer joins the queue, the lines that may leave are released, and the overflow policy
+//! Each incoming line joins the queue, the lines that may leave are released, and the overflow policy
 //! then takes whatever is still over capacity. So a line that may leave at once takes no place.
 
 use std::time::Duration;
@@ -187,7 +187,7 @@ impl<T: Item> Admission<T> {
         batch: &BatchBuilder<T>,
         observer: &mut dyn Observer,
     ) -> Option<(Chunk, Duration)> {
-        // Each other key gets a turn for each turn of the newcomer's key.
+        // Each other key gets a turn for each turn of the incoming line's key.
         let key = self.policy.order.key_of(item);
         let own = self.queue.load_of(key);
         let others = (own + item.cost()).times(self.queue.other_keys(key));
@@ -231,7 +231,7 @@ impl<T: Item> Admission<T> {
         }
     }
 
-    /// Brings the queue back within capacity. Returns whether the newcomer's first line kept its place.
+    /// Brings the queue back within capacity. Returns whether the first incoming line kept its place.
     fn shed(
         &mut self,
         incoming: Incoming,
@@ -276,7 +276,7 @@ impl<T: Item> Admission<T> {
         has_place
     }
 
-    /// Takes up to `lines` of the lines that the overflow policy gives up when a newcomer does not
+    /// Takes up to `lines` of the lines that the overflow policy gives up when an incoming line does not
     /// fit.
     fn take_victim(&mut self, overflow: Overflow, incoming: Incoming, lines: u64) -> Option<T> {
         let queue = &mut self.queue;
@@ -364,7 +364,7 @@ impl<T: Item> Bucket<T> for Admission<T> {
         self.queue.edit(key, |own| own.push_front(item));
     }
 
-    fn count_elsewhere(&mut self, waiting: Cost) {
+    fn set_held_elsewhere(&mut self, waiting: Cost) {
         self.elsewhere = waiting;
     }
 

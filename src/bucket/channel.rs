@@ -243,7 +243,7 @@ impl<T: Item> Outlet<T> {
         !level.has_ended && !level.is_full() && !self.receiver.is_full()
     }
 
-    pub fn is_out_of_slots(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.receiver.is_full()
     }
 

@@ -26,7 +26,7 @@ impl<T: Item> Fifo<T> {
     /// and can fill the channel before the bucket is full. The head then grows to make way for
     /// more.
     fn wants_message(&self) -> bool {
-        self.head.is_empty() || self.channel.is_out_of_slots()
+        self.head.is_empty() || self.channel.is_full()
     }
 }
 
@@ -53,7 +53,7 @@ impl<T: Item> Bucket<T> for Fifo<T> {
         self.head.push_front(item);
     }
 
-    fn count_elsewhere(&mut self, waiting: Cost) {
+    fn set_held_elsewhere(&mut self, waiting: Cost) {
         self.elsewhere = waiting;
     }
 

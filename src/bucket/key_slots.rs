@@ -13,7 +13,7 @@ use crate::pace::{Key, KeyMap, Time};
 
 /// A job may take twice as long as its key's last one, and this much more, before it is taken to
 /// hang, and its key may borrow no more slots.
-const GRACE: Duration = Duration::from_millis(100);
+const GRACE_PERIOD: Duration = Duration::from_millis(100);
 
 /// The durations of the keys' last jobs are forgotten once there are this many.
 const MAX_DURATIONS: usize = 4096;
@@ -133,7 +133,7 @@ impl KeySlots {
     }
 
     /// Makes the bucket ask a key again whose turn has been refunded, as it may now be due sooner.
-    pub fn ask_again(&self, key: Key) {
+    pub fn wake_key(&self, key: Key) {
         self.0.borrow_mut().unparked.push(key);
     }
 
@@ -168,7 +168,7 @@ impl KeySlots {
         let is_on_time = slots
             .last_duration
             .get(&key)
-            .is_some_and(|&last_duration| age <= 2 * last_duration + GRACE);
+            .is_some_and(|&last_duration| age <= 2 * last_duration + GRACE_PERIOD);
         // A loan leaves a slot for each key that has none, up to half of all slots.
         let without_slot = active - slots.running.len();
         let kept_free = without_slot.min(slots.caps.overall / 2);

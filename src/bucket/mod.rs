@@ -42,7 +42,7 @@ pub trait Bucket<T> {
     fn put_back(&mut self, item: T);
 
     /// Sets how much has left the bucket but still waits, and so counts against the capacity.
-    fn count_elsewhere(&mut self, waiting: Cost);
+    fn set_held_elsewhere(&mut self, waiting: Cost);
 
     /// The lines whose turn is next, as far as the writer has seen.
     fn next(&self) -> Option<&T>;

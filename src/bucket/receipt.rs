@@ -6,10 +6,10 @@ use crate::model::event::{Event, Observer};
 use crate::model::item::Item;
 use crate::pace::{Charge, Cost, Ledger, Time};
 
-/// What stands ahead of a newcomer in the queue.
+/// What stands ahead of an incoming line in the queue.
 #[derive(Clone, Copy)]
 pub struct Ahead {
-    /// The lines of the newcomer's own key.
+    /// The lines of the incoming line's own key.
     pub own: Cost,
     /// All the lines that will leave before it.
     pub all: Cost,

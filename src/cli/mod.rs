@@ -16,12 +16,12 @@ use clap_complete::Shell;
 
 pub use completions::print_completions;
 pub use config::{Config, Destination, Mode};
-pub use verbs::{Addition, JobsIn, Process, Style, Target, Verb, WantedTurn};
+pub use verbs::{AddRequest, JobLocation, Process, Style, Target, TurnRequest, Verb};
 
 use self::args::{Args, LimitArgs};
 use self::verbs::{VerbArgs, Verbs};
 use crate::model::exit::UsageError;
-use crate::shared::Standing;
+use crate::shared::LimitSource;
 
 /// What the command line asks for.
 pub enum Invocation {
@@ -79,7 +79,7 @@ fn take_limits_from_name(args: &mut Args) -> Result<()> {
         return Ok(());
     };
     let state = sharing.look()?;
-    if state.standing == Standing::Set {
+    if state.limit_source == LimitSource::Set {
         let change = state.ledger.rules.as_change();
         args.limits = LimitArgs {
             rate: change.rates,

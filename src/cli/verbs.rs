@@ -34,7 +34,7 @@ pub enum Verbs {
         id: Option<String>,
 
         #[command(flatten)]
-        location: JobsInArgs,
+        location: JobLocationArgs,
 
         #[command(flatten)]
         name: NameArgs,
@@ -119,7 +119,7 @@ fn help(text: &'static str) -> impl FnOnce(Arg) -> Arg {
 }
 
 #[derive(clap::Args)]
-pub struct JobsInArgs {
+pub struct JobLocationArgs {
     /// The folder of a queue
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "log")]
     queue: Option<PathBuf>,
@@ -140,7 +140,7 @@ pub struct JobsInArgs {
 #[derive(clap::Args)]
 pub struct NamedJobsArgs {
     #[command(flatten)]
-    location: JobsInArgs,
+    location: JobLocationArgs,
 
     /// The id that add printed; in a batch the job's --id, or else its line in the last run
     #[arg(value_name = "ID", value_hint = ValueHint::Other)]
@@ -216,7 +216,7 @@ pub enum Target {
 }
 
 /// Where jobs are kept.
-pub enum JobsIn {
+pub enum JobLocation {
     /// A queue's folder, and the key to keep to.
     Queue(PathBuf, Option<Vec<u8>>),
     Log(PathBuf),
@@ -228,7 +228,7 @@ pub enum Style {
     Json,
 }
 
-pub struct WantedTurn {
+pub struct TurnRequest {
     pub sharing: Sharing,
     /// There are none if the limits in force under the name are to be followed.
     pub rules: Rules,
@@ -237,7 +237,7 @@ pub struct WantedTurn {
     pub timeout: Option<Duration>,
 }
 
-pub struct Addition {
+pub struct AddRequest {
     pub queue: PathBuf,
     pub id: Option<Field>,
     /// If there are none, they are read from stdin.
@@ -246,17 +246,17 @@ pub struct Addition {
 }
 
 pub enum Verb {
-    Add(Addition),
+    Add(AddRequest),
     /// Shows all the jobs, or the one with this id.
-    JobStatus(JobsIn, Option<JobName>, Style),
-    Results(JobsIn, Vec<JobName>),
-    Settle(JobsIn, Choice, Move),
+    JobStatus(JobLocation, Option<JobName>, Style),
+    Results(JobLocation, Vec<JobName>),
+    Settle(JobLocation, Choice, Move),
     Status(Target, Style),
     Set(Target, Change, Vec<Concurrency>),
     Clear(Target),
     Pause(Target),
     Unpause(Target),
-    Wait(WantedTurn),
+    Wait(TurnRequest),
 }
 
 fn style(json: bool) -> Style {
@@ -286,7 +286,7 @@ impl TryFrom<Verbs> for Verb {
                     ));
                 }
                 check_lines(&lines)?;
-                Self::Add(Addition {
+                Self::Add(AddRequest {
                     queue,
                     id,
                     lines,
@@ -369,21 +369,21 @@ impl TargetArgs {
 }
 
 impl NamedJobsArgs {
-    fn resolve(self) -> Result<(JobsIn, Vec<JobName>), String> {
-        let JobsInArgs {
+    fn resolve(self) -> Result<(JobLocation, Vec<JobName>), String> {
+        let JobLocationArgs {
             queue,
             log,
             job,
             key,
         } = self.location;
         let location = match (queue, log) {
-            (Some(folder), _) => JobsIn::Queue(folder, key.map(OsString::into_vec)),
+            (Some(folder), _) => JobLocation::Queue(folder, key.map(OsString::into_vec)),
             _ if key.is_some() || !job.is_empty() => {
                 return Err(
                     "--job and --key need --queue; in a batch, a job's ID is its --id".into(),
                 );
             }
-            (None, Some(path)) => JobsIn::Log(path),
+            (None, Some(path)) => JobLocation::Log(path),
             (None, None) => {
                 return Err("say where the jobs are, with --queue DIR or --log FILE".into());
             }
@@ -402,7 +402,7 @@ impl SettleArgs {
         let choice = match (&location, &step) {
             _ if !names.is_empty() => Choice::Names(names),
             _ if !self.on.is_empty() => Choice::On(self.on),
-            (JobsIn::Queue(_, Some(_)), Move::Cancel) => {
+            (JobLocation::Queue(_, Some(_)), Move::Cancel) => {
                 Choice::On(vec![Selector::Waiting, Selector::After(Condition::Any)])
             }
             _ => return Err("say which jobs, by their ids or as in --on 5xx".into()),
@@ -413,7 +413,7 @@ impl SettleArgs {
 
 fn status(
     id: Option<String>,
-    location: JobsInArgs,
+    location: JobLocationArgs,
     name: NameArgs,
     style: Style,
 ) -> Result<Verb, String> {
@@ -437,7 +437,7 @@ fn status(
 }
 
 impl WaitArgs {
-    fn resolve(self) -> Result<WantedTurn, String> {
+    fn resolve(self) -> Result<TurnRequest, String> {
         let sharing = self
             .name
             .resolve()?
@@ -450,7 +450,7 @@ impl WaitArgs {
                 "a limit in tokens needs --cost, as in --rate 30000tokens/m --cost 1200".into(),
             );
         }
-        Ok(WantedTurn {
+        Ok(TurnRequest {
             sharing,
             rules: self.limits.rules()?,
             key: self.key,

@@ -13,7 +13,7 @@ use crate::field::{Filler, Identifier};
 use crate::journal::locks::Locks;
 use crate::model::job::Job;
 use crate::model::outcome::Outcome;
-use crate::os::process::{self, GRACE};
+use crate::os::process::{self, GRACE_PERIOD};
 use crate::os::stderr::Stderr;
 use crate::os::{clock, signals};
 use crate::pace::Time;
@@ -63,7 +63,7 @@ impl Children {
         for child in &mut self.running {
             if child.deadline <= now {
                 child.time_out();
-                self.pending_kills.push((child.pid, now + GRACE));
+                self.pending_kills.push((child.pid, now + GRACE_PERIOD));
             }
         }
         // A group gets its KILL even if its leader has gone, as the leader's children may not have.
@@ -119,7 +119,10 @@ impl Children {
         }
         self.signal_all(Signal::TERM);
         self.signal_all(Signal::CONT);
-        let groups = self.running.iter().map(|child| (child.pid, now + GRACE));
+        let groups = self
+            .running
+            .iter()
+            .map(|child| (child.pid, now + GRACE_PERIOD));
         self.pending_kills.extend(groups);
     }
 

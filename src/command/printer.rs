@@ -83,7 +83,7 @@ impl Printer {
     }
 
     /// Whether the attempt has output to print, or a result to store.
-    pub fn has_use_for(&self, attempt: &Attempt) -> bool {
+    pub fn has_work_for(&self, attempt: &Attempt) -> bool {
         let is_silent = attempt.stdout.is_empty() && attempt.stderr.is_empty();
         !is_silent || self.recipient == Recipient::Results
     }

@@ -73,7 +73,7 @@ impl<E: Executor> Dispatcher<E> {
         now: Time,
         observers: &mut Observers,
     ) {
-        if self.printer.has_use_for(&attempt) {
+        if self.printer.has_work_for(&attempt) {
             self.printer.print(attempt, disposition, now);
         } else {
             self.finish(attempt, disposition, now, observers);

@@ -69,7 +69,7 @@ impl Engine for Dispatcher<Children> {
         self.far_sides.outages()
     }
 
-    fn set_jobs(&mut self, jobs: &[Concurrency], observer: &mut dyn Observer) {
+    fn set_concurrency(&mut self, jobs: &[Concurrency], observer: &mut dyn Observer) {
         let caps = self.key_slots.caps().with(jobs);
         self.key_slots.set_caps(caps);
         self.slots.resize(caps.overall);

@@ -118,7 +118,7 @@ impl<E: Executor> Dispatcher<E> {
             if !unused.is_empty() {
                 if !self.pacer.limiter.ledger().rules.per_key.is_empty() {
                     for charge in &unused {
-                        self.key_slots.ask_again(charge.key);
+                        self.key_slots.wake_key(charge.key);
                     }
                 }
                 self.pacer.refund(unused, turn);

@@ -89,7 +89,7 @@ pub trait Engine {
     }
 
     /// Changes how many commands may run at once.
-    fn set_jobs(&mut self, _jobs: &[Concurrency], _observer: &mut dyn Observer) {}
+    fn set_concurrency(&mut self, _jobs: &[Concurrency], _observer: &mut dyn Observer) {}
 
     /// Stops the process as Ctrl-Z does, and returns when it is continued.
     fn suspend(&mut self) {

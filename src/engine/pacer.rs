@@ -46,7 +46,7 @@ impl<T: Item> Pacer<T> {
         }
         let held_by_limiter = self.limiter.waiting();
         let bucket = &mut *self.bucket;
-        bucket.count_elsewhere(held_by_engine + held_by_limiter);
+        bucket.set_held_elsewhere(held_by_engine + held_by_limiter);
         let mut batch = self.limiter.reserve(bucket, readiness, now, observer)?;
         // The reader has yet to hear of the room that the limiter has just made.
         if self.limiter.waiting().lines < held_by_limiter.lines {

@@ -21,7 +21,7 @@ pub struct Capabilities {
     pub shared: Option<String>,
     /// What the command line gave it, which `set --clear` goes back to.
     pub own_rules: Rules,
-    pub own_jobs: Vec<Concurrency>,
+    pub own_concurrency: Vec<Concurrency>,
 }
 
 impl Capabilities {
@@ -124,7 +124,7 @@ impl<E: Engine> Run<E> {
         let (engine, mut observers) = self.parts();
         let rules = engine.pacer().limiter.ledger().rules.changed(change)?;
         if !jobs.is_empty() {
-            engine.set_jobs(jobs, &mut observers);
+            engine.set_concurrency(jobs, &mut observers);
         }
         if !change.is_empty() {
             engine.pacer().change_rules(rules, &mut observers, now);
@@ -134,11 +134,11 @@ impl<E: Engine> Run<E> {
 
     /// Goes back to what the command line gave.
     fn clear(&mut self, now: Time) {
-        let jobs = self.capabilities.own_jobs.clone();
+        let jobs = self.capabilities.own_concurrency.clone();
         let rules = self.capabilities.own_rules.clone();
         let is_shared = self.capabilities.shared.is_some();
         let (engine, mut observers) = self.parts();
-        engine.set_jobs(&jobs, &mut observers);
+        engine.set_concurrency(&jobs, &mut observers);
         if !is_shared {
             engine.pacer().change_rules(rules, &mut observers, now);
         }

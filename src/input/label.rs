@@ -21,7 +21,7 @@ use crate::model::job::Job;
 use crate::model::loss::LossReason;
 use crate::os::stderr::Stderr;
 use crate::records::results::Origin;
-use crate::table::{Columns, Headers, NamedBy, Requirements, Row, Rows, RowsGoBelow, Table};
+use crate::table::{Columns, Headers, NamedBy, OutputHeader, Requirements, Row, Rows, Table};
 use crate::text::spelling;
 
 /// The writer handles a whole message in one step, so a larger one would make it fall behind.
@@ -39,7 +39,7 @@ pub struct Labels {
     pub cost: Option<Field>,
     pub purpose: Purpose,
     pub origin: Origin,
-    pub rows_go_below: RowsGoBelow,
+    pub output_header: OutputHeader,
     /// Names in the command that look like code, but that the files have as columns.
     pub code_like_columns: Vec<String>,
 }
@@ -76,7 +76,7 @@ impl Labels {
         Requirements {
             needs_text: has_header || has_fields || self.template().is_some(),
             columns,
-            rows_go_below: self.rows_go_below.clone(),
+            output_header: self.output_header.clone(),
         }
     }
 

@@ -21,7 +21,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use crate::model::cause::Cause;
-use crate::model::job::Tries;
+use crate::model::job::AttemptCounts;
 
 /// A queue stores these numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -78,7 +78,7 @@ pub enum Move {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Life {
     pub state: JobState,
-    pub tries: Tries,
+    pub tries: AttemptCounts,
     /// Why its last attempt did not succeed, until one does or a person has it retried.
     pub cause: Option<Box<Cause>>,
 }

@@ -13,7 +13,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::model::chunk::LineNumber;
-use crate::os::process::{self, GRACE};
+use crate::os::process::{self, GRACE_PERIOD};
 use crate::os::stderr::Stderr;
 use crate::os::{clock, disk};
 use crate::pace::Time;
@@ -58,8 +58,8 @@ impl Locks {
         let _ = fcntl_setfd(&lock, FdFlags::empty());
         let child = start().inspect_err(|_| self.remove(line))?;
         let pid = pid_of(&child);
-        let birth = process::birth(pid).unwrap_or_default();
-        let _ = lock.write_all(format!("{} {birth}", pid.as_raw_nonzero()).as_bytes());
+        let start_time = process::start_time(pid).unwrap_or_default();
+        let _ = lock.write_all(format!("{} {start_time}", pid.as_raw_nonzero()).as_bytes());
         Ok(child)
     }
 
@@ -107,9 +107,9 @@ impl Orphan {
     fn at(path: PathBuf) -> Option<Self> {
         let line = path.file_name()?.to_str()?.split('-').nth(1)?;
         let contents = fs::read_to_string(&path).ok()?;
-        let process = contents.split_once(' ').and_then(|(pid, birth)| {
+        let process = contents.split_once(' ').and_then(|(pid, start_time)| {
             let pid = pid.parse().ok().filter(|&pid| pid > 1)?;
-            Some((Pid::from_raw(pid)?, birth.parse().ok()?))
+            Some((Pid::from_raw(pid)?, start_time.parse().ok()?))
         });
         Some(Self {
             line: LineNumber(line.parse().ok()?),
@@ -126,7 +126,7 @@ impl Orphan {
     }
 
     fn has_process(&self) -> bool {
-        let is_same_process = |(pid, birth)| process::birth(pid) == Some(birth);
+        let is_same_process = |(pid, start_time)| process::start_time(pid) == Some(start_time);
         self.process.is_some_and(is_same_process)
     }
 
@@ -148,7 +148,7 @@ impl Orphan {
         let is_overdue = timeout.is_some_and(|timeout| now >= self.started + timeout);
         if is_overdue && self.kill_at == Time::NEVER {
             self.signal(Signal::TERM);
-            self.kill_at = now + GRACE;
+            self.kill_at = now + GRACE_PERIOD;
         }
         false
     }
@@ -156,7 +156,7 @@ impl Orphan {
     fn signal(&self, signal: Signal) {
         let Some((pid, _)) = self.process else { return };
         // The id must not have gone to another process. Only Linux tells when one started.
-        let is_ours = match process::birth(pid) {
+        let is_ours = match process::start_time(pid) {
             Some(_) => self.has_process() && (cfg!(target_os = "linux") || self.holds_lock()),
             None => self.holds_lock(),
         };

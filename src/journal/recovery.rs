@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::life::{JobState, Life, Move};
 use super::policy::RetryPolicy;
 use crate::model::cause::Cause;
-use crate::model::job::Tries;
+use crate::model::job::AttemptCounts;
 use crate::model::loss::LossReason;
 use crate::os::clock;
 use crate::pace::{Charge, Key, Ledger, Time};
@@ -35,7 +35,7 @@ pub fn repeat_unknown(life: &mut Life, policy: &RetryPolicy) -> bool {
 
 /// Decides whether `--resume` runs a job. Unlike a worker, it goes by its own options for every
 /// job whose last attempt failed, and gives fresh retries to one that had failed for good.
-pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<Tries, LossReason> {
+pub fn resume(mut life: Life, policy: &RetryPolicy) -> Result<AttemptCounts, LossReason> {
     repeat_unknown(&mut life, policy);
     let failure = life.cause.as_deref().filter(|cause| cause.is_of_attempt());
     let is_allowed = failure.is_none_or(|failure| policy.resumes_after(failure));

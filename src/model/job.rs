@@ -7,13 +7,13 @@ use crate::pace::{Charge, Cost, Key, Time};
 
 /// The counts of a job's attempts. They survive a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tries {
+pub struct AttemptCounts {
     /// How many times its command has been started.
     pub attempts: u16,
     pub retries_used: u16,
 }
 
-impl Tries {
+impl AttemptCounts {
     /// If the only job that runs keeps failing, either the job is bad or the far side is down. So
     /// a waiting job that has had more attempts than this is pointed out to the user.
     pub const MAX_UNSUSPICIOUS: u16 = 4;
@@ -45,7 +45,7 @@ pub struct Job {
     pub key: Key,
     /// The number that `--cost` found, in millionths.
     pub points: u64,
-    pub tries: Tries,
+    pub tries: AttemptCounts,
     pub retry: Option<Box<RetryState>>,
     /// How many lines of its key were dropped since that key's last job. Its first start sets this.
     pub dropped_before: u64,
@@ -64,7 +64,7 @@ impl Job {
             line,
             key: Key::default(),
             points: 0,
-            tries: Tries::default(),
+            tries: AttemptCounts::default(),
             retry: None,
             dropped_before: 0,
             place: 0,

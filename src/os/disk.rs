@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 /// How the name of a file begins until [`replace`] has finished it.
-pub const UNFINISHED: &str = ".tmp";
+pub const TEMP_PREFIX: &str = ".tmp";
 
 /// The folder that holds `path`.
 pub fn folder_of(path: &Path) -> &Path {
@@ -73,7 +73,7 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
 
 /// Gives `path` the contents that `fill` writes. A crash leaves the old contents or the new.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let mut new = NamedTempFile::with_prefix_in(UNFINISHED, folder_of(path))?;
+    let mut new = NamedTempFile::with_prefix_in(TEMP_PREFIX, folder_of(path))?;
     if let Ok(old) = path.metadata() {
         new.as_file().set_permissions(old.permissions())?;
     }

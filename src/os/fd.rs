@@ -91,7 +91,7 @@ pub fn position(fd: impl AsFd) -> Option<u64> {
 
 /// Takes back the last `bytes` written, if they are still the end of a regular file. Returns
 /// whether it did.
-pub fn unwrite(fd: impl AsFd, bytes: usize) -> bool {
+pub fn truncate_last(fd: impl AsFd, bytes: usize) -> bool {
     if bytes == 0 {
         return true;
     }

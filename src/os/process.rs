@@ -8,11 +8,11 @@ use rustix::process::{
 };
 
 /// How long a command gets between TERM and KILL.
-pub const GRACE: Duration = Duration::from_secs(1);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// When a running process was started, which tells it from a later one with the same id.
 #[cfg(target_os = "linux")]
-pub fn birth(pid: Pid) -> Option<u64> {
+pub fn start_time(pid: Pid) -> Option<u64> {
     let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     // The state follows the name, which is in brackets, and the time is 19 fields further on.
@@ -23,7 +23,7 @@ pub fn birth(pid: Pid) -> Option<u64> {
 
 /// Elsewhere the start time is not known. Any process that still leads its group gets the time 0.
 #[cfg(not(target_os = "linux"))]
-pub fn birth(pid: Pid) -> Option<u64> {
+pub fn start_time(pid: Pid) -> Option<u64> {
     (rustix::process::getpgid(Some(pid)) == Ok(pid)).then_some(0)
 }
 

@@ -13,7 +13,7 @@ static DESCRIPTOR: LazyLock<Mutex<Descriptor>> =
     LazyLock::new(|| Descriptor::inherited(rustix::stdio::stderr()).into());
 
 /// The topics whose notices are suppressed, each with the time until which they are.
-static HUSHED: Mutex<BTreeMap<String, Time>> = Mutex::new(BTreeMap::new());
+static SUPPRESSED: Mutex<BTreeMap<String, Time>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verbosity {
@@ -45,27 +45,27 @@ impl Stderr {
 
     /// Prints a notice, unless there has been one on this topic.
     pub fn notice_once(&self, topic: &str, message: impl Display) {
-        if !self.is_hushed(topic) {
-            self.hush(topic, Time::NEVER);
+        if !self.is_suppressed(topic) {
+            self.suppress(topic, Time::NEVER);
             self.notice(message);
         }
     }
 
     /// Suppresses the notices on a topic until the given time.
-    pub fn hush(&self, topic: &str, until: Time) {
+    pub fn suppress(&self, topic: &str, until: Time) {
         let now = clock::now();
-        let mut hushed = HUSHED.lock().unwrap_or_else(PoisonError::into_inner);
-        hushed.retain(|_, until| *until > now);
-        hushed.insert(topic.into(), until);
+        let mut suppressed = SUPPRESSED.lock().unwrap_or_else(PoisonError::into_inner);
+        suppressed.retain(|_, until| *until > now);
+        suppressed.insert(topic.into(), until);
     }
 
-    pub fn hushed_until(&self, topic: &str) -> Time {
-        let hushed = HUSHED.lock().unwrap_or_else(PoisonError::into_inner);
-        hushed.get(topic).copied().unwrap_or(Time::ZERO)
+    pub fn suppressed_until(&self, topic: &str) -> Time {
+        let suppressed = SUPPRESSED.lock().unwrap_or_else(PoisonError::into_inner);
+        suppressed.get(topic).copied().unwrap_or(Time::ZERO)
     }
 
-    pub fn is_hushed(&self, topic: &str) -> bool {
-        clock::now() < self.hushed_until(topic)
+    pub fn is_suppressed(&self, topic: &str) -> bool {
+        clock::now() < self.suppressed_until(topic)
     }
 
     /// Writes bytes as they are. There is nowhere to report a failure, and it must not stop a run.

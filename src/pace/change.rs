@@ -45,7 +45,7 @@ impl Change {
 
     /// Whether it sets the same limits and bursts as `earlier`, whatever their amounts, so that
     /// nothing of `earlier` stays in force.
-    pub fn undoes(&self, earlier: &Self) -> bool {
+    pub fn supersedes(&self, earlier: &Self) -> bool {
         let shape = |change: &Self| {
             let mut shape = change.clone();
             let limits = shape.rates.iter_mut().chain(&mut shape.quotas);

@@ -111,7 +111,7 @@ impl AppendFile {
             result = disk::sync(&self.file);
         }
         if result.is_err() {
-            fd::unwrite(&self.file, done as usize);
+            fd::truncate_last(&self.file, done as usize);
         }
         result
     }
@@ -126,7 +126,7 @@ impl AppendFile {
             .and_then(|()| self.descriptor.counting(&mut done).write_all(&self.buffer));
         self.error = result.err();
         let done = &self.buffer[..done as usize];
-        fd::unwrite(&self.file, done.len() - self.framing.whole(done));
+        fd::truncate_last(&self.file, done.len() - self.framing.whole(done));
         self.written += self.framing.count(done) as u64;
         self.buffer.clear();
     }

@@ -47,7 +47,7 @@ impl Throttling {
         }
         let (key_label, now) = (self.key_label(line), clock::now());
         let topic = format!("pause{key_label}");
-        let known_end = self.stderr.hushed_until(&topic);
+        let known_end = self.stderr.suppressed_until(&topic);
         if now < known_end && now + pause < known_end + PAUSE_END_TOLERANCE {
             return;
         }
@@ -58,7 +58,7 @@ impl Throttling {
         self.stderr.notice(format_args!(
             "pausing{key_label} for {span}, as {cause}: paused until {end}"
         ));
-        self.stderr.hush(&topic, now + pause);
+        self.stderr.suppress(&topic, now + pause);
     }
 
     /// Announces the first long wait for a quota.

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::Sharing;
-use super::store::{BackendError, Effect, ReadSet, Standing, State, Store};
+use super::store::{BackendError, Effect, LimitSource, ReadSet, State, Store};
 use crate::model::exit::UsageError;
 use crate::pace::{Adjustment, Change, Ledger, Rules, Time};
 
@@ -32,17 +32,17 @@ impl Sharing {
             let changed = state.ledger.rules.changed(change);
             let rules = changed.map_err(|why| UsageError(why.into()))?;
             state.ledger.adjust(&Adjustment::Rules(rules), now);
-            state.standing = Standing::Set;
+            state.limit_source = LimitSource::Set;
             Ok(Effect::Changed)
         })
     }
 
     pub fn clear(&self) -> Result<()> {
         self.change(|state, _| {
-            if state.standing != Standing::Set {
+            if state.limit_source != LimitSource::Set {
                 return Ok(Effect::Read);
             }
-            state.standing = Standing::Cleared;
+            state.limit_source = LimitSource::Cleared;
             Ok(Effect::Changed)
         })
     }

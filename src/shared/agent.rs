@@ -178,8 +178,8 @@ impl Client {
         loop {
             let failure = match self.try_to_book(request) {
                 Ok(answer) => {
-                    if self.stderr.is_hushed(OUTAGE) {
-                        self.stderr.hush(OUTAGE, Time::ZERO);
+                    if self.stderr.is_suppressed(OUTAGE) {
+                        self.stderr.suppress(OUTAGE, Time::ZERO);
                         self.stderr.notice("the store answers again");
                     }
                     return Ok(answer);

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use store::{Location, Name, Standing};
+pub use store::{LimitSource, Location, Name};
 pub use wait::{Waited, wait};
 
 use self::agent::{Agent, Booking, Client, FromAgent, MIN_SPAN};

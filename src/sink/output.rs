@@ -217,10 +217,10 @@ impl<T: Item> Output<T> {
     }
 
     /// Removes the partial line from the end of a regular file. Returns whether none of it is left.
-    fn unwrite_line(&self) -> bool {
+    fn truncate_partial_line(&self) -> bool {
         let written = self.written_of_line();
         let is_unbroken = self.line_start == self.apparent_line_start();
-        written == 0 || is_unbroken && fd::unwrite(stdout(), written)
+        written == 0 || is_unbroken && fd::truncate_last(stdout(), written)
     }
 }
 
@@ -334,7 +334,7 @@ impl<T: Item> Sink<T> for Output<T> {
                 observer.emit(Event::Lost(item.chunk(), LossReason::Unread));
             }
         } else if let Some(cut) = cut
-            && !self.unwrite_line()
+            && !self.truncate_partial_line()
         {
             self.stderr.say(format_args!(
                 "line {cut} went out only in part, with no terminator"

@@ -18,4 +18,4 @@ mod tests;
 pub use columns::{Columns, likely_delimiter};
 pub use header::{Header, Headers, Table};
 pub use rows::{FollowedBy, READ_SIZE, Row, Rows, TooLong};
-pub use search::{NamedBy, Requirements, RowsGoBelow, WantedColumn};
+pub use search::{NamedBy, OutputHeader, Requirements, WantedColumn};

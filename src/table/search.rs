@@ -18,7 +18,7 @@ pub struct Requirements {
     /// Lines are taken apart or given to a command, so they have to be in an encoding like UTF-8.
     pub needs_text: bool,
     pub columns: Vec<WantedColumn>,
-    pub rows_go_below: RowsGoBelow,
+    pub output_header: OutputHeader,
 }
 
 /// A column that an option or the command names.
@@ -52,7 +52,7 @@ pub enum NamedBy {
 /// The header under which rows are written out, to standard output or a spill file. Every file must
 /// then have the same columns as that header.
 #[derive(Clone, Default)]
-pub enum RowsGoBelow {
+pub enum OutputHeader {
     /// They go only to a command, which gets their fields by name.
     #[default]
     Nothing,
@@ -270,13 +270,13 @@ impl HeaderSearch {
 
     /// Refuses rows that would be misread below the header of another file.
     fn check_order(&self, header: &Header) -> Result<(), UsageError> {
-        let (above, advice) = match &self.requirements.rows_go_below {
-            RowsGoBelow::Nothing => return Ok(()),
-            RowsGoBelow::FirstHeader => (
+        let (above, advice) = match &self.requirements.output_header {
+            OutputHeader::Nothing => return Ok(()),
+            OutputHeader::FirstHeader => (
                 self.table.first_header(),
                 "the first FILE, whose header its rows would go below: give them a run of their own",
             ),
-            RowsGoBelow::Spilled(above) => (
+            OutputHeader::Spilled(above) => (
                 Some(above.clone()),
                 "the spill file: give --spill a new file",
             ),

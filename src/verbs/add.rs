@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use crate::cli::{Addition, Style};
+use crate::cli::{AddRequest, Style};
 use crate::field::{Identifier, Schema};
 use crate::journal::life::JobState;
 use crate::journal::queue::{Added, NewJob, Producer, Receipt, Unconfirmed};
@@ -23,7 +23,7 @@ use crate::text::spelling;
 /// Lines are added in groups of at most this many, and other producers get a turn in between.
 const MAX_GROUP: usize = 8192;
 
-pub fn add(addition: Addition) -> Result<Status> {
+pub fn add(addition: AddRequest) -> Result<Status> {
     ensure!(!fd::stdout_was_closed(), "standard output is closed");
     let schema = Schema {
         id: addition.id,

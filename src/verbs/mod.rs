@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 
-use crate::cli::{JobsIn, Process, Target, Verb, WantedTurn};
+use crate::cli::{JobLocation, Process, Target, TurnRequest, Verb};
 use crate::control::{self, Request};
 use crate::journal::batch::LogStore;
 use crate::journal::queue::{Queue, QueueStore};
@@ -42,10 +42,12 @@ pub fn carry_out(verb: Verb) -> Result<Status> {
 }
 
 /// Opens a store in order to read it.
-fn open_to_read(location: &JobsIn) -> Result<Box<dyn JobStore>> {
+fn open_to_read(location: &JobLocation) -> Result<Box<dyn JobStore>> {
     Ok(match location {
-        JobsIn::Queue(folder, key) => Box::new(QueueStore::open_to_read(folder, key.as_deref())?),
-        JobsIn::Log(path) => Box::new(LogStore::open_to_read(path)?),
+        JobLocation::Queue(folder, key) => {
+            Box::new(QueueStore::open_to_read(folder, key.as_deref())?)
+        }
+        JobLocation::Log(path) => Box::new(LogStore::open_to_read(path)?),
     })
 }
 
@@ -69,7 +71,7 @@ fn steer(target: Target, request: &Request) -> Result<Status> {
     Ok(Status::Success)
 }
 
-fn wait(turn: WantedTurn) -> Result<Status> {
+fn wait(turn: TurnRequest) -> Result<Status> {
     let key = turn.key.map(|key| Digest::of(key.as_bytes()));
     let cost = Cost {
         lines: 1,

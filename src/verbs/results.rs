@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{INCOMPLETE_INPUT, open_to_read};
-use crate::cli::JobsIn;
+use crate::cli::JobLocation;
 use crate::journal::life::JobState;
 use crate::journal::settling::{JobName, JobStore, ListedJob};
 use crate::model::exit::{Status, Stop};
@@ -24,7 +24,7 @@ struct WithoutResult {
 }
 
 /// Prints the results of the jobs with these names, or else of all.
-pub fn print(location: &JobsIn, names: &[JobName]) -> Result<Status> {
+pub fn print(location: &JobLocation, names: &[JobName]) -> Result<Status> {
     let store = open_to_read(location)?;
     let mut warnings = Vec::new();
     let mut index = index_of(store.results()?, &mut warnings)?;

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stderr};
 use anyhow::Result;
 
 use super::print;
-use crate::cli::JobsIn;
+use crate::cli::JobLocation;
 use crate::journal::batch::LogStore;
 use crate::journal::life::Move;
 use crate::journal::queue::QueueStore;
@@ -13,10 +13,12 @@ use crate::journal::settling::{self, Choice, JobStore};
 use crate::model::exit::Status;
 use crate::os::stderr::Stderr;
 
-pub fn settle(location: &JobsIn, choice: &Choice, step: &Move) -> Result<Status> {
+pub fn settle(location: &JobLocation, choice: &Choice, step: &Move) -> Result<Status> {
     let mut store: Box<dyn JobStore> = match location {
-        JobsIn::Queue(folder, key) => Box::new(QueueStore::open_to_change(folder, key.as_deref())?),
-        JobsIn::Log(path) => Box::new(LogStore::open_to_change(path)?),
+        JobLocation::Queue(folder, key) => {
+            Box::new(QueueStore::open_to_change(folder, key.as_deref())?)
+        }
+        JobLocation::Log(path) => Box::new(LogStore::open_to_change(path)?),
     };
     let settled = settling::settle(&mut *store, choice, step)?;
     drop(store);
@@ -27,7 +29,8 @@ pub fn settle(location: &JobsIn, choice: &Choice, step: &Move) -> Result<Status>
     let mut status = Status::Success;
     if !settled.changed.is_empty() {
         status = print(settled.changed.join("\n"))?;
-        if matches!((location, step), (JobsIn::Log(_), Move::Retry)) && stderr().is_terminal() {
+        if matches!((location, step), (JobLocation::Log(_), Move::Retry)) && stderr().is_terminal()
+        {
             Stderr::default().say("to run what now waits, repeat the batch with --resume");
         }
     } else if settled.problems.is_empty() {

@@ -13,7 +13,7 @@ use crate::model::caps::{Caps, Concurrency};
 use crate::pace::{Rules, Scope, Unit};
 use crate::records::log::CommandId;
 use crate::sink::Lag;
-use crate::table::RowsGoBelow;
+use crate::table::OutputHeader;
 
 /// The overall cap on commands when only one for each key is given.
 const DEFAULT_JOBS_WITH_KEY_CAP: usize = 64;
@@ -76,10 +76,10 @@ impl Args {
             purpose,
             code_like_columns: Vec::new(),
             origin: self.origin(),
-            rows_go_below: if self.words.is_empty() || self.records.spill.is_some() {
-                RowsGoBelow::FirstHeader
+            output_header: if self.words.is_empty() || self.records.spill.is_some() {
+                OutputHeader::FirstHeader
             } else {
-                RowsGoBelow::Nothing
+                OutputHeader::Nothing
             },
         };
         if !self.words.is_empty() {

@@ -256,7 +256,7 @@ impl Args {
             scopes,
             program: destination.command_id().map(|command| command.program),
             own_rules: rules.clone(),
-            own_jobs: destination.jobs(),
+            own_concurrency: destination.jobs(),
             shared: name.map(|name| name.to_string_lossy().into()),
         }
     }

@@ -123,7 +123,7 @@ impl<'a> Scanner<'a> {
     fn next_response(&mut self) -> &mut Response {
         let earlier = std::mem::take(&mut self.latest);
         let checked = self.headers_of.zip(earlier.http);
-        let has_failed = checked.is_some_and(|(curl, http)| !curl.goes_on_after(http));
+        let has_failed = checked.is_some_and(|(curl, http)| !curl.continues_after(http));
         if has_failed && self.first_failure.is_none() {
             self.first_failure = Some(earlier);
         } else {

@@ -10,7 +10,7 @@ use crate::journal::life::{JobState, Life, Move};
 use crate::model::chunk::{Chunk, LineNumber};
 use crate::model::digest::{Digest, Identity};
 use crate::model::framing::Framing;
-use crate::model::job::Tries;
+use crate::model::job::AttemptCounts;
 use crate::records::log_format::{Kind, Record, VERSION};
 use crate::records::log_reader;
 use crate::records::results::ResultsMark;
@@ -152,7 +152,7 @@ impl<'a> Replay<'a> {
             earlier.life.apply(Move::CutOff);
             job.life.cause = earlier.life.cause;
         }
-        job.life.tries = Tries {
+        job.life.tries = AttemptCounts {
             attempts,
             retries_used: record.retries_used.unwrap_or(0),
         };

@@ -136,7 +136,7 @@ impl Queue {
         let is_foreign = |name: &str| {
             name != "lost+found"
                 && !name.starts_with(DATABASE)
-                && !name.starts_with(disk::UNFINISHED)
+                && !name.starts_with(disk::TEMP_PREFIX)
         };
         let mut entries = fs::read_dir(&self.folder)?.flatten();
         ensure!(

@@ -85,7 +85,7 @@ impl Settings {
                 let scopes =
                     |jobs: &[Concurrency]| Vec::from_iter(jobs.iter().map(|jobs| jobs.scope));
                 self.changes.pop_if(|(last, last_jobs)| {
-                    limits.undoes(last) && scopes(jobs) == scopes(last_jobs)
+                    limits.supersedes(last) && scopes(jobs) == scopes(last_jobs)
                 });
                 self.changes.push((limits.clone(), jobs.clone()));
             }

@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 
 pub use backend::BackendError;
 pub use location::{Location, Name};
-pub use record::Standing;
+pub use record::LimitSource;
 pub use state::State;
 
 use self::backend::{Backend, Fetched, Reading, RecordId, Write};

@@ -36,7 +36,7 @@ impl Stamp {
 
 /// Where the limits of a name come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum LimitSource {
     /// The runs that use the name have brought them.
     #[default]
     Own,
@@ -51,7 +51,7 @@ pub enum Standing {
 pub struct Head {
     /// All limits under the name, as options.
     pub limits: String,
-    pub standing: Standing,
+    pub limit_source: LimitSource,
     /// When the name was paused with `leaky pause`, or zero.
     pub paused_since: u64,
     /// When all that has been spent stops counting.

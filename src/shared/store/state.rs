@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::offset::ClockOffset;
-use super::record::{self, Entry, Head, Shard, Standing, StoredAccount};
+use super::record::{self, Entry, Head, LimitSource, Shard, StoredAccount};
 use crate::model::digest::Digest;
 use crate::model::exit::UsageError;
 use crate::pace::{Key, Ledger, Rules, Time};
@@ -23,7 +23,7 @@ pub struct State {
     /// The limits in force, the common account, and the accounts of the keys that were asked for.
     /// A name that is not in use has no limits.
     pub ledger: Ledger,
-    pub standing: Standing,
+    pub limit_source: LimitSource,
     /// When the name was paused with `leaky pause`, while it is.
     pub paused_since: Option<Time>,
     /// When the state was last put back after a loss.
@@ -43,7 +43,7 @@ impl State {
     pub fn vacant() -> Self {
         Self {
             ledger: Ledger::new(Rules::new(Vec::new())),
-            standing: Standing::Own,
+            limit_source: LimitSource::Own,
             paused_since: None,
             restored: Time::ZERO,
             expires: Time::ZERO,
@@ -58,7 +58,7 @@ impl State {
         ledger.common = head.account.to_account(&ledger.rules.common, offset)?;
         Ok(Self {
             ledger,
-            standing: head.standing,
+            limit_source: head.limit_source,
             paused_since: (head.paused_since > 0).then(|| offset.to_local(Time(head.paused_since))),
             restored: offset.to_local(Time(head.restored)),
             expires: offset.to_local(Time(head.spent_until)),
@@ -71,7 +71,7 @@ impl State {
     pub(super) fn to_head(&self, offset: ClockOffset) -> Head {
         Head {
             limits: self.ledger.rules.to_string(),
-            standing: self.standing,
+            limit_source: self.limit_source,
             paused_since: self
                 .paused_since
                 .map_or(0, |since| offset.to_store(since).0),
@@ -152,14 +152,14 @@ impl State {
 
     /// Whether the record has to stay although nothing that was spent counts any more.
     pub(super) fn is_permanent(&self) -> bool {
-        self.standing == Standing::Set || self.paused_since.is_some()
+        self.limit_source == LimitSource::Set || self.paused_since.is_some()
     }
 
     /// Takes part in the name with these limits, or with none of one's own. Fails if the name has
     /// others, unless they were given with `leaky set`.
     pub fn join(&mut self, own: &Rules, now: Time) -> Result<()> {
         let stored = &self.ledger.rules;
-        if self.standing == Standing::Set || own.is_empty() && !stored.is_empty() {
+        if self.limit_source == LimitSource::Set || own.is_empty() && !stored.is_empty() {
             return Ok(());
         }
         if own.is_empty() {
@@ -169,7 +169,7 @@ impl State {
                     .into()
             ));
         }
-        let is_in_use = self.standing == Standing::Own && self.expires > now;
+        let is_in_use = self.limit_source == LimitSource::Own && self.expires > now;
         if is_in_use && stored != own && stored.with_calendar_periods() != *own {
             let left = Duration::from_secs((self.expires - now).as_secs() + 1);
             let left = humantime::format_duration(left);
@@ -180,7 +180,7 @@ impl State {
             )));
         }
         self.ledger.change_rules(own.clone(), now);
-        self.standing = Standing::Own;
+        self.limit_source = LimitSource::Own;
         Ok(())
     }
 

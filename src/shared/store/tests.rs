@@ -9,7 +9,7 @@ use super::Effect;
 use super::backend::{Reading, RecordId};
 use super::learned;
 use super::offset::ClockOffset;
-use super::record::{self, Entry, Head, Shard, Stamp, Standing};
+use super::record::{self, Entry, Head, LimitSource, Shard, Stamp};
 use super::state::State;
 use super::transaction::Transaction;
 use crate::model::digest::Digest;
@@ -71,7 +71,7 @@ fn stamp(hostile: &mut Hostile) -> Stamp {
 fn head(hostile: &mut Hostile) -> Vec<u8> {
     let head = Head {
         limits: limits(hostile),
-        standing: hostile.pick(&[Standing::Own, Standing::Set, Standing::Cleared]),
+        limit_source: hostile.pick(&[LimitSource::Own, LimitSource::Set, LimitSource::Cleared]),
         paused_since: hostile.integer(),
         spent_until: hostile.integer(),
         span: hostile.integer(),

@@ -11,7 +11,7 @@ use self::of_jobs::{JobStatus, StateSummary};
 use self::of_name::NameStatus;
 use self::of_queue::QueueStatus;
 use super::{open_to_read, print};
-use crate::cli::{JobsIn, Process, Style, Target};
+use crate::cli::{JobLocation, Process, Style, Target};
 use crate::control::{self, Answer, Request, RunStatus, RunningLeaky};
 use crate::journal::settling::JobName;
 use crate::model::exit::Status;
@@ -23,18 +23,18 @@ pub fn show(target: Target, style: Style) -> Result<Status> {
         Target::Run(Process::WithId(pid)) => {
             show_as(style, &ask(&control::find(pid)?)?, describe_run)
         }
-        Target::Queue(folder) => show_jobs(&JobsIn::Queue(folder, None), style),
+        Target::Queue(folder) => show_jobs(&JobLocation::Queue(folder, None), style),
         Target::Name(sharing) => show_as(style, &NameStatus::of(&sharing)?, NameStatus::describe),
     }
 }
 
-pub fn show_jobs(location: &JobsIn, style: Style) -> Result<Status> {
+pub fn show_jobs(location: &JobLocation, style: Style) -> Result<Status> {
     match location {
-        JobsIn::Queue(folder, key) => {
+        JobLocation::Queue(folder, key) => {
             let status = QueueStatus::of(folder, key.as_deref())?;
             show_as(style, &status, QueueStatus::describe)
         }
-        JobsIn::Log(_) => show_as(
+        JobLocation::Log(_) => show_as(
             style,
             &StateSummary::of(&*open_to_read(location)?)?,
             StateSummary::describe,
@@ -42,7 +42,7 @@ pub fn show_jobs(location: &JobsIn, style: Style) -> Result<Status> {
     }
 }
 
-pub fn show_job(location: &JobsIn, name: &JobName, style: Style) -> Result<Status> {
+pub fn show_job(location: &JobLocation, name: &JobName, style: Style) -> Result<Status> {
     let store = open_to_read(location)?;
     let job = store
         .named(name)?

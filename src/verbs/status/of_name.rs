@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::os::clock;
 use crate::pace::{POINT, Rule, Unit};
-use crate::shared::{Sharing, Standing};
+use crate::shared::{LimitSource, Sharing};
 use crate::text::spelling;
 
 #[derive(Serialize)]
@@ -71,7 +71,7 @@ impl NameStatus {
         let wait = ledger.common.waits_until - now;
         Ok(Self {
             limits,
-            set: state.standing == Standing::Set,
+            set: state.limit_source == LimitSource::Set,
             paused: state.paused_since.is_some(),
             wait: (!wait.is_zero()).then_some(wait.as_secs_f64()),
             slowed_to: ledger.learned_pace(None),

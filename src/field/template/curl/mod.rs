@@ -117,7 +117,7 @@ impl Curl {
 
     /// Whether a response with this status is no failure if another response follows it, as after a
     /// redirect or a challenge to authenticate.
-    pub fn goes_on_after(&self, http: u16) -> bool {
+    pub fn continues_after(&self, http: u16) -> bool {
         match http {
             300..=399 if self.follows_redirects() => true,
             401 | 407 => self.has(&AUTHENTICATING),

@@ -12,13 +12,13 @@ use crate::journal::queue::labels::JobLabels;
 use crate::model::cause::Cause;
 use crate::model::chunk::LineNumber;
 use crate::model::digest::Digest;
-use crate::model::job::Tries;
+use crate::model::job::AttemptCounts;
 
 const SELECT_JOB: &str = "SELECT id, place, line, checksum, state, attempts, retries_used, cause, since, key, name FROM jobs";
 
 /// Selects the waiting jobs that have had many attempts. An index has the same condition.
 pub(super) const SUSPECT: &str = "state = 0 AND attempts > 4";
-const _: () = assert!(Tries::MAX_UNSUSPICIOUS == 4);
+const _: () = assert!(AttemptCounts::MAX_UNSUSPICIOUS == 4);
 
 pub struct StoredJob {
     pub id: JobId,
@@ -75,7 +75,7 @@ fn job_in(row: &Row) -> Result<StoredJob> {
         },
         life: Life {
             state: *state.context("a job's state is damaged")?,
-            tries: Tries {
+            tries: AttemptCounts {
                 attempts: row.get(5)?,
                 retries_used: row.get(6)?,
             },
@@ -190,7 +190,7 @@ impl Database {
         let sql = "UPDATE jobs SET state = ?, attempts = ?, retries_used = ?, cause = ?, \
                    changed = ? WHERE id = ?";
         let cause = life.cause.as_ref().map(serde_json::to_string).transpose()?;
-        let Tries {
+        let AttemptCounts {
             attempts,
             retries_used,
         } = life.tries;
