@@ -28,7 +28,7 @@
 //! | `report/` | Turns one stream of events into messages and progress |
 //! | `journal/` | Keeps each job's history, in a batch's log or in a queue, and recovers it |
 //! | `records/` | Appends to the log, the results and the spill file |
-//! | `shared/` | Books turns in a store that other processes use too |
+//! | `shared/` | Books leases in a store that other processes use too |
 //! | `control/` | Lets a verb reach a run through a socket |
 //! | `limiter/` | Decides which lines may leave now |
 //! | `bucket/` | Holds the waiting lines, handles overflow, and gives keys their turns |
@@ -38,6 +38,27 @@
 //! | `text/` | Spells amounts and lines for people |
 //! | `os/` | Wraps the clock, signals, processes and descriptors |
 //! | `pace/` | Does the arithmetic, with no clock or I/O |
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | chunk | Consecutive lines that travel together in one buffer |
+//! | job, attempt | A line that a command is run for, and one such run |
+//! | key, cost | The field that groups lines, and what a line counts for: lines, bytes and points |
+//! | limit, rule | So much per period, and that limit enforced as a rate (even) or a quota (at once) |
+//! | account, ledger | What one key or all lines have spent, and every account with the rules |
+//! | turn | The time at which the limits let a line leave |
+//! | lease | A turn that has been booked in a shared store, and expires if it is not used |
+//! | slot | Room for one running command under `--jobs` |
+//! | far side | The service that the commands call. Under `/key` limits, each key has its own |
+//! | transient failure | Throttling, no connection, a 5xx or a timeout. Any other outcome is an answer |
+//! | outage | The time for which a far side's circuit breaker is open |
+//! | feedback | The end of an attempt, as evidence of the pace that the far side takes |
+//! | journal | The record of each job's state: a batch's log, or a queue's database |
+//! | worker, orphan | The run that serves a queue, and a command that has outlived a killed run |
+//! | consumer | The process that reads standard output. The manual calls it the reader |
+//! | spill | To write undelivered lines to the file of `--spill` |
+//! | verb | A subcommand, such as `status` |
+//! | settle | To retry, cancel or confirm a job, which only a person does |
 
 #![deny(unsafe_code)]
 
