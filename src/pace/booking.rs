@@ -27,6 +27,8 @@ pub struct LeaseBounds {
     /// The last lease begins at most this long after the first, so that processes alternate.
     pub span: Duration,
     pub tolerance: Duration,
+    /// The booking ends at the first request that is refused, whatever the keys of the later ones.
+    pub is_contiguous: bool,
 }
 
 impl Ledger {
@@ -70,6 +72,9 @@ impl Ledger {
                     .at;
                 // Waiting longer for one key would keep every process from the common limits.
                 if own_due > at + slack || refused.contains(&key) {
+                    if bounds.is_contiguous {
+                        break;
+                    }
                     refused.insert(key);
                     turns.push(None);
                     continue;
@@ -136,6 +141,7 @@ mod tests {
                     horizon: planned + period,
                     span: period,
                     tolerance,
+                    is_contiguous: false,
                 };
                 ledger.book(&[LeaseRequest { charge, planned }], bounds, now)[0].unwrap()
             };

@@ -35,6 +35,8 @@ pub struct BookingRequest {
     /// How far ahead the first lease may begin.
     pub horizon: Duration,
     pub tolerance: Duration,
+    /// No lease may be skipped, as that could part the pieces of a line.
+    pub is_contiguous: bool,
     /// The rules that the leases were planned under. If the name has others, none is booked.
     pub rules: Rules,
     /// How long the process needs after the answer before it can use a lease.
@@ -237,6 +239,7 @@ impl Client {
                 horizon: earliest + request.horizon,
                 span: state.agree_on_span(needs, now),
                 tolerance: request.tolerance + round_trip / 10,
+                is_contiguous: request.is_contiguous,
             };
             let is_closed = state.paused_since.is_some() || now < state.restoring_until();
             let turns = if is_closed || state.ledger.rules != request.rules {

@@ -121,6 +121,7 @@ impl<T: Item> Shared<T> {
             tolerance: self
                 .tolerance
                 .for_booking(&self.mirror.rules, lease_requests.len(), now),
+            is_contiguous: self.cuts_lines(),
             learning: self.mirror.learning,
             rules: self.mirror.rules.clone(),
             lead: WAKE_UP_TIME,

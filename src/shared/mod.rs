@@ -243,7 +243,6 @@ impl<T: Item> Shared<T> {
         self.latency = booking.latency;
         let mut starts = booking.turns.iter().flatten();
         let is_outdated = starts.any(|&at| at >= pending.invalid_from);
-        let is_invalid = is_outdated || (self.cuts_lines() && has_gap(&booking.turns));
         for ((charge, count), turn) in pending.lease_requests.into_iter().zip(booking.turns) {
             match turn {
                 Some(at) => self.leases.add(Lease {
@@ -255,7 +254,7 @@ impl<T: Item> Shared<T> {
                 None => self.leases.mark_unleased(charge.key, count),
             }
         }
-        if is_invalid {
+        if is_outdated {
             self.leases.release_all();
         }
     }
@@ -343,12 +342,6 @@ impl<T: Item> Shared<T> {
         }
         batch
     }
-}
-
-/// Whether a request has got no lease although a later one has.
-fn has_gap(turns: &[Option<Time>]) -> bool {
-    let mut pairs = turns.array_windows();
-    pairs.any(|pair| matches!(pair, [None, Some(_)]))
 }
 
 impl<T: Item> Limiter<T> for Shared<T> {
