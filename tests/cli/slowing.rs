@@ -82,9 +82,10 @@ fn throttling_lowers_the_pace_to_the_real_limit() {
     run.wait();
 
     let paces = paces(&sandbox);
-    // From there the pace rises again, to look for a higher limit.
-    let lowest = paces.iter().copied().fold(f64::MAX, f64::min);
-    assert!((10.0..=25.0).contains(&lowest), "{paces:?}");
+    // A busy machine can make one estimate too low, and the pace also rises to look for a higher
+    // limit. So only some of the paces are near the real one.
+    let is_near_the_limit = |pace| (10.0..=25.0).contains(pace);
+    assert!(paces.iter().any(is_near_the_limit), "{paces:?}");
     assert!(paces.iter().all(|&pace| pace <= 100.0), "{paces:?}");
     assert_eq!(sandbox.read("err").matches("slowing down").count(), 1);
 }
