@@ -78,6 +78,8 @@ mod pace;
 mod records;
 mod report;
 mod run;
+#[cfg(test)]
+mod seeds;
 mod shared;
 mod sink;
 mod table;

@@ -103,8 +103,7 @@ impl Figures {
 
 /// Runs a row over the seeds. Gives the bounds of its worst tenth, and all jobs that failed.
 fn worst_tenth(name: &str, headroom: f64, row: impl Fn(&mut Case) -> Figures) -> Figures {
-    let seeds = std::env::var("LEAKY_FAR_SIDE_SEEDS").unwrap_or("0..10".into());
-    let (from, to) = seeds.split_once("..").unwrap();
+    let seeds = crate::seeds::from_env("LEAKY_FAR_SIDE_SEEDS", 10);
     let run = |seed| {
         let mut case = Case::draw(seed, headroom);
         let figures = row(&mut case);
@@ -125,9 +124,7 @@ fn worst_tenth(name: &str, headroom: f64, row: impl Fn(&mut Case) -> Figures) ->
         );
         figures
     };
-    let mut runs: Vec<_> = (from.parse().unwrap()..to.parse().unwrap())
-        .map(run)
-        .collect();
+    let mut runs: Vec<_> = seeds.map(run).collect();
     let tenth = runs.len() / 10;
     runs.sort_by(|a, b| a.used.total_cmp(&b.used));
     let used = runs[tenth].used;

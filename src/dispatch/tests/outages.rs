@@ -26,9 +26,7 @@ pub const TRANSIENT_FAILURES: [Response; 9] = [
 
 /// The seeds to run, which are the first `count` unless others have been asked for.
 pub fn seeds(count: u64) -> Range<u64> {
-    let seeds = std::env::var("LEAKY_OUTAGE_SEEDS").unwrap_or(format!("0..{count}"));
-    let (from, to) = seeds.split_once("..").unwrap();
-    from.parse().unwrap()..to.parse().unwrap()
+    crate::seeds::from_env("LEAKY_OUTAGE_SEEDS", count)
 }
 
 /// Draws a number so that each order of magnitude is as likely as any other.
